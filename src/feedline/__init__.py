@@ -1,0 +1,43 @@
+"""Feedline turns image files into training batches."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from feedline.errors import ConfigError, DataError, FeedlineError, SampleError
+
+if TYPE_CHECKING:
+    from feedline import recipes, transforms
+    from feedline.datasets.dataset import Dataset
+    from feedline.datasets.open import open
+    from feedline.loader.loader import Loader
+
+__all__ = [
+    "ConfigError",
+    "DataError",
+    "Dataset",
+    "FeedlineError",
+    "Loader",
+    "SampleError",
+    "open",
+    "recipes",
+    "transforms",
+]
+
+# Imported on first use, because Numba takes longer to import than `feedline --help` may take.
+_HOMES = {
+    "Dataset": "feedline.datasets.dataset",
+    "Loader": "feedline.loader.loader",
+    "open": "feedline.datasets.open",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    if name in __all__:
+        return import_module(f"feedline.{name}")
+    raise AttributeError(f"module 'feedline' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The disposable cache: where it is, and how its entries are written, checked and evicted."""

@@ -1,0 +1,70 @@
+"""Whole-file cache entries. A missing, torn, foreign or unwritable entry only costs time."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from feedline.cache.location import private_folder
+
+_DIGEST_BYTES = 32
+_LOCK_SECONDS = 120
+
+
+class Entry:
+    """The bytes stored under one key, among the entries of one kind."""
+
+    def __init__(self, root: Path | None, kind: str, key: bytes) -> None:
+        folder = private_folder(root, kind)
+        self._name = hashlib.sha256(key).digest()
+        self.path = folder and folder / self._name.hex()[:40]
+
+    def read(self) -> memoryview | None:
+        """What was written, or None."""
+        if self.path is None:
+            return None
+        try:
+            stored = memoryview(self.path.read_bytes())
+        except OSError:
+            return None
+        content = stored[_DIGEST_BYTES:]
+        if stored[:_DIGEST_BYTES] != self._digest(content):
+            return None
+        with suppress(OSError):
+            os.utime(self.path)  # eviction takes the least recently used
+        return content
+
+    def write(self, *parts: bytes | memoryview) -> None:
+        """Stores the parts, joined."""
+        if self.path is None:
+            return
+        with suppress(OSError):
+            handle, draft = tempfile.mkstemp(dir=self.path.parent, suffix=".part")
+            try:
+                with open(handle, "wb") as file:
+                    file.writelines([self._digest(*parts), *parts])
+                os.replace(draft, self.path)
+            finally:
+                Path(draft).unlink(missing_ok=True)
+
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        """Lets one process at a time build the entry, so that ranks do not repeat the work.
+
+        Writes are atomic, so going on without the lock is safe.
+        """
+        from filelock import FileLock  # slow to import, and not needed when the cache is warm
+
+        with ExitStack() as stack:
+            if self.path is not None:
+                with suppress(OSError, NotImplementedError):
+                    stack.enter_context(FileLock(f"{self.path}.lock", timeout=_LOCK_SECONDS))
+            yield
+
+    def _digest(self, *parts: bytes | memoryview) -> bytes:
+        digest = hashlib.sha256(self._name)
+        for part in parts:
+            digest.update(part)
+        return digest.digest()

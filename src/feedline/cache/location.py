@@ -1,0 +1,39 @@
+"""Where the cache is."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+# What `cache=` takes: a folder, False for no cache, or True or None for the default.
+CacheOption = str | os.PathLike[str] | bool | None
+
+_OFF = {"0", "off", "false", "no", "none"}
+
+
+def cache_root(option: CacheOption = None) -> Path | None:
+    """The cache's folder, which may not exist yet; None when the cache is off."""
+    if option is None or option is True:
+        option = os.environ.get("FEEDLINE_CACHE") or platformdirs.user_cache_path("feedline")
+    if option is False or (isinstance(option, str) and option.lower() in _OFF):
+        return None
+    return Path(option).expanduser().absolute()
+
+
+def private_folder(root: Path | None, name: str) -> Path | None:
+    """The cache's folder for one kind of entry, or None where there is none to trust.
+
+    The cache holds machine code, so a folder that another user could write to is not used.
+    """
+    if root is None:
+        return None
+    folder = root / name
+    try:
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        status = folder.stat()
+    except OSError:
+        return None
+    if os.name == "posix" and (status.st_uid != os.geteuid() or status.st_mode & 0o022):
+        return None
+    return folder

@@ -1,0 +1,41 @@
+"""The contract between our decoders and whoever calls them.
+
+A format has an entry point that opens it and one or more that decode it. Each is given the address
+of a `DECODING` record, takes its memory from the record's scratch, and returns a status. None reads
+outside `data[:size]`, and whether one returns FOREIGN depends on the bytes alone, not the window.
+"""
+
+import numpy as np
+
+from feedline.codecs.pixels import PIXELS
+
+# Slots in the table of decoders; `feedline.codecs.routines` fills them.
+JPEG_OPEN, JPEG_BASELINE, JPEG_PROGRESSIVE = 0, 1, 2
+PNG_OPEN, PNG_DECODE = 8, 9
+SLOTS = 16
+
+DECODING = np.dtype(
+    [
+        # Set by the caller before opening.
+        ("data", "i8"),
+        ("size", "i8"),
+        ("scratch", "i8"),
+        ("routines", "i8"),  # the table of decoders
+        ("seek_store", "i8"),  # 0 to keep no index
+        ("channels", "i8"),  # 1, 3 or 4, as Pillow converts to L, RGB or RGBA; 0 for a mask's ids
+        ("fast_idct", "i8"),  # libjpeg's IFAST, as TensorFlow decodes
+        ("draft", "i8", 2),  # the width and height to ask of Pillow's `draft`, or zeros
+        # Set by opening.
+        ("width", "i8"),  # as stored, not turned upright
+        ("height", "i8"),
+        ("orientation", "i8"),  # EXIF's 1 to 8
+        ("decoder", "i8"),  # the slot that decodes this file
+        ("header", "i8"),  # the address of the format's own record
+        ("reason", "i8"),  # with FOREIGN: the format's own code for why
+        # Set by the caller before decoding: left, top, width, height; not empty, inside the image.
+        ("window", "i8", 4),
+        # Set by decoding: exactly the window, in scratch memory, in whatever steps suit the format.
+        ("pixels", PIXELS),
+    ],
+    align=True,
+)

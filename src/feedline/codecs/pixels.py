@@ -1,0 +1,21 @@
+"""An image or a mask in memory, as kernels see it."""
+
+import numpy as np
+
+# The value at (x, y, c) is at `address + x * x_step + y * y_step + c * c_step`. Steps may be
+# negative or zero, so crops, flips, turns, BGR order and repeated grey cost no copy.
+PIXELS = np.dtype(
+    [
+        ("address", "i8"),
+        ("width", "i8"),
+        ("height", "i8"),
+        ("channels", "i8"),
+        ("item", "i8"),  # bytes in a value: 1 for uint8; 4 for float32 images and int32 masks
+        ("x_step", "i8"),
+        ("y_step", "i8"),
+        ("c_step", "i8"),
+    ],
+    align=True,
+)
+
+MAX_PIXELS = 1 << 28  # in one image, judged by its header

@@ -1,0 +1,44 @@
+"""What a dataset hands to the loader for one job."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from feedline.storage import spans
+
+
+class Samples:
+    """Some samples of a dataset, one to a row. Making one never waits for storage.
+
+    The loader calls `prepare` if `needs_preparing`, has kernels read each row's spans (perhaps more
+    than once), and then asks for the columns of the rows that loaded.
+    """
+
+    # Preparing takes the GIL, so layouts that kernels can read unaided leave this off.
+    needs_preparing = False
+
+    def __init__(self, images: np.ndarray, masks: np.ndarray | None = None) -> None:
+        self.images, self.masks = images, masks  # arrays of `SPAN`
+        self.failures: dict[int, str] = {}  # the cause, for rows that cannot be loaded
+
+    def prepare(self, start: int, stop: int) -> None:
+        """Fills the spans of these rows, or their `failures`. Threads call it on disjoint rows."""
+
+    def release(self, start: int, stop: int) -> None:
+        """Drops the bytes that `prepare` fetched for these rows, whose spans have been read."""
+
+    def columns(self, rows: np.ndarray) -> dict[str, Any]:
+        """The label and the other fields of these rows: arrays, or lists of objects."""
+        return {}
+
+    def explain(self, row: int, problem: int) -> str:
+        """Words for a span's `problem`."""
+        if problem == spans.CUT_SHORT:
+            return "the file ends before this sample does"
+        if problem == spans.TOO_LARGE:
+            return f"it is larger than the limit of {spans.MAX_BYTES:,} bytes"
+        return f"it cannot be read: {os.strerror(problem)}"
+
+    def close(self) -> None:
+        """Abandons any reads that are still in flight."""

@@ -1,0 +1,34 @@
+"""The errors that Feedline raises. Each message gives the place, the cause and the remedy."""
+
+
+class FeedlineError(Exception):
+    """The base of every error that Feedline raises."""
+
+
+class ConfigError(FeedlineError, ValueError):
+    """An argument, a list of steps or a saved state cannot be used."""
+
+
+class DataError(FeedlineError):
+    """A dataset cannot be opened, or cannot be used as a whole."""
+
+
+class SampleError(DataError):
+    """One sample cannot be loaded. `on_error="skip"` collects these in `loader.errors`."""
+
+    def __init__(self, key: str, cause: str, index: int = -1) -> None:
+        super().__init__(key, cause, index)
+        self.key, self.cause, self.index = key, cause, index
+
+    def __str__(self) -> str:
+        return (
+            f"{self.key}: {self.cause.rstrip('.')}. "
+            "Repair or remove this sample, or pass on_error='skip' to leave it out."
+        )
+
+
+class BadSample(FeedlineError):
+    """Why a sample is unusable, from code that does not know its name.
+
+    The loader turns it into a `SampleError`.
+    """

@@ -1,0 +1,140 @@
+"""Python to machine code. The only module that leans on Numba's compiler internals.
+
+Numba on its own optimises and assembles every function, then does so again inside each caller.
+Here it stops at LLVM IR; an entry point is linked with its callees and optimised once.
+"""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import codegen, compiler, registry
+from numba.core.compiler_lock import global_compiler_lock
+
+from feedline.jit import target
+
+SYMBOL = "feedline_entry"
+_WORD = ir.IntType(64)
+_engines: list[Any] = []  # each owns the memory of its code
+
+
+class _UnoptimisedLibrary(codegen.JITCodeLibrary):
+    def add_llvm_module(self, module: Any) -> None:
+        self._final_module.link_in(module)
+
+    def finalize(self) -> None:
+        self._finalized = True
+
+    @property
+    def codegen(self) -> Any:
+        # Numba would store a Python environment in the code, which is not in memory.
+        return SimpleNamespace(set_env=lambda name, environment: None)
+
+
+class _Pipeline(compiler.Compiler):
+    def __init__(self, typing: Any, context: Any, library: Any, *rest: Any) -> None:
+        super().__init__(typing, context, _UnoptimisedLibrary(context.codegen(), "kernel"), *rest)
+
+
+class Kernel(registry.CPUDispatcher):
+    """A function that only other kernels call."""
+
+    def __init__(self, function: Callable[..., Any], inline: bool) -> None:
+        options = {
+            "nopython": True,
+            "error_model": "numpy",
+            "_nrt": False,
+            "no_cpython_wrapper": True,
+            "no_cfunc_wrapper": True,
+            "no_rewrites": True,
+            "forceinline": inline,
+        }
+        super().__init__(function, targetoptions=options, pipeline_class=_Pipeline)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(f"{self.py_func.__name__} is a kernel: Python can only call an @entry")
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        # Numba would compile once for every constant argument; LLVM folds them anyway.
+        return super().get_call_template([types.unliteral(arg) for arg in args], kws)
+
+
+def machine(triple: str = target.TRIPLE, cpu: str = target.CPU_NAME, features: str = "") -> Any:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    if cpu == target.CPU_NAME:
+        features = target.FEATURES
+    return binding.Target.from_triple(triple).create_target_machine(
+        cpu=cpu,
+        features=features,
+        opt=3,
+        reloc="static" if triple.startswith("x86") else "default",
+        jit=True,
+    )
+
+
+def optimised_module(kernel: Kernel) -> Any:
+    """The kernel and all that it calls, as one C function of int64s named `SYMBOL`."""
+    arity = kernel.py_func.__code__.co_argcount
+    signature = types.int64(*[types.int64] * arity)
+    with global_compiler_lock:
+        kernel.compile(signature)
+        result = kernel.overloads[signature.args]
+        module = binding.parse_assembly(str(_wrapper(result, signature)))
+        for library in _with_callees(result.library, {}):
+            module.link_in(library._get_module_for_linking(), preserve=True)
+        for item in (*module.functions, *module.global_variables):
+            if not item.is_declaration and item.name != SYMBOL:
+                item.linkage = "internal"
+        tuning = binding.create_pipeline_tuning_options(speed_level=3)
+        tuning.loop_vectorization = True
+        passes = binding.create_pass_builder(machine(), tuning)
+        passes.getModulePassManager().run(module, passes)
+    _refuse_python_runtime(module, kernel)
+    return module
+
+
+def object_code(kernel: Kernel) -> bytes:
+    with global_compiler_lock:
+        return machine().emit_object(optimised_module(kernel))
+
+
+def load(code: bytes) -> int:
+    """Maps object code into this process; returns the address of its function."""
+    with global_compiler_lock:
+        engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine())
+        engine.add_object_file(binding.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        _engines.append(engine)
+        return engine.get_function_address(SYMBOL)
+
+
+def _wrapper(result: Any, signature: Any) -> Any:
+    context = result.target_context
+    module = context.create_module("entry")
+    outer = ir.Function(module, ir.FunctionType(_WORD, [_WORD] * len(signature.args)), SYMBOL)
+    builder = ir.IRBuilder(outer.append_basic_block())
+    inner = context.declare_function(module, result.fndesc)
+    _, value = context.call_conv.call_function(
+        builder, inner, signature.return_type, signature.args, outer.args
+    )
+    builder.ret(value)
+    return module
+
+
+def _with_callees(library: Any, found: dict[Any, None]) -> dict[Any, None]:
+    if library not in found and library.name != "nrt":
+        found[library] = None
+        if isinstance(library, _UnoptimisedLibrary):
+            for callee in library._linking_libraries:
+                _with_callees(callee, found)
+    return found
+
+
+def _refuse_python_runtime(module: Any, kernel: Kernel) -> None:
+    """A process that loads cached code has not set up Numba's runtime, and would abort."""
+    for item in (*module.functions, *module.global_variables):
+        if item.name.startswith(("numba", "NRT_", "Py", "_Py", "_ZN5numba")):
+            raise TypeError(f"{kernel.py_func.__name__} needs {item.name}, which kernels lack")

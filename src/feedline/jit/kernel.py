@@ -1,0 +1,115 @@
+"""The decorators that make kernels.
+
+Kernels take numbers, addresses and records. They cannot allocate or raise: they return a status,
+and their caller owns the memory.
+"""
+
+import ctypes
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from feedline.cache.entries import Entry
+from feedline.cache.location import cache_root
+from feedline.jit import compiler, target
+from feedline.jit.sources import source_digest
+
+_log = logging.getLogger("feedline")
+_chosen_root: ContextVar[Path | None] = ContextVar("kernel cache")
+_QUIET_SECONDS = 120  # one notice covers the kernels that are compiled together
+_last_notice = -float("inf")
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """A function for other kernels to call."""
+    return compiler.Kernel(function, inline=False)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A kernel that is always merged into its caller."""
+    return compiler.Kernel(function, inline=True)
+
+
+class EntryPoint:
+    """A kernel from int64s to an int64, compiled on first use and kept in the cache.
+
+    Python calls it with integers and arrays, which become their addresses; the call releases the
+    GIL. Another kernel calls it through `address` with `feedline.jit.memory.call`, so that neither
+    is compiled into the other. Variants are closures over numbers, strings or other kernels.
+    """
+
+    def __init__(self, function: Callable[..., int]) -> None:
+        self.function = function
+        self._address = 0
+        self._call: Any = None
+        self.__doc__ = function.__doc__
+
+    @property
+    def address(self) -> int:
+        if not self._address:
+            address = compiler.load(self._object_code())
+            words = [ctypes.c_int64] * self.function.__code__.co_argcount
+            self._call = ctypes.CFUNCTYPE(ctypes.c_int64, *words)(address)
+            self._address = address
+        return self._address
+
+    def __call__(self, *args: Any) -> int:
+        _ = self.address
+        return self._call(*[address_of(a) if isinstance(a, np.ndarray) else a for a in args])
+
+    def _object_code(self) -> bytes:
+        sources = source_digest(self.function.__module__)
+        if sources is None:  # a user's kernel can depend on anything, so it is not kept
+            return compiler.object_code(kernel(self.function))
+        key = f"{_identity(self.function)} {target.describe()}".encode() + sources
+        stored = Entry(_chosen_root.get(cache_root()), "kernels", key)
+        if (code := stored.read()) is None:
+            _say_compiling(stored.path is not None)
+            with stored.building():
+                if (code := stored.read()) is None:
+                    code = memoryview(compiler.object_code(kernel(self.function)))
+                    stored.write(code)
+        return bytes(code)
+
+
+def entry(function: Callable[..., int]) -> EntryPoint:
+    return EntryPoint(function)
+
+
+def address_of(array: np.ndarray) -> int:
+    return array.ctypes.data
+
+
+@contextmanager
+def kernels_in(root: Path | None) -> Iterator[None]:
+    """Keeps the kernels that this thread first uses inside the block under `root`."""
+    token = _chosen_root.set(root)
+    try:
+        yield
+    finally:
+        _chosen_root.reset(token)
+
+
+def _identity(value: Any) -> str:
+    """What tells one variant of a kernel from another."""
+    if isinstance(value, compiler.Kernel):
+        return _identity(value.py_func)
+    if hasattr(value, "__closure__"):
+        captured = [_identity(cell.cell_contents) for cell in value.__closure__ or ()]
+        line, sources = value.__code__.co_firstlineno, source_digest(value.__module__)
+        return f"{value.__module__}.{value.__qualname__}:{line}{captured}{sources!r}"
+    return repr(value.tolist() if isinstance(value, np.ndarray) else value)
+
+
+def _say_compiling(kept: bool) -> None:
+    global _last_notice
+    if time.monotonic() - _last_notice > _QUIET_SECONDS:
+        _last_notice = time.monotonic()
+        when = "once on this machine" if kept else "at each start while there is no cache"
+        _log.warning("feedline: compiling kernels, which happens %s", when)

@@ -1,0 +1,1 @@
+"""Which samples come when, and the randomness that goes with them."""

@@ -1,0 +1,1 @@
+"""Bytes by range: from local files, from URLs, and from copies of those."""
