@@ -11,6 +11,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+Record = Any  # in a kernel, a NumPy record: its fields are attributes
+
 _BYTE, _WORD = ir.IntType(8), ir.IntType(64)
 
 

@@ -7,7 +7,7 @@ from numba import int32, types
 
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined
-from feedline.jit.memory import call, load, record
+from feedline.jit.memory import Record, call, load, record
 from feedline.jit.scratch import take
 
 WHOLE_FILE = -1
@@ -51,22 +51,22 @@ _EINTR = 4
 
 
 @inlined
-def _read_file(span: np.void, file: int, scratch: int) -> int:
-    size = _seek(file, 0, os.SEEK_END) if span["size"] == WHOLE_FILE else span["size"]
+def _read_file(span: Record, file: int, scratch: int) -> int:
+    size = _seek(file, 0, os.SEEK_END) if span.size == WHOLE_FILE else span.size
     if not 0 <= size <= MAX_BYTES:
-        span["problem"] = load(_errno_at(), int32) if size < 0 else TOO_LARGE
+        span.problem = load(_errno_at(), int32) if size < 0 else TOO_LARGE
         return status.UNREADABLE
     data, done = take(scratch, size), 0
     if data == 0:
         return status.NO_ROOM
     while done < size:
-        count = _pread(file, data + done, size - done, span["offset"] + done)
+        count = _pread(file, data + done, size - done, span.offset + done)
         if count > 0:
             done += count
         elif count == 0 or load(_errno_at(), int32) != _EINTR:
-            span["problem"] = load(_errno_at(), int32) if count else CUT_SHORT
+            span.problem = load(_errno_at(), int32) if count else CUT_SHORT
             return status.UNREADABLE
-    span["data"], span["length"] = data, size
+    span.data, span.length = data, size
     return status.OK
 
 
