@@ -1,0 +1,114 @@
+"""Opens files with Pillow by our rules, whatever other libraries have done to its globals.
+
+The globals are left alone, since other threads of the program may rely on them.
+"""
+
+import io
+import struct
+import threading
+import warnings
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from types import FunctionType
+
+from PIL import Image, ImageFile
+
+from feedline.codecs.pixels import MAX_PIXELS
+from feedline.errors import BadSample
+
+# EPS starts Ghostscript, and IPTC can wrap an EPS. The rest are drawings, or need a handler.
+_REFUSED = {"EPS", "IPTC", "WMF", "BUFR", "GRIB", "HDF5", "MPEG"}
+
+_this_thread = threading.local()
+
+
+class _WhileDecoding(type):
+    def __subclasscheck__(cls, category: type) -> bool:
+        return getattr(_this_thread, "decoding", False)
+
+
+class _DecodingWarning(Warning, metaclass=_WhileDecoding):
+    """Matches any warning from a thread inside `opened`; `catch_warnings` is not thread-safe."""
+
+
+@contextmanager
+def opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
+    """The image, not yet loaded. Inside the block, warnings are dropped and errors are reworded."""
+    if not warnings.filters or warnings.filters[0][2] is not _DecodingWarning:
+        warnings.simplefilter("ignore", _DecodingWarning)
+    _this_thread.decoding = True
+    try:
+        image = _identify(data)
+        if image.width * image.height > MAX_PIXELS:
+            raise BadSample(
+                f"its size, {image.width}x{image.height}, is over the limit of "
+                f"{MAX_PIXELS:,} pixels"
+            )
+        if image.format == "PNG":
+            _check_png_data(data)
+        image.decodermaxblock = len(data)  # each block costs a handover of the GIL
+        yield image
+    except (BadSample, MemoryError):
+        raise
+    except Exception as error:  # Pillow's plugins raise nearly anything on damaged files
+        raise BadSample(f"it cannot be decoded: {str(error) or repr(error)}") from error
+    finally:
+        _this_thread.decoding = False
+
+
+def load_whole(image: ImageFile.ImageFile) -> None:
+    """Decodes the image, and raises if it is cut short or damaged."""
+    if image.format == "TIFF":
+        # Pillow applies its own, lower pixel limit to a TIFF whose memory it has to allocate.
+        tags = image.tag_v2  # type: ignore[attr-defined]
+        image.im = Image.core.new(image.mode, (tags[256], tags[257]))
+    if ImageFile.LOAD_TRUNCATED_IMAGES and _uses_common_loader(image):
+        if image.format in ("JPEG", "MPO"):  # their reader would make up an end marker
+            image.load_read = image.fp.read  # type: ignore[attr-defined, union-attr]
+        strict = {**vars(ImageFile), "LOAD_TRUNCATED_IMAGES": False}
+        FunctionType(ImageFile.ImageFile.load.__code__, strict)(image)
+    image.load()
+
+
+def _uses_common_loader(image: ImageFile.ImageFile) -> bool:
+    """Plugins with a loader of their own never forgive a cut file."""
+    if image.format in ("TIFF", "JPEG2000"):
+        return image.tile[0].codec_name != "libtiff"
+    return type(image).load is ImageFile.ImageFile.load
+
+
+def _identify(data: bytes) -> ImageFile.ImageFile:
+    """As `Image.open`, but without its pixel limit."""
+    if not data:
+        raise BadSample("it is empty")
+    tried = set(_REFUSED)
+    complaint = ""
+    for register_plugins in (Image.preinit, Image.init):
+        register_plugins()
+        for name in [name for name in Image.ID if name not in tried]:
+            tried.add(name)
+            factory, accepts = Image.OPEN[name]
+            verdict: bool | str = False
+            try:
+                verdict = accepts is not None and accepts(data[:16])
+                if isinstance(verdict, str):  # the format is known, but its library is absent
+                    complaint = verdict
+                elif verdict or accepts is None:
+                    return factory(io.BytesIO(data), "")
+            except (SyntaxError, IndexError, TypeError, struct.error) as error:
+                if verdict and not complaint:
+                    complaint = f"its {name} header is damaged or unsupported: {error}"
+    raise BadSample(complaint or f"it is not a raster image: it starts with {data[:16]!r}")
+
+
+def _check_png_data(data: bytes) -> None:
+    """Pillow skips the checksums of the chunks that hold the pixels."""
+    start, view = 8, memoryview(data)
+    with suppress(struct.error):  # Pillow judges a file that ends early
+        while (header := struct.unpack_from(">I4s", data, start))[1] != b"IEND":
+            end = start + 8 + header[0]
+            (stored,) = struct.unpack_from(">I", data, end)
+            if header[1] == b"IDAT" and stored != zlib.crc32(view[start + 4 : end]):
+                raise BadSample(f"its PNG data at byte {start:,} fails its checksum")
+            start = end + 4
