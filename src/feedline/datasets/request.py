@@ -1,0 +1,55 @@
+"""The arguments of `open`, as each layout is given them."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from feedline.errors import ConfigError
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(://|::)")
+_OPTIONAL = ("root", "split", "image", "label", "mask", "fields")
+
+
+@dataclass(frozen=True)
+class Request:
+    """`open` itself renumbers to `classes` and runs the fields' functions."""
+
+    source: Any  # a lone path is a str, and absolute unless it is a URL
+    root: str | None = None  # likewise
+    classes: list[str] | None = None
+    split: str | None = None
+    image: Any = None
+    label: Any = None
+    mask: Any = None
+    fields: tuple[str, ...] | None = None
+    cache: Path | None = None
+    options: dict[str, Any] = field(default_factory=dict)  # the other keyword arguments
+
+    def allow(self, layout: str, *names: str) -> None:
+        """Refuses any argument but these, which the layout would otherwise ignore."""
+        given = [name for name in _OPTIONAL if getattr(self, name) is not None]
+        for name in (*given, *self.options):
+            if name not in names:
+                takes = ", ".join(f"{n}=" for n in ("classes", *names))
+                raise ConfigError(f"{name}= does not apply to {layout}, which takes {takes}.")
+
+
+def is_url(path: str) -> bool:
+    return _URL.match(path) is not None
+
+
+def absolute(path: Any) -> str:
+    """A path that a later change of directory does not affect."""
+    text = os.fsdecode(path)
+    if is_url(text):
+        return text
+    # `abspath` would fold "link/.." into the wrong folder.
+    whole = Path(os.path.expanduser(text)).absolute()
+    return (whole.resolve() if ".." in whole.parts else whole).as_posix()
+
+
+def joined(root: str, name: str) -> str:
+    """`name`, which starts from `root` unless it is absolute."""
+    return name if os.path.isabs(name) or is_url(name) else f"{root.removesuffix('/')}/{name}"

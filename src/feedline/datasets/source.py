@@ -1,0 +1,80 @@
+"""What a layout implements. `Dataset` adds selection, label maps and field functions on top."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.datasets.samples import Samples
+from feedline.datasets.texts import Texts
+from feedline.errors import ConfigError
+
+UNLABELLED = -1
+
+
+class Source(ABC):
+    """The samples of one layout, in a fixed order.
+
+    A source never changes, is used by several threads at once, and pickles: it holds no address
+    or open file that another process could not use. Indices are int64 arrays, always in range.
+    """
+
+    # Names the seek-index namespace: from where the data is, so that it outlasts added files.
+    identity: bytes
+    # The name of each label, if the data has names.
+    classes: Sequence[str] = ()
+    # For integer labels without names: the largest plus one, if that is known without a scan.
+    class_count: int | None = None
+    # The columns that `samples` delivers besides "label".
+    fields: Sequence[str] = ()
+    has_masks = False
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def key(self, index: int) -> str:
+        """The sample's file or record, in full, as errors name it."""
+
+    @abstractmethod
+    def relative_keys(self, indices: np.ndarray) -> list[str]:
+        """Keys that are the same wherever the data is mounted. Splits hash these."""
+
+    @abstractmethod
+    def samples(self, indices: np.ndarray) -> Samples:
+        """Where these samples are. It runs on the training thread: no I/O, little Python.
+
+        Their columns are "label" (int64 with `UNLABELLED`, or float32) and each of `fields`.
+        """
+
+    @abstractmethod
+    def fingerprint(self) -> bytes:
+        """A `digest` of the relative keys, labels and order, or of what determines them."""
+
+    def labels(self) -> np.ndarray:
+        """Every sample's label. Only selection asks, so it may scan the data and cache that."""
+        return np.full(len(self), UNLABELLED, np.int64)
+
+    def column(self, name: str) -> np.ndarray | Texts | list[Any]:
+        """Every sample's value of a field. As with `labels`, it may scan."""
+        raise ConfigError(
+            f"This dataset has no field {name!r}; its fields are {list(self.fields)}. "
+            "Name the column in fields= when you open it."
+        )
+
+
+def digest(*parts: Any) -> bytes:
+    """A hash of arrays, `Texts`, bytes, and values that their `repr` describes."""
+    total = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, Texts):
+            part = part.data
+        if isinstance(part, np.ndarray):
+            part = np.ascontiguousarray(part).reshape(-1).view(np.uint8)
+        elif not isinstance(part, bytes):
+            part = ascii(part).encode()
+        total.update(len(part).to_bytes(8, "little"))
+        total.update(part)
+    return total.digest()

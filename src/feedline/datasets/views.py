@@ -1,0 +1,100 @@
+"""Sources that stand in front of another and change one thing about it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from feedline.datasets.files import Column, take
+from feedline.datasets.samples import Samples
+from feedline.datasets.source import Source, digest
+
+
+class View(Source):
+    """Passes everything on to `inner`."""
+
+    def __init__(self, inner: Source) -> None:
+        self.inner = inner
+        self.identity, self.fields, self.has_masks = inner.identity, inner.fields, inner.has_masks
+        self.classes, self.class_count = inner.classes, inner.class_count
+
+    def __len__(self) -> int:
+        return len(self.inner)
+
+    def key(self, index: int) -> str:
+        return self.inner.key(index)
+
+    def relative_keys(self, indices: np.ndarray) -> list[str]:
+        return self.inner.relative_keys(indices)
+
+    def samples(self, indices: np.ndarray) -> Samples:
+        return self.inner.samples(indices)
+
+    def fingerprint(self) -> bytes:
+        return self.inner.fingerprint()
+
+    def labels(self) -> np.ndarray:
+        return self.inner.labels()
+
+    def column(self, name: str) -> Column:
+        return self.inner.column(name)
+
+
+class Selected(View):
+    """Some of the samples, in any order."""
+
+    def __init__(self, inner: Source, rows: np.ndarray) -> None:
+        if isinstance(inner, Selected):
+            inner, rows = inner.inner, inner.rows[rows]
+        super().__init__(inner)
+        self.rows: np.ndarray = rows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def key(self, index: int) -> str:
+        return self.inner.key(int(self.rows[index]))
+
+    def relative_keys(self, indices: np.ndarray) -> list[str]:
+        return self.inner.relative_keys(self.rows[indices])
+
+    def samples(self, indices: np.ndarray) -> Samples:
+        return self.inner.samples(self.rows[indices])
+
+    def fingerprint(self) -> bytes:
+        return digest(self.inner.fingerprint(), self.rows)
+
+    def labels(self) -> np.ndarray:
+        return self.inner.labels()[self.rows]
+
+    def column(self, name: str) -> Column:
+        return take(self.inner.column(name), self.rows)
+
+
+class EditedSamples(Samples):
+    """Other samples, whose columns go through `edit` with their indices."""
+
+    def __init__(
+        self,
+        inner: Samples,
+        indices: np.ndarray,
+        edit: Callable[[dict[str, Any], np.ndarray], dict[str, Any]],
+    ) -> None:
+        super().__init__(inner.images, inner.masks)
+        self.failures, self.needs_preparing = inner.failures, inner.needs_preparing
+        self._inner, self._indices, self._edit = inner, indices, edit
+
+    def prepare(self, start: int, stop: int) -> None:
+        self._inner.prepare(start, stop)
+
+    def release(self, start: int, stop: int) -> None:
+        self._inner.release(start, stop)
+
+    def columns(self, rows: np.ndarray) -> dict[str, Any]:
+        return self._edit(self._inner.columns(rows), self._indices[rows])
+
+    def explain(self, row: int, problem: int) -> str:
+        return self._inner.explain(row, problem)
+
+    def close(self) -> None:
+        self._inner.close()
