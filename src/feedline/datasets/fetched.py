@@ -1,0 +1,85 @@
+"""Samples whose bytes are fetched into memory before kernels read them."""
+
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from feedline.datasets.samples import Samples
+from feedline.jit.kernel import address_of
+from feedline.storage import spans
+from feedline.storage.blobs import Blob
+from feedline.storage.copies import Bytes
+from feedline.storage.fetch import Fetcher, Range, Unreadable
+from feedline.storage.stat import Stat
+from feedline.storage.store import Storage
+
+
+class FetchedSamples(Samples):
+    """One range for each image, and for each mask."""
+
+    needs_preparing = True
+
+    def __init__(
+        self, fetcher: Fetcher, images: Sequence[Range], masks: Sequence[Range] | None = None
+    ) -> None:
+        blank = np.zeros(len(images), spans.SPAN)
+        super().__init__(blank, None if masks is None else blank.copy())
+        self._parts = [self.images] if self.masks is None else [self.images, self.masks]
+        rows = zip(images, masks, strict=True) if masks is not None else zip(images)
+        self._fetch = fetcher.start([part for row in rows for part in row])
+        self._held: dict[int, Sequence[Bytes | Unreadable]] = {}
+
+    def prepare(self, start: int, stop: int) -> None:
+        step = len(self._parts)
+        replies = self._fetch.take(start * step, stop * step)
+        for row in range(start, stop):
+            self._held[row] = replies[(row - start) * step :][:step]
+            for part, data in zip(self._parts, self._held[row], strict=True):
+                if isinstance(data, Unreadable):
+                    whose = "" if part is self.images else "for its mask, "
+                    self.failures.setdefault(row, whose + data.cause)
+                else:
+                    part["offset"][row] = address_of(np.frombuffer(data, np.uint8))
+                    part["size"][row] = len(data)
+
+    def release(self, start: int, stop: int) -> None:
+        for row in range(start, stop):
+            self._held.pop(row, None)
+
+    def close(self) -> None:
+        self._fetch.close()
+
+
+class LooseFiles:
+    """Turns whole files, remote or local, into `Samples`. A layout keeps one of these.
+
+    Give each file's `Stat` where a listing has told it. A bare URL costs a second request at every
+    read, to learn whether its copy is still good.
+    """
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage, self._fetcher = storage, Fetcher()
+
+    def samples(
+        self, images: Sequence[Stat | str], masks: Sequence[Stat | str] | None = None
+    ) -> FetchedSamples:
+        mask_ranges = None if masks is None else [self._range(file) for file in masks]
+        return FetchedSamples(self._fetcher, [self._range(file) for file in images], mask_ranges)
+
+    def _range(self, file: Stat | str) -> Range:
+        if isinstance(file, str) or file.size < 0:
+            path = file if isinstance(file, str) else file.path
+            return Range(_Unlisted(self._storage, path), 0, spans.WHOLE_FILE)
+        return Range(self._storage.blob(file), 0, file.size)
+
+
+class _Unlisted(Blob):
+    def __init__(self, storage: Storage, path: str) -> None:
+        self._storage, self._path = storage, path
+
+    def fetch(self, offset: int, size: int, stop: threading.Event | None = None) -> Bytes:
+        file = self._storage.stat(self._path, stop)
+        if file.size < 0:
+            return self._storage.read(file)
+        return self._storage.blob(file).read(0, min(file.size, spans.MAX_BYTES), stop)

@@ -1,0 +1,179 @@
+"""Bytes that can be read by range: a local file, a remote one, or a spool of unpacked bytes."""
+
+import itertools
+import os
+import shutil
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import closing, suppress
+from typing import Any
+
+from feedline.errors import DataError
+from feedline.storage import pages, urls
+from feedline.storage.copies import Bytes, Copies, Copy
+from feedline.storage.stat import MissingFile, Stat
+
+BLOCK = 2048 * pages.DATA  # about 8 MB: large enough to hide a request's cost
+_BLOCKS_AHEAD = 4
+
+Blocks = Generator[Bytes, None, None]
+
+
+class Blob:
+    """`read` gives fewer bytes than were asked for only where the blob ends."""
+
+    name: str  # for messages
+    copy: Copy | None = None
+
+    def read(self, offset: int, size: int, stop: threading.Event | None = None) -> Bytes:
+        found = self.copy and self.copy.read(offset, size)
+        return self.fetch(offset, size, stop) if found is None else found
+
+    def fetch(self, offset: int, size: int, stop: threading.Event | None = None) -> Bytes:
+        """Reads from the origin, and fills the copy."""
+        raise NotImplementedError
+
+    def blocks(self) -> Blocks:
+        """All the bytes, in order."""
+        for offset in itertools.count(0, BLOCK):
+            if not len(block := self.read(offset, BLOCK)):
+                return
+            yield block
+
+
+class LocalBlob(Blob):
+    def __init__(self, path: str) -> None:
+        self.name = path
+
+    def fetch(self, offset: int, size: int, stop: threading.Event | None = None) -> Bytes:
+        try:
+            with open(self.name, "rb") as file:
+                left = file.seek(0, os.SEEK_END) - offset
+                file.seek(offset)
+                return file.read(max(0, min(size, left)))
+        except FileNotFoundError:
+            raise MissingFile(self.name) from None
+        except OSError as error:
+            raise DataError(f"{self.name} cannot be read: {error.strerror}.") from error
+
+
+class RemoteBlob(Blob):
+    """A remote file of known size. What is fetched goes into its copy, if that has room."""
+
+    def __init__(self, file: Stat, remote: Callable[[], Any], copies: Copies | None) -> None:
+        self.file, self._remote, self._copies = file, remote, copies
+        self.copy = copies and copies.copy(file.identity())
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return urls.public(self.file.path)
+
+    def read(self, offset: int, size: int, stop: threading.Event | None = None) -> Bytes:
+        size = min(size, self.file.size - offset)
+        return super().read(offset, size, stop) if size > 0 else b""
+
+    def fetch(self, offset: int, size: int, stop: threading.Event | None = None) -> Bytes:
+        end = min(offset + size, self.file.size)
+        if end <= offset:
+            return b""
+        if not (self._copies and self.copy and self._copies.make_room(self.copy, self.file.size)):
+            return self._remote().read(self.file, offset, end, stop)
+        start = offset - offset % pages.DATA
+        reply = self._remote().read(
+            self.file, start, min(end + -end % pages.DATA, self.file.size), stop
+        )
+        with suppress(OSError):
+            self.copy.write(start, reply)
+        return memoryview(reply)[offset - start : end - start]
+
+    def blocks(self) -> Blocks:
+        stop = threading.Event()
+        ahead: deque[Future[Bytes]] = deque()
+        with ThreadPoolExecutor(_BLOCKS_AHEAD, "feedline-read") as pool:
+            try:
+                for offset in range(0, self.file.size, BLOCK):
+                    ahead.append(pool.submit(self.read, offset, BLOCK, stop))
+                    if len(ahead) == _BLOCKS_AHEAD:
+                        yield ahead.popleft().result()
+                while ahead:
+                    yield ahead.popleft().result()
+            finally:
+                stop.set()
+
+
+class Spool(Blob):
+    """Bytes that can only be made in order, such as a gzip stream's, kept on disk once made.
+
+    They are made again if the copy is lost. A spool that the bound has no room for goes to
+    `overflow()`, a temporary folder, since making it anew for every read would be far too slow.
+    Reads must lie within the bytes.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        key: bytes,
+        make: Callable[[], Iterator[Bytes]],
+        copies: Copies | None,
+        overflow: Callable[[], Copies],
+    ) -> None:
+        self.name, self._key, self._make = name, key, make
+        self._copies, self._overflow = copies, overflow
+        self.copy = copies and copies.copy(key)
+        self._locks: dict[int, threading.Lock] = {}  # by process: a fork may copy a held lock
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_locks": {}}
+
+    def fetch(self, offset: int, size: int, stop: threading.Event | None = None) -> Bytes:
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            found = self.copy and self.copy.read(offset, size)
+            if found is None:
+                with closing(self.blocks()) as blocks:
+                    for _ in blocks:
+                        if stop is not None and stop.is_set():
+                            raise CancelledError
+                found = self.copy and self.copy.read(offset, size)
+        return b"" if found is None else found
+
+    def blocks(self) -> Blocks:
+        """Makes the bytes, and keeps them. An error in making them comes after all before it."""
+        kept, waiting = 0, bytearray()
+        try:
+            for block in self._make():
+                yield block
+                waiting += block
+                if len(waiting) >= BLOCK:
+                    whole = len(waiting) - len(waiting) % pages.DATA
+                    self._keep(kept, bytes(memoryview(waiting)[:whole]))
+                    kept += whole
+                    del waiting[:whole]
+        except DataError:
+            self._keep(kept, bytes(waiting))
+            raise
+        self._keep(kept, bytes(waiting))
+
+    def _keep(self, offset: int, data: bytes) -> None:
+        if self._copies and self.copy and self._copies.make_room(self.copy, offset + len(data)):
+            with suppress(OSError):
+                return self.copy.write(offset, data)
+        try:
+            self._move(self._overflow(), offset + len(data)).write(offset, data)
+        except OSError as error:
+            raise DataError(
+                f"{self.name} has to be unpacked on local disk, which failed: {error}. Raise "
+                "copy_gb=, or point FEEDLINE_CACHE or TMPDIR at a disk with more room."
+            ) from error
+
+    def _move(self, copies: Copies, size: int) -> Copy:
+        moved = copies.copy(self._key)
+        if not copies.make_room(moved, size):
+            raise OSError(f"{copies.folder} is nearly full")
+        if self.copy and self.copy.path != moved.path:
+            with suppress(FileNotFoundError):
+                shutil.copyfile(self.copy.path, moved.path)
+                os.unlink(self.copy.path)
+        self._copies, self.copy = copies, moved
+        return moved

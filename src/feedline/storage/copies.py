@@ -1,0 +1,149 @@
+"""Copies on local disk of remote and of unpacked bytes, and the bound on their total size."""
+
+import hashlib
+import os
+import shutil
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from feedline.jit import status
+from feedline.jit.kernel import address_of
+from feedline.jit.scratch import SLACK, Scratch
+from feedline.storage import pages, spans
+
+Bytes = bytes | memoryview
+
+# A copy unused for so long makes way for others. Linux notes a read only once a day.
+_IDLE_SECONDS = 2 * 24 * 3600
+_RECOUNT_SECONDS = 600
+_LEAVE_FREE = 0.05  # of the disk
+_LOCK_SECONDS = 10
+
+
+def stored_size(size: int) -> int:
+    return -(-size // pages.DATA) * pages.STORED
+
+
+class Copy:
+    """A sparse file that holds any pages of one blob."""
+
+    def __init__(self, folder: str, key: bytes) -> None:
+        digest = hashlib.sha256(key).hexdigest()
+        self.path = f"{folder}{os.sep}{digest[:2]}{os.sep}{digest[2:34]}"
+        self.seed = int(digest[-15:], 16)
+
+    def read(self, offset: int, size: int) -> memoryview | None:
+        """These bytes, if the copy has them all."""
+        first, skip = divmod(offset, pages.DATA)
+        stored = np.empty(stored_size(skip + size), np.uint8)
+        span = np.zeros(1, spans.SPAN)
+        span["data"], span["length"] = address_of(stored), len(stored)
+        span["context"] = self.seed + first
+        with suppress(OSError), open(self.path, "rb") as file:
+            file.seek(first * pages.STORED)
+            if file.readinto(stored.data) == len(stored) and pages.unseal(span) == status.OK:
+                return stored.data[skip : skip + size]
+        return None
+
+    def write(self, offset: int, data: Bytes) -> None:
+        """Stores bytes that start on a page, and end on one or with the blob. Raises OSError."""
+        first = offset // pages.DATA
+        stored = np.empty(stored_size(len(data)), np.uint8)
+        pages.seal(np.frombuffer(data, np.uint8), len(data), stored, self.seed + first)
+        with open(self.path, "r+b") as file:
+            file.seek(first * pages.STORED)
+            file.write(stored.data)
+
+    def resize(self, size: int) -> None:
+        os.makedirs(os.path.dirname(self.path), mode=0o700, exist_ok=True)
+        with open(self.path, "ab") as file:
+            file.truncate(size)
+
+
+def read_copies(
+    copies: Sequence[Copy | None], offsets: np.ndarray, sizes: np.ndarray
+) -> list[memoryview | None]:
+    """`Copy.read` for many ranges, with one release of the GIL."""
+    rows = [row for row, copy in enumerate(copies) if copy and spans.READS_FILES]
+    found: list[memoryview | None] = [None] * len(copies)
+    if not rows:
+        return found
+    present = [copy for copy in copies if copy]
+    names = [os.fsencode(copy.path) + b"\0" for copy in present]
+    joined = np.frombuffer(b"".join(names), np.uint8)
+    first, skip = np.divmod(offsets[rows], pages.DATA)
+    wanted = np.zeros(len(rows), spans.SPAN)
+    wanted["path"] = address_of(joined) + np.cumsum([0, *map(len, names[:-1])])
+    wanted["offset"] = first * pages.STORED
+    wanted["size"] = -(-(skip + sizes[rows]) // pages.DATA) * pages.STORED
+    wanted["unwrap"] = pages.unseal.address
+    wanted["context"] = first + [copy.seed for copy in present]
+    scratch = Scratch(int(wanted["size"].sum()) + 3 * SLACK * len(rows))
+    pages.read_all(wanted, len(rows), scratch.address, spans.read_span.address)
+    starts = wanted["data"] - address_of(scratch.memory) + skip
+    for row, data, start in zip(rows, wanted["data"].tolist(), starts.tolist(), strict=True):
+        if data:
+            found[row] = scratch.memory.data[start : start + int(sizes[row])]
+    return found
+
+
+class Copies:
+    """A folder of copies, which processes share, and whose total size a ledger keeps in bounds.
+
+    When it is full, only long unused copies are dropped. Epochs go round in a circle, so dropping
+    the least recently used one would always drop the one that is needed next.
+    """
+
+    def __init__(self, folder: Path, limit: int) -> None:
+        self.folder, self.limit = str(folder), limit
+        self._counted = -float("inf")
+
+    def copy(self, key: bytes) -> Copy:
+        return Copy(self.folder, key)
+
+    def make_room(self, copy: Copy, size: int) -> bool:
+        """Lets the copy hold a blob of `size` bytes, if the bound and the disk allow."""
+        from filelock import FileLock  # slow to import, and not needed once all is copied
+
+        size, ledger = stored_size(size), Path(self.folder, "ledger")
+        try:
+            if _size(copy.path) >= size:
+                return True
+            with FileLock(f"{ledger}.lock", timeout=_LOCK_SECONDS):
+                extra = max(0, size - _size(copy.path))
+                disk = shutil.disk_usage(self.folder)
+                room = min(self.limit, disk.free - int(_LEAVE_FREE * disk.total))
+                used = self._used(ledger, extra)
+                fits = extra <= room and used + extra <= self.limit
+                ledger.write_text(str(used + extra * fits))
+                if fits and extra:
+                    copy.resize(size)
+                return fits
+        except (OSError, NotImplementedError):
+            return False
+
+    def _used(self, ledger: Path, extra: int) -> int:
+        with suppress(OSError, ValueError):
+            used = int(ledger.read_text())
+            if used + extra <= self.limit or time.monotonic() < self._counted + _RECOUNT_SECONDS:
+                return used
+        self._counted = time.monotonic()
+        files = [(path, path.stat()) for path in Path(self.folder).glob("??/*")]
+        used = sum(info.st_size for _, info in files)
+        if used + extra > self.limit >= extra:
+            for path, info in files:
+                if max(info.st_atime, info.st_mtime) < time.time() - _IDLE_SECONDS:
+                    path.unlink(missing_ok=True)
+                    used -= info.st_size
+        return used
+
+
+def _size(path: str) -> int:
+    try:
+        return os.path.getsize(path)
+    except FileNotFoundError:
+        return 0

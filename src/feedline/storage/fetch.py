@@ -1,0 +1,94 @@
+"""Many ranges read at once: from local copies by one kernel, and from their origins by threads."""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from feedline.storage import spans
+from feedline.storage.blobs import Blob
+from feedline.storage.copies import Bytes, read_copies
+from feedline.storage.stat import MissingFile
+
+_IN_FLIGHT = 32  # for each fetch, of which the loader has a few under way
+
+
+class Range(NamedTuple):
+    blob: Blob
+    offset: int
+    size: int  # or `spans.WHOLE_FILE`, for a blob that only `read` can tell the size of
+
+
+class Unreadable(NamedTuple):
+    """In place of a range's bytes, where the fault is that range's alone."""
+
+    cause: str
+
+
+class Fetcher:
+    """Starts the fetches of one dataset, and learns whether its ranges tend to be copied yet."""
+
+    def __init__(self) -> None:
+        self.cold = False
+
+    def start(self, ranges: Sequence[Range]) -> "Fetch":
+        return Fetch(ranges, self)
+
+
+class Fetch:
+    """Ranges on their way. Its threads end when they have nothing to do, or at `close`."""
+
+    def __init__(self, ranges: Sequence[Range], fetcher: Fetcher) -> None:
+        self._ranges, self._fetcher = ranges, fetcher
+        self._stop = threading.Event()
+        self._pools: list[ThreadPoolExecutor] = []
+        self._replies: dict[int, Future[Bytes | Unreadable]] = {}
+        self._missed: list[int] = []
+        if fetcher.cold:  # the requests get a head start; copies are better read when needed
+            self._submit(range(len(ranges)))
+
+    def take(self, start: int, stop: int) -> list[Bytes | Unreadable]:
+        """Waits for some of the ranges. An outage is raised, since it is no sample's fault."""
+        rows = range(start, stop)
+        found: dict[int, Bytes | Unreadable] = {}
+        if fresh := [row for row in rows if row not in self._replies]:
+            blobs, offsets, sizes = zip(*[self._ranges[row] for row in fresh], strict=True)
+            copies = [
+                blob.copy if 0 <= size <= spans.MAX_BYTES else None
+                for blob, size in zip(blobs, sizes, strict=True)
+            ]
+            copied = read_copies(copies, np.array(offsets), np.array(sizes))
+            found = {row: data for row, data in zip(fresh, copied, strict=True) if data is not None}
+            self._submit([row for row in fresh if row not in found])
+        replies = [found[row] if row in found else self._replies.pop(row).result() for row in rows]
+        self._fetcher.cold = 10 * len(self._missed) > len(self._ranges)
+        return replies
+
+    def close(self) -> None:
+        self._stop.set()
+        for pool in self._pools:
+            pool.shutdown(cancel_futures=True)
+
+    def _submit(self, rows: Sequence[int]) -> None:
+        if rows:
+            pool = ThreadPoolExecutor(_IN_FLIGHT, "feedline-read")
+            self._pools.append(pool)
+            self._replies.update({row: pool.submit(self._read, row) for row in rows})
+            pool.shutdown(wait=False)
+
+    def _read(self, row: int) -> Bytes | Unreadable:
+        blob, offset, size = self._ranges[row]
+        if self._stop.is_set():
+            return Unreadable("the pass has ended")
+        if size > spans.MAX_BYTES:
+            return Unreadable(f"it is larger than the limit of {spans.MAX_BYTES:,} bytes")
+        if blob.copy and size >= 0 and (copied := blob.copy.read(offset, size)) is not None:
+            return copied
+        self._missed.append(row)
+        try:
+            data = blob.fetch(offset, size, self._stop)
+        except MissingFile:
+            return Unreadable("the file does not exist")
+        return data if len(data) >= size else Unreadable("the file ends before this sample does")

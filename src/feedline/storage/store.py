@@ -1,0 +1,141 @@
+"""Local paths and fsspec URLs behind one interface."""
+
+import glob
+import os
+import shutil
+import stat
+import sys
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from feedline.cache.location import CacheOption, cache_root, private_folder
+from feedline.errors import ConfigError, DataError
+from feedline.storage import urls
+from feedline.storage.blobs import Blob, LocalBlob, RemoteBlob, Spool
+from feedline.storage.copies import Bytes, Copies
+from feedline.storage.stat import MissingFile, Stat
+
+DEFAULT_COPY_GB = 64
+
+
+class Storage:
+    """Lists, stats and reads. It holds no thread or open file, pickles, and survives a fork.
+
+    `options` go to fsspec, which only URLs import. `copy_gb` bounds the copies of remote and
+    compressed files in the cache: None for `FEEDLINE_COPY_GB` or the default, 0 for no copies.
+    Failures are `DataError`s (`MissingFile` for an absent file), raised after any retries.
+    """
+
+    def __init__(
+        self,
+        options: Mapping[str, Any] | None = None,
+        copy_gb: float | None = None,
+        cache: CacheOption = None,
+    ) -> None:
+        self.cache = cache_root(cache)
+        self._options, self._limit = dict(options or {}), _copy_limit(copy_gb)
+        self._connections: Any = None
+        self._folders: dict[str, Copies | None] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_connections": None, "_folders": {}}
+
+    def stat(self, location: str, stop: threading.Event | None = None) -> Stat:
+        """Of a file or a folder."""
+        if urls.is_url(location):
+            return self._remote().stat(location, stop)
+        try:
+            info = os.stat(location)
+        except (FileNotFoundError, NotADirectoryError):
+            raise MissingFile(location) from None
+        except OSError as error:
+            raise DataError(f"{location} cannot be read: {error.strerror}.") from error
+        version = f"{info.st_mtime_ns} {info.st_ctime_ns}"
+        return Stat(location, info.st_size, version, stat.S_ISDIR(info.st_mode))
+
+    def exists(self, location: str) -> bool:
+        try:
+            self.stat(location)
+        except MissingFile:
+            return False
+        return True
+
+    def list(self, folder: str, recursive: bool = False) -> dict[str, Stat]:
+        """A folder's files and folders or, recursively, just files, by sorted relative name."""
+        if urls.is_url(folder):
+            return dict(sorted(self._remote().list(folder, recursive).items()))
+        self.stat(folder)
+        names = glob.glob("**" if recursive else "*", root_dir=folder, recursive=True)
+        paths = {name.replace(os.sep, "/"): os.path.join(folder, name) for name in names}
+        found = {name: self.stat(path) for name, path in paths.items() if os.path.exists(path)}
+        return {n: file for n, file in sorted(found.items()) if not (recursive and file.is_folder)}
+
+    def glob(self, pattern: str) -> tuple[Stat, ...]:
+        """What a pattern with `*`, `?` or `[` matches, sorted."""
+        if urls.is_url(pattern):
+            return tuple(sorted(self._remote().glob(pattern)))
+        return tuple(map(self.stat, sorted(glob.glob(pattern, recursive=True))))
+
+    def read(self, file: str | Stat) -> bytes:
+        """All of a file."""
+        file = self.stat(file) if isinstance(file, str) else file
+        if file.size < 0:
+            return self._remote().read(file, 0, -1)
+        return b"".join(self.blob(file).blocks())
+
+    def blob(self, file: Stat) -> Blob:
+        """A file, for reading by range."""
+        if not urls.is_url(file.path):
+            return LocalBlob(file.path)
+        if file.size < 0:
+            raise DataError(
+                f"{urls.public(file.path)}: the server does not give its size, so it cannot be "
+                "read by range. Download it, or serve it from a bucket."
+            )
+        return RemoteBlob(file, self._remote, self._copies())
+
+    def spool(self, name: str, key: bytes, make: Callable[[], Iterator[Bytes]]) -> Spool:
+        """The bytes that `make` yields and `key` identifies, for reading by range."""
+        return Spool(name, b"spool " + key, make, self._copies(), self._overflow)
+
+    def _remote(self) -> Any:
+        if self._connections is None or self._connections.process != os.getpid():
+            from feedline.storage.remote import Remote
+
+            self._connections = Remote(self._options)
+        return self._connections
+
+    def _copies(self) -> Copies | None:
+        if "cache" not in self._folders:
+            folder = private_folder(self.cache, "copies") if self._limit else None
+            self._folders["cache"] = folder and Copies(folder, self._limit)
+        return self._folders["cache"]
+
+    def _overflow(self) -> Copies:
+        """A temporary folder that lasts as long as this object."""
+        if (copies := self._folders.get("temporary")) is None:
+            folder = tempfile.mkdtemp(prefix="feedline-")
+            weakref.finalize(self, _remove, folder, os.getpid())
+            copies = self._folders["temporary"] = Copies(Path(folder), sys.maxsize)
+        return copies
+
+
+def _remove(folder: str, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _copy_limit(copy_gb: float | None) -> int:
+    given = os.environ.get("FEEDLINE_COPY_GB") or DEFAULT_COPY_GB if copy_gb is None else copy_gb
+    try:
+        if given is not True and float(given) >= 0:
+            return int(min(float(given) * 1e9, sys.maxsize))
+    except (TypeError, ValueError):
+        pass
+    raise ConfigError(
+        f"copy_gb (or FEEDLINE_COPY_GB) is {given!r}. Give a number of gigabytes, or 0 for none."
+    )
