@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from feedline.cache.location import private_folder
+from feedline.cache.location import entry_name, private_folder
 
 _DIGEST_BYTES = 32
 _LOCK_SECONDS = 120
@@ -19,7 +19,7 @@ class Entry:
     def __init__(self, root: Path | None, kind: str, key: bytes) -> None:
         folder = private_folder(root, kind)
         self._name = hashlib.sha256(key).digest()
-        self.path = folder and folder / self._name.hex()[:40]
+        self.path = folder and folder / entry_name(key)
 
     def read(self) -> memoryview | None:
         """What was written, or None."""
@@ -40,14 +40,18 @@ class Entry:
         """Stores the parts, joined."""
         if self.path is None:
             return
+        # Imported here so that it is not among the sources that key every kernel.
+        from feedline.cache.eviction import note_written
+
         with suppress(OSError):
-            handle, draft = tempfile.mkstemp(dir=self.path.parent, suffix=".part")
+            handle, draft = tempfile.mkstemp(".part", f"{self.path.name}.", self.path.parent)
             try:
                 with open(handle, "wb") as file:
                     file.writelines([self._digest(*parts), *parts])
                 os.replace(draft, self.path)
             finally:
                 Path(draft).unlink(missing_ok=True)
+            note_written(self.path, self.path.stat().st_size)
 
     @contextmanager
     def building(self) -> Iterator[None]:

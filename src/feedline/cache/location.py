@@ -1,6 +1,8 @@
 """Where the cache is."""
 
+import hashlib
 import os
+import re
 from pathlib import Path
 
 import platformdirs
@@ -9,6 +11,14 @@ import platformdirs
 CacheOption = str | os.PathLike[str] | bool | None
 
 _OFF = {"0", "off", "false", "no", "none"}
+
+# Every file of ours starts with an entry's name. Eviction touches nothing else.
+ENTRY_NAME = re.compile(r"feedline-[0-9a-f]{40}")
+
+
+def entry_name(key: bytes) -> str:
+    """What the names of an entry's files start with. They are evicted together."""
+    return f"feedline-{hashlib.sha256(key).hexdigest()[:40]}"
 
 
 def cache_root(option: CacheOption = None) -> Path | None:

@@ -55,7 +55,7 @@ def _load(image: ImageFile.ImageFile) -> int:
 
 def _orientation(image: Image.Image) -> int:
     try:
-        value = image.getexif().get(ExifTags.Base.Orientation)
+        value = image.getexif().get(ExifTags.Base.Orientation, 1)
     except Exception:  # damaged notes do not spoil the pixels
         return 1
     return int(value) if value in range(1, 9) else 1

@@ -3,18 +3,17 @@
 import os
 
 import numpy as np
-from numba import int32, types
 
-from feedline.jit import status
+from feedline.jit import libc, status
 from feedline.jit.kernel import entry, inlined
-from feedline.jit.memory import Record, call, load, record
+from feedline.jit.memory import Record, call, record
 from feedline.jit.scratch import take
 
 WHOLE_FILE = -1
 MAX_BYTES = 1 << 30  # of one image or record
 
 # Whether kernels can read files here. Elsewhere, sources read in Python and give spans in memory.
-READS_FILES = os.name == "posix"
+READS_FILES = libc.AVAILABLE
 
 SPAN = np.dtype(
     [
@@ -38,33 +37,25 @@ SPAN = np.dtype(
 
 CUT_SHORT, TOO_LARGE = -1, -2  # a format's own problems are below these
 
-_open = types.ExternalFunction("open", types.int32(types.int64, types.int32))
-_close = types.ExternalFunction("close", types.int32(types.int32))
-_seek = types.ExternalFunction("lseek", types.int64(types.int32, types.int64, types.int32))
-_pread = types.ExternalFunction("pread", types.int64(types.int32, *[types.int64] * 3))
-_errno_at = types.ExternalFunction(
-    "__errno_location" if os.name == "posix" and os.uname().sysname == "Linux" else "__error",
-    types.int64(),
-)
 _FLAGS = os.O_RDONLY | getattr(os, "O_CLOEXEC", 0) | getattr(os, "O_NONBLOCK", 0)
 _EINTR = 4
 
 
 @inlined
 def _read_file(span: Record, file: int, scratch: int) -> int:
-    size = _seek(file, 0, os.SEEK_END) if span.size == WHOLE_FILE else span.size
+    size = libc.lseek(file, 0, os.SEEK_END) if span.size == WHOLE_FILE else span.size
     if not 0 <= size <= MAX_BYTES:
-        span.problem = load(_errno_at(), int32) if size < 0 else TOO_LARGE
+        span.problem = libc.errno() if size < 0 else TOO_LARGE
         return status.UNREADABLE
     data, done = take(scratch, size), 0
     if data == 0:
         return status.NO_ROOM
     while done < size:
-        count = _pread(file, data + done, size - done, span.offset + done)
+        count = libc.pread(file, data + done, size - done, span.offset + done)
         if count > 0:
             done += count
-        elif count == 0 or load(_errno_at(), int32) != _EINTR:
-            span.problem = load(_errno_at(), int32) if count else CUT_SHORT
+        elif count == 0 or libc.errno() != _EINTR:
+            span.problem = libc.errno() if count else CUT_SHORT
             return status.UNREADABLE
     span.data, span.length = data, size
     return status.OK
@@ -77,12 +68,12 @@ def read_span(span_at: int, scratch: int) -> int:
     if not READS_FILES or span.path == 0:
         span.data, span.length = span.offset, span.size
     else:
-        file = _open(span.path, _FLAGS)
+        file = libc.open_file(span.path, _FLAGS)
         if file < 0:
-            span.problem = load(_errno_at(), int32)
+            span.problem = libc.errno()
             return status.UNREADABLE
         result = _read_file(span, file, scratch)
-        _close(file)
+        libc.close_file(file)
         if result != status.OK:
             return result
     return call(span.unwrap, (span_at,)) if span.unwrap else status.OK

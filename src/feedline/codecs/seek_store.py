@@ -1,0 +1,38 @@
+"""Where seek indexes are kept, each under the checksum and size of its whole image."""
+
+from pathlib import Path
+
+from feedline.cache.eviction import cache_limit
+from feedline.codecs.blob_store import BlobStore
+from feedline.codecs.blob_table import STORE
+from feedline.codecs.checksum import checksum
+from feedline.jit.kernel import inlined
+from feedline.jit.memory import call, record
+
+__all__ = ["SeekStore", "checksum", "fetch_index", "keep_index"]
+
+MEMORY_BYTES = 128 << 20  # for the indexes that no folder takes
+
+
+class SeekStore(BlobStore):
+    """The indexes of one `namespace`, which names a dataset and the indexes' format.
+
+    `expected` is about how many images there are; without it, a large set takes more than one pass
+    to be indexed.
+    """
+
+    def __init__(self, root: Path | None, namespace: bytes, expected: int = 0) -> None:
+        # A share of the cache, so that a set too large for it does not have its indexes evicted.
+        super().__init__(root, "seek", namespace, expected, cache_limit() * 3 // 4, MEMORY_BYTES)
+
+
+@inlined
+def fetch_index(store: int, checksum: int, size: int, out: int, capacity: int) -> int:
+    """Copies an image's index to `out[:capacity]`; returns its length, or 0 if there is none."""
+    return call(record(store, STORE, 0).fetch, (store, checksum, size, out, capacity))
+
+
+@inlined
+def keep_index(store: int, checksum: int, size: int, index: int, length: int) -> None:
+    """Keeps `index[:length]` in place of any earlier one, if there is room."""
+    call(record(store, STORE, 0).keep, (store, checksum, size, index, length))
