@@ -12,6 +12,7 @@ from feedline.datasets.request import Request, absolute
 from feedline.datasets.source import Source
 from feedline.errors import ConfigError
 from feedline.jit.kernel import kernels_in
+from feedline.storage.store import Storage
 
 # Modules of this package, asked in turn. Each has `recognise(request) -> Source | None`, which
 # gives None, cheaply, for what is not its layout. Those that take any folder or list come last.
@@ -32,6 +33,8 @@ def open(
     fields: Iterable[str] | Mapping[str, Callable[[Any], Any] | None] | None = None,
     *,
     cache: CacheOption = None,
+    storage_options: Mapping[str, Any] | None = None,
+    copy_gb: float | None = None,
     **options: Any,
 ) -> Dataset:
     """Opens images where they are."""
@@ -45,6 +48,7 @@ def open(
         mask=mask,
         fields=None if fields is None else tuple(fields),
         cache=cache_root(cache),
+        storage=Storage(storage_options, copy_gb, cache),
         options=options,
     )
     with kernels_in(request.cache):

@@ -1,14 +1,15 @@
 """The arguments of `open`, as each layout is given them."""
 
 import os
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from feedline.errors import ConfigError
+from feedline.storage import urls
+from feedline.storage.store import Storage
+from feedline.storage.urls import is_url
 
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(://|::)")
 _OPTIONAL = ("root", "split", "image", "label", "mask", "fields")
 
 
@@ -25,6 +26,7 @@ class Request:
     mask: Any = None
     fields: tuple[str, ...] | None = None
     cache: Path | None = None
+    storage: Storage = field(default_factory=Storage)  # with storage_options= and copy_gb=
     options: dict[str, Any] = field(default_factory=dict)  # the other keyword arguments
 
     def allow(self, layout: str, *names: str) -> None:
@@ -34,10 +36,6 @@ class Request:
             if name not in names:
                 takes = ", ".join(f"{n}=" for n in ("classes", *names))
                 raise ConfigError(f"{name}= does not apply to {layout}, which takes {takes}.")
-
-
-def is_url(path: str) -> bool:
-    return _URL.match(path) is not None
 
 
 def absolute(path: Any) -> str:
@@ -52,4 +50,4 @@ def absolute(path: Any) -> str:
 
 def joined(root: str, name: str) -> str:
     """`name`, which starts from `root` unless it is absolute."""
-    return name if os.path.isabs(name) or is_url(name) else f"{root.removesuffix('/')}/{name}"
+    return name if os.path.isabs(name) or is_url(name) else urls.join(root, name)
