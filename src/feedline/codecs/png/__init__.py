@@ -1,0 +1,1 @@
+"""PNG: inflated by libdeflate, unfiltered with vectors."""

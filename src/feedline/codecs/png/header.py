@@ -1,0 +1,183 @@
+"""Walks a PNG's chunks, checks each one's CRC, and notes where the parts are."""
+
+import numpy as np
+from numba import int64, uint8, uint32
+
+from feedline.codecs.decoding import DECODING, PNG_DECODE
+from feedline.codecs.exif import exif_orientation
+from feedline.codecs.pixels import MAX_PIXELS
+from feedline.codecs.png import libdeflate, reasons
+from feedline.jit import status
+from feedline.jit.bits import byte_swap, shift_right
+from feedline.jit.kernel import entry, inlined, kernel
+from feedline.jit.memory import Record, fill, load, record
+from feedline.jit.scratch import take
+
+GREY, RGB, PALETTE, GREY_ALPHA, RGBA = 0, 2, 3, 4, 6
+CHUNK_FRAME = 12  # a chunk's length and name before its content, and its CRC after
+
+HEADER = np.dtype(
+    [
+        ("depth", "i8"),  # bits in a sample
+        ("colour", "i8"),
+        ("samples", "i8"),  # in a pixel
+        ("row_bytes", "i8"),  # without the filter's byte
+        ("first_data", "i8"),  # the address of the first IDAT chunk; the others follow it directly
+        ("data_chunks", "i8"),
+        ("data_size", "i8"),  # of their contents together
+        ("palette", "i8"),
+        ("palette_size", "i8"),  # in colours, at most 256
+        ("alphas", "i8"),
+        ("alpha_count", "i8"),  # at most 256
+    ],
+    align=True,
+)
+
+_HEADER_BYTES = HEADER.itemsize
+_MAX_SIDE = 1 << 16  # beyond it, the margins that unfiltering needs would outweigh the image
+_MAX_EXPANSION = 1032  # of deflate
+_START = int.from_bytes(b"\x89PNG\r\n\x1a\n", "little", signed=True)
+_IHDR, _PLTE, _IDAT, _IEND, _TRNS, _EXIF, _ACTL, _FCTL, _TEXT, _ZTXT, _ITXT = (
+    int.from_bytes(name)
+    for name in b"IHDR PLTE IDAT IEND tRNS eXIf acTL fcTL tEXt zTXt iTXt".split()
+)
+_OPTIONAL = 0x20 << 24  # in a chunk's name
+
+# By colour type: the samples in a pixel, and the sum of the depths that it may have.
+_SAMPLES = np.array([1, 0, 3, 1, 2, 0, 4, 0])
+_DEPTHS = np.array([31, 0, 24, 15, 24, 0, 24, 0])
+
+# The texts in which Pillow looks for an orientation.
+_RAW_EXIF, _BARE_EXIF, _XMP, _XMP_TAG = (
+    np.frombuffer(text, np.uint8)
+    for text in (b"Raw profile type exif\0", b"exif\0", b"XML:com.adobe.xmp\0", b"tiff:Orientation")
+)
+
+
+@inlined
+def word(at: int) -> int:
+    return shift_right(byte_swap(load(at, uint32)), 32)
+
+
+@inlined
+def foreign(decoding: Record, reason: int) -> int:
+    decoding.reason = reason
+    return status.FOREIGN
+
+
+@inlined
+def _starts_with(at: int, end: int, text: np.ndarray) -> bool:
+    matched = 0
+    while matched < min(len(text), end - at) and load(at + matched, uint8) == text[matched]:
+        matched += 1
+    return matched == len(text)
+
+
+@kernel
+def _may_turn(name: int, at: int, end: int) -> bool:
+    """Whether a text chunk could give an orientation other than 1."""
+    if not _starts_with(at, end, _XMP):
+        return _starts_with(at, end, _RAW_EXIF) or _starts_with(at, end, _BARE_EXIF)
+    # The byte after the keyword is at worst in the CRC.
+    if name != _ITXT or load(at + len(_XMP), uint8):  # compressed
+        return True
+    for start in range(at, end - len(_XMP_TAG) - 2):
+        if _starts_with(start, end, _XMP_TAG):
+            value = start + len(_XMP_TAG) + 1
+            if 0x32 <= load(value + (load(value, uint8) == 0x22), uint8) <= 0x39:  # >6 or ="6
+                return True
+    return False
+
+
+@inlined
+def _read_form(decoding: Record, header: Record, at: int) -> int:
+    """Reads the 13 bytes of IHDR; returns a reason, or 0."""
+    width, height = word(at), word(at + 4)
+    depth, colour, methods = load(at + 8, uint8), load(at + 9, uint8), word(at + 9) & 0xFFFFFF
+    if colour > RGBA or depth & depth - 1 or not depth & _DEPTHS[colour & 7]:
+        return reasons.DAMAGED
+    if methods or not width or not height:
+        return reasons.INTERLACED if methods == 1 else reasons.DAMAGED
+    if max(width, height) > _MAX_SIDE or width * height > MAX_PIXELS:
+        return reasons.VERY_LARGE
+    decoding.width, decoding.height = width, height
+    header.depth, header.colour, header.samples = depth, colour, _SAMPLES[colour]
+    header.row_bytes = width * header.samples * depth + 7 >> 3
+    return 0
+
+
+@inlined
+def _read_note(decoding: Record, header: Record, name: int, at: int, size: int) -> int:
+    """Reads any chunk but IHDR, IDAT and IEND; returns a reason, or 0."""
+    if name == _PLTE:
+        if header.first_data or header.palette or size % 3 or not 0 < size <= 768:
+            return reasons.DAMAGED
+        header.palette, header.palette_size = at, size // 3
+    elif name == _TRNS and decoding.channels == 4:
+        if header.colour != PALETTE:
+            return reasons.COLOUR_KEY
+        if header.first_data or header.alphas or size > header.palette_size:
+            return reasons.DAMAGED
+        header.alphas, header.alpha_count = at, size
+    elif name == _EXIF:
+        orientation = exif_orientation(at, size)
+        if orientation < 0 or decoding.orientation != 1:
+            return reasons.ORIENTATION
+        decoding.orientation = max(orientation, 1)
+    elif name in (_TEXT, _ZTXT, _ITXT) and _may_turn(name, at, at + size):
+        return reasons.ORIENTATION
+    elif name in (_ACTL, _FCTL):
+        return reasons.ANIMATED
+    return 0 if name & _OPTIONAL or name == _PLTE else reasons.DAMAGED
+
+
+@inlined
+def _read_chunks(decoding: Record, header: Record) -> int:
+    """Returns a reason, or 0. A chunk is looked into only once it is known to lie in the file."""
+    first = at = decoding.data + 8
+    end, last_name = decoding.data + decoding.size, 0
+    while end - at >= CHUNK_FRAME and word(at) <= end - at - CHUNK_FRAME:
+        size, name, reason = word(at), word(at + 4), 0
+        if libdeflate.crc32(0, at + 4, size + 4) != word(at + 8 + size):
+            break
+        if at == first:
+            if name != _IHDR or size != 13:
+                break
+            reason = _read_form(decoding, header, at + 8)
+        elif name == _IEND:
+            too_little = header.data_size * _MAX_EXPANSION < header.row_bytes * decoding.height
+            if too_little or (header.colour == PALETTE and not header.palette):
+                break
+            return 0
+        elif name == _IDAT:
+            if header.first_data and last_name != _IDAT:
+                break
+            header.first_data = header.first_data or at
+            header.data_chunks += 1
+            header.data_size += size
+        else:
+            reason = _read_note(decoding, header, name, at + 8, size)
+        if reason:
+            return reason
+        at, last_name = at + size + CHUNK_FRAME, name
+    return reasons.DAMAGED
+
+
+@entry
+def open_png(decoding_at: int) -> int:
+    decoding = record(decoding_at, DECODING, 0)
+    if decoding.size < 8 or load(decoding.data, int64) != _START:
+        return foreign(decoding, reasons.DAMAGED)
+    decoding.header = take(decoding.scratch, _HEADER_BYTES)
+    if decoding.header == 0:
+        return status.NO_ROOM
+    fill(decoding.header, 0, _HEADER_BYTES)
+    decoding.orientation, decoding.decoder = 1, PNG_DECODE
+    reason = _read_chunks(decoding, record(decoding.header, HEADER, 0))
+    return foreign(decoding, reason) if reason else status.OK
+
+
+@entry
+def decline_png(decoding_at: int) -> int:
+    """Stands in for `open_png` where libdeflate cannot be called."""
+    return foreign(record(decoding_at, DECODING, 0), reasons.NO_LIBRARY)
