@@ -5,6 +5,14 @@ from feedline.jit.kernel import EntryPoint
 
 
 def entry_for(slot: int) -> EntryPoint:
+    if slot == decoding.JPEG_OPEN:
+        from feedline.codecs.jpeg.header import open_jpeg
+
+        return open_jpeg
+    if slot == decoding.JPEG_BASELINE:
+        from feedline.codecs.jpeg.baseline import decode_baseline
+
+        return decode_baseline
     if slot == decoding.PNG_OPEN:
         from feedline.codecs.png import header, libdeflate
 

@@ -1,0 +1,235 @@
+"""Opening a JPEG file: its segments up to the first scan, each checked as libjpeg checks it.
+
+A segment's length is checked against the file before its contents are read, and its contents
+against that length. The kernels return 0, or a reason to leave the file to Pillow.
+"""
+
+from numba import int16
+
+from feedline.codecs.decoding import DECODING, JPEG_BASELINE
+from feedline.codecs.jpeg import metadata, reasons
+from feedline.codecs.jpeg.frame import (
+    CMYK,
+    FRAME,
+    GREY,
+    MOST_BLOCKS,
+    RGB,
+    YCC,
+    YCCK,
+    byte,
+    component,
+    divide,
+    word,
+)
+from feedline.codecs.pixels import MAX_PIXELS
+from feedline.jit import status
+from feedline.jit.kernel import entry, inlined, kernel
+from feedline.jit.memory import Record, address, fill, record, store
+from feedline.jit.scratch import take
+
+SOF0, SOF2, DHT, RST0, SOI, EOI, SOS, DQT, DRI = 0xC0, 0xC2, 0xC4, 0xD0, 0xD8, 0xD9, 0xDA, 0xDB, 0xDD
+APP0, COM = 0xE0, 0xFE
+_FRAME_BYTES = FRAME.itemsize
+
+
+@inlined
+def refuse(decoding: Record, reason: int) -> int:
+    decoding.reason = reason
+    return status.FOREIGN
+
+
+@inlined
+def next_marker(at: int, end: int) -> int:
+    """Skips the FF bytes that may pad a marker."""
+    while at + 2 <= end and word(at) == 0xFFFF:
+        at += 1
+    return at
+
+
+@kernel
+def define_huffman(frame: Record, at: int, end: int) -> int:
+    """Notes tables whose codes fit their lengths, so that building them stays in bounds."""
+    while at < end:
+        if at + 17 > end or byte(at) & 0xEC:
+            return reasons.BAD_HEADER
+        count = used = 0
+        for i in range(16):
+            count += byte(at + 1 + i)
+            used = 2 * used + byte(at + 1 + i)
+        if count > 256 or used >= 1 << 16 or at + 17 + count > end:
+            return reasons.BAD_HEADER
+        if byte(at) < 16:
+            for i in range(count):
+                if byte(at + 17 + i) > 15:
+                    return reasons.BAD_HEADER
+        frame.huffman[byte(at) >> 2 | byte(at) & 3] = at + 1
+        at += 17 + count
+    return 0
+
+
+@inlined
+def _define_quantisers(frame: Record, at: int, end: int) -> int:
+    while at < end:
+        size = 65 + 4 * (byte(at) & 16)
+        if byte(at) & 0xEC or at + size > end:
+            return reasons.BAD_HEADER
+        frame.quantisers[byte(at) & 3] = at
+        at += size
+    return 0
+
+
+@kernel
+def _read_frame(frame: Record, at: int, size: int) -> int:
+    if frame.components or size < 6 or size != 6 + 3 * byte(at + 5):
+        return reasons.BAD_HEADER
+    if byte(at) != 8:
+        return reasons.PRECISION
+    height, width, count = word(at + 1), word(at + 3), byte(at + 5)
+    if not (0 < width <= 65500 and 0 < height <= 65500) or count == 2 or not 1 <= count <= 4:
+        return reasons.BAD_HEADER
+    if width * height > MAX_PIXELS:
+        return reasons.TOO_LARGE
+    frame.width, frame.height, frame.components = width, height, count
+    for c in range(count):
+        part, field = component(frame, c), at + 6 + 3 * c
+        h, v = byte(field + 1) >> 4, byte(field + 1) & 15
+        if not (1 <= h <= 4 and 1 <= v <= 4) or byte(field + 2) > 3:
+            return reasons.BAD_HEADER
+        if count == 1:  # a lone component is never interleaved
+            h = v = 1
+        if frame.blocks + h * v > MOST_BLOCKS or h == 3 or v == 3:
+            return reasons.SAMPLING
+        part.id, part.h, part.v, part.quant_id = byte(field), h, v, byte(field + 2)
+        fill(address(frame.owner) + frame.blocks, c, h * v)
+        frame.h, frame.v, frame.blocks = max(frame.h, h), max(frame.v, v), frame.blocks + h * v
+    frame.columns = divide(width - 1, 8 * frame.h) + 1
+    frame.rows = divide(height - 1, 8 * frame.v) + 1
+    return 0
+
+
+@kernel
+def _copy_quantisers(frame: Record) -> int:
+    for c in range(frame.components):
+        part = component(frame, c)
+        table = frame.quantisers[part.quant_id]
+        if table == 0:
+            return reasons.BAD_HEADER
+        target, seen = address(part.quant), 0
+        for k in range(64):
+            value = word(table + 1 + 2 * k) if byte(table) > 15 else byte(table + 1 + k)
+            store(target + 2 * k, int16(value))
+            seen |= value
+        if seen > 32767:
+            return reasons.OVERFLOW
+    return 0
+
+
+@inlined
+def _read_sequential_scan(frame: Record, at: int, size: int) -> int:
+    if size < 1 or size != 4 + 2 * byte(at):
+        return reasons.BAD_HEADER
+    if byte(at) != frame.components:
+        return reasons.SCANS
+    for c in range(frame.components):
+        part, tables = component(frame, c), byte(at + 2 + 2 * c)
+        if byte(at + 1 + 2 * c) != part.id or tables & 0xCC:
+            return reasons.BAD_HEADER
+        part.dc, part.ac = frame.huffman[tables >> 4], frame.huffman[4 + (tables & 3)]
+        if part.dc == 0 or part.ac == 0:
+            return reasons.BAD_HEADER
+    return 0
+
+
+@inlined
+def _colour_space(frame: Record, jfif: bool, transform: int) -> int:
+    """As libjpeg guesses it; `transform` is -1 without an Adobe segment."""
+    if frame.components == 1:
+        return GREY
+    if frame.components == 4:
+        return YCCK if transform > 0 else CMYK
+    ids = component(frame, 0).id << 16 | component(frame, 1).id << 8 | component(frame, 2).id
+    is_rgb = transform == 0 or (transform < 0 and ids == 0x524742)
+    return RGB if is_rgb and not jfif else YCC
+
+
+@kernel
+def _read_segments(decoding: Record, frame: Record) -> int:
+    at, end = decoding.data + 2, frame.end
+    if decoding.size < 3 or word(decoding.data) != 0xFFD8 or byte(at) != 0xFF:
+        return reasons.NOT_JPEG
+    jfif, transform, exif, exif_size, xmp, xmp_size = False, -1, 0, 0, 0, 0
+    while frame.scan == 0:
+        at = next_marker(at, end)
+        if at + 4 > end or at + 2 + word(at + 2) > end:
+            return reasons.CUT
+        marker, body, size, fault = byte(at + 1), at + 4, word(at + 2) - 2, 0
+        if byte(at) != 0xFF or size < 0:
+            return reasons.BAD_HEADER
+        if marker == DQT:
+            fault = _define_quantisers(frame, body, body + size)
+        elif marker == DHT:
+            fault = define_huffman(frame, body, body + size)
+        elif marker == DRI and size == 2:
+            frame.restart = word(body)
+        elif SOF0 <= marker <= SOF2:
+            frame.progressive = marker == SOF2
+            fault = _read_frame(frame, body, size)
+        elif marker == SOS and frame.components:
+            frame.scan_header, frame.scan = at, body + size
+            fault = reasons.CODING if frame.progressive else _read_sequential_scan(frame, body, size)
+        elif marker == APP0 and metadata.begins(body, size, address(metadata.JFIF)):
+            jfif = jfif or (size >= 14 and byte(body + 4) == 0)
+            fault = reasons.BAD_METADATA * (size < 7)
+        elif marker == APP0 + 1 and metadata.begins(body, size, address(metadata.EXIF)):
+            if exif == 0:  # Pillow appends later ones, which matters only if the first is odd
+                exif, exif_size = body + 6, size - 6
+            fault = reasons.BAD_METADATA * (exif_size == 0 and exif != body + 6)
+        elif marker == APP0 + 1 and metadata.begins(body, size, address(metadata.XMP)):
+            xmp, xmp_size = body, size
+        elif marker == APP0 + 2 and metadata.begins(body, size, address(metadata.ICC)):
+            fault = reasons.BAD_METADATA * (size < 14)
+        elif marker == APP0 + 13 and metadata.begins(body, size, address(metadata.PHOTOSHOP)):
+            fault = 0 if metadata.resources_are_whole(body, size) else reasons.BAD_METADATA
+        elif marker == APP0 + 14 and metadata.begins(body, size, address(metadata.ADOBE)):
+            transform = byte(body + 11) if size >= 12 else transform
+            fault = reasons.BAD_METADATA * (size < 7)
+        elif marker & 0xF0 != APP0 and marker != COM:
+            fault = reasons.CODING if marker & 0xF0 == SOF0 else reasons.BAD_HEADER
+        if fault:
+            return fault
+        at = body + size
+    frame.space = _colour_space(frame, jfif, transform)
+    orientation = metadata.exif_orientation(exif, exif_size)
+    if orientation == metadata.ABSENT:
+        orientation = metadata.xmp_orientation(xmp, xmp_size)
+    decoding.orientation = orientation if 1 <= orientation <= 8 else 1
+    return reasons.BAD_METADATA if orientation == metadata.ODD else _copy_quantisers(frame)
+
+
+@inlined
+def _check_use(decoding: Record, frame: Record) -> int:
+    for c in range(frame.components):
+        for other in range(c):
+            if component(frame, c).id == component(frame, other).id:
+                return reasons.BAD_HEADER
+    if frame.components == 4 or not (decoding.channels == 3 or decoding.channels == frame.components):
+        return reasons.COLOUR
+    return 0
+
+
+@entry
+def open_jpeg(decoding_at: int) -> int:
+    """Fills a `FRAME` at `header`, which points into the file and lasts as long as the scratch."""
+    decoding = record(decoding_at, DECODING, 0)
+    decoding.header = take(decoding.scratch, _FRAME_BYTES)
+    if decoding.header == 0:
+        return status.NO_ROOM
+    fill(decoding.header, 0, _FRAME_BYTES)
+    frame = record(decoding.header, FRAME, 0)
+    frame.end = decoding.data + decoding.size
+    fault = _read_segments(decoding, frame) or _check_use(decoding, frame)
+    if fault:
+        return refuse(decoding, fault)
+    decoding.width, decoding.height = frame.width, frame.height
+    decoding.decoder = JPEG_BASELINE
+    return status.OK

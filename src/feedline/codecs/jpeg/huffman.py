@@ -1,0 +1,185 @@
+"""Huffman tables that decode several coefficients at one look-up.
+
+A table is indexed by the next bits of the scan. An entry decodes any symbols that lie whole within
+those bits to a ready-made `prefix` of four coefficients, and then one more symbol, of which only
+the code and the sign need to lie within them. Its control word, by byte:
+
+    0     bits to drop, or 0 where the code is too long for the table
+    1     64 minus that
+    2, 3  bytes from the last coefficient written to that of the last symbol
+    4     126 at the end of a block, which moves to its last coefficient
+    5     how many coefficients of the prefix are in use
+    6, 7  what turns the dropped bits into the last symbol's value, when added to them
+
+The low six bits of a table's address are 64 minus its width, so the address also serves as a shift.
+All of this relies on the checks of `header.define_huffman`.
+"""
+
+import numpy as np
+from numba import int32, int64
+
+from feedline.codecs.jpeg.frame import byte
+from feedline.jit.bits import shift_right, trailing_zeros
+from feedline.jit.kernel import inlined, kernel
+from feedline.jit.memory import Record, address, fill, load, record, stack_bytes, store
+from feedline.jit.vector import Vec, convert, lanes_equal, shuffle, splat, where_equal, where_less
+
+import os
+WIDEST = int(os.environ.get("JW", 11))  # bits that index an AC table
+CHROMA_WIDTH = int(os.environ.get("JC", 10))
+DC_WIDTH = 8
+MOST_BITS = 18  # that an entry drops: three of them fit the 56 bits of one refill
+PREFIX = 4
+
+# A table's prefixes, four bytes each, lie this far after its address.
+PREFIXES = 8 * (8 << WIDEST)
+BOOK_BYTES = 2 * PREFIXES  # a `CODE_BOOK` and all the tables made from it
+
+CODE_BOOK = np.dtype(
+    [
+        ("limit", "i4", 16),  # 16 bits of scan below limit[i] begin with a code of at most i + 1
+        ("offset", "i4", 16),  # such a code plus offset[i] is the number of its symbol
+        ("spec", "i8"),
+        ("dc_advance", "i8"),  # for DC codes, bytes from one block's last coefficient to the next
+    ],
+    align=True,
+)
+
+_Limits, _Controls, _Prefixes = Vec(int32, 16), Vec(int64, 4), Vec(int32, 4)
+_evens = shuffle(lambda count, size: range(0, 2 * count, 2))
+_odds = shuffle(lambda count, size: range(1, 2 * count, 2))
+
+
+@inlined
+def read_code_book(spec: int, dc_advance: int, book: Record) -> None:
+    """Readies a table, as the file holds it at `spec`, for `next_code`."""
+    book.spec, book.dc_advance = spec, dc_advance
+    code = count = 0
+    for i in range(16):
+        book.offset[i] = count - code
+        code, count = code + byte(spec + i), count + byte(spec + i)
+        book.limit[i] = code << 15 - i
+        code *= 2
+
+
+@inlined
+def next_code(book: Record, bits: int) -> tuple[int, int]:
+    """The length and symbol of the code in the top of `bits`; 17 and 0 if there is none."""
+    longer = where_less(load(address(book), _Limits), shift_right(bits, 48) + 1, 0, 1)
+    i = trailing_zeros(lanes_equal(longer, 1) | 1 << 16)
+    if i == 16:
+        return 17, 0
+    return i + 1, byte(book.spec + 16 + book.offset[i] + shift_right(bits, 63 - i))
+
+
+@inlined
+def control(book: Record, symbol: int, code: int, length: int, positive: int) -> int:
+    size, advance, ending = symbol & 15, book.dc_advance, 0
+    if advance == 0:
+        if size or symbol == 0xF0:
+            advance = 2 * (symbol >> 4) + 2
+        else:
+            advance, ending = 2, 126
+    bias = (0 if positive else 1 - (1 << size)) - (code << size)
+    return length + size | 64 - length - size << 8 | advance << 16 | ending << 32 | bias << 48
+
+
+@inlined
+def book_of(table: int) -> Record:
+    return record(load(table - 8, int64), CODE_BOOK, 0)
+
+
+@inlined
+def table_of(book: int, width: int, merged: int) -> int:
+    """Where a book keeps its table of single symbols, or its `merged` table, of some width."""
+    return book + 320 + 256 * width + (16 + 8 * merged << width) + 128 * merged + 63 & -64 | 64 - width
+
+
+@kernel
+def build_singles(spec: int, dc_advance: int, width: int, book_at: int) -> int:
+    """Begins a book with its table of one symbol to an entry, and returns that table."""
+    book, table = record(book_at, CODE_BOOK, 0), table_of(book_at, width, 0)
+    read_code_book(spec, dc_advance, book)
+    store(table - 8, book_at)
+    code, symbols, at = 0, spec + 16, table
+    for length in range(1, width + 1):
+        for _ in range(byte(spec + length - 1)):
+            symbol, half = byte(symbols), 4 << width - length
+            fits = length + (symbol & 15) <= MOST_BITS and (length < width or symbol & 15 == 0)
+            for positive in range(2):
+                entry = splat(control(book, symbol, code, length, positive) * fits, _Controls)
+                start = at + (half & -8) * positive
+                for place in range(start, start + half, 32):
+                    store(place, entry)
+            code, symbols, at = code + 1, symbols + 1, at + 2 * half
+        code *= 2
+    fill(at, 0, table + (8 << width) - at)
+    fill(table + PREFIXES, 0, 4 << width)
+    return table
+
+
+@inlined
+def _narrow(book: int, width: int, widest: int) -> None:
+    """Makes a table of single symbols from the one that is a bit wider."""
+    wide, table = table_of(book, width + 1, 0), table_of(book, width, 0)
+    store(table - 8, book)
+    for i in range(0, 8 << width, 32):
+        a, b = load(wide + 2 * i, _Controls), load(wide + 2 * i + 32, _Controls)
+        entry = where_equal(_evens(a, b), _odds(a, b), _evens(a, b), 0)
+        store(table + i, where_less(entry & 255, MOST_BITS - widest + width + 1, entry, 0))
+
+
+@inlined
+def _put_first(book: int, rest: int, symbol: int, code: int, length: int, table: int) -> None:
+    """Fills the entries that begin with one symbol and have `rest` more bits after its value."""
+    size, zeros = symbol & 15, symbol >> 4
+    singles, merged = table_of(book, rest, 0), table_of(book, rest, 1)
+    added = (length + size) * -255 + (zeros + 1) * (2 << 16 | 1 << 40)
+    for bits in range(code << size, code + 1 << size):
+        positive = bits >> size - 1 & 1
+        alone = control(record(book, CODE_BOOK, 0), symbol, code, length, positive)
+        value = (bits + (alone >> 48) & 255) << 8 * zeros
+        for i in range(0, 1 << rest, 4):
+            after = load(merged + 8 * i, _Controls)
+            prefix = convert(load(merged + PREFIXES + 4 * i, _Prefixes), _Controls)
+            used = after & 255 << 40
+            after = where_less(used, PREFIX - zeros << 40, after, load(singles + 8 * i, _Controls))
+            prefix = where_less(used, PREFIX - zeros << 40, prefix << 8 * zeros + 8, 0) | value
+            both = after + added - (splat(bits << 48, _Controls) << (after & 63))
+            place = (bits << rest) + i
+            store(table + 8 * place, where_equal(after, 0, alone, both))
+            store(table + PREFIXES + 4 * place, convert(prefix, _Prefixes))
+
+
+@kernel
+def build_merged(spec: int, widest: int, book: int) -> int:
+    """Makes a book of AC tables; returns the one of `widest` bits and many symbols to an entry.
+
+    Each width's table is made from narrower ones, by putting every short symbol in front.
+    """
+    build_singles(spec, 0, widest, book)
+    for width in range(widest - 1, 1, -1):
+        _narrow(book, width, widest)
+    fill(table_of(book, widest - 2, 0) + PREFIXES, 0, 1 << widest)
+    short, count, code, symbols = stack_bytes(2048), 0, 0, spec + 16
+    for length in range(1, widest - 2):
+        for _ in range(byte(spec + length - 1)):
+            symbol = byte(symbols)
+            store(short + 8 * count, symbol | length << 8 | code << 16)
+            count += symbol >> 4 < PREFIX and 0 < symbol & 15 <= min(7, widest - 2 - length)
+            code, symbols = code + 1, symbols + 1
+        code *= 2
+    for width in range(2, widest + 1):
+        if width == widest - 1:
+            continue
+        singles, table = table_of(book, width, 0), table_of(book, width, 1)
+        store(table - 8, book)
+        for i in range(0, 1 << width, 4):
+            store(table + 8 * i, load(singles + 8 * i, _Controls))
+            store(table + PREFIXES + 4 * i, splat(0, _Prefixes))
+        for i in range(count):
+            first = load(short + 8 * i, int64)
+            rest = width - (first >> 8 & 255) - (first & 15)
+            if rest >= 2:
+                _put_first(book, rest, first & 255, first >> 16, first >> 8 & 255, table)
+    return table_of(book, widest, 1)

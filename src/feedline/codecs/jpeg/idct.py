@@ -1,0 +1,188 @@
+"""Coefficients to samples, in libjpeg's integer arithmetic.
+
+Several blocks are transformed at once, one in each 16 bytes of a vector. A block becomes a tile:
+64 samples, column after column.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import float32, int16, int32, uint8
+
+from feedline.codecs.jpeg.frame import ZIGZAG
+from feedline.codecs.jpeg.lanes import high_product, lane_sum, rearrangement
+from feedline.jit.kernel import inlined, kernel
+from feedline.jit.memory import load, store
+from feedline.jit.target import WIDTH
+from feedline.jit.vector import (
+    Vec,
+    clamp,
+    convert,
+    join,
+    minimum,
+    pack_bytes,
+    pack_shorts,
+    pair_products,
+    shuffle,
+    splat,
+    view,
+    zip_high,
+    zip_low,
+)
+
+GROUP = WIDTH // 16
+_Shorts, _Ints, _Row = Vec(int16, 8 * GROUP), Vec(int32, 4 * GROUP), Vec(int16, 8)
+_Floats = Vec(float32, 4 * GROUP)
+_Block, _WideBlock, _FloatBlock = Vec(int16, 64), Vec(int32, 64), Vec(float32, 64)
+
+# A block of samples has a norm of 1,024 at most, and quantising adds some. Up to this norm no
+# first-pass value passes 16,383, beyond which libjpeg's versions overflow in different ways.
+MOST_NORM = 1440
+
+# libjpeg's accurate IDCT is linear up to its two roundings: output i is _WEIGHTS[i] @ input.
+_WEIGHTS = np.array(
+    [
+        [8192, 11363, 10703, 9633, 8192, 6437, 4433, 2260],
+        [8192, 9633, 4433, -2259, -8192, -11362, -10704, -6436],
+        [8192, 6437, -4433, -11362, -8192, 2261, 10704, 9633],
+        [8192, 2260, -10703, -6436, 8192, 9633, -4433, -11363],
+    ]
+)
+_PAIRS = ((0, 4), (2, 6), (1, 3), (5, 7))  # inputs that are multiplied and added at once
+_PAIR_WEIGHTS = np.array([[w[i] & 0xFFFF | w[j] << 16 for i, j in _PAIRS] for w in _WEIGHTS])
+_NUMBER = np.argsort(ZIGZAG).tolist()
+
+
+@inlined
+def is_sound(block: int, quant: int) -> bool:
+    """Whether a block's dequantised coefficients have a norm of at most `MOST_NORM`."""
+    exact = convert(load(block, _Block), _WideBlock) * convert(load(quant, _Block), _WideBlock)
+    value = clamp(exact, -MOST_NORM - 1, MOST_NORM + 1)
+    return lane_sum(value * value) <= MOST_NORM * MOST_NORM
+
+
+def _from_zigzag(places: list[list[int]]) -> Any:
+    """From blocks' coefficients in zigzag order to vectors with those at `places`."""
+    return rearrangement(
+        lambda count: [
+            [(_NUMBER[p] // 8, start + _NUMBER[p] % 8) for start in range(0, count, 8) for p in row]
+            for row in places
+        ]
+    )
+
+
+# The columns are put in the order of `_PAIRS` too, so that the second pass needs no pairing.
+_paired_rows = _from_zigzag(
+    [
+        [8 * row + column for column in a + b for row in pair]
+        for a, b in (_PAIRS[:2], _PAIRS[2:])
+        for pair in _PAIRS
+    ]
+)
+_low_half = shuffle(lambda count, size: range(count // 2))
+_high_half = shuffle(lambda count, size: range(count // 2, count))
+
+# Block g of a group lies `min(g, last)` steps after the first, so a short group repeats its last.
+if GROUP == 1:
+
+    @inlined
+    def _gather(at: int, step: int, last: int) -> Any:
+        return load(at, _Row)
+
+    @inlined
+    def _scatter(at: int, step: int, last: int, value: Any) -> None:
+        store(at, value)
+
+else:
+
+    @inlined
+    def _gather_two(at: int, step: int, last: int) -> Any:
+        return join(load(at, _Row), load(at + step * min(last, 1), _Row))
+
+    @inlined
+    def _scatter_two(at: int, step: int, last: int, value: Any) -> None:
+        store(at, _low_half(value, value))
+        store(at + step * min(last, 1), _high_half(value, value))
+
+    @inlined
+    def _gather_four(at: int, step: int, last: int) -> Any:
+        later = _gather_two(at + step * min(last, 2), step, max(last - 2, 0))
+        return join(_gather_two(at, step, last), later)
+
+    @inlined
+    def _scatter_four(at: int, step: int, last: int, value: Any) -> None:
+        _scatter_two(at, step, last, _low_half(value, value))
+        _scatter_two(at + step * min(last, 2), step, max(last - 2, 0), _high_half(value, value))
+
+    _gather, _scatter = (_gather_two, _scatter_two) if GROUP == 2 else (_gather_four, _scatter_four)
+
+
+@inlined
+def _dequantised(at: int, step: int, last: int, quant: int, i: int) -> Any:
+    return _gather(at + 16 * i, step, last) * _gather(quant + 16 * i, 0, 0)
+
+
+@inlined
+def _dot(pairs: Any, output: int, pair: int) -> Any:
+    return pair_products(pairs, view(splat(_PAIR_WEIGHTS[output, pair], _Ints), _Shorts))
+
+
+@inlined
+def _butterflies(p04: Any, p26: Any, p13: Any, p57: Any, shift: int, added: int) -> Any:
+    plus, minus = _dot(p04, 0, 0) + added, _dot(p04, 1, 0) + added
+    wide, tall = _dot(p26, 0, 1), _dot(p26, 1, 1)
+    e0, e1, e2, e3 = plus + wide, minus + tall, minus - tall, plus - wide
+    o0, o1 = _dot(p13, 0, 2) + _dot(p57, 0, 3), _dot(p13, 1, 2) + _dot(p57, 1, 3)
+    o2, o3 = _dot(p13, 2, 2) + _dot(p57, 2, 3), _dot(p13, 3, 2) + _dot(p57, 3, 3)
+    return (
+        e0 + o0 >> shift, e1 + o1 >> shift, e2 + o2 >> shift, e3 + o3 >> shift,
+        e3 - o3 >> shift, e2 - o2 >> shift, e1 - o1 >> shift, e0 - o0 >> shift,
+    )  # fmt: skip
+
+
+@inlined
+def _accurate_pass(p: Any, shift: int, added: int) -> Any:
+    a = _butterflies(p[0], p[1], p[2], p[3], shift, added)
+    b = _butterflies(p[4], p[5], p[6], p[7], shift, added)
+    return (
+        pack_shorts(a[0], b[0]), pack_shorts(a[1], b[1]), pack_shorts(a[2], b[2]),
+        pack_shorts(a[3], b[3]), pack_shorts(a[4], b[4]), pack_shorts(a[5], b[5]),
+        pack_shorts(a[6], b[6]), pack_shorts(a[7], b[7]),
+    )  # fmt: skip
+
+
+@inlined
+def _transposed_pairs(r0: Any, r1: Any, r2: Any, r3: Any) -> Any:
+    """Four rows of four pairs each, as four columns of pairs."""
+    a, b = zip_low(view(r0, _Ints), view(r2, _Ints)), zip_high(view(r0, _Ints), view(r2, _Ints))
+    c, d = zip_low(view(r1, _Ints), view(r3, _Ints)), zip_high(view(r1, _Ints), view(r3, _Ints))
+    return (
+        view(zip_low(a, c), _Shorts), view(zip_high(a, c), _Shorts),
+        view(zip_low(b, d), _Shorts), view(zip_high(b, d), _Shorts),
+    )  # fmt: skip
+
+
+@inlined
+def _accurate(zigzag: Any) -> Any:
+    r = _accurate_pass(_paired_rows(zigzag), 11, 1 << 10)
+    pairs = _transposed_pairs(r[0], r[1], r[2], r[3]) + _transposed_pairs(r[4], r[5], r[6], r[7])
+    return _accurate_pass(pairs, 18, (1 << 17) + (128 << 18))
+
+
+@kernel
+def transform(at: int, step: int, count: int, quant: int, tile: int, tile_step: int) -> None:
+    """Turns `count` blocks into tiles, and leaves their coefficients zero."""
+    for last in range(count - 1, -1, -GROUP):
+        c = _accurate((
+            _dequantised(at, step, last, quant, 0), _dequantised(at, step, last, quant, 1),
+            _dequantised(at, step, last, quant, 2), _dequantised(at, step, last, quant, 3),
+            _dequantised(at, step, last, quant, 4), _dequantised(at, step, last, quant, 5),
+            _dequantised(at, step, last, quant, 6), _dequantised(at, step, last, quant, 7),
+        ))  # fmt: skip
+        _scatter(tile, tile_step, last, pack_bytes(c[0], c[1]))
+        _scatter(tile + 16, tile_step, last, pack_bytes(c[2], c[3]))
+        _scatter(tile + 32, tile_step, last, pack_bytes(c[4], c[5]))
+        _scatter(tile + 48, tile_step, last, pack_bytes(c[6], c[7]))
+        for g in range(GROUP):
+            store(at + step * min(g, last), splat(0, _Block))
+        at, tile = at + GROUP * step, tile + GROUP * tile_step

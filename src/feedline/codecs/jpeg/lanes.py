@@ -1,0 +1,79 @@
+"""Vector operations that only the JPEG kernels need."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from feedline.jit.target import X86
+from feedline.jit.vector import call_llvm, pick, spread, x86_lanewise
+
+
+@intrinsic
+def rarely(typing: Any, condition: Any) -> Any:
+    """The condition, with a hint that keeps its branch from taking registers."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return call_llvm(builder, "llvm.expect.i1", args[0].type, [args[0], args[0].type(0)])
+
+    return types.boolean(types.boolean), emit
+
+
+def _product(shift: int, rounding: int, instruction: tuple[str, str]) -> Any:
+    @intrinsic
+    def product(typing: Any, a: Any, factor: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            b = spread(context, builder, args[1], signature.args[1], a)
+            if X86 and a.count >= 16:
+                return x86_lanewise(builder, instruction, b.type, args[0], b)
+            wide = ir.VectorType(ir.IntType(32), a.count)
+            full = builder.mul(builder.sext(args[0], wide), builder.sext(b, wide))
+            full = builder.add(full, wide([rounding] * a.count))
+            return builder.trunc(builder.ashr(full, wide([shift] * a.count)), b.type)
+
+        return a(a, factor), emit
+
+    return product
+
+
+# Of int16 lanes: `a * factor >> 16`, and `a * factor + 16384 >> 15`.
+high_product = _product(16, 0, ("pmulh.w", "pmulh.w"))
+rounded_product = _product(15, 1 << 14, ("pmul.hr.sw", "pmul.hr.sw"))
+
+
+@intrinsic
+def lane_sum(typing: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        name = f"llvm.vector.reduce.add.v{value.count}i{value.item.bitwidth}"
+        return call_llvm(builder, name, args[0].type.element, args)
+
+    return value.item(value), emit
+
+
+def rearrangement(sources_for: Callable[[int], Sequence[Sequence[tuple[int, int]]]]) -> Any:
+    """An operation from a tuple of vectors to another; each lane comes from a (vector, lane).
+
+    `sources_for(lanes)` lists them for each resulting vector.
+    """
+
+    @intrinsic
+    def operation(typing: Any, vectors: Any) -> Any:
+        count = vectors.dtype.count
+        plan = sources_for(count)
+        result = types.UniTuple(vectors.dtype, len(plan))
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            made = []
+            for sources in plan:
+                gathered = context.get_value_type(vectors.dtype)(None)
+                for vector in sorted({vector for vector, _ in sources}):
+                    lanes = [count + j if v == vector else i for i, (v, j) in enumerate(sources)]
+                    gathered = pick(builder, gathered, builder.extract_value(args[0], vector), lanes)
+                made.append(gathered)
+            return context.make_tuple(builder, result, made)
+
+        return result(vectors), emit
+
+    return operation

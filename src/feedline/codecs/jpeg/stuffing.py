@@ -1,0 +1,58 @@
+"""Compressed data holds FF 00 for each FF, so that any other FF begins a marker."""
+
+from numba import uint8
+
+from feedline.codecs.jpeg.frame import byte
+from feedline.jit.bits import trailing_zeros
+from feedline.jit.kernel import inlined, kernel
+from feedline.jit.memory import load, store
+from feedline.jit.vector import Vec, lanes_equal
+
+_CHUNK = 64
+_Chunk = Vec(uint8, _CHUNK)
+
+
+@kernel
+def unstuff(at: int, stop: int, end: int, out: int) -> tuple[int, int]:
+    """Copies data from `at` until `stop` or a marker; returns where reading and writing ended.
+
+    Needs: stop <= end, where the file ends, and room for `stop - at + 64` bytes. It may copy up to
+    64 bytes more than it was asked to.
+    """
+    while at < stop:
+        if at + _CHUNK <= end:
+            chunk = load(at, _Chunk)
+            store(out, chunk)
+            plain = trailing_zeros(lanes_equal(chunk, 255))
+            at, out = at + plain, out + plain
+            if plain == _CHUNK:
+                continue
+        else:
+            store(out, uint8(byte(at)))
+            if byte(at) != 255:
+                at, out = at + 1, out + 1
+                continue
+        if at + 2 > end or byte(at + 1) != 0:
+            break
+        at, out = at + 2, out + 1
+    return at, out
+
+
+@inlined
+def skip_data(at: int, end: int, count: int) -> int:
+    """The address of the data byte that follows `count` others, passing over markers."""
+    while at + 1 < end:
+        if byte(at) != 255:
+            if count == 0:
+                break
+            plain = 1
+            if at + _CHUNK <= end:
+                plain = min(trailing_zeros(lanes_equal(load(at, _Chunk), 255)), count)
+            at, count = at + plain, count - plain
+        elif byte(at + 1) != 0:
+            at += 1 if byte(at + 1) == 255 else 2
+        elif count:
+            at, count = at + 2, count - 1
+        else:
+            break
+    return at
