@@ -49,7 +49,9 @@ class Decoder:
         found, memory = self.job["pixels"][0], self.scratch.memory
         shape = found["height"], found["width"], found["channels"]
         steps = found["y_step"], found["x_step"], found["c_step"]
-        return np.ndarray(shape, np.uint8, memory, found["address"] - address_of(memory), steps).copy()
+        return np.ndarray(
+            shape, np.uint8, memory, found["address"] - address_of(memory), steps
+        ).copy()
 
     def _attempt(self, data, window, channels, options):
         self.scratch.release()

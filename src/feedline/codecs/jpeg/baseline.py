@@ -10,7 +10,7 @@ from feedline.codecs.jpeg.stuffing import unstuff
 from feedline.codecs.jpeg.walk import room_to_walk, walk
 from feedline.codecs.seek_store import checksum, fetch_index, keep_index
 from feedline.jit import status
-from feedline.jit.kernel import entry, inlined, kernel
+from feedline.jit.kernel import entry, kernel
 from feedline.jit.memory import Record, address, copy, fill, load, record, stack_bytes, store
 from feedline.jit.scratch import take
 
@@ -43,7 +43,9 @@ def _finish(frame: Record, decoder: Record, run: Record, at: int, planes: int) -
 
 
 @kernel
-def _decode_runs(frame: Record, decoder_at: int, runs: int, count: int, planes: int, scratch: int) -> int:
+def _decode_runs(
+    frame: Record, decoder_at: int, runs: int, count: int, planes: int, scratch: int
+) -> int:
     decoder, most_mcus, most_bytes = record(decoder_at, entropy.DECODER, 0), 0, 0
     for i in range(count):
         run = record(runs, seek_index.RUN, i)
@@ -64,7 +66,11 @@ def _decode_runs(frame: Record, decoder_at: int, runs: int, count: int, planes: 
     while True:
         busy = -1
         for i in range(entropy.LANES):
-            lane, buffer, run_at = entropy.lane_of(decoder_at, i), buffers + i * size, load(current + 8 * i, int64)
+            lane, buffer, run_at = (
+                entropy.lane_of(decoder_at, i),
+                buffers + i * size,
+                load(current + 8 * i, int64),
+            )
             if run_at and lane.at >= lane.last:
                 fill(lane.last + 2, 0, lane.at + 8 - lane.last)
                 _finish(frame, decoder, record(run_at, seek_index.RUN, 0), buffer, planes)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba import int16, int32, int64, uint8
 
-from feedline.codecs.jpeg.frame import RGB, byte, component, divide
+from feedline.codecs.jpeg.frame import RGB, byte, component
 from feedline.codecs.jpeg.lanes import rearrangement, rounded_product
 from feedline.jit.bits import trailing_zeros
 from feedline.jit.kernel import inlined, kernel
@@ -128,7 +128,11 @@ def _full_column(plane: Record, x: int, top: int, height: int) -> int:
         beside = min(max(own + 2 * (x & 1) - 1, 0), plane.width - 1)
     while plane.gathered <= max(own, beside):
         _gather(plane)
-    near, far, out = _column(plane, own), _column(plane, beside), plane.ring + _RING * plane.ring_pitch
+    near, far, out = (
+        _column(plane, own),
+        _column(plane, beside),
+        plane.ring + _RING * plane.ring_pitch,
+    )
     if not plane.smooth:
         if plane.down == 0:
             return near + top

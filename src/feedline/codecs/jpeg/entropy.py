@@ -17,7 +17,7 @@ from feedline.codecs.jpeg.frame import component
 from feedline.codecs.jpeg.lanes import rarely
 from feedline.jit.bits import byte_swap, leading_zeros, shift_right, trailing_zeros
 from feedline.jit.kernel import inlined, kernel
-from feedline.jit.memory import Record, address, load, record, store
+from feedline.jit.memory import Record, load, record, store
 from feedline.jit.scratch import take
 from feedline.jit.vector import Vec, convert, splat
 
@@ -69,7 +69,10 @@ def make_decoder(frame: Record, scratch: int) -> int:
         gap = slots - frame.blocks if block == frame.blocks - 1 else 0
         decoder.offset[block] = 128 * (block + gap)
         if part.dc != dc_spec or gap:
-            dc_spec, dc = part.dc, huffman.build_singles(part.dc, 2 + 128 * gap, huffman.DC_WIDTH, books)
+            dc_spec, dc = (
+                part.dc,
+                huffman.build_singles(part.dc, 2 + 128 * gap, huffman.DC_WIDTH, books),
+            )
             books += huffman.BOOK_BYTES
         if part.ac != ac_spec:
             width = huffman.CHROMA_WIDTH if block else huffman.WIDEST

@@ -27,7 +27,17 @@ from feedline.jit.kernel import entry, inlined, kernel
 from feedline.jit.memory import Record, address, fill, record, store
 from feedline.jit.scratch import take
 
-SOF0, SOF2, DHT, RST0, SOI, EOI, SOS, DQT, DRI = 0xC0, 0xC2, 0xC4, 0xD0, 0xD8, 0xD9, 0xDA, 0xDB, 0xDD
+SOF0, SOF2, DHT, RST0, SOI, EOI, SOS, DQT, DRI = (
+    0xC0,
+    0xC2,
+    0xC4,
+    0xD0,
+    0xD8,
+    0xD9,
+    0xDA,
+    0xDB,
+    0xDD,
+)
 APP0, COM = 0xE0, 0xFE
 _FRAME_BYTES = FRAME.itemsize
 
@@ -176,7 +186,9 @@ def _read_segments(decoding: Record, frame: Record) -> int:
             fault = _read_frame(frame, body, size)
         elif marker == SOS and frame.components:
             frame.scan_header, frame.scan = at, body + size
-            fault = reasons.CODING if frame.progressive else _read_sequential_scan(frame, body, size)
+            fault = (
+                reasons.CODING if frame.progressive else _read_sequential_scan(frame, body, size)
+            )
         elif marker == APP0 and metadata.begins(body, size, address(metadata.JFIF)):
             jfif = jfif or (size >= 14 and byte(body + 4) == 0)
             fault = reasons.BAD_METADATA * (size < 7)
@@ -212,7 +224,9 @@ def _check_use(decoding: Record, frame: Record) -> int:
         for other in range(c):
             if component(frame, c).id == component(frame, other).id:
                 return reasons.BAD_HEADER
-    if frame.components == 4 or not (decoding.channels == 3 or decoding.channels == frame.components):
+    if frame.components == 4 or not (
+        decoding.channels == 3 or decoding.channels == frame.components
+    ):
         return reasons.COLOUR
     return 0
 

@@ -24,9 +24,8 @@ from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import Record, address, fill, load, record, stack_bytes, store
 from feedline.jit.vector import Vec, convert, lanes_equal, shuffle, splat, where_equal, where_less
 
-import os
-WIDEST = int(os.environ.get("JW", 11))  # bits that index an AC table
-CHROMA_WIDTH = int(os.environ.get("JC", 10))
+WIDEST = 11  # bits that index an AC table
+CHROMA_WIDTH = 10
 DC_WIDTH = 8
 MOST_BITS = 18  # that an entry drops: three of them fit the 56 bits of one refill
 PREFIX = 4
@@ -92,7 +91,9 @@ def book_of(table: int) -> Record:
 @inlined
 def table_of(book: int, width: int, merged: int) -> int:
     """Where a book keeps its table of single symbols, or its `merged` table, of some width."""
-    return book + 320 + 256 * width + (16 + 8 * merged << width) + 128 * merged + 63 & -64 | 64 - width
+    return (
+        book + 320 + 256 * width + (16 + 8 * merged << width) + 128 * merged + 63 & -64 | 64 - width
+    )
 
 
 @kernel

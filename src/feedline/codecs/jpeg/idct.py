@@ -7,10 +7,10 @@ Several blocks are transformed at once, one in each 16 bytes of a vector. A bloc
 from typing import Any
 
 import numpy as np
-from numba import float32, int16, int32, uint8
+from numba import float32, int16, int32
 
 from feedline.codecs.jpeg.frame import ZIGZAG
-from feedline.codecs.jpeg.lanes import high_product, lane_sum, rearrangement
+from feedline.codecs.jpeg.lanes import lane_sum, rearrangement
 from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import load, store
 from feedline.jit.target import WIDTH
@@ -19,7 +19,6 @@ from feedline.jit.vector import (
     clamp,
     convert,
     join,
-    minimum,
     pack_bytes,
     pack_shorts,
     pair_products,

@@ -70,7 +70,9 @@ def rearrangement(sources_for: Callable[[int], Sequence[Sequence[tuple[int, int]
                 gathered = context.get_value_type(vectors.dtype)(None)
                 for vector in sorted({vector for vector, _ in sources}):
                     lanes = [count + j if v == vector else i for i, (v, j) in enumerate(sources)]
-                    gathered = pick(builder, gathered, builder.extract_value(args[0], vector), lanes)
+                    gathered = pick(
+                        builder, gathered, builder.extract_value(args[0], vector), lanes
+                    )
                 made.append(gathered)
             return context.make_tuple(builder, result, made)
 

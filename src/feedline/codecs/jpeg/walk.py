@@ -1,6 +1,6 @@
 """The first pass over a sequential scan, which checks all of it and finds its seek points."""
 
-from numba import int16, int32, int64
+from numba import int16, int64
 
 from feedline.codecs.jpeg import entropy, reasons
 from feedline.codecs.jpeg.frame import component, word
@@ -10,7 +10,6 @@ from feedline.codecs.jpeg.seek_index import POINT, SPACING
 from feedline.codecs.jpeg.stuffing import unstuff
 from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import Record, address, fill, load, record, stack_bytes, store
-from feedline.jit.vector import Vec, splat
 
 _MOST_MCUS = 48  # between seek points, since even flat blocks take time
 _MCU_DATA = 8 * 64 * 4  # the most bytes that decoding one MCU reads
@@ -60,7 +59,9 @@ def walk(frame: Record, decoder_at: int, room: int, points: int) -> int:
                 value = load(dc + 8 * c, int64) + load(start, int16)
                 store(dc + 8 * c, value)
                 store(start, int16(value))
-                if not -2048 <= value < 2048 or not is_sound(start, address(component(frame, c).quant)):
+                if not -2048 <= value < 2048 or not is_sound(
+                    start, address(component(frame, c).quant)
+                ):
                     return -reasons.OVERFLOW
                 fill(start, 0, 128)
             bit = entropy.position(lane, bits)
