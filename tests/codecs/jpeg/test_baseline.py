@@ -22,7 +22,7 @@ def test_every_small_size_equals_pillow(subsampling):
 @pytest.mark.parametrize("subsampling", [0, 1, 2])
 def test_windows_equal_pillow(subsampling, quality, restart):
     options = {"subsampling": subsampling, "quality": quality, "restart_marker_blocks": restart}
-    data = encoded(photo(203, 611), optimize=quality > 50, **options)
+    data = encoded(photo(203, 611), optimize=50 < quality < 100, **options)
     decoder, want, rng = Decoder(guard=True), with_pillow(data), np.random.default_rng(quality)
     for window in [(0, 0, 611, 203), *(random_window(rng, 611, 203) for _ in range(8))]:
         assert_array_equal(decoder.decode(data, window), cropped(want, window))
