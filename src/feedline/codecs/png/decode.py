@@ -43,9 +43,7 @@ def decode_png(decoding_at: int) -> int:
     top, right = decoding.window[1], decoding.window[0] + decoding.window[2]
     bottom, bits = top + decoding.window[3], header.samples * header.depth
     size, raw_step = right * bits + 7 >> 3, header.row_bytes + 1
-    step = (
-        size + MARGIN + 63 & -64 | 64
-    )  # an odd count of cache lines, so rows do not collide
+    step = size + MARGIN + 63 & -64 | 64  # an odd count of cache lines, so rows do not collide
     # A row of zeros, then the window's rows with part of a band before and after them.
     zeros = take(decoding.scratch, (1 + decoding.window[3] + 2 * BAND) * step)
     used = scratch.used

@@ -49,7 +49,9 @@ def _transposing(to_columns: bool) -> Any:
                 return builder.inttoptr(at, ir.VectorType(ir.IntType(8), size).as_pointer())
 
             halves = range(0, BAND, _BLOCK)
-            row_places = [[place(*args[:2], i + h, _BLOCK) for h in halves] for i in range(_BLOCK)]
+            row_places = [
+                [place(args[0], args[1], i + h, _BLOCK) for h in halves] for i in range(_BLOCK)
+            ]
             slots = [place(args[2], args[2].type(_SLOT), i, BAND) for i in range(_BLOCK)]
             if to_columns:
                 parts = [[builder.load(at, align=1) for at in places] for places in row_places]
@@ -61,7 +63,11 @@ def _transposing(to_columns: bool) -> Any:
                 for start in (0, 8)
             ]
             for _ in range(4):  # four perfect shuffles swap the two halves of an 8-bit index
-                vectors = [pick(builder, *vectors[i::8], lanes) for i in range(8) for lanes in zips]
+                vectors = [
+                    pick(builder, vectors[i], vectors[i + 8], lanes)
+                    for i in range(8)
+                    for lanes in zips
+                ]
             for vector, slot, places in zip(vectors, slots, row_places, strict=True):
                 if to_columns:
                     builder.store(vector, slot, align=1)
