@@ -1,29 +1,46 @@
 """`Dataset`: samples in a fixed order, and cheap views of them."""
 
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from numbers import Integral
+from typing import Any, overload
 
 import numpy as np
 
+from feedline.datasets import imagenet, relabel, selection
+from feedline.datasets.joined import Joined
+from feedline.datasets.mask_tables import MaskTable
+from feedline.datasets.reading import read_sample
+from feedline.datasets.request import class_names
 from feedline.datasets.samples import Samples
 from feedline.datasets.source import Source, digest
 from feedline.datasets.views import Selected
+from feedline.errors import ConfigError
+from feedline.formats.names import some
 
 _MOST_NUMERALS = 1 << 20
 
 
-class Dataset:
-    """Says where each sample is. Made by `feedline.open`; it never changes."""
+class _OutOfRange(ConfigError, IndexError):
+    pass
 
-    def __init__(self, source: Source, weights: np.ndarray | None = None) -> None:
+
+class Dataset:
+    """Says where each sample is. `feedline.open` makes one, and its methods give views of it."""
+
+    def __init__(
+        self, source: Source, weights: np.ndarray | None = None, one_hot_width: int | None = None
+    ) -> None:
         self.source = source
-        self.weights = weights  # None, or how often a shuffled epoch draws each sample
+        self.weights = weights  # None, or in what proportions a shuffled epoch draws the samples
+        self._one_hot_width = one_hot_width
 
     def __len__(self) -> int:
         return len(self.source)
 
-    def __getitem__(self, indices: Any) -> "Dataset":
-        return Dataset(Selected(self.source, np.arange(len(self))[indices]))
+    def __repr__(self) -> str:
+        parts = [f"{len(self):,} samples", f"{len(self.classes):,} classes"]
+        return f"<Dataset of {', '.join(parts + ['masks'] * self.has_masks + self.fields)}>"
 
     @cached_property
     def classes(self) -> list[str]:
@@ -32,6 +49,29 @@ class Dataset:
         if self.source.classes or count > _MOST_NUMERALS:
             return list(self.source.classes)
         return [str(number) for number in range(count)]
+
+    @cached_property
+    def num_classes(self) -> int:
+        """As many as `classes` has, or else the largest label plus one, which may take a scan."""
+        if self.source.classes or self.source.class_count is not None:
+            return len(self.source.classes) or self.source.class_count or 0
+        if not relabel.holds_classes(self.source):
+            return 0
+        labels = self.source.labels()
+        return int(labels.max(initial=-1)) + 1 if labels.dtype.kind == "i" else 0
+
+    @property
+    def labels(self) -> np.ndarray:
+        """Every sample's label, before any `one_hot`. Record files are scanned once for these."""
+        return self.source.labels()
+
+    @property
+    def fields(self) -> list[str]:
+        return list(self.source.fields)
+
+    @property
+    def has_masks(self) -> bool:
+        return self.source.has_masks
 
     @property
     def identity(self) -> bytes:
@@ -45,8 +85,173 @@ class Dataset:
 
     def key(self, index: int) -> str:
         """The sample's file or record."""
-        return self.source.key(range(len(self))[index])
+        return self.source.key(self._position(index))
 
     def samples(self, indices: np.ndarray) -> Samples:
         """Where these samples are, for the loader."""
-        return self.source.samples(indices)
+        # Some sources turn indices into addresses, so one out of range must never reach them.
+        if len(indices) and not 0 <= indices.min() <= indices.max() < len(self):
+            indices = self._rows(indices)
+        samples = self.source.samples(indices)
+        if self._one_hot_width is None:
+            return samples
+        return relabel.one_hot(samples, indices, self._one_hot_width, self.source)
+
+    @overload
+    def __getitem__(self, indices: int) -> dict[str, Any]: ...
+    @overload
+    def __getitem__(self, indices: slice | Sequence[int] | np.ndarray) -> "Dataset": ...
+    def __getitem__(self, indices: Any) -> Any:
+        """A view, for a slice, indices or booleans. One index reads that sample, undecoded."""
+        if isinstance(indices, Integral):
+            index = self._position(indices)
+            return read_sample(self.samples(np.array([index])), self.key(index), index)
+        if isinstance(indices, slice):
+            return self._select(np.arange(*indices.indices(len(self))))
+        return self._select(self._rows(indices))
+
+    def __add__(self, other: "Dataset") -> "Dataset":
+        """Both, in turn. They must have the same classes and fields."""
+        if not isinstance(other, Dataset):
+            return NotImplemented
+        if self._one_hot_width != other._one_hot_width:
+            raise ConfigError("These datasets differ in one_hot(). Join them first.")
+        sources = [self.source, other.source]
+        if self.classes == other.classes and any(source.classes for source in sources):
+            sources = [relabel.with_classes(source, self.classes) for source in sources]
+        weights = None
+        if self.weights is not None or other.weights is not None:
+            weights = np.concatenate([self._weights_around_one(), other._weights_around_one()])
+        return Dataset(Joined(sources), weights, self._one_hot_width)
+
+    def split(
+        self,
+        *fractions: float | Sequence[float],
+        group: selection.Group = None,
+        stratify: bool = False,
+        seed: int = 0,
+    ) -> tuple["Dataset", ...]:
+        """A part for each fraction, and one for the rest if they add up to less than 1.
+
+        A sample's part comes from a hash of its root-relative key, so it stays there as files are
+        added and on any machine. `group` is a field, or a function of that key, whose equal values
+        stay together. `stratify` divides each class exactly instead, so added files can move some.
+        """
+        shares = np.ravel(np.array(fractions, object)).tolist()
+        parts = selection.split_rows(self.source, shares, group, stratify, seed)
+        return tuple(map(self._select, parts))
+
+    def subsample(
+        self, fraction: float | None = None, *, per_class: int | None = None, seed: int = 0
+    ) -> "Dataset":
+        """That fraction of each class, rounded down; or at most `per_class` of each."""
+        return self._select(selection.subsample_rows(self.source, fraction, per_class, seed))
+
+    def filter(
+        self, keep: Callable[[Mapping[str, Any]], Any] | None = None, /, **values: Any
+    ) -> "Dataset":
+        """The samples with the given values, as in `label=["cat", "dog"]`, that `keep` accepts.
+
+        `keep` is given a mapping of the sample's "key", "label" and fields.
+        """
+        return self._select(selection.filter_rows(self.source, keep, values))
+
+    def map_labels(self, mapping: Any, classes: Iterable[str] | None = None) -> "Dataset":
+        """New labels, from a dict, a sequence or a function of the label.
+
+        A dict's keys and any new labels are numbers or names. `classes` names the new numbers.
+        """
+        if self._one_hot_width is not None:
+            raise ConfigError("Map the labels before one_hot(), whose width they decide.")
+        names = class_names(classes)
+        return Dataset(
+            relabel.mapped_labels(self.source, mapping, self.num_classes, names), self.weights
+        )
+
+    def numbered(self) -> "Dataset":
+        """Labels that are the numbers in the classes' names, so that folder "10" is label 10."""
+        if others := [name for name in self.classes if not name.isdecimal()]:
+            raise ConfigError(f"The classes {some(others)} are not numbers. Use map_labels().")
+        return self.map_labels([int(name) for name in self.classes])
+
+    def imagenet_labels(self, to: str, origin: str | None = None, table: Any = None) -> "Dataset":
+        """Labels in the space "caffe", "slim" or "shufflenet".
+
+        `origin` is the labels' present space, unless the classes are WordNet ids. `table` is a file
+        of all 1,000 ids, needed for a part of them and, with their numbers, for "shufflenet".
+        """
+        mapping, classes = imagenet.label_map(self.source.classes, to, origin, table)
+        width = imagenet.COUNT + (to == "slim")
+        return self.map_labels(mapping, classes or map(str, range(width)))
+
+    def map_masks(
+        self,
+        mapping: Mapping[Any, int] | Sequence[int],
+        classes: Iterable[str] | None = None,
+        default: int | None = None,
+    ) -> "Dataset":
+        """Masks whose values, or (red, green, blue) colours, become class ids.
+
+        One that the mapping lacks becomes `default`, or else is an error of its sample.
+        """
+        if not self.has_masks:
+            raise ConfigError("This dataset has no masks to map. Open it with mask=.")
+        pairs = mapping if isinstance(mapping, Mapping) else dict(enumerate(mapping))
+        source = relabel.MasksMapped(
+            self.source, MaskTable.of(pairs, default), class_names(classes)
+        )
+        source.samples(np.arange(min(len(self), 1))).close()  # refuses a table that cannot follow
+        return Dataset(source, self.weights, self._one_hot_width)
+
+    def one_hot(self, num_classes: int | None = None) -> "Dataset":
+        """Labels as float32 rows, as wide as there are classes unless that is given."""
+        width = self.num_classes if num_classes is None else num_classes
+        if self.source.label_form not in (None, ("i", ())):
+            raise ConfigError(
+                "one_hot() needs one class for each sample, which these labels are not."
+            )
+        if not isinstance(width, Integral) or width < 1:
+            raise ConfigError(f"one_hot() needs at least one class, not {width!r}.")
+        if self.source.label_form is not None and self.source.class_count is not None:
+            relabel.refuse_outside(self.labels, int(width), self.key)
+        return Dataset(self.source, self.weights, int(width))
+
+    def balanced(self) -> "Dataset":
+        """A shuffled epoch draws from every class equally often, with replacement."""
+        labels = selection.class_labels(self.source, "balanced()")
+        _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+        return self.weighted(1 / sizes[classes])
+
+    def weighted(self, weights: str | Sequence[float] | np.ndarray) -> "Dataset":
+        """A shuffled epoch draws samples in these proportions, or a field's, with replacement."""
+        given = self.source.column(weights) if isinstance(weights, str) else weights
+        array = np.asarray(given if hasattr(given, "__array__") else list(given))
+        if array.shape != (len(self),) or array.dtype.kind not in "biuf":
+            raise ConfigError(f"weighted() needs a number for each of the {len(self):,} samples.")
+        array = array.astype(np.float64)
+        if not ((array >= 0).all() and 0 < array.sum() < np.inf):
+            raise ConfigError("Weights must be finite and not negative, and not all zero.")
+        return Dataset(self.source, array, self._one_hot_width)
+
+    def _select(self, rows: np.ndarray) -> "Dataset":
+        weights = None if self.weights is None or len(rows) == 0 else self.weights[rows]
+        view = Dataset(Selected(self.source, rows), None, self._one_hot_width)
+        return view if weights is None else view.weighted(weights)
+
+    def _position(self, index: Any) -> int:
+        if not -len(self) <= index < len(self):
+            raise _OutOfRange(f"The index {index} is outside a dataset of {len(self):,} samples.")
+        return range(len(self))[index]
+
+    def _rows(self, indices: Any) -> np.ndarray:
+        array = np.asarray(indices)
+        if array.dtype == bool and array.shape == (len(self),):
+            return np.flatnonzero(array)
+        if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+            raise ConfigError("Index a dataset by a slice, integers, or a boolean for each sample.")
+        if array.size:
+            self._position(int(array.min())), self._position(int(array.max()))
+        return array.astype(np.int64) % max(len(self), 1)
+
+    def _weights_around_one(self) -> np.ndarray:
+        return np.ones(len(self)) if self.weights is None else self.weights / self.weights.mean()

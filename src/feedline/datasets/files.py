@@ -1,20 +1,22 @@
 """The source behind every layout that has a file for each image."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from feedline.datasets.columns import Column
+from feedline.datasets.fetched import LooseFiles
 from feedline.datasets.labels import Labels
-from feedline.datasets.request import is_url, joined
+from feedline.datasets.listed import Listed
+from feedline.datasets.request import joined
 from feedline.datasets.samples import Samples
-from feedline.datasets.source import Source, digest
-from feedline.datasets.texts import Texts
-from feedline.storage import spans
-
-Column = np.ndarray | Texts | list[Any]
+from feedline.datasets.source import digest
+from feedline.datasets.texts import Texts, blocks
+from feedline.storage import spans, urls
+from feedline.storage.stat import Stat
+from feedline.storage.store import Storage
 
 
 @dataclass(frozen=True)
@@ -23,59 +25,58 @@ class Paths:
 
     root: str
     names: Texts
+    # Where any file is remote: what listing told of each, with a size of -1 if nothing.
+    sizes: np.ndarray | None = None
+    versions: Texts | None = None
+
+    @classmethod
+    def listed(cls, root: str, names: Sequence[str], files: Sequence[Stat]) -> "Paths":
+        sizes = np.array([file.size for file in files], np.int64)
+        return cls(root, Texts.of(names), sizes, Texts.of(file.version for file in files))
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def shown(self, index: int) -> str:
+        return urls.public(joined(self.root, self.names[index]))
 
     def take(self, indices: np.ndarray) -> list[str]:
         return [joined(self.root, name) for name in self.names.take(indices)]
 
+    def files(self, indices: np.ndarray) -> list[Stat] | list[str]:
+        if self.sizes is None or self.versions is None:
+            return self.take(indices)
+        sizes, versions = self.sizes[indices].tolist(), self.versions.take(indices)
+        return list(map(Stat, self.take(indices), sizes, versions))
 
-class Listed(Source):
-    """A source whose labels and fields are all in memory."""
+    def select(self, rows: np.ndarray) -> "Paths":
+        def chosen(texts: Texts) -> Texts:
+            return Texts.of(text for part in blocks(len(rows)) for text in texts.take(rows[part]))
 
-    def __init__(self, labels: Labels, columns: Mapping[str, Column] | None = None) -> None:
-        self._labels, self._columns = labels, dict(columns or {})
-        self.classes, self.class_count = labels.classes, labels.class_count
-        self.fields = tuple(self._columns)
-
-    def __len__(self) -> int:
-        return len(self._labels)
-
-    def labels(self) -> np.ndarray:
-        return self._labels.take(np.arange(len(self)))
-
-    def column(self, name: str) -> Column:
-        return self._columns[name] if name in self._columns else super().column(name)
-
-    def columns(self, indices: np.ndarray) -> dict[str, Any]:
-        fields = {name: take(column, indices) for name, column in self._columns.items()}
-        return {"label": self._labels.take(indices), **fields}
-
-
-class ListedSamples(Samples):
-    def __init__(self, source: Listed, indices: np.ndarray) -> None:
-        count = len(indices)
-        masks = np.zeros(count, spans.SPAN) if source.has_masks else None
-        super().__init__(np.zeros(count, spans.SPAN), masks)
-        self._source, self._indices = source, indices
-
-    def columns(self, rows: np.ndarray) -> dict[str, Any]:
-        return self._source.columns(self._indices[rows])
+        if self.sizes is None or self.versions is None:
+            return Paths(self.root, chosen(self.names))
+        return Paths(self.root, chosen(self.names), self.sizes[rows], chosen(self.versions))
 
 
 class Files(Listed):
     def __init__(
         self,
         images: Paths,
-        labels: Labels,
+        storage: Storage,
+        labels: Labels | None = None,
         masks: Paths | None = None,
         columns: Mapping[str, Column] | None = None,
     ) -> None:
-        super().__init__(labels, columns)
+        super().__init__(Labels.none(len(images)) if labels is None else labels, columns)
         self.images, self.masks, self.has_masks = images, masks, masks is not None
+        self._loose = LooseFiles(storage)
+        self._remote = images.sizes is not None or (masks is not None and masks.sizes is not None)
         root = images.root
-        self.identity = digest("files", root if is_url(root) else os.path.realpath(root))
+        place = urls.public(root) if urls.is_url(root) else os.path.realpath(root)
+        self.identity = digest("files", place)
 
     def key(self, index: int) -> str:
-        return joined(self.images.root, self.images.names[index])
+        return self.images.shown(index)
 
     def relative_keys(self, indices: np.ndarray) -> list[str]:
         return self.images.names.take(indices)
@@ -85,28 +86,22 @@ class Files(Listed):
         return digest(self.images.names, masks, self._labels.fingerprint())
 
     def samples(self, indices: np.ndarray) -> Samples:
-        return _FileSamples(self, indices)
+        parts = [self.images] if self.masks is None else [self.images, self.masks]
+        if self._remote or not spans.READS_FILES:
+            found: Samples = self._loose.samples(*[part.files(indices) for part in parts])
+        else:
+            found = _LocalFiles([part.take(indices) for part in parts])
+        return self.with_columns(found, indices)
 
 
-class _FileSamples(ListedSamples):
-    def __init__(self, source: Files, indices: np.ndarray) -> None:
-        super().__init__(source, indices)
-        self._names = [_point_at(self.images, source.images.take(indices))]
-        if self.masks is not None and source.masks is not None:
-            self._names.append(_point_at(self.masks, source.masks.take(indices)))
-
-
-def _point_at(files: np.ndarray, paths: Iterable[str]) -> np.ndarray:
-    """Sets the spans to whole files. Returns the memory of their names, to be kept alive."""
-    names = np.frombuffer(os.fsencode("\0".join(["", *paths, ""])), np.uint8)
-    files["path"] = names.ctypes.data + 1 + np.flatnonzero(names == 0)[:-1]
-    files["size"] = spans.WHOLE_FILE
-    return names
-
-
-def take(column: Column | Sequence[Any], indices: np.ndarray) -> Any:
-    if isinstance(column, np.ndarray):
-        return column[indices]
-    if isinstance(column, Texts):
-        return column.take(indices)
-    return [column[i] for i in indices.tolist()]
+class _LocalFiles(Samples):
+    def __init__(self, parts: list[list[str]]) -> None:
+        """`parts` are the images' paths, and perhaps the masks'."""
+        self._names = np.frombuffer(
+            os.fsencode("\0".join(["", *(path for part in parts for path in part), ""])), np.uint8
+        )
+        files = np.zeros((len(parts), len(parts[0])), spans.SPAN)
+        starts = 1 + np.flatnonzero(self._names == 0)[:-1]
+        files["path"] = self._names.ctypes.data + starts.reshape(files.shape)
+        files["size"] = spans.WHOLE_FILE
+        super().__init__(*files)

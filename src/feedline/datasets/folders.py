@@ -1,18 +1,20 @@
 """Class folders, and folders without labels."""
 
 import logging
-import os
 import re
 from pathlib import PurePosixPath
 
 import numpy as np
 
-from feedline.datasets.files import Files, Paths
+from feedline.datasets.files import Files
 from feedline.datasets.labels import Labels
-from feedline.datasets.listing import IMAGE_SUFFIXES, Listing, contents, list_images
+from feedline.datasets.listing import Listing, is_folder, list_images, subfolders
 from feedline.datasets.request import Request, joined
 from feedline.datasets.source import Source
 from feedline.errors import ConfigError, DataError
+from feedline.formats.names import some
+from feedline.storage.store import Storage
+from feedline.storage.urls import public
 
 BY_FOLDER = "folder"  # as `label=`
 
@@ -23,69 +25,70 @@ _SPLIT = re.compile(
 )
 _IMAGES = re.compile(r"image|img|photo|frame|rgb|input", re.IGNORECASE)
 _MASKS = re.compile(r"mask|label|ann|seg|trimap|target|truth|(?<![a-z])gt", re.IGNORECASE)
+_WRAPPER = re.compile(r"VOC(devkit|20\d\d)")
+_MANY = 20  # so many folders are classes, whatever some of them are called
 
 _log = logging.getLogger("feedline")
 
 
 def recognise(request: Request) -> Source | None:
-    if not isinstance(request.source, str) or not os.path.isdir(request.source):
+    if not is_folder(request.source, request.storage):
         return None
     request.allow("a folder of images", "split", "label")
-    if not (request.label is None or request.label is False or request.label == BY_FOLDER):
+    label = request.label
+    if not (label is None or label is False or (isinstance(label, str) and label == BY_FOLDER)):
         raise ConfigError(
-            f"For a folder, label= is {BY_FOLDER!r} or False (no labels), not {request.label!r}. "
+            f"For a folder, label= is {BY_FOLDER!r} or False (no labels), not {label!r:.60}. "
             "For labels from a table, open the table and give this folder as root=."
         )
-    root = split_folder(request.source, request.split)
-    listing = images_under(root, request)
-    found = [name for name, count in listing.counts.items() if name and count]
-    if request.label is False or not found:
-        return Files(Paths(root, listing.names), Labels.none(len(listing.names)))
-    if request.label is None and not set(found) <= set(request.classes or ()):
-        _refuse_other_layouts(root, listing, found)
-    return _class_folders(root, listing, found)
+    root = split_folder(request.source, request.split, request.storage)
+    listing = list_images(root, request.storage)
+    found = _filled(listing)
+    if label is False or (label is None and not found):
+        return Files(listing.paths, request.storage)
+    if not found:
+        raise DataError(f"{public(root)} has no class folders. Leave out label=.")
+    if label is None and not set(found) <= set(request.classes or ()):
+        _refuse_other_layouts(public(root), listing, found)
+    return _class_folders(listing, found, request.storage)
 
 
-def split_folder(root: str, split: str | None) -> str:
+def split_folder(root: str, split: str | None, storage: Storage) -> str:
     if split is None:
         return root
-    if split not in (folders := contents(root).folders):
+    if split not in (folders := subfolders(root, storage)):
         raise DataError(
-            f"{root} has no folder for split={split!r}; its folders are {some(folders)}. "
+            f"{public(root)} has no folder for split={split!r}; its folders are {some(folders)}. "
             "To divide one folder, use dataset.split()."
         )
     return joined(root, split)
 
 
-def images_under(root: str, request: Request) -> Listing:
-    listing = list_images(root, request.cache)
-    if len(listing.names) == 0:
+def refuse_splits(root: str, listing: Listing, otherwise: str) -> None:
+    folders = _filled(listing)
+    splits = [name for name in folders if _SPLIT.fullmatch(name)]
+    # One such name among others is a class, as "train" is in CIFAR-100.
+    if splits and (len(splits) == len(folders) or (len(splits) > 1 and len(folders) < _MANY)):
         raise DataError(
-            f"{root} holds no images. Check the path; hidden files are not data, "
-            f"and images end in one of {' '.join(IMAGE_SUFFIXES)}."
+            f"{public(root)} holds the splits {some(splits)}. "
+            f"Choose one, as in split={splits[0]!r}. {otherwise}"
         )
-    return listing
 
 
-def some(names: list[str]) -> str:
-    """The first few names, for a message."""
-    more = f" and {len(names) - 8:,} more" if len(names) > 8 else ""
-    return (", ".join(map(repr, names[:8])) or "none") + more
+def _filled(listing: Listing) -> list[str]:
+    return [name for name, count in listing.counts.items() if name and count]
 
 
-def _class_folders(root: str, listing: Listing, classes: list[str]) -> Files:
-    names, loose = listing.names, listing.counts[""]
+def _class_folders(listing: Listing, classes: list[str], storage: Storage) -> Files:
+    paths, loose, root = listing.paths, listing.counts[""], public(listing.paths.root)
     if loose:
         _log.warning("feedline: left out %d images of %r that are in no class folder", loose, root)
-        first = names.starts[loose]
-        names = type(names)(names.data[first:], names.starts[loose:] - first)
+        paths = paths.select(np.arange(loose, len(paths)))
     if empty := [name for name, count in listing.counts.items() if name and not count]:
-        _log.warning(
-            "feedline: folders of %r without images are not classes: %s", root, some(empty)
-        )
+        _log.warning("feedline: %r has no images in %s, so no such classes", root, some(empty))
     counts = [listing.counts[name] for name in classes]
     labels = np.repeat(np.arange(len(classes), dtype=np.int32), counts)
-    return Files(Paths(root, names), Labels(labels, classes))
+    return Files(paths, storage, Labels(labels, classes, len(classes)))
 
 
 def _refuse_other_layouts(root: str, listing: Listing, folders: list[str]) -> None:
@@ -95,14 +98,10 @@ def _refuse_other_layouts(root: str, listing: Listing, folders: list[str]) -> No
             f"{root} seems to hold images and their masks. "
             f"Pass image={pair[0]!r}, mask={pair[1]!r}. {otherwise}"
         )
-    splits = [name for name in folders if _SPLIT.fullmatch(name)]
-    # One such name among many is a class, as "train" is in CIFAR-100.
-    if len(splits) == len(folders) or (len(splits) > 1 and len(folders) < 20):
-        raise DataError(
-            f"{root} holds the splits {some(splits)}. "
-            f"Choose one, as in split={splits[0]!r}. {otherwise}"
-        )
-    if listing.counts[""] * 2 > len(listing.names):
+    refuse_splits(root, listing, otherwise)
+    if len(folders) < _MANY and any(map(_WRAPPER.fullmatch, folders)):
+        raise DataError(f"{root} holds Pascal VOC. Open its folder that has JPEGImages in it.")
+    if listing.counts[""] * 2 > len(listing.paths):
         raise DataError(
             f"Most images of {root} are in no class folder, but some are in {some(folders)}. "
             f"Pass label=False to take them all without labels. {otherwise}"
@@ -111,12 +110,12 @@ def _refuse_other_layouts(root: str, listing: Listing, folders: list[str]) -> No
 
 def _images_and_masks(listing: Listing, folders: list[str]) -> tuple[str, str] | None:
     """Two folders that their names, or one name and their files' stems, show to be a pair."""
-    if len(folders) >= 20:
+    if len(folders) >= _MANY:
         return None
     starts = dict(zip(listing.counts, np.cumsum([0, *listing.counts.values()]), strict=False))
 
     def first_stem(folder: str) -> str:
-        return PurePosixPath(listing.names[starts[folder]]).stem
+        return PurePosixPath(listing.paths.names[starts[folder]]).stem
 
     masks = [name for name in folders if _MASKS.search(name)]
     for mask in masks:

@@ -1,7 +1,9 @@
 """The image files under a folder, cached and checked against their directories."""
 
 import os
+import re
 import time
+from collections import Counter
 from collections.abc import Iterator
 from functools import cache as once
 from pathlib import Path
@@ -9,19 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from feedline.datasets.files import Paths
 from feedline.datasets.request import joined
 from feedline.datasets.source import digest
 from feedline.datasets.stored import Stored, cached
-from feedline.datasets.texts import Texts, TextsBuilder
+from feedline.datasets.texts import TextsBuilder
 from feedline.errors import DataError
-
-IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".png", ".jpe", ".jfif", ".mpo", ".webp", ".avif", ".bmp", ".gif", ".tif"),
-    *(".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".jpx", ".tga", ".pcx", ".qoi"),
-)
-
-# What archivers and file servers leave among the data, without a leading dot.
-_CLUTTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+from feedline.formats.names import IMAGE_SUFFIXES, is_hidden, is_image
+from feedline.storage.store import Storage
+from feedline.storage.urls import is_url, public
 
 # A change within this time of the last may leave the same timestamp (FAT counts in 2 s).
 _SETTLING_NS = 3 * 10**9
@@ -31,7 +29,7 @@ _UNTRUSTED = (0, 0, 0)
 class Listing(NamedTuple):
     """Images in `ImageFolder`'s order; those directly in the root come first."""
 
-    names: Texts  # from the root
+    paths: Paths
     counts: dict[str, int]  # under each top-level folder, and under "" for the root's own
 
 
@@ -43,12 +41,24 @@ class Contents(NamedTuple):
     dangling: bool  # whether a link leads nowhere, and so may become a folder unnoticed
 
 
-def is_image(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES)
+def is_folder(path: object, storage: Storage) -> bool:
+    if not isinstance(path, str):
+        return False
+    if not is_url(path):
+        return os.path.isdir(path)
+    return not has_wildcard(path) and storage.exists(path) and storage.stat(path).is_folder
 
 
-def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in _CLUTTER
+def has_wildcard(path: str) -> bool:
+    """In a web address, `?` starts the query."""
+    return re.search(r"[*\[]" if path.startswith("http") else r"[*?\[]", path) is not None
+
+
+def subfolders(folder: str, storage: Storage) -> list[str]:
+    if not is_url(folder):
+        return contents(folder).folders
+    found = storage.list(folder)
+    return [name for name, entry in found.items() if entry.is_folder and not is_hidden(name)]
 
 
 def contents(folder: str) -> Contents:
@@ -89,10 +99,34 @@ def unchanged(then: list[int], now: tuple[int, int, int]) -> bool:
     return now != _UNTRUSTED and now == tuple(then)
 
 
-def list_images(root: str, cache: Path | None) -> Listing:
-    key = ("folder", os.path.realpath(root), IMAGE_SUFFIXES)
-    stored = cached(cache, key, lambda: _scan(root), lambda old: _refreshed(root, old))
-    return Listing(stored["names"], stored["counts"])
+def list_images(root: str, storage: Storage) -> Listing:
+    """There is at least one."""
+    if is_url(root):
+        listing = _remote_listing(root, storage)
+    else:
+        key = ("folder", os.path.realpath(root), IMAGE_SUFFIXES)
+        stored = cached(storage.cache, key, lambda: _scan(root), lambda old: _refreshed(root, old))
+        listing = Listing(Paths(root, stored["names"]), stored["counts"])
+    if len(listing.paths) == 0:
+        raise DataError(
+            f"{public(root)} holds no images. Check the path; hidden files are not data, "
+            f"and images end in one of {' '.join(IMAGE_SUFFIXES)}."
+        )
+    return listing
+
+
+def _remote_listing(root: str, storage: Storage) -> Listing:
+    """A bucket has no directories to vouch for a listing, so it is never cached."""
+
+    def place(name: str) -> tuple[str, str, str]:
+        folder, _, file = name.rpartition("/")
+        return folder.partition("/")[0], folder, file
+
+    found = storage.list(root, recursive=True)
+    names = [name for name in found if is_image(name) and not any(map(is_hidden, name.split("/")))]
+    names.sort(key=place)
+    counts = {"": 0, **Counter(place(name)[0] for name in names)}
+    return Listing(Paths.listed(root, names, [found[name] for name in names]), counts)
 
 
 def _scan(root: str) -> Stored:

@@ -7,8 +7,8 @@ from typing import Any
 
 from feedline.cache.location import CacheOption, cache_root
 from feedline.datasets.dataset import Dataset
-from feedline.datasets.relabel import with_classes
-from feedline.datasets.request import Request, absolute
+from feedline.datasets.relabel import FieldsMapped, with_classes
+from feedline.datasets.request import Request, absolute, class_names
 from feedline.datasets.source import Source
 from feedline.errors import ConfigError
 from feedline.jit.kernel import kernels_in
@@ -17,9 +17,17 @@ from feedline.storage.store import Storage
 # Modules of this package, asked in turn. Each has `recognise(request) -> Source | None`, which
 # gives None, cheaply, for what is not its layout. Those that take any folder or list come last.
 _LAYOUTS = (
+    "cityscapes",
+    "voc",
+    "pairs",
     "folders",
+    "several",
     "paths",
+    "tables",
+    "objects",
 )
+
+_BATCH_KEYS = ("image", "label", "mask", "index", "valid")
 
 
 def open(
@@ -37,28 +45,63 @@ def open(
     copy_gb: float | None = None,
     **options: Any,
 ) -> Dataset:
-    """Opens images where they are."""
+    """Opens images where they are, recognising their layout.
+
+    `source` is a folder, a list file or table, record files, a glob, a URL, or a list of those;
+    or a DataFrame, a dict of columns, images in memory, or any object with `__len__` and
+    `__getitem__`.
+
+    `root` is where a list's paths start. `classes` names the labels in order, so that two splits
+    number alike. `split` chooses among the splits that the data has. `image`, `label` and `mask`
+    name the column, feature or folder, or for a list in memory give the values; `False` means
+    none. `fields` names others to deliver, each perhaps with a function to run on its values.
+
+    `cache` moves the cache or turns it off. `storage_options` go to fsspec, and `copy_gb` bounds
+    the local copies of remote files. Other options belong to one layout; see docs/datasets.md.
+    """
+    functions = _field_functions(fields)
     request = Request(
         source=absolute(source) if isinstance(source, str | os.PathLike) else source,
         root=None if root is None else absolute(root),
-        classes=None if classes is None else list(classes),
+        classes=class_names(classes),
         split=split,
         image=image,
         label=label,
         mask=mask,
-        fields=None if fields is None else tuple(fields),
+        fields=tuple(functions) or None,
         cache=cache_root(cache),
         storage=Storage(storage_options, copy_gb, cache),
         options=options,
     )
     with kernels_in(request.cache):
-        found = _recognise(request)
-        return Dataset(found if request.classes is None else with_classes(found, request.classes))
+        found = recognise(request)
+    functions = {name: function for name, function in functions.items() if function is not None}
+    return Dataset(FieldsMapped(found, functions) if functions else found)
 
 
-def _recognise(request: Request) -> Source:
+def recognise(request: Request) -> Source:
     for layout in _LAYOUTS:
         found = import_module(f"feedline.datasets.{layout}").recognise(request)
         if found is not None:
-            return found
-    raise ConfigError(f"A {type(request.source).__name__} cannot be opened as a dataset.")
+            return found if request.classes is None else with_classes(found, request.classes)
+    raise ConfigError(
+        f"A {type(request.source).__name__} cannot be opened as a dataset. "
+        "Give a path, a list, a table, or an object with __len__ and __getitem__."
+    )
+
+
+def _field_functions(fields: Any) -> dict[str, Any]:
+    if not isinstance(fields, Mapping):
+        fields = dict.fromkeys(
+            [fields] if isinstance(fields, str) else () if fields is None else fields
+        )
+    for name, function in fields.items():
+        if name in _BATCH_KEYS:
+            raise ConfigError(
+                f"A batch has its own {name!r}, so a field cannot. Rename the column."
+            )
+        if not isinstance(name, str) or not (function is None or callable(function)):
+            raise ConfigError(
+                "fields= is a list of names, or a dict from name to function or None."
+            )
+    return dict(fields)

@@ -1,49 +1,134 @@
-"""Lists of paths with optional labels, and globs."""
+"""Lists in memory: of paths, of images, or of tuples that add a label or a mask. Also globs."""
 
 import glob
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.files import Files, Paths
-from feedline.datasets.labels import Labels, labels_of
-from feedline.datasets.listing import is_image
+from feedline.datasets.folders import BY_FOLDER
+from feedline.datasets.label_reading import labels_of
+from feedline.datasets.labels import Labels
+from feedline.datasets.listing import has_wildcard
+from feedline.datasets.locating import under_common_folder
 from feedline.datasets.request import Request, absolute, joined
+from feedline.datasets.roles import is_picture
 from feedline.datasets.source import Source
+from feedline.datasets.tables import as_sequence, open_columns
 from feedline.datasets.texts import Texts
-from feedline.errors import DataError
+from feedline.errors import ConfigError, DataError
+from feedline.formats.names import is_hidden, is_image
+from feedline.storage import urls
+from feedline.storage.stat import Stat
+from feedline.storage.store import Storage
 
 
 def recognise(request: Request) -> Source | None:
-    source, label = request.source, request.label
+    source = request.source
     if isinstance(source, str):
-        source = sorted(filter(is_image, glob.glob(source, recursive=True))) or [source]
-    if not isinstance(source, list | tuple):
+        if is_pattern(source, request.storage):
+            return _open_glob(source, request)
+        if not is_image(urls.public(source)):
+            return None
+        source = [source]
+    elif hasattr(source, "__array__") and not hasattr(source, "columns"):
+        source = as_sequence(source, "The source")
+    elif not isinstance(source, list | tuple):
         return None
-    request.allow("a list of paths", "root", "label")
-    if source and isinstance(source[0], tuple):
-        source, label = zip(*source, strict=True)
-    paths = rooted([joined(request.root or absolute("."), os.fsdecode(p)) for p in source])
-    for path in paths.take(np.arange(len(source))):
-        if not os.path.isfile(path):
-            raise DataError(f"{path} does not exist. Check the path.")
-    return Files(paths, Labels.none(len(source)) if label is None else labels_of(label, str))
+    request.allow("a list", "root", "label", "mask", "label_kind", "check")
+    if len(source) == 0:
+        raise DataError("The list of images is empty. Give at least one.")
+    columns = _columns(source)
+    by_folder = isinstance(request.label, str) and request.label == BY_FOLDER
+    for role, given in (("label", False if by_folder else request.label), ("mask", request.mask)):
+        if given is False:
+            columns.pop(role, None)
+        elif given is not None:
+            columns[role] = given
+    named = {role: role if role in columns else False for role in ("label", "mask")}
+    request = replace(request, image="image", label=named["label"], mask=named["mask"])
+    found = open_columns("the list", list(columns), list(columns.values()), request)
+    if by_folder and isinstance(found, Files):
+        return Files(found.images, request.storage, _folder_labels(found.images), found.masks)
+    return found
 
 
-def from_samples(samples: Iterable[tuple[Any, Any]], classes: Sequence[str] = ()) -> Dataset:
+def from_samples(samples: Iterable[tuple[Any, int]], classes: Sequence[str] = ()) -> Dataset:
     """A dataset of `ImageFolder.samples`, taken on trust: a file is checked only when read."""
     pairs, here = list(samples), absolute(".")
-    paths = rooted([joined(here, os.fspath(path)) for path, _ in pairs])
-    return Dataset(Files(paths, Labels(np.array([n for _, n in pairs], np.int64), list(classes))))
+    paths = Texts.of(joined(here, os.fsdecode(path)) for path, _ in pairs)
+    numbers = np.array([label for _, label in pairs], np.int64)
+    labels = Labels(numbers, list(classes), int(numbers.max(initial=-1)) + 1)
+    return Dataset(Files(Paths(*under_common_folder(paths, here)), Storage(), labels))
 
 
-def rooted(paths: list[str]) -> Paths:
-    """Absolute paths, as names from the deepest folder that holds them all."""
-    first, last = min(paths, default=""), max(paths, default="")
-    root = first[: first.rfind("/") + 1]
-    while not last.startswith(root):
+def is_pattern(path: str, storage: Storage) -> bool:
+    """Whether the path is a glob, and not just a name with a bracket in it."""
+    return has_wildcard(path) and (urls.is_url(path) or not storage.exists(path))
+
+
+def matches(pattern: str, storage: Storage) -> tuple[str, dict[str, Stat]]:
+    """The folder where the pattern starts, and what it matches by name from there."""
+    head, chain, rest = pattern.partition("::") if urls.is_url(pattern) else (pattern, "", "")
+    root = head
+    while has_wildcard(root) and (urls.is_url(root) or not os.path.isdir(root)):
         root = root[: root.rfind("/", 0, -1) + 1]
-    return Paths(root, Texts.of(path[len(root) :] for path in paths))
+    if not urls.is_url(pattern):
+        pattern = glob.escape(root) + head[len(root) :]
+    found = {
+        file.path.removesuffix(chain + rest)[len(root) :].replace(os.sep, "/"): file
+        for file in storage.glob(pattern)
+    }
+    found = {n: f for n, f in found.items() if not any(map(is_hidden, n.split("/")))}
+    if not found:
+        raise DataError(f"Nothing matches {urls.public(head)}. Check the pattern.")
+    return root + chain + rest, found
+
+
+def _open_glob(pattern: str, request: Request) -> Source:
+    root, found = matches(pattern, request.storage)
+    names = [name for name, file in found.items() if is_image(name) and not file.is_folder]
+    if not names:
+        raise DataError(
+            f"No image, folder or list matches {urls.public(pattern)}. Check the pattern."
+        )
+    request.allow("a glob of images", "label")
+    paths = Paths(root, Texts.of(names))
+    if urls.is_url(root):
+        paths = Paths.listed(root, names, [found[name] for name in names])
+    if request.label is None or request.label is False:
+        return Files(paths, request.storage)
+    if not isinstance(request.label, str) or request.label != BY_FOLDER:
+        raise ConfigError(f"For a glob, label= is {BY_FOLDER!r}. For others, open a list of paths.")
+    return Files(paths, request.storage, _folder_labels(paths))
+
+
+def _folder_labels(paths: Paths) -> Labels:
+    folders = [name.partition("/")[0] if "/" in name else None for name in paths.names]
+    return labels_of(folders, paths.shown, "name")
+
+
+def _columns(source: Any) -> dict[str, Any]:
+    """The images, and what came with them."""
+    if isinstance(source, tuple) and len(source) == 2 and _is_many(source[0]):
+        parts = list(source)  # (images, labels), as Keras gives them
+    elif isinstance(source[0], tuple | list):
+        if {len(row) if isinstance(row, tuple | list) else 0 for row in source} != {2}:
+            raise DataError("Give each sample as an image, or each as (image, label or mask).")
+        parts = list(zip(*source, strict=True))
+    else:
+        return {"image": source}
+    second = as_sequence(parts[1], "The second of the pair")
+    return {"image": parts[0], "mask" if len(second) and is_picture(second[0]) else "label": second}
+
+
+def _is_many(first: Any) -> bool:
+    """Whether the first of two things is all the images, rather than one sample."""
+    if isinstance(first, list):
+        return all(map(is_picture, first[:2]))
+    shape = getattr(first, "shape", ())
+    return len(shape) == 4 or (len(shape) == 3 and shape[2] > 4)

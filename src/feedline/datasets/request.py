@@ -1,6 +1,7 @@
 """The arguments of `open`, as each layout is given them."""
 
 import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,19 @@ class Request:
             if name not in names:
                 takes = ", ".join(f"{n}=" for n in ("classes", *names))
                 raise ConfigError(f"{name}= does not apply to {layout}, which takes {takes}.")
+
+
+def class_names(classes: Iterable[Any] | None) -> list[str] | None:
+    if classes is None:
+        return None
+    if isinstance(classes, str | set | frozenset) or not isinstance(classes, Iterable):
+        raise ConfigError(f"classes= is a list of names in label order, not {classes!r:.60}.")
+    if isinstance(classes, Mapping):  # as `class_to_idx` is, or the other way round
+        pairs = [(n, c) if isinstance(c, str) else (c, n) for n, c in classes.items()]
+        if {number for number, _ in pairs} != set(range(len(pairs))):
+            raise ConfigError("A dict as classes= must number its names from 0, without gaps.")
+        classes = [name for _, name in sorted(pairs)]
+    return [str(name) for name in classes] or None
 
 
 def absolute(path: Any) -> str:

@@ -30,6 +30,8 @@ class Source(ABC):
     # The columns that `samples` delivers besides "label".
     fields: Sequence[str] = ()
     has_masks = False
+    # The dtype's kind and the shape of one label, if that is known without a scan.
+    label_form: tuple[str, tuple[int, ...]] | None = None
 
     @abstractmethod
     def __len__(self) -> int: ...

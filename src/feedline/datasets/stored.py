@@ -24,6 +24,7 @@ def cached(
     """What `build` gives, which only one of the processes that ask together has to run.
 
     `refreshed` judges what was stored: it returns that, a newer form to store, or None if stale.
+    Values with a true "volatile" are not stored.
     """
     entry = Entry(cache, "listings", ascii((_VERSION, *key)).encode())
 
@@ -41,7 +42,8 @@ def cached(
         with entry.building():
             if (values := reuse()) is None:
                 values = build()
-                entry.write(*_pack(values))
+                if not values.get("volatile"):
+                    entry.write(*_pack(values))
     return values
 
 

@@ -1,11 +1,8 @@
 """Sources that stand in front of another and change one thing about it."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
-from feedline.datasets.files import Column, take
+from feedline.datasets.columns import Column, take
 from feedline.datasets.samples import Samples
 from feedline.datasets.source import Source, digest
 
@@ -17,6 +14,7 @@ class View(Source):
         self.inner = inner
         self.identity, self.fields, self.has_masks = inner.identity, inner.fields, inner.has_masks
         self.classes, self.class_count = inner.classes, inner.class_count
+        self.label_form = inner.label_form
 
     def __len__(self) -> int:
         return len(self.inner)
@@ -69,32 +67,3 @@ class Selected(View):
 
     def column(self, name: str) -> Column:
         return take(self.inner.column(name), self.rows)
-
-
-class EditedSamples(Samples):
-    """Other samples, whose columns go through `edit` with their indices."""
-
-    def __init__(
-        self,
-        inner: Samples,
-        indices: np.ndarray,
-        edit: Callable[[dict[str, Any], np.ndarray], dict[str, Any]],
-    ) -> None:
-        super().__init__(inner.images, inner.masks)
-        self.failures, self.needs_preparing = inner.failures, inner.needs_preparing
-        self._inner, self._indices, self._edit = inner, indices, edit
-
-    def prepare(self, start: int, stop: int) -> None:
-        self._inner.prepare(start, stop)
-
-    def release(self, start: int, stop: int) -> None:
-        self._inner.release(start, stop)
-
-    def columns(self, rows: np.ndarray) -> dict[str, Any]:
-        return self._edit(self._inner.columns(rows), self._indices[rows])
-
-    def explain(self, row: int, problem: int) -> str:
-        return self._inner.explain(row, problem)
-
-    def close(self) -> None:
-        self._inner.close()

@@ -1,0 +1,69 @@
+"""The official Cityscapes layout, and its table from labelIds to trainIds."""
+
+import numpy as np
+
+from feedline.datasets.files import Paths
+from feedline.datasets.folders import split_folder
+from feedline.datasets.listing import is_folder, list_images, subfolders
+from feedline.datasets.mask_tables import MaskTable
+from feedline.datasets.pairs import paired
+from feedline.datasets.relabel import MasksMapped
+from feedline.datasets.request import Request, joined
+from feedline.datasets.source import Source
+from feedline.errors import ConfigError, DataError
+from feedline.formats.names import some
+from feedline.storage.urls import public
+
+VOID = 255
+
+_LABEL_IDS = {
+    **{"road": 7, "sidewalk": 8, "building": 11, "wall": 12, "fence": 13, "pole": 17},
+    **{"traffic light": 19, "traffic sign": 20, "vegetation": 21, "terrain": 22, "sky": 23},
+    **{"person": 24, "rider": 25, "car": 26, "truck": 27, "bus": 28, "train": 31},
+    **{"motorcycle": 32, "bicycle": 33},
+}
+CLASSES = tuple(_LABEL_IDS)
+
+# For `Dataset.map_masks`: each of the 34 labelIds, and its trainId.
+TRAIN_IDS = dict.fromkeys(range(34), VOID) | {n: i for i, n in enumerate(_LABEL_IDS.values())}
+
+_IMAGES = "leftImg8bit"
+
+
+def recognise(request: Request) -> Source | None:
+    root, storage = request.source, request.storage
+    if not isinstance(root, str) or request.image not in (None, _IMAGES):
+        return None
+    if not is_folder(root, storage) or not is_folder(joined(root, _IMAGES), storage):
+        return None
+    kinds = ("gtFine", "gtCoarse") if request.mask is None else (request.mask,)
+    kinds = tuple(kind for kind in kinds if kind in ("gtFine", "gtCoarse"))
+    kinds = tuple(kind for kind in kinds if is_folder(joined(root, kind), storage))
+    if not kinds:
+        return None
+    request.allow("Cityscapes", "split", "image", "mask")
+    if request.classes not in (None, list(CLASSES)):
+        raise ConfigError("Cityscapes has its own classes. Change them with map_masks().")
+    splits = subfolders(joined(root, _IMAGES), storage)
+    if request.split is None and len(splits) != 1:
+        raise DataError(
+            f"{public(root)} holds the splits {some(splits)}. Choose one, as in split='train'."
+        )
+    split = request.split or splits[0]
+    kind = next((k for k in kinds if split in subfolders(joined(root, k), storage)), kinds[0])
+    images, masks = (
+        list_images(split_folder(joined(root, folder), split, storage), storage).paths
+        for folder in (_IMAGES, kind)
+    )
+    label_ids, train_ids = _ending(masks, "_labelIds.png"), _ending(masks, "_labelTrainIds.png")
+    if not len(label_ids) and not len(train_ids):
+        raise DataError(f"{public(masks.root)} has no *_labelIds.png. Unpack the {kind} archive.")
+    found: Source = paired(images, label_ids if len(label_ids) else train_ids, request)
+    if len(label_ids):
+        found = MasksMapped(found, MaskTable.of(TRAIN_IDS), CLASSES)
+    found.classes = CLASSES
+    return found
+
+
+def _ending(paths: Paths, ending: str) -> Paths:
+    return paths.select(np.flatnonzero([name.endswith(ending) for name in paths.names]))

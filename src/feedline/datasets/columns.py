@@ -1,0 +1,53 @@
+"""A field's values: numbers in an array, text in `Texts`, anything else in a list."""
+
+import re
+from collections.abc import Sequence
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from feedline.datasets.texts import Texts
+from feedline.formats.lists import is_number
+
+Column = np.ndarray | Texts | list[Any]
+
+_INTEGER = re.compile(r"[-+]?\d{1,18}", re.ASCII)
+_CODE = re.compile(r"0\d+|\d{19,}")  # digits that a number would not keep
+
+
+def take(column: Column | Sequence[Any], indices: np.ndarray) -> Any:
+    if isinstance(column, np.ndarray):
+        return column[indices]
+    if isinstance(column, Texts):
+        return column.take(indices)
+    return [column[i] for i in indices.tolist()]
+
+
+def collated(values: Sequence[Any] | np.ndarray) -> np.ndarray | list[Any]:
+    """An array of numbers, or of arrays of one shape; or else a list."""
+    if isinstance(values, np.ndarray):
+        return values if values.dtype.kind in "biuf" else collated(values.tolist())
+    numeric = all(isinstance(v, Number) or hasattr(v, "__array__") for v in values)
+    if numeric and len({getattr(value, "shape", ()) for value in values}) == 1:
+        stacked = np.array([np.asarray(value) for value in values])
+        if stacked.dtype.kind in "biuf":
+            return stacked
+    return list(values)
+
+
+def typed(cells: Texts) -> np.ndarray | Texts:
+    """A text table's column, as numbers if it holds only those. Empty cells then become NaN."""
+    if all(not c or (is_number(c) and not _CODE.fullmatch(c)) for c in cells) and any(cells):
+        if all(map(_INTEGER.fullmatch, cells)):
+            return np.fromiter(map(int, cells), np.int64, len(cells))
+        return np.fromiter((float(cell or "nan") for cell in cells), np.float64, len(cells))
+    return cells
+
+
+def concatenated(parts: Sequence[Column]) -> np.ndarray | list[Any]:
+    if all(isinstance(part, np.ndarray) for part in parts) and (
+        len({np.shape(part)[1:] for part in parts}) == 1  # type: ignore[arg-type]
+    ):
+        return np.concatenate(parts)  # type: ignore[arg-type]
+    return [value for part in parts for value in part]

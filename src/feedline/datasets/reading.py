@@ -1,0 +1,35 @@
+"""Reads one sample outside a loader, for a look at it."""
+
+import ctypes
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from feedline.datasets.samples import Samples
+from feedline.errors import SampleError
+from feedline.jit import status
+from feedline.jit.scratch import Scratch
+from feedline.storage import spans
+
+
+def read_sample(samples: Samples, key: str, index: int) -> dict[str, Any]:
+    """The one row of `samples`. Its image and mask are as stored: encoded bytes, or an array."""
+    with closing(samples):
+        if samples.needs_preparing:
+            samples.prepare(0, 1)
+        if samples.failures:
+            raise SampleError(key, samples.failures[0], index)
+        found: dict[str, Any] = {"key": key}
+        scratch = Scratch()
+        for name, span in (("image", samples.images), ("mask", samples.masks)):
+            if span is None:
+                continue
+            while (result := spans.read_span(span, scratch.address)) == status.NO_ROOM:
+                scratch.grow()
+            if result != status.OK:
+                raise SampleError(key, samples.explain(0, int(span["problem"][0])), index)
+            data = ctypes.string_at(int(span["data"][0]), int(span["length"][0]))
+            shape = span["shape"][0]
+            found[name] = np.frombuffer(data, np.uint8).reshape(shape) if shape.any() else data
+        return found | {name: values[0] for name, values in samples.columns(np.arange(1)).items()}

@@ -1,0 +1,116 @@
+"""Which of a table's columns are the image, the mask, the label and the split."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from feedline.datasets.memory import is_in_memory
+from feedline.datasets.request import Request
+from feedline.errors import DataError
+from feedline.formats import names
+
+
+class Roles(NamedTuple):
+    """Column numbers."""
+
+    image: int
+    mask: int | None
+    labels: list[int]  # none, one, or the parts of a vector
+    split: int | None
+    fields: dict[str, int]
+
+
+def wanted_columns(request: Request) -> list[Any]:
+    labels = request.label if isinstance(request.label, list | tuple) else [request.label]
+    given = [request.image, request.mask, *labels, *(request.fields or ())]
+    return [column for column in given if column is not None and column is not False]
+
+
+def find_roles(table: str, columns: list[str], example: Sequence[Any], request: Request) -> Roles:
+    """`example` is the first row."""
+    found = f"Its columns are {names.some(columns)}."
+
+    def number(column: Any) -> int:
+        if type(column) is int and 0 <= column < len(columns):
+            return column
+        fitting = [i for i, name in enumerate(columns) if name == column] or [
+            i for i, name in enumerate(columns) if names.plain(name) == names.plain(column)
+        ]
+        if len(fitting) != 1 or not isinstance(column, str):
+            count = "more than one" if len(fitting) > 1 else "no"
+            raise DataError(f"{table} has {count} column {column!r:.80}. {found}")
+        return fitting[0]
+
+    def take(patterns: tuple[str, ...], among: list[int], argument: str) -> int | None:
+        fitting = names.likeliest([columns[i] for i in among], patterns)
+        if len(fitting) > 1:
+            raise unclear(argument)
+        return claim(number(fitting[0])) if fitting else None
+
+    def claim(column: int) -> int:
+        free.remove(column)
+        return column
+
+    def unclear(argument: str) -> DataError:
+        none = f", or pass {argument}=False for none" if argument in ("label", "mask") else ""
+        return DataError(
+            f"{table}: it is not clear which column is the {argument}. {found} "
+            f"Name it with {argument}={none}."
+        )
+
+    def pictures() -> list[int]:
+        return [i for i in free if is_picture(example[i])]
+
+    fields = {name: number(name) for name in request.fields or ()}
+    claimed = {number(column) for column in wanted_columns(request) if column not in fields}
+    free = [i for i in range(len(columns)) if i not in claimed]
+
+    image = None if request.image is None else number(request.image)
+    if image is None:
+        among = [i for i in pictures() if not names.likeliest([columns[i]], names.MASK_COLUMNS)]
+        if len(among) > 1 and columns[0] == "0":  # no header
+            among = among[:1]
+        among = among or pictures()
+        image = (
+            claim(among[0])
+            if len(among) == 1
+            else take(names.IMAGE_COLUMNS, among or free, "image")
+        )
+        if image is None and columns[0] == "0" and 0 in free:
+            image = claim(0)
+        if image is None:
+            raise unclear("image")
+
+    free = [i for i in free if i not in fields.values()]
+    mask = None if request.mask is None or request.mask is False else number(request.mask)
+    if request.mask is None and pictures():
+        mask = take(names.MASK_COLUMNS, pictures(), "mask")
+        if mask is None and len(columns) == 2:
+            mask = claim(pictures()[0])
+    free = [i for i in free if i not in pictures()]
+
+    unclaimed = [*free, *fields.values()]
+    splits = names.likeliest([columns[i] for i in unclaimed], names.SPLIT_COLUMNS)
+    if request.split is not None and not splits:
+        raise DataError(f"{table} has no column named 'split' for split= to choose by. {found}")
+    split = None if request.split is None else number(splits[0])
+
+    if request.label is not None:
+        given = request.label if isinstance(request.label, list | tuple) else [request.label]
+        labels = [number(column) for column in given if column is not False]
+    elif (label := take(names.LABEL_COLUMNS, free, "label")) is not None:
+        labels = [label]
+    else:
+        never = (*names.OTHER_COLUMNS, *names.SPLIT_COLUMNS, *names.IMAGE_COLUMNS[:2], "id")
+        labels = [i for i in free if not names.likeliest([columns[i]], never)]
+        if mask is not None:
+            labels = []
+        elif len(labels) > 1:
+            raise unclear("label")
+    return Roles(image, mask, labels, split, fields)
+
+
+def is_picture(cell: Any) -> bool:
+    """Whether the cell names or holds an image."""
+    if is_in_memory(cell):
+        return True
+    return names.is_image(str(cell).strip().partition("?")[0]) or names.is_image(str(cell))

@@ -1,0 +1,236 @@
+"""List files, CSV and TSV tables, DataFrames, and dicts of columns."""
+
+import hashlib
+import io
+import os
+from array import array
+from collections.abc import Callable, Mapping, Sequence
+from itertools import chain, islice
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from feedline.datasets import memory
+from feedline.datasets.columns import collated, take, typed
+from feedline.datasets.files import Files, Paths
+from feedline.datasets.label_reading import LabelsBuilder, labels_of
+from feedline.datasets.labels import Labels
+from feedline.datasets.listing import stamp, unchanged
+from feedline.datasets.locating import Locator
+from feedline.datasets.request import Request, absolute
+from feedline.datasets.roles import Roles, find_roles, wanted_columns
+from feedline.datasets.source import Source
+from feedline.datasets.stored import Stored, cached
+from feedline.datasets.texts import TextsBuilder
+from feedline.errors import ConfigError, DataError
+from feedline.formats import names
+from feedline.formats.lists import Table, is_undecoded, read_table
+from feedline.storage import urls
+
+_ARGUMENTS = ("root", "split", "image", "label", "mask", "fields", "label_kind", "check")
+_BLOCK_ROWS = 4096
+_NOT_TABLES = (
+    ".json",
+    ".jsonl",
+    ".xlsx",
+    ".xls",
+    ".ods",
+    ".xml",
+    ".zip",
+    ".gz",
+    ".npy",
+    ".npz",
+    ".mat",
+    ".h5",
+    ".pkl",
+)
+
+
+def recognise(request: Request) -> Source | None:
+    source = request.source
+    if isinstance(source, str):
+        return None if names.is_image(urls.public(source)) else _open_file(source, request)
+    if hasattr(source, "columns") and hasattr(source, "iloc"):  # pandas
+        request.allow("a DataFrame", *_ARGUMENTS)
+        if source.index.name is not None and source.index.name not in source.columns:
+            source = source.reset_index()
+        columns = [source.iloc[:, i] for i in range(source.shape[1])]
+        values = [column.astype(object).where(column.notna(), None).tolist() for column in columns]
+        return open_columns("the DataFrame", list(map(str, source.columns)), values, request)
+    if isinstance(source, Mapping):
+        request.allow("a dict of columns", *_ARGUMENTS)
+        return open_columns("the dict", list(map(str, source)), list(source.values()), request)
+    return None
+
+
+def open_columns(name: str, columns: list[str], values: list[Any], request: Request) -> Source:
+    """A table that is in memory. Its images are file names, or are in memory too."""
+    values = [
+        as_sequence(column, f"{name}'s {c!r}") for c, column in zip(columns, values, strict=True)
+    ]
+    if len(lengths := {len(column) for column in values}) != 1 or lengths == {0}:
+        counts = ", ".join(f"{len(v):,} of {c!r}" for c, v in zip(columns, values, strict=True))
+        raise DataError(f"{name} has {counts or 'no columns'}. Give one of each for every sample.")
+    roles = find_roles(name, columns, [column[0] for column in values], request)
+
+    def place(row: int) -> str:
+        return f"{name}, row {row}"
+
+    if memory.is_in_memory(values[roles.image][0]):
+        request.allow("images in memory", "image", "label", "mask", "fields", "label_kind")
+        labels = None
+        if roles.labels:
+            cells = _label_cells(values, roles)
+            labels = labels_of(cells, place, request.options.get("label_kind"), request.classes)
+        masks = None if roles.mask is None else values[roles.mask]
+        fields = {field: collated(values[i]) for field, i in roles.fields.items()}
+        return memory.Memory(values[roles.image], labels, masks, fields)
+    lists = [v.tolist() if isinstance(v, np.ndarray) and v.ndim == 1 else v for v in values]
+    table = Table(columns, enumerate(zip(*lists, strict=True)))  # type: ignore[arg-type]
+    stored = _gather(table, roles, place, request, request.root)
+    fields = {f: collated(take(values[i], stored["rows"])) for f, i in roles.fields.items()}
+    return _files(stored, fields, request)
+
+
+def as_sequence(values: Any, what: str) -> Sequence[Any] | np.ndarray:
+    if hasattr(values, "__array__") and np.ndim(values) > 0:
+        return np.asanyarray(values)
+    if not isinstance(values, Sequence) or isinstance(values, str | bytes):
+        raise ConfigError(f"{what} is {values!r:.60}. Give a list or an array, one for each image.")
+    return values
+
+
+def _open_file(path: str, request: Request) -> Source:
+    name, remote = urls.public(path), urls.is_url(path)
+    request.storage.stat(path)
+    request.allow("a list or table", *_ARGUMENTS, "encoding")
+    if name.lower().endswith(_NOT_TABLES):
+        raise DataError(
+            f"{name} is not a layout that Feedline reads. Unpack it, save it as CSV, "
+            "or load it yourself and open the DataFrame or the arrays."
+        )
+    head, chain_mark, rest = path.partition("::") if remote else (path, "", "")
+    root = (
+        request.root
+        or head.partition("?" if remote else "\0")[0].rpartition("/")[0] + "/" + chain_mark + rest
+    )
+
+    def read(file: BinaryIO) -> Stored:
+        table = read_table(file, name, request.options.get("encoding"), wanted_columns(request))
+        first = next(table.rows, None)
+        if first is None:
+            raise DataError(f"{name} has no rows. List an image on each line.")
+        roles = find_roles(name, table.columns, first[1], request)
+        table = Table(table.columns, chain([first], table.rows))
+        return _gather(table, roles, lambda line: f"{name}, line {line}", request, root, text=True)
+
+    def build() -> Stored:
+        before = _checksum(path)
+        with open(path, "rb") as file:
+            stored = read(file)
+        volatile = stored["volatile"] or _checksum(path) != before
+        del stored["rows"]
+        return {**stored, "checksum": before, "volatile": volatile}
+
+    def refreshed(stored: Stored) -> Stored | None:
+        folders = all(unchanged(then, stamp(folder)) for folder, then in stored["stamps"].items())
+        return stored if folders and stored["checksum"] == _checksum(path) else None
+
+    try:
+        if remote:
+            stored = read(io.BytesIO(request.storage.read(path)))
+        elif not os.path.isfile(path):
+            raise DataError(f"{name} is not a plain file. Save the list to one first.")
+        else:
+            arguments = [request.classes, request.split, request.image, request.label, request.mask]
+            key = ("table", path, urls.public(root), *arguments, request.fields, request.options)
+            stored = build() if urls.is_url(root) else cached(request.cache, key, build, refreshed)
+    except OSError as error:
+        if isinstance(error, DataError):
+            raise
+        raise DataError(f"{name} cannot be read: {error.strerror}. Check the path.") from error
+    return _files(stored, {f: stored[f"field {f}"] for f in request.fields or ()}, request)
+
+
+def _checksum(path: str) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _label_cells(columns: Sequence[Any], roles: Roles) -> Any:
+    parts = [columns[i] for i in roles.labels]
+    return parts[0] if len(parts) == 1 else list(zip(*parts, strict=True))
+
+
+def _gather(
+    table: Table,
+    roles: Roles,
+    place: Callable[[int], str],
+    request: Request,
+    root: str | None,
+    text: bool = False,
+) -> Stored:
+    """Reads the rows into arrays, a block at a time; for a text table, their fields too."""
+    check = request.options.get("check", True)
+    locators = {
+        role: (column, Locator(root or absolute("."), root is not None, request.storage, check))
+        for role, column in (("images", roles.image), ("masks", roles.mask))
+        if column is not None
+    }
+    fields = {name: TextsBuilder() for name in roles.fields if text}
+    labels, rows, splits = LabelsBuilder(), array("q"), set()
+    while block := list(islice(table.rows, _BLOCK_ROWS)):
+        if roles.split is not None:
+            if roles.labels:
+                labels.note(_label_cells(list(zip(*[c for _, c in block], strict=True)), roles))
+            splits |= {str(cells[roles.split]) for _, cells in block}
+            wanted = str(request.split).lower()
+            if not (block := [r for r in block if str(r[1][roles.split]).lower() == wanted]):
+                continue
+        first = len(rows)
+        rows.extend([number for number, _ in block])
+        columns = list(zip(*[cells for _, cells in block], strict=True))
+        for column, locator in locators.values():
+            locator.extend(columns[column], lambda i, first=first: place(rows[first + i]))  # type: ignore[misc]
+        if roles.labels:
+            labels.extend(_label_cells(columns, roles))
+        for name, builder in fields.items():
+            _refuse_undecoded(columns[roles.fields[name]], rows[first:], place)
+            builder.extend(columns[roles.fields[name]])
+    if not rows:
+        raise DataError(
+            f"No row has split={request.split!r}. Choose among {names.some(sorted(splits))}."
+        )
+
+    stored: Stored = {f"field {name}": typed(cells.finish()) for name, cells in fields.items()}
+    stored |= {"rows": np.frombuffer(rows, np.int64), "stamps": {}, "volatile": False}
+    for role, (_, locator) in locators.items():
+        paths = locator.finish()
+        stored |= {f"{role} {part}": value for part, value in vars(paths).items()}
+        stored["stamps"] |= locator.stamps
+        stored["volatile"] |= paths.sizes is not None  # nothing vouches for a bucket's listing
+    if roles.labels:
+        kind = request.options.get("label_kind")
+        read = labels.finish(lambda row: place(rows[row]), kind, request.classes)
+        stored |= {f"labels {part}": value for part, value in vars(read).items()}
+    return stored
+
+
+def _refuse_undecoded(
+    cells: Sequence[str], rows: Sequence[int], place: Callable[[int], str]
+) -> None:
+    for cell, row in zip(cells, rows, strict=True):
+        if is_undecoded(cell):
+            raise DataError(
+                f"{place(row)}: {cell!r:.80} is not UTF-8. "
+                "Save the file as UTF-8, or name its encoding, as in encoding='cp1252'."
+            )
+
+
+def _files(stored: Stored, fields: dict[str, Any], request: Request) -> Files:
+    def rebuilt(kind: Any, role: str) -> Any:
+        parts = {k.partition(" ")[2]: v for k, v in stored.items() if k.startswith(f"{role} ")}
+        return kind(**parts) if parts else None
+
+    images, masks = rebuilt(Paths, "images"), rebuilt(Paths, "masks")
+    return Files(images, request.storage, rebuilt(Labels, "labels"), masks, fields)

@@ -1,0 +1,79 @@
+"""Pascal VOC's layout for segmentation."""
+
+import io
+import re
+
+import numpy as np
+
+from feedline.datasets.files import Files, Paths
+from feedline.datasets.listing import is_folder, list_images
+from feedline.datasets.pairs import rows_by_key
+from feedline.datasets.request import Request, joined
+from feedline.datasets.source import Source
+from feedline.errors import DataError
+from feedline.formats.lists import read_table
+from feedline.formats.names import some
+from feedline.storage.urls import public
+
+CLASSES = (
+    *("background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair"),
+    *("cow", "diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa"),
+    *("train", "tvmonitor"),
+)
+
+_IMAGES = "JPEGImages"
+_OFFICIAL_NAME = re.compile(r"(20\d\d_)?\d{6}\.jpg")
+
+
+def recognise(request: Request) -> Source | None:
+    root, storage, kind = request.source, request.storage, request.mask or "SegmentationClass"
+    if request.image is not None or request.mask is False or not isinstance(kind, str):
+        return None
+    if not is_folder(root, storage) or not is_folder(joined(root, _IMAGES), storage):
+        return None
+    if not is_folder(joined(root, kind), storage):
+        return None
+    request.allow("Pascal VOC", "split", "mask")
+    images, masks = (list_images(joined(root, f), storage).paths for f in (_IMAGES, kind))
+    image_rows, mask_rows = _by_stem(images), _by_stem(masks)
+    # Most of VOC's images have no mask, so it is the masks, or a split's list, that count.
+    places = _split(root, kind, request) or [(s, masks.shown(r)) for s, r in mask_rows.items()]
+    for stem, place in places:
+        for rows, paths in ((image_rows, images), (mask_rows, masks)):
+            if stem not in rows:
+                raise DataError(
+                    f"{place}: {public(paths.root)} has no file of the stem {stem!r}. "
+                    "Add it, or remove this sample."
+                )
+    images = images.select(np.array([image_rows[stem] for stem, _ in places]))
+    masks = masks.select(np.array([mask_rows[stem] for stem, _ in places]))
+    found = Files(images, storage, masks=masks)
+    # Other sets borrow the layout, and instance masks do not hold classes.
+    official = all(map(_OFFICIAL_NAME.fullmatch, images.names)) and "Class" in kind
+    found.classes = CLASSES if official and request.classes is None else ()
+    return found
+
+
+def _by_stem(paths: Paths) -> dict[str, int]:
+    return rows_by_key([name.rpartition(".")[0] for name in paths.names], paths)
+
+
+def _split(root: str, kind: str, request: Request) -> list[tuple[str, str]]:
+    """The stems that the chosen split lists, each with its place."""
+    lists = {}
+    for name in ("Segmentation", "SegmentationAug")[: 1 + kind.endswith("Aug")]:
+        if is_folder(folder := joined(root, f"ImageSets/{name}"), request.storage):
+            files = request.storage.list(folder)
+            lists |= {n.removesuffix(".txt"): f for n, f in files.items() if n.endswith(".txt")}
+    if request.split is None and len(lists) < 2:
+        return []
+    if request.split not in lists:
+        raise DataError(
+            f"{public(root)} lists the splits {some(list(lists))} in ImageSets/Segmentation. "
+            "Choose one with split=."
+        )
+    name = public(lists[request.split].path)
+    table = read_table(io.BytesIO(request.storage.read(lists[request.split])), name)
+    # Some lists give whole paths, as in /JPEGImages/2007_000032.jpg.
+    stems = [(re.sub(r".*JPEGImages/|\.jpg$", "", cells[0]), line) for line, cells in table.rows]
+    return [(stem, f"{name}, line {line}") for stem, line in stems]
