@@ -36,9 +36,8 @@ def recognise(request: Request) -> Source | None:
         return None
     if not is_folder(root, storage) or not is_folder(joined(root, _IMAGES), storage):
         return None
-    kinds = ("gtFine", "gtCoarse") if request.mask is None else (request.mask,)
-    kinds = tuple(kind for kind in kinds if kind in ("gtFine", "gtCoarse"))
-    kinds = tuple(kind for kind in kinds if is_folder(joined(root, kind), storage))
+    kinds = [kind for kind in ("gtFine", "gtCoarse") if request.mask in (None, kind)]
+    kinds = [kind for kind in kinds if is_folder(joined(root, kind), storage)]
     if not kinds:
         return None
     request.allow("Cityscapes", "split", "image", "mask")

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from array import array
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ MOST_SET_CLASSES = 1 << 20
 _NO_VALUE = {"nan", "na", "n/a", "#n/a", "<na>", "null", "?", "-"}
 _INTEGER = re.compile(r"[-+]?\d{1,18}", re.ASCII)
 _BOXED_SYNSET = re.compile(r"n\d{8}(?=( \d+){4}( |$))")  # ImageNet's LOC_*_solution.csv
+_GROUPED_DIGITS = re.compile(r"[-+]?[1-9]\d{0,2}([\s,.']\d{3})+([.,]\d+)?")
 _BRACKETED = re.compile(r"\[.*\]|\(.*\)|\{.*\}", re.DOTALL)
 
 
@@ -90,7 +92,12 @@ def _scalar(cell: Any) -> Any:
         return int(text)
     if is_number(text):
         return float(text)
-    return None if not text or text.lower() in _NO_VALUE else text
+    return None if not text or text.lower() in _NO_VALUE else _tidy(text)
+
+
+def _tidy(name: str) -> str:
+    """One form for names that look the same: single spaces, and composed accents."""
+    return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
 def _members(cell: Any) -> tuple[Any, ...]:
@@ -119,6 +126,7 @@ class _Cells:
     ) -> None:
         self.cells, self.codes, self.place, self.classes = cells, codes, place, classes
         self.counts = np.bincount(codes, minlength=len(cells))
+        self.known = {_tidy(name) for name in classes or ()}
 
     def labels(self, kind: str | None) -> Labels:
         self.refuse(
@@ -132,13 +140,14 @@ class _Cells:
         if kind == "set":
             return self.sets([_members(cell) for cell in self.cells])
         if kind == "name":
-            return self.names([None if c is None else str(c).strip() or None for c in self.cells])
+            return self.names([None if c is None else _tidy(str(c)) or None for c in self.cells])
         if kind == "float":  # where a comma can only be a decimal one
             self.cells = [
                 cell.replace(",", ".") if re.fullmatch(r"[-+]?\d+,\d+", str(cell)) else cell
                 for cell in self.cells
             ]
         values = [self.value(cell) for cell in self.cells]
+        self.refuse_grouped_digits(values)
         if any(isinstance(value, tuple | frozenset) for value in values):
             return self.several(kind)
         texts = [isinstance(value, str) for value in values]
@@ -146,14 +155,16 @@ class _Cells:
         if kind is None and numbers < self.counts[np.array(texts, bool)].sum():
             self.refuse_lists_of_words(values)
             pairs = zip(self.cells, values, strict=True)
-            return self.names([str(c).strip() if _is_numeric(v) else v for c, v in pairs])
+            names = [str(c).strip() if _is_numeric(v) else v for c, v in pairs]
+            self.refuse_lookalikes(names)
+            return self.names(names)
         self.refuse(texts, "is not a number like the others. Correct it, or pass label_kind='name'")
         self.refuse_missing(values)
         return self.numbers(np.array([v if _is_numeric(v) else 0 for v in values], object), kind)
 
     def value(self, cell: Any) -> Any:
         value = _scalar(cell)
-        if not isinstance(value, str) or value in (self.classes or ()):
+        if not isinstance(value, str) or value in self.known:
             return value
         if synset := _BOXED_SYNSET.match(value):
             return synset[0]
@@ -181,7 +192,7 @@ class _Cells:
         self.refuse_missing(names)
         self.refuse_unknown([() if name is None else (name,) for name in names])
         classes = list(self.classes or sorted({name for name in names if name is not None}))
-        numbers = {name: number for number, name in enumerate(classes)}
+        numbers = {_tidy(name): number for number, name in enumerate(classes)}
         table = np.array([numbers.get(name or "", 0) for name in names], np.int32)
         return Labels(table[self.codes], classes, len(classes))
 
@@ -225,7 +236,7 @@ class _Cells:
             members = [tuple(map(str, group)) for group in members]
             self.refuse_unknown(members)
             classes = classes or sorted({member for group in members for member in group})
-            numbers = {name: number for number, name in enumerate(classes)}
+            numbers = {_tidy(name): number for number, name in enumerate(classes)}
             members = [tuple(numbers.get(member, 0) for member in group) for group in members]
         lowest = np.array([min(group, default=0) for group in members], object)
         highest = np.array([max(group, default=0) for group in members], object)
@@ -258,6 +269,28 @@ class _Cells:
                 "Pass label_kind='name', or the column's number, as in label=1",
             )
 
+    def refuse_lookalikes(self, names: list[str | None]) -> None:
+        """A slip of the hand must not make a class of its own."""
+        usual: dict[str, str] = {}
+        for cell in np.argsort(-self.counts, kind="stable").tolist():
+            name = names[cell] or ""
+            form = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+            if len(form) > 1 and not self.known and usual.setdefault(form, name) != name:
+                self.refuse(
+                    np.arange(len(names)) == cell,
+                    f"is nearly {usual[form]!r}. Correct it, or pass label_kind='name' for both",
+                )
+
+    def refuse_grouped_digits(self, values: list[Any]) -> None:
+        others = [isinstance(value, str | tuple) for value in values]
+        cells = [cell for cell, other in zip(self.cells, others, strict=True) if other]
+        if all(isinstance(cell, str) and _GROUPED_DIGITS.fullmatch(cell) for cell in cells):
+            self.refuse(
+                others,
+                "may be one number with a thousands mark, or several. "
+                "Write numbers without such marks, or pass label_kind='set'",
+            )
+
     def refuse_missing(self, values: list[Any]) -> None:
         self.refuse(
             [value is None for value in values],
@@ -265,8 +298,9 @@ class _Cells:
         )
 
     def refuse_unknown(self, members: list[tuple[Any, ...]]) -> None:
-        if known := set(self.classes or ()):
-            self.refuse([not known.issuperset(g) for g in members], "is not in classes=. Add it")
+        if self.known:
+            unknown = [not self.known.issuperset(group) for group in members]
+            self.refuse(unknown, "is not in classes=. Add it there, or correct it")
 
     def refuse_out_of_range(self, lowest: np.ndarray, highest: np.ndarray, least: int) -> None:
         self.refuse(lowest < least, "is negative. Correct it, or pass label_kind='float'")

@@ -62,7 +62,9 @@ def subfolders(folder: str, storage: Storage) -> list[str]:
 
 
 def contents(folder: str) -> Contents:
-    files, folders, dangling = [], [], False
+    files: list[str] = []
+    folders: list[str] = []
+    dangling = False
     try:
         with os.scandir(folder) as entries:
             for entry in entries:

@@ -1,6 +1,7 @@
 """Finds the files that a list names, however their names were written down."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,6 +18,7 @@ from feedline.storage.stat import MissingFile, Stat
 from feedline.storage.store import Storage
 
 _UNKNOWN = Stat("", -1, "")
+_ABSOLUTE_NAME = re.compile(rb"\A/|\0/|:[/:]")  # among NUL-terminated names
 
 
 class Locator:
@@ -130,15 +132,16 @@ class _NotFound(Exception):
     pass
 
 
-def under_common_folder(paths: Texts, otherwise: str) -> tuple[str, Texts]:
+def under_common_folder(paths: Texts | list[str], otherwise: str) -> tuple[str, Texts]:
     """The deepest folder that holds all these absolute paths, and their names from it."""
     first, last = min(paths, default=""), max(paths, default="")
     root = first[: first.partition("?")[0].rfind("/") + 1]
     while not last.startswith(root):
         root = root[: root.rfind("/", 0, -1) + 1]
-    if not _is_absolute(root) or "::" in first or any(_is_absolute(p[len(root) :]) for p in paths):
-        return otherwise, paths
-    return root, Texts.of(path[len(root) :] for path in paths)
+    names = Texts.of(path[len(root) :] for path in paths)
+    if not _is_absolute(root) or _ABSOLUTE_NAME.search(names.data.data):
+        return otherwise, Texts.of(paths)
+    return root, names
 
 
 def _is_absolute(name: str) -> bool:

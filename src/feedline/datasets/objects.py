@@ -49,6 +49,8 @@ class Objects(Source):
             first = self._get(0)
             self._keys = _keys(first, request)
             label = self._columns(first)["label"]
+            if getattr(image := self._part(first, "image"), "ndim", 0):
+                held(image)  # floats, as from a transform left on the source, fail now
         except BadSample as problem:
             raise DataError(f"{self.key(0)}: {problem}. Correct the source.") from problem.__cause__
         self.fields, self.has_masks = request.fields or (), "mask" in self._keys
@@ -164,6 +166,7 @@ class Objects(Source):
 
 def _keys(item: Any, request: Request) -> dict[str, Any]:
     """Where an item keeps each thing that is wanted."""
+    keys: dict[str, Any]
     if isinstance(item, Mapping):
         keys = {role: role for role in ("mask", "label") if role in item} | {"image": "image"}
     else:

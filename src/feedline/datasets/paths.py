@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,7 +14,7 @@ from feedline.datasets.files import Files, Paths
 from feedline.datasets.folders import BY_FOLDER
 from feedline.datasets.label_reading import labels_of
 from feedline.datasets.labels import Labels
-from feedline.datasets.listing import has_wildcard
+from feedline.datasets.listing import has_wildcard, list_images
 from feedline.datasets.locating import under_common_folder
 from feedline.datasets.request import Request, absolute, joined
 from feedline.datasets.roles import is_picture
@@ -60,7 +61,7 @@ def recognise(request: Request) -> Source | None:
 def from_samples(samples: Iterable[tuple[Any, int]], classes: Sequence[str] = ()) -> Dataset:
     """A dataset of `ImageFolder.samples`, taken on trust: a file is checked only when read."""
     pairs, here = list(samples), absolute(".")
-    paths = Texts.of(joined(here, os.fsdecode(path)) for path, _ in pairs)
+    paths = [joined(here, os.fsdecode(path)) for path, _ in pairs]
     numbers = np.array([label for _, label in pairs], np.int64)
     labels = Labels(numbers, list(classes), int(numbers.max(initial=-1)) + 1)
     return Dataset(Files(Paths(*under_common_folder(paths, here)), Storage(), labels))
@@ -71,40 +72,46 @@ def is_pattern(path: str, storage: Storage) -> bool:
     return has_wildcard(path) and (urls.is_url(path) or not storage.exists(path))
 
 
-def matches(pattern: str, storage: Storage) -> tuple[str, dict[str, Stat]]:
-    """The folder where the pattern starts, and what it matches by name from there."""
-    head, chain, rest = pattern.partition("::") if urls.is_url(pattern) else (pattern, "", "")
+def matches(pattern: str, storage: Storage) -> dict[str, Stat]:
+    """What the pattern matches, by name from the folder where it starts."""
+    root, wild, chain = _divided(pattern)
+    found = storage.glob(pattern if urls.is_url(pattern) else glob.escape(root) + wild)
+    named = {f.path.removesuffix(chain)[len(root) :].replace(os.sep, "/"): f for f in found}
+    return {name: f for name, f in named.items() if not any(map(is_hidden, name.split("/")))}
+
+
+def _divided(pattern: str) -> tuple[str, str, str]:
+    """The fixed folder, the rest, and any further links of a chain of URLs."""
+    head, mark, rest = pattern.partition("::") if urls.is_url(pattern) else (pattern, "", "")
     root = head
     while has_wildcard(root) and (urls.is_url(root) or not os.path.isdir(root)):
         root = root[: root.rfind("/", 0, -1) + 1]
-    if not urls.is_url(pattern):
-        pattern = glob.escape(root) + head[len(root) :]
-    found = {
-        file.path.removesuffix(chain + rest)[len(root) :].replace(os.sep, "/"): file
-        for file in storage.glob(pattern)
-    }
-    found = {n: f for n, f in found.items() if not any(map(is_hidden, n.split("/")))}
-    if not found:
-        raise DataError(f"Nothing matches {urls.public(head)}. Check the pattern.")
-    return root + chain + rest, found
+    return root, head[len(root) :], mark + rest
 
 
 def _open_glob(pattern: str, request: Request) -> Source:
-    root, found = matches(pattern, request.storage)
-    names = [name for name, file in found.items() if is_image(name) and not file.is_folder]
-    if not names:
-        raise DataError(
-            f"No image, folder or list matches {urls.public(pattern)}. Check the pattern."
-        )
     request.allow("a glob of images", "label")
-    paths = Paths(root, Texts.of(names))
-    if urls.is_url(root):
-        paths = Paths.listed(root, names, [found[name] for name in names])
+    paths = _matching_images(pattern, request.storage)
+    if len(paths) == 0:
+        raise DataError(f"No image matches {urls.public(pattern)}. Check the pattern.")
     if request.label is None or request.label is False:
         return Files(paths, request.storage)
     if not isinstance(request.label, str) or request.label != BY_FOLDER:
         raise ConfigError(f"For a glob, label= is {BY_FOLDER!r}. For others, open a list of paths.")
     return Files(paths, request.storage, _folder_labels(paths))
+
+
+def _matching_images(pattern: str, storage: Storage) -> Paths:
+    root, wild, chain = _divided(pattern)
+    if "**" in wild:  # a listing is cached and, unlike `glob`, does not go round a loop of links
+        from fsspec.utils import glob_translate
+
+        paths, fits = list_images(root + chain, storage).paths, re.compile(glob_translate(wild))
+        return paths.select(np.flatnonzero([fits.match(name) is not None for name in paths.names]))
+    found = {n: f for n, f in matches(pattern, storage).items() if is_image(n) and not f.is_folder}
+    if urls.is_url(root):
+        return Paths.listed(root + chain, list(found), list(found.values()))
+    return Paths(root, Texts.of(found))
 
 
 def _folder_labels(paths: Paths) -> Labels:
@@ -130,5 +137,5 @@ def _is_many(first: Any) -> bool:
     """Whether the first of two things is all the images, rather than one sample."""
     if isinstance(first, list):
         return all(map(is_picture, first[:2]))
-    shape = getattr(first, "shape", ())
+    shape: Sequence[int] = getattr(first, "shape", ())
     return len(shape) == 4 or (len(shape) == 3 and shape[2] > 4)

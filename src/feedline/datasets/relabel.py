@@ -1,5 +1,6 @@
 """Views that change labels, masks' ids, or fields."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
@@ -133,6 +134,9 @@ def with_classes(source: Source, classes: list[str]) -> Source:
                 f"classes= lacks {some(lacking)}, which the data (such as {source.key(0)}) has. "
                 "Add them to classes=, or remove them from the data."
             )
+        counts = Counter(classes)
+        if repeated := [name for name in source.classes if counts[name] > 1]:
+            raise ConfigError(f"classes= has {repeated[0]!r} twice. Give each its own name.")
         return Renumbered(source, np.array([numbers[name] for name in source.classes]), classes)
     numerals = [str(number) for number in range(len(classes))]
     if source.class_count != 0 and all(map(str.isdecimal, classes)) and classes != numerals:

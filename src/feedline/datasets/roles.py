@@ -1,5 +1,6 @@
 """Which of a table's columns are the image, the mask, the label and the split."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -7,6 +8,8 @@ from feedline.datasets.memory import is_in_memory
 from feedline.datasets.request import Request
 from feedline.errors import DataError
 from feedline.formats import names
+
+_MASK_WORDS = r"(?i)(?<![a-z])(masks?|annotations?|labels?|gtFine|gtCoarse|SegmentationClass)[/.]"
 
 
 class Roles(NamedTuple):
@@ -86,6 +89,15 @@ def find_roles(table: str, columns: list[str], example: Sequence[Any], request: 
         mask = take(names.MASK_COLUMNS, pictures(), "mask")
         if mask is None and len(columns) == 2:
             mask = claim(pictures()[0])
+        if (
+            mask is not None
+            and request.image is None
+            and _are_swapped(example[image], example[mask])
+        ):
+            raise DataError(
+                f"{table} seems to list each mask before its image. Say which is which by the "
+                "columns' names or numbers, as in image=1, mask=0."
+            )
     free = [i for i in free if i not in pictures()]
 
     unclaimed = [*free, *fields.values()]
@@ -107,6 +119,11 @@ def find_roles(table: str, columns: list[str], example: Sequence[Any], request: 
         elif len(labels) > 1:
             raise unclear("label")
     return Roles(image, mask, labels, split, fields)
+
+
+def _are_swapped(image: Any, mask: Any) -> bool:
+    image, mask = (re.findall(_MASK_WORDS, c) if isinstance(c, str) else [] for c in (image, mask))
+    return bool(image) and not mask
 
 
 def is_picture(cell: Any) -> bool:

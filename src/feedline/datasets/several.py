@@ -30,9 +30,11 @@ def recognise(request: Request) -> Source | None:
 def _places(request: Request) -> list[str]:
     source, storage = request.source, request.storage
     if isinstance(source, str):
-        if is_image(source) or not is_pattern(source, storage):
+        if is_image(source) or ("**" in source and not _is_table(source)):
             return []
-        found = matches(source, storage)[1]
+        if not is_pattern(source, storage):
+            return []
+        found = matches(source, storage)
         if any(map(is_image, found)):
             return []
         return [f.path for n, f in found.items() if f.is_folder or _is_table(n)]

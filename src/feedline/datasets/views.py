@@ -41,11 +41,11 @@ class View(Source):
 class Selected(View):
     """Some of the samples, in any order."""
 
+    rows: np.ndarray
+
     def __init__(self, inner: Source, rows: np.ndarray) -> None:
-        if isinstance(inner, Selected):
-            inner, rows = inner.inner, inner.rows[rows]
-        super().__init__(inner)
-        self.rows: np.ndarray = rows
+        super().__init__(inner.inner if isinstance(inner, Selected) else inner)
+        self.rows = inner.rows[rows] if isinstance(inner, Selected) else rows
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -13,6 +13,7 @@ from feedline.datasets.source import Source
 from feedline.errors import DataError
 from feedline.formats.lists import read_table
 from feedline.formats.names import some
+from feedline.storage.stat import Stat
 from feedline.storage.urls import public
 
 CLASSES = (
@@ -26,8 +27,9 @@ _OFFICIAL_NAME = re.compile(r"(20\d\d_)?\d{6}\.jpg")
 
 
 def recognise(request: Request) -> Source | None:
-    root, storage, kind = request.source, request.storage, request.mask or "SegmentationClass"
-    if request.image is not None or request.mask is False or not isinstance(kind, str):
+    root, storage, kind = request.source, request.storage, request.mask
+    kind = "SegmentationClass" if kind is None else kind
+    if request.image is not None or not isinstance(kind, str):
         return None
     if not is_folder(root, storage) or not is_folder(joined(root, _IMAGES), storage):
         return None
@@ -60,7 +62,7 @@ def _by_stem(paths: Paths) -> dict[str, int]:
 
 def _split(root: str, kind: str, request: Request) -> list[tuple[str, str]]:
     """The stems that the chosen split lists, each with its place."""
-    lists = {}
+    lists: dict[str, Stat] = {}
     for name in ("Segmentation", "SegmentationAug")[: 1 + kind.endswith("Aug")]:
         if is_folder(folder := joined(root, f"ImageSets/{name}"), request.storage):
             files = request.storage.list(folder)

@@ -24,7 +24,7 @@ Row = tuple[int, list[str]]  # with the number of its first line
 Line = tuple[int, str]
 
 _HEAD_LINES = 200
-_reader = partial(csv.reader, skipinitialspace=True)
+_reader = partial(csv.reader, skipinitialspace=True, strict=True)
 _SUFFIX = "|".join(suffix[1:] for suffix in names.IMAGE_SUFFIXES)
 _QUOTED = r"""(?:"((?:[^"]|"")*)"|'([^']*\.\w+)')"""
 _IMAGE = re.compile(rf"(?:{_QUOTED}|(.*?\.(?:{_SUFFIX})))(?![^\s,;|])", re.IGNORECASE)
@@ -126,10 +126,11 @@ def _cells(line: str, separator: str | None) -> list[str]:
     """One line's cells, less the empty ones at its end."""
     if separator is None:
         return _words(line, True, -1)
-    if separator == "\t" or '"' not in line:
+    try:
+        cells = next(_reader([line], delimiter=separator)) if '"' in line else line.split(separator)
+        cells = [cell.strip() for cell in cells]
+    except csv.Error:
         cells = [_unquoted(cell) for cell in line.split(separator)]
-    else:
-        cells = [c.strip() for c in next(_reader([line], delimiter=separator))]
     while len(cells) > 1 and not cells[-1]:
         cells.pop()
     return cells
@@ -154,7 +155,7 @@ def _separator(head: list[str]) -> str | None:
     with_images = sum(_SUFFIX_ANYWHERE.search(line) is not None for line in head)
     scores = {}
     for separator in "\t,;|":
-        divided = [row for line in head if len(row := _cells(line, separator)) > 1]
+        divided = [_cells(line, separator) for line in head if separator in line]
         whole = sum(map(_has_image, divided))
         if 2 * whole >= with_images and 2 * len(divided) >= (with_images or len(head)):
             width, count = Counter(map(len, divided)).most_common(1)[0]
@@ -176,7 +177,7 @@ def _start(
                 return header, i + 1
         return None, 0
     example = rows[first]
-    while first and _is_like(rows[first - 1], example):
+    while first and _is_data(rows[first - 1], rows[first:], example, separator):
         first -= 1  # data with an odd file name, which must not pass for a title
     width = len(example)
     headers = [_header(row, separator) for row in rows[:first]]
@@ -202,11 +203,16 @@ def _names_images(header: list[str]) -> bool:
     return bool(names.likeliest(header, names.IMAGE_COLUMNS))
 
 
-def _is_like(row: list[str], example: list[str]) -> bool:
+def _is_data(
+    row: list[str], later: list[list[str]], example: list[str], separator: str | None
+) -> bool:
+    """Whether a row that names no image is shaped like those that do."""
     if len(row) != len(example) or list(map(is_number, row)) != list(map(is_number, example)):
         return False
     cell = row[[names.is_image(cell) for cell in example].index(True)]
-    if any(map(is_number, row)) and re.search(r"[\d./]", cell):
+    if any(map(is_number, row)) and (separator or re.search(r"[\d./]", cell)):
+        return True
+    if len(row) > 1 and not _names_images(row) and any(row[-1] == other[-1] for other in later):
         return True
     return re.fullmatch(r"\S+\.\w{2,5}|[^\s/]*/\S+", cell) is not None
 
@@ -218,7 +224,7 @@ def _csv_rows(lines: Iterable[Line], separator: str, name: str) -> Iterator[Row]
             yield number, [cell.strip() for cell in line.split(separator)]
             continue
         more = (text for _, text in remaining)  # a quoted cell may run over several lines
-        reader = _reader(chain([line.rstrip(" \n") + "\n"], more), delimiter=separator, strict=True)
+        reader = _reader(chain([line.rstrip(" \n") + "\n"], more), delimiter=separator)
         try:
             yield number, [cell.strip() for cell in next(reader)]
         except csv.Error as error:
