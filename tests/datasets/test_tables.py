@@ -46,7 +46,7 @@ def labelled(*cells):
         f"{A} 7\n./{B} 0\n{C} 12\n".replace("/", "\\"),
         f"/{A} 7\n/{B} 0\n/{C} 12\n",
         unicodedata.normalize("NFD", f"{A} 7\n{B} 0\n{C} 12\n"),
-        f"Validation images, 2024\n\n{A} 7\n# a note\n{B} 0\n{C} 12\n".replace(", 2", " of 2"),
+        f"Validation images, 2024\n\n{A} 7\n# a note\n{B} 0\n{C} 12\n",
         f"# path label\n{A} 7\n{B} 0\n{C} 12\n",
         f'My set,\n,\nfile,grade\n{A},7\n{B},0\n"{C}",12\n',
         f"sep=;\nLabel;Notes;File Name\n7;fine;{A}\n0;;{B}\n12;a, b;{C}\n",

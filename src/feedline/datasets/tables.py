@@ -116,13 +116,14 @@ def _open_file(path: str, request: Request) -> Source:
     )
 
     def read(file: BinaryIO) -> Stored:
-        table = read_table(file, name, request.options.get("encoding"), wanted_columns(request))
-        first = next(table.rows, None)
-        if first is None:
-            raise DataError(f"{name} has no rows. List an image on each line.")
-        roles = find_roles(name, table.columns, first[1], request)
-        table = Table(table.columns, chain([first], table.rows))
-        return _gather(table, roles, lambda line: f"{name}, line {line}", request, root, text=True)
+        encoding = request.options.get("encoding")
+        with read_table(file, name, encoding, wanted_columns(request)) as table:
+            first = next(table.rows, None)
+            if first is None:
+                raise DataError(f"{name} has no rows. List an image on each line.")
+            roles = find_roles(name, table.columns, first[1], request)
+            table = Table(table.columns, chain([first], table.rows))
+            return _gather(table, roles, lambda n: f"{name}, line {n}", request, root, text=True)
 
     def build() -> Stored:
         before = _checksum(path)

@@ -75,7 +75,7 @@ def _split(root: str, kind: str, request: Request) -> list[tuple[str, str]]:
             "Choose one with split=."
         )
     name = public(lists[request.split].path)
-    table = read_table(io.BytesIO(request.storage.read(lists[request.split])), name)
-    # Some lists give whole paths, as in /JPEGImages/2007_000032.jpg.
-    stems = [(re.sub(r".*JPEGImages/|\.jpg$", "", cells[0]), line) for line, cells in table.rows]
+    with read_table(io.BytesIO(request.storage.read(lists[request.split])), name) as table:
+        # Some lists give whole paths, as in /JPEGImages/2007_000032.jpg.
+        stems = [(re.sub(r".*JPEGImages/|\.jpg$", "", row[0]), line) for line, row in table.rows]
     return [(stem, f"{name}, line {line}") for stem, line in stems]

@@ -10,6 +10,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice
 from typing import BinaryIO, NamedTuple
@@ -49,14 +50,20 @@ def is_undecoded(text: str) -> bool:
     return _ESCAPED_BYTE.search(text) is not None
 
 
+@contextmanager
 def read_table(
     file: BinaryIO, name: str, encoding: str | None = None, wanted: Collection[str | int] = ()
-) -> Table:
+) -> Iterator[Table]:
     """`wanted` are the columns that the user named or numbered, which help to find the header."""
     try:
         text = io.TextIOWrapper(file, encoding or "utf-8-sig", "surrogateescape", newline=None)
     except LookupError:
         raise ConfigError(f"encoding={encoding!r} is not the name of a text encoding.") from None
+    with text:
+        yield _table(text, name, wanted)
+
+
+def _table(text: io.TextIOWrapper, name: str, wanted: Collection[str | int]) -> Table:
     lines = _lines(text, name)
     head = list(islice((line for line in lines if not _is_blank(line[1])), _HEAD_LINES))
     if not head:
