@@ -61,6 +61,11 @@ class Kernel(registry.CPUDispatcher):
         return super().get_call_template([types.unliteral(arg) for arg in args], kws)
 
 
+def python_function(value: Any) -> Any:
+    """The function behind a kernel or an intrinsic; None for anything else."""
+    return value.py_func if isinstance(value, Kernel) else getattr(value, "_defn", None)
+
+
 def machine(triple: str = target.TRIPLE, cpu: str = target.CPU_NAME, features: str = "") -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()

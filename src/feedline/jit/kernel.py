@@ -22,6 +22,7 @@ from feedline.jit.sources import source_digest
 
 _log = logging.getLogger("feedline")
 _chosen_root: ContextVar[Path | None] = ContextVar("kernel cache")
+_UNKNOWN_SOURCE = "<unknown source>"
 _QUIET_SECONDS = 120  # one notice covers the kernels that are compiled together
 _last_notice = -float("inf")
 
@@ -41,7 +42,7 @@ class EntryPoint:
 
     Python calls it with integers and arrays, which become their addresses; the call releases the
     GIL. Another kernel calls it through `address` with `feedline.jit.memory.call`, so that neither
-    is compiled into the other. Variants are closures over numbers, strings or other kernels.
+    is compiled into the other. Variants are closures over plain values, types or other kernels.
     """
 
     def __init__(self, function: Callable[..., int]) -> None:
@@ -64,10 +65,10 @@ class EntryPoint:
         return self._call(*[address_of(a) if isinstance(a, np.ndarray) else a for a in args])
 
     def _object_code(self) -> bytes:
-        sources = source_digest(self.function.__module__)
-        if sources is None:  # a user's kernel can depend on anything, so it is not kept
+        identity = _identity(self.function)
+        if _UNKNOWN_SOURCE in identity:  # a user's kernel can depend on anything, so it is not kept
             return compiler.object_code(kernel(self.function))
-        key = f"{_identity(self.function)} {target.describe()}".encode() + sources
+        key = f"{identity} {target.describe()}".encode()
         stored = Entry(_chosen_root.get(cache_root()), "kernels", key)
         if (code := stored.read()) is None:
             _say_compiling(stored.path is not None)
@@ -98,12 +99,14 @@ def kernels_in(root: Path | None) -> Iterator[None]:
 
 def _identity(value: Any) -> str:
     """What tells one variant of a kernel from another."""
-    if isinstance(value, compiler.Kernel):
-        return _identity(value.py_func)
+    if (function := compiler.python_function(value)) is not None:
+        return _identity(function)
     if hasattr(value, "__closure__"):
         captured = [_identity(cell.cell_contents) for cell in value.__closure__ or ()]
-        line, sources = value.__code__.co_firstlineno, source_digest(value.__module__)
-        return f"{value.__module__}.{value.__qualname__}:{line}{captured}{sources!r}"
+        place = f"{value.__module__}.{value.__qualname__}:{value.__code__.co_firstlineno}"
+        digest = source_digest(value.__module__)
+        sources = digest.hex() if digest else _UNKNOWN_SOURCE
+        return f"({place} {sources} {' '.join(captured)})"
     return repr(value.tolist() if isinstance(value, np.ndarray) else value)
 
 

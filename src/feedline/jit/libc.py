@@ -1,12 +1,13 @@
-"""The C library's file functions, for kernels. They exist where `AVAILABLE` is true."""
+"""The C library's files and clock, for kernels. They exist where `AVAILABLE` is true."""
 
 import os
 import sys
+import time
 
-from numba import int32, types
+from numba import int32, int64, types
 
 from feedline.jit.kernel import inlined
-from feedline.jit.memory import load
+from feedline.jit.memory import load, stack_bytes
 
 AVAILABLE = os.name == "posix"
 
@@ -28,3 +29,17 @@ _errno_at = types.ExternalFunction(
 @inlined
 def errno() -> int:
     return load(_errno_at(), int32)
+
+
+_clock = types.ExternalFunction("clock_gettime", _int(_int, _word))
+_MONOTONIC = getattr(time, "CLOCK_MONOTONIC", 0)
+
+
+@inlined
+def nanoseconds() -> int:
+    """A steady clock, or always 0 where it is not `AVAILABLE`."""
+    if not AVAILABLE:
+        return 0
+    reading = stack_bytes(16)
+    _clock(_MONOTONIC, reading)
+    return load(reading, int64) * 1_000_000_000 + load(reading + 8, int64)

@@ -40,6 +40,17 @@ def store(typing: Any, address: Any, value: Any) -> Any:
 
 
 @intrinsic
+def stream(typing: Any, address: Any, value: Any) -> Any:
+    """Stores past the caches, to an address aligned to 32 bytes. An atomic operation flushes it."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        write = builder.store(args[1], builder.inttoptr(args[0], args[1].type.as_pointer()), 32)
+        write.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+
+    return types.none(types.int64, value), emit
+
+
+@intrinsic
 def pointer(typing: Any, address: Any, kind: Any) -> Any:
     """Aligned numbers of one type, to index like an array."""
     result = types.CPointer(kind.instance_type)

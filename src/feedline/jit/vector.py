@@ -163,6 +163,8 @@ def convert(typing: Any, value: Any, kind: Any) -> Any:
     vec = kind.instance_type
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if value == vec:
+            return args[0]
         narrower = vec.item.bitwidth < value.item.bitwidth
         if value.is_float:
             how = ("fptrunc" if narrower else "fpext") if vec.is_float else "fptosi"

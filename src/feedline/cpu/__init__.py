@@ -1,0 +1,1 @@
+"""Carries plans out on the processor, straight into the batch."""

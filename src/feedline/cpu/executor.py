@@ -1,0 +1,54 @@
+"""Makes the jobs and the workers of one pipeline, and keeps their memory between passes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from feedline.cpu.job import Job
+from feedline.cpu.outputs import Output, Shape
+from feedline.cpu.worker import Worker
+from feedline.datasets.samples import Samples
+from feedline.plan.pipeline import Pipeline
+
+_KEPT_SCRATCH = 128 << 20  # more than this was for a rare giant, and is given back after the pass
+
+
+class Executor:
+    def __init__(self, pipeline: Pipeline, seek_store: int) -> None:
+        self.pipeline, self._seek_store = pipeline, seek_store
+        self._fixed = [pipeline.fixed_shape(i) for i in range(len(pipeline.rows_per_sample))]
+        self.outputs: list[Output] = []
+        self._idle: list[Worker] = []
+
+    def job(
+        self, samples: Samples, keys: np.ndarray, batch_sizes: Sequence[int], chunk: int, keep: int
+    ) -> Job:
+        if not self.outputs:
+            self.outputs = self._make_outputs(samples.masks is not None)
+        return Job(self.pipeline, self.outputs, samples, keys, batch_sizes, chunk, keep)
+
+    def bytes_per_sample(self) -> int:
+        """In the batch; 0 while that is unknown."""
+        return sum(output.bytes_per_sample() for output in self.outputs)
+
+    def hire(self) -> Worker:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return Worker(self.pipeline.options, self._seek_store)
+
+    def dismiss(self, worker: Worker) -> None:
+        if worker.scratch.memory.nbytes <= _KEPT_SCRATCH:
+            self._idle.append(worker)
+
+    def free(self) -> None:
+        self._idle.clear()
+        for output in self.outputs:
+            output.clear()
+
+    def _make_outputs(self, has_masks: bool) -> list[Output]:
+        options, outputs = self.pipeline.options, []
+        for rows, fixed in zip(self.pipeline.rows_per_sample, self._fixed, strict=True):
+            shape = Shape(*fixed, *fixed[: 2 * has_masks]) if fixed else Shape()
+            outputs.append(Output(rows, options.dtype, options.layout, shape))
+        return outputs

@@ -1,0 +1,241 @@
+"""The kernel that takes rows of a job from bytes to the batch: read, plan, decode, run, write.
+
+It returns to Python only when it is out of rows, or when a row needs something that it cannot do.
+"""
+
+from numba import int64, uint8
+
+from feedline.codecs.pixels import MAX_PIXELS, PIXELS
+from feedline.cpu.images import WRITE_MASK, assign
+from feedline.cpu.records import (
+    AUGMENTING,
+    CURSOR,
+    DECODING,
+    FORM,
+    JOB,
+    STORAGE,
+    VIEW_STATE,
+    WORKER,
+)
+from feedline.cpu.source import decode_source, open_source, upright_size
+from feedline.jit import status
+from feedline.jit.kernel import entry, inlined, kernel
+from feedline.jit.libc import nanoseconds
+from feedline.jit.memory import Record, address, call, copy, fetch_add, load, record, stack_bytes
+from feedline.jit.scratch import SCRATCH, take
+from feedline.jit.table import dispatch
+from feedline.plan.operations import AFFINE, MOST_CHANNELS, NO_KIND, OPERATION, WINDOWED
+from feedline.plan.plan import PLAN, restart
+from feedline.plan.program import PROGRAM, begin, draw
+from feedline.plan.weights import reach
+from feedline.storage.spans import SPAN
+
+_PIXELS_BYTES, _PLAN_BYTES = PIXELS.itemsize, PLAN.itemsize
+_STATE_BYTES, _OPERATION_BYTES = VIEW_STATE.itemsize, OPERATION.itemsize
+
+
+@kernel
+def charge(worker: Record, stage: int) -> None:
+    """Counts the time since the last call towards a stage."""
+    now = nanoseconds()
+    worker.nanoseconds[stage] += now - worker.clock
+    worker.clock = now
+
+
+@kernel
+def _open(job: Record, worker: Record, source: Record, spans: int) -> int:
+    span, result = record(spans, SPAN, worker.row), status.OK
+    if not source.given.address:
+        result = call(job.read_span, (address(span), worker.context.scratch))
+        charge(worker, STORAGE)
+    return result or open_source(source, span)
+
+
+@inlined
+def _load_mask(job: Record, worker: Record, orientation: int) -> int:
+    """The whole mask, turned with its image if only the stored size fits."""
+    worker.context.is_mask = 1
+    result = _open(job, worker, worker.mask, job.masks)
+    if result:
+        return result
+    size, turn = upright_size(worker.mask, 1), 1
+    if size != upright_size(worker.image, orientation) and not worker.resumed:
+        if size != upright_size(worker.image, 1):
+            return status.MASK_MISFIT
+        turn = orientation
+    width, height = upright_size(worker.mask, turn)
+    result = decode_source(worker.mask, turn, (0, 0, width, height))
+    worker.context.is_mask = result != status.OK  # tells Python which of the two to attend to
+    return result
+
+
+@inlined
+def _plan_view(job: Record, worker: Record, view: int, orientation: int) -> int:
+    plan, program = (
+        record(worker.states, VIEW_STATE, view).plan,
+        record(job.programs, PROGRAM, view),
+    )
+    operations = take(worker.context.scratch, program.most_operations * _OPERATION_BYTES)
+    if operations == 0:
+        return status.NO_ROOM
+    channels, item = worker.image.decoding.channels, 1
+    if worker.resumed:
+        copy(address(plan), worker.resumed, _PLAN_BYTES)
+        plan.operations = operations
+        channels, item = worker.image.given.channels, worker.image.given.item
+    else:
+        span = record(job.images, SPAN, worker.row)
+        begin(plan, program, operations)
+        plan.boxes, plan.box_count, plan.orientation = span.boxes, span.box_count, orientation
+    plan.mask = address(worker.mask.decoding.pixels) if job.masks else 0
+    width, height = upright_size(worker.image, orientation)
+    restart(plan, width, height, channels, item)
+    draw(address(plan), program, load(job.keys + 8 * worker.row, int64))
+    for i in range(plan.count):
+        operation = record(operations, OPERATION, i)
+        if operation.width > MAX_PIXELS // operation.height:
+            return status.TOO_LARGE
+    return status.REFUSED if plan.refused else status.OK
+
+
+@inlined
+def _views(job: Record, worker: Record) -> tuple[int, int]:
+    return (worker.view_number, worker.view_number + 1) if worker.resumed else (0, job.views)
+
+
+@inlined
+def plan_row(job: Record, worker: Record) -> tuple[int, int, tuple[int, int, int, int]]:
+    """Opens the row and plans its views: a status, the turn, and the window that they read."""
+    scratch, nothing = worker.context.scratch, (0, 0, 0, 0)
+    record(scratch, SCRATCH, 0).used = worker.context.is_mask = 0
+    worker.states = take(scratch, job.views * _STATE_BYTES)
+    result = _open(job, worker, worker.image, job.images) if worker.states else status.NO_ROOM
+    if result:
+        return result, 1, nothing
+    orientation = worker.image.decoding.orientation if job.upright else 1
+    result = _load_mask(job, worker, orientation) if job.masks else status.OK
+    if result:
+        return result, 1, nothing
+    charge(worker, DECODING)
+    left = top = MAX_PIXELS
+    right = bottom = 0
+    first_view, stop = _views(job, worker)
+    for view in range(first_view, stop):
+        result = _plan_view(job, worker, view, orientation)
+        if result:
+            worker.view_number = view
+            return result, 1, nothing
+        first = record(record(worker.states, VIEW_STATE, view).plan.operations, WINDOWED, 0)
+        (x, width), (y, height) = reach(first.x, first.filter), reach(first.y, first.filter)
+        left, top = min(left, x), min(top, y)
+        right, bottom = max(right, x + width), max(bottom, y + height)
+    charge(worker, AUGMENTING)
+    return status.OK, orientation, (left, top, right - left, bottom - top)
+
+
+@kernel
+def _run(plan: Record, count: int, pixels: Record, context: Record, is_mask: int) -> int:
+    context.is_mask = is_mask
+    for i in range(count):
+        operation = record(plan.operations, OPERATION, i)
+        kind = operation.mask_kind if is_mask else operation.kind
+        arguments = address(operation), address(pixels), address(context)
+        result = dispatch(context.kernels, kind, arguments) if kind != NO_KIND else status.OK
+        if result:
+            return result
+    return status.OK
+
+
+@inlined
+def _run_view(job: Record, worker: Record, view: int) -> int:
+    """Writes a view into the batch, or into scratch if it is unfinished or does not fit there."""
+    state, form = record(worker.states, VIEW_STATE, view), record(job.forms, FORM, view)
+    plan, context = state.plan, worker.context
+    image = record(stack_bytes(_PIXELS_BYTES), PIXELS, 0)
+    mask = record(stack_bytes(_PIXELS_BYTES), PIXELS, 0)
+    fits = plan.step >= record(job.programs, PROGRAM, view).count
+    fits &= plan.height == form.height and plan.width == form.width
+    fits &= plan.channels == form.channels and plan.item == form.item
+    if job.masks:
+        assign(mask, worker.mask.decoding.pixels)
+        result = _run(plan, plan.count, mask, context, 1)
+        if result:
+            return result
+        fits &= mask.height == form.mask_height and mask.width == form.mask_width
+        state.mask_height, state.mask_width, state.mask_item = mask.height, mask.width, mask.item
+    final = record(plan.operations, OPERATION, plan.count - 1)
+    scaling = address(final) if fits and form.scaling_writer and final.kind == AFFINE else 0
+    assign(image, worker.image.decoding.pixels)
+    result = _run(plan, plan.count - (scaling != 0), image, context, 0)
+    if result:
+        return result
+    state.image = state.mask = 0
+    if fits:
+        target = job.targets + 16 * (worker.row * job.views + view)
+        image_out, mask_out = load(target, int64), load(target + 8, int64)
+        writer = form.scaling_writer if scaling and image.item == 1 else form.writer
+    else:
+        size = image.width * image.height * image.channels * image.item
+        state.image = image_out = take(context.scratch, size)
+        state.mask = mask_out = take(
+            context.scratch, 8 * mask.width * mask.height if job.masks else 0
+        )
+        if mask_out == 0:
+            return status.NO_ROOM
+        writer = load(
+            job.plain_writers + 8 * (image.item // 4 * MOST_CHANNELS + image.channels - 1), int64
+        )
+    result = dispatch(
+        context.kernels, writer, (scaling, address(image), address(context), image_out)
+    )
+    if job.masks and not result:
+        result = dispatch(context.kernels, WRITE_MASK, (address(mask), address(context), mask_out))
+    return result or (status.OK if fits else status.HANDED_OVER)
+
+
+@inlined
+def _run_row(job: Record, worker: Record) -> int:
+    result, orientation, window = plan_row(job, worker)
+    result = result or decode_source(worker.image, orientation, window)
+    charge(worker, DECODING)
+    if result:
+        return result
+    scratch, outcome = record(worker.context.scratch, SCRATCH, 0), status.OK
+    first_view, stop = _views(job, worker)
+    for view in range(first_view, stop):
+        used = scratch.used
+        result = _run_view(job, worker, view)
+        if result == status.OK:
+            scratch.used = used
+        elif result == status.HANDED_OVER:
+            outcome = result
+        else:
+            return result
+    charge(worker, AUGMENTING)
+    return outcome
+
+
+@inlined
+def claim_row(job: Record, worker: Record, cursor_at: int) -> bool:
+    """Makes sure that the worker has a row in hand, unless none is left."""
+    while worker.row < 0:
+        row = fetch_add(cursor_at, 1)
+        if row >= record(cursor_at, CURSOR, 0).stop or job.cancelled:
+            return False
+        if not load(job.failed + row, uint8):
+            worker.row, worker.resumed = row, 0
+            worker.image.given.address = worker.mask.given.address = 0
+    return True
+
+
+@entry
+def run_rows(job_at: int, worker_at: int, cursor_at: int) -> int:
+    """Runs the row in hand and then the cursor's. A row whose status is not OK stays in hand."""
+    job, worker = record(job_at, JOB, 0), record(worker_at, WORKER, 0)
+    worker.clock = nanoseconds()
+    while claim_row(job, worker, cursor_at):
+        result = _run_row(job, worker)
+        if result:
+            return result
+        worker.row = -1
+    return status.OK

@@ -1,0 +1,140 @@
+"""A job's rows as batches: with their columns, without their failures, and with those in words."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.cpu.job import Job, MixedShapes
+from feedline.cpu.outputs import Arrays
+from feedline.cpu.worker import Worker
+from feedline.datasets.dataset import Dataset
+from feedline.errors import ConfigError, SampleError
+from feedline.plan.pipeline import Pipeline
+
+
+@dataclass
+class Request:
+    """One batch to make. It is not empty."""
+
+    indices: np.ndarray  # int64 positions in the dataset
+    keys: np.ndarray  # an int64 for each, from which all its draws come
+    # Without this, a sample that fails is left out. With it, the batch keeps its shape, and has
+    # this as its "valid" field, less the failures, whose rows are zeros.
+    valid: np.ndarray | None = None
+    tag: Any = None  # the caller's own
+
+
+@dataclass
+class Result:
+    request: Request
+    batch: dict[str, Any]
+    errors: list[SampleError]
+
+
+class Assembly:
+    """The batches of one job. Whichever thread comes to a batch first puts it together."""
+
+    def __init__(
+        self, job: Job, requests: Sequence[Request], dataset: Dataset, pipeline: Pipeline
+    ) -> None:
+        self.job, self.requests = job, requests
+        self._dataset, self._pipeline = dataset, pipeline
+        self._ready: dict[int, Result | ConfigError] = {}
+
+    def finish(self, worker: Worker) -> None:
+        """Takes on what needs copying. The rest is quicker on the consumer, which has the GIL."""
+        if self.job.loose or self.job.failures or self._pipeline.batch_steps:
+            for batch in range(len(self.requests)):
+                try:
+                    self._ready[batch] = self._assemble(batch, worker)
+                except MixedShapes as mixed:
+                    self._ready[batch] = self._explain(mixed)
+
+    def take(self, batch: int) -> Result:
+        result = self._ready.pop(batch, None) or self._assemble(batch, None)
+        if isinstance(result, ConfigError):
+            raise result
+        return result
+
+    def _assemble(self, number: int, worker: Worker | None) -> Result:
+        request, (start, stop) = self.requests[number], self.job.bounds[number : number + 2]
+        outputs = self.job.arrays(number, worker)
+        rows, index = np.arange(start, stop), request.indices.copy()
+        failed = sorted(row for row in self.job.failures if start <= row < stop)
+        loaded = ~np.isin(rows, failed) if failed else None
+        if loaded is None:
+            columns = self.job.samples.columns(rows)
+        else:
+            columns = self.job.samples.columns(rows[loaded])
+            if request.valid is None:
+                outputs, index = [_without(arrays, loaded) for arrays in outputs], index[loaded]
+            else:
+                outputs = [_blanked(arrays, loaded) for arrays in outputs]
+                columns = {name: _spread(values, loaded) for name, values in columns.items()}
+        batch = {"image": _one_or_all([arrays.images for arrays in outputs]), "index": index}
+        if self.job.samples.masks is not None:
+            batch["mask"] = _one_or_all([arrays.masks for arrays in outputs])
+        batch |= columns
+        if request.valid is not None:
+            batch["valid"] = request.valid.copy() if loaded is None else request.valid & loaded
+        for step in self._pipeline.batch_steps if len(index) else ():
+            step.apply(batch, int(request.keys[0]), self._pipeline.options)
+        return Result(request, batch, [self._error(row) for row in failed])
+
+    def _index(self, row: int) -> int:
+        batch = int(np.searchsorted(self.job.bounds, row, "right")) - 1
+        return int(self.requests[batch].indices[row - self.job.bounds[batch]])
+
+    def _error(self, row: int) -> SampleError:
+        cause, index = self.job.failures[row], self._index(row)
+        error = SampleError(self._dataset.key(index), str(cause), index)
+        error.__cause__ = cause.__cause__
+        return error
+
+    def _explain(self, mixed: MixedShapes) -> ConfigError:
+        first, second = (f"{self._dataset.key(self._index(r))} is {s}" for r, s in mixed.rows)
+        return ConfigError(
+            f"The images of a batch differ after the steps: {first}, but {second}. Add a step that "
+            "gives one size, such as Resize((height, width)) or CenterCrop, or use batch_size=1."
+        )
+
+
+def _one_or_all(outputs: list[Any]) -> Any:
+    return outputs[0] if len(outputs) == 1 else outputs
+
+
+def _by_sample(array: np.ndarray, samples: int) -> np.ndarray:
+    return array.reshape(samples, len(array) // samples, *array.shape[1:])
+
+
+def _without(arrays: Arrays, loaded: np.ndarray) -> Arrays:
+    """Closes the gaps in place, so that a skipped sample needs no second batch of memory."""
+
+    def closed(array: np.ndarray) -> np.ndarray:
+        grouped, kept = _by_sample(array, len(loaded)), np.flatnonzero(loaded)
+        for target, source in enumerate(kept.tolist()):
+            if target != source and array.size:
+                # Through memoryviews, because NumPy would give up the GIL for each row.
+                grouped[target].data.cast("B")[:] = grouped[source].data.cast("B")
+        return array[: len(kept) * grouped.shape[1]]
+
+    return Arrays(closed(arrays.images), None if arrays.masks is None else closed(arrays.masks))
+
+
+def _blanked(arrays: Arrays, loaded: np.ndarray) -> Arrays:
+    for array in arrays:
+        if array is not None:
+            _by_sample(array, len(loaded))[~loaded] = 0
+    return arrays
+
+
+def _spread(values: Any, loaded: np.ndarray) -> Any:
+    """A column of the loaded rows, with zeros or None in the others."""
+    if not isinstance(values, np.ndarray):
+        remaining = iter(values)
+        return [next(remaining) if present else None for present in loaded]
+    column = np.zeros((len(loaded), *values.shape[1:]), values.dtype)
+    column[loaded] = values
+    return column

@@ -1,0 +1,92 @@
+"""The threads of one pass, and how they share out its jobs."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+
+class Task:
+    """`work.work(worker)` returns once all of it has been taken up, by that thread or by others.
+
+    The last thread to leave calls `work.finish(worker)`. After an error, `work.cancel()` is called.
+    """
+
+    def __init__(self, work: Any, hands: int) -> None:
+        self.work, self.hands = work, hands  # as many threads as it can keep busy for a whole turn
+        self.working = 0
+        self.error: BaseException | None = None
+        self.done = threading.Event()
+
+
+class Crew:
+    """Threads that take the oldest task short of hands, or else help with the oldest of all.
+
+    A thread waits up to 5 ms for the GIL each time that it leaves a task, so spreading the threads
+    over several tasks keeps their turns long.
+    """
+
+    def __init__(self, size: int, worker: Callable[[], AbstractContextManager[Any]]) -> None:
+        self._open: deque[Task] = deque()  # with work that no thread has taken up
+        self._changed = threading.Condition()
+        self._stopping = False
+        self._threads = [
+            threading.Thread(target=self._serve, args=(worker,), name="feedline", daemon=True)
+            for _ in range(size)
+        ]
+        self._started: list[threading.Thread] = []
+
+    def submit(self, task: Task) -> None:
+        with self._changed:
+            self._open.append(task)
+            self._changed.notify_all()
+        while self._threads:
+            self._started.append(self._threads.pop())
+            self._started[-1].start()
+
+    def includes_this_thread(self) -> bool:
+        return threading.current_thread() in self._started
+
+    def stop(self) -> None:
+        """Waits for the threads, which first finish the tasks that they are in."""
+        with self._changed:
+            self._stopping = True
+            self._changed.notify_all()
+        for thread in self._started:
+            if thread.is_alive():
+                thread.join()
+
+    def _serve(self, worker: Callable[[], AbstractContextManager[Any]]) -> None:
+        with worker() as mine:
+            while task := self._take():
+                self._attempt(task, task.work.work, mine)
+                if self._leave(task):
+                    self._attempt(task, task.work.finish, mine)
+                    task.done.set()
+                del task  # or an idle thread would keep its batches alive
+
+    def _take(self) -> Task | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._open or self._stopping)
+            if self._stopping:
+                return None
+            task = next((t for t in self._open if t.working < t.hands), self._open[0])
+            task.working += 1
+            return task
+
+    def _leave(self, task: Task) -> bool:
+        with self._changed:
+            if task in self._open:
+                self._open.remove(task)
+            task.working -= 1
+            return task.working == 0
+
+    @staticmethod
+    def _attempt(task: Task, action: Callable[[Any], None], worker: Any) -> None:
+        try:
+            if task.error is None:
+                action(worker)
+        except BaseException as error:
+            task.error = error
+            task.work.cancel()

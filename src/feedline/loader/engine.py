@@ -1,0 +1,222 @@
+"""Indices in, batches out, in order and ahead of time."""
+
+import math
+import os
+import threading
+import time
+import weakref
+from collections import Counter, deque
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from feedline.cache.location import CacheOption, cache_root
+from feedline.codecs.seek_store import SeekStore
+from feedline.cpu.executor import Executor
+from feedline.cpu.job import Job
+from feedline.cpu.worker import Worker
+from feedline.datasets.dataset import Dataset
+from feedline.errors import ConfigError
+from feedline.jit.kernel import kernels_in
+from feedline.loader.assembly import Assembly, Request, Result
+from feedline.loader.cores import fair_share
+from feedline.loader.crew import Crew, Task
+from feedline.loader.delivery import Delivery
+from feedline.loader.stats import Stats
+from feedline.plan.pipeline import Builder, Pipeline
+from feedline.transforms import arguments
+from feedline.transforms.base import as_steps
+
+_TURN_SECONDS = 0.05  # that a thread should work between two waits for the GIL
+_JOB_BYTES = 64 << 20  # small batches are made together up to this much
+_JOB_BATCHES = 256
+_CHUNK_ROWS = 64  # the most whose bytes one thread has prepared at once
+_WAKE_SECONDS = 0.2  # a wait without a limit does not hear Ctrl-C everywhere
+
+
+class Engine:
+    """Checks its arguments when it is made, and holds no thread or file between passes."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        steps: Any,
+        *,
+        threads: int | None = None,
+        prefetch: int = 2,
+        device: Any = None,
+        dtype: Any = None,
+        layout: str | None = None,
+        cache: CacheOption = None,
+    ) -> None:
+        if not isinstance(dataset, Dataset):
+            raise ConfigError(f"Expected a dataset from feedline.open, not {type(dataset)}.")
+        self.dataset, self.stats, self.cache = dataset, Stats(), cache_root(cache)
+        self.threads = fair_share() if threads is None else arguments.count("threads", threads)
+        self._prefetch = arguments.count("prefetch", prefetch)
+        builder = Builder()
+        builder.extend(as_steps(steps))
+        if dtype is not None:
+            builder.options.dtype = arguments.dtype_name(dtype)
+        if layout is not None:
+            builder.options.layout = arguments.one_of("layout", layout, arguments.LAYOUTS)
+        self.delivery = Delivery(device, builder.options)
+        self.seek_store = SeekStore(self.cache, dataset.identity, len(dataset))
+        with kernels_in(self.cache):
+            self.pipeline = Pipeline(builder)
+            self.executor = Executor(self.pipeline, self.seek_store.address)
+        self._row_seconds = 0.0  # of one thread; 0 until measured
+        self._passes: weakref.WeakSet[_Pass] = weakref.WeakSet()
+
+    def run(self, requests: Iterable[Request]) -> Generator[Result, None, None]:
+        """One pass. Closing or dropping the generator stops its threads."""
+        waiting = iter(requests)
+        current = _Pass(self)
+        try:
+            self._fill(current, waiting)
+            while current.tasks:
+                work = current.next_work()
+                self._fill(current, waiting)
+                for batch in range(len(work.requests)):
+                    yield self._hand_over(work.take(batch))
+                    if current.ended:
+                        raise ConfigError("The loader was closed during this pass.")
+                if current.process != os.getpid():  # a fork has the jobs, but not their threads
+                    unmade = [request for task in current.tasks for request in task.work.requests]
+                    current, waiting = _Pass(self), chain(unmade, waiting)
+                    self._fill(current, waiting)
+        finally:
+            current.end()
+
+    def close(self) -> None:
+        """Stops every pass, and gives back the memory that is kept for the next."""
+        for running in list(self._passes):
+            running.end()
+        self.executor.free()
+
+    def _fill(self, current: "_Pass", waiting: Iterator[Request]) -> None:
+        """Submits jobs until every thread has a long turn in hand and another job waits."""
+        self._passes.add(current)
+        while current.process == os.getpid() and self._has_room(current.tasks):
+            if (first := next(waiting, None)) is None:
+                return
+            size, turn = len(first.indices), self._rows_in_a_turn()
+            room = _JOB_BYTES // (size * (self.executor.bytes_per_sample() or _JOB_BYTES))
+            requests = [first, *islice(waiting, max(min(turn // size, room, _JOB_BATCHES) - 1, 0))]
+            sizes = [len(request.indices) for request in requests]
+            hands = min(max(sum(sizes) // turn, 1), self.threads)
+            chunk = min(
+                math.ceil(sum(sizes) / hands), turn if self._row_seconds else 8, _CHUNK_ROWS
+            )
+            keep = len(requests) * (max(self._prefetch, len(current.tasks) + 1) + 2)
+            indices = np.concatenate([request.indices for request in requests], dtype=np.int64)
+            keys = np.concatenate([request.keys for request in requests], dtype=np.int64)
+            with kernels_in(self.cache):
+                job = self.executor.job(self.dataset.samples(indices), keys, sizes, chunk, keep)
+            current.submit(Task(_Work(job, requests, self), hands))
+
+    def _has_room(self, tasks: "deque[Task]") -> bool:
+        if tasks and not self.executor.bytes_per_sample():
+            return False  # until the first job has shown what shape to allocate
+        spare_hands = sum(task.hands for task in tasks) - (tasks[-1].hands if tasks else 0)
+        ahead = sum(len(task.work.requests) for task in tasks)
+        return spare_hands < self.threads or ahead < self._prefetch
+
+    def _rows_in_a_turn(self) -> int:
+        return max(int(_TURN_SECONDS / self._row_seconds), 1) if self._row_seconds else 1
+
+    def _hand_over(self, result: Result) -> Result:
+        batch, delivery = result.batch, self.delivery
+        self.stats.batches += 1
+        self.stats.samples += len(result.request.indices) - len(result.errors)
+        self.stats.skipped += len(result.errors)
+        for name, values in batch.items():
+            convert = delivery.images if name == "image" else delivery.column
+            several = name in ("image", "mask") and isinstance(values, list)
+            batch[name] = [*map(convert, values)] if several else convert(values)
+        return result
+
+    def _count(self, work: "_Work") -> None:
+        for seconds, by_pillow in work.turns:
+            self.stats.seconds.update(seconds)
+            self.stats.decoded_by_pillow += by_pillow
+        measured = sum(seconds.total() for seconds, _ in work.turns) / work.job.bounds[-1]
+        self._row_seconds = (measured + (self._row_seconds or measured)) / 2
+
+
+class _Work(Assembly):
+    """A job as the crew sees it."""
+
+    def __init__(self, job: Job, requests: list[Request], engine: Engine) -> None:
+        super().__init__(job, requests, engine.dataset, engine.pipeline)
+        self.turns: list[tuple[Counter[str], int]] = []
+
+    def work(self, worker: Worker) -> None:
+        self.job.work(worker)
+        self.turns.append(worker.take_counts())
+
+    def cancel(self) -> None:
+        self.job.cancel()
+
+
+class _Pass:
+    """What one pass holds: its threads, its unfinished jobs and the cache's files."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.tasks: deque[Task] = deque()
+        self.process, self._engine = os.getpid(), engine
+        self._crew = Crew(engine.threads, partial(_hired, engine.executor, engine.cache))
+        with kernels_in(engine.cache):
+            engine.seek_store.open()
+        # A finalizer also runs at exit, before the memory that kernels write to can be freed.
+        self.end = weakref.finalize(
+            self, _end, self.process, self._crew, self.tasks, engine.seek_store
+        )
+
+    @property
+    def ended(self) -> bool:
+        return not self.end.alive
+
+    def submit(self, task: Task) -> None:
+        self.tasks.append(task)
+        self._crew.submit(task)
+
+    def next_work(self) -> _Work:
+        task, began = self.tasks[0], time.perf_counter()
+        while not task.done.wait(_WAKE_SECONDS):
+            if self.ended:
+                break
+        if self.ended:
+            raise ConfigError("The loader was closed during this pass.")
+        self.tasks.popleft()
+        task.work.job.samples.close()
+        if task.error is not None:
+            raise task.error
+        self._engine.stats.seconds_waited += time.perf_counter() - began
+        self._engine._count(task.work)
+        return task.work
+
+
+@contextmanager
+def _hired(executor: Executor, cache: Path | None) -> Iterator[Worker]:
+    worker = executor.hire()
+    with kernels_in(cache):
+        yield worker
+    executor.dismiss(worker)
+
+
+def _end(process: int, crew: Crew, tasks: "deque[Task]", seek_store: SeekStore) -> None:
+    if process != os.getpid():
+        return
+    if crew.includes_this_thread():  # the garbage collector can run on any thread
+        return threading.Thread(target=_end, args=(process, crew, tasks, seek_store)).start()
+    for task in list(tasks):
+        task.work.cancel()
+    crew.stop()
+    tasks.clear()
+    seek_store.close()

@@ -1,0 +1,1 @@
+"""The contract between transforms and devices: what is to be done to each sample, as data."""

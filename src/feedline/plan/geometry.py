@@ -1,0 +1,151 @@
+"""Adds crops, resizes, flips and padding to a plan, folding them where no pixel changes.
+
+The work is done by one entry point, which steps reach through the plan, so that it is compiled once
+and not into each of them.
+"""
+
+from feedline.jit.kernel import entry, inlined, kernel
+from feedline.jit.memory import Record, address, call, record
+from feedline.plan.operations import (
+    CONSTANT,
+    GATHER,
+    PAD,
+    PADDING,
+    RESAMPLE,
+    RESAMPLE_FLOAT,
+    VIEW,
+    WINDOWED,
+    WINDOWED_KINDS,
+)
+from feedline.plan.plan import PLAN, append, append_view, last
+from feedline.plan.weights import NEAREST
+
+_CROP, _SCALE, _FLIP, _PAD = range(4)
+
+
+@inlined
+def crop(plan: Record, left: int, top: int, width: int, height: int) -> None:
+    """Needs a window inside the image. Adds at most one operation, as all of these do."""
+    call(plan.geometry, (address(plan), _CROP, left, top, width, height, 0, 0))
+
+
+@inlined
+def scale(plan: Record, width: int, height: int, kind: int, filter: int, mask_filter: int) -> None:
+    """Resizes by a windowed operation of this kind."""
+    call(plan.geometry, (address(plan), _SCALE, width, height, kind, filter, mask_filter, 0))
+
+
+@inlined
+def resize(plan: Record, width: int, height: int, filter: int) -> None:
+    """Resizes as Pillow does."""
+    if width != plan.width or height != plan.height:
+        scale(plan, width, height, RESAMPLE if plan.item == 1 else RESAMPLE_FLOAT, filter, NEAREST)
+
+
+@inlined
+def flip(plan: Record, axis: int) -> None:
+    """Mirrors left and right (axis 0), or top and bottom (axis 1)."""
+    call(plan.geometry, (address(plan), _FLIP, axis, 0, 0, 0, 0, 0))
+
+
+@inlined
+def pad(plan: Record, left: int, top: int, right: int, bottom: int, mode: int, fill: int) -> None:
+    """Needs amounts of 0 or more. `fill` is as in `PADDING`, and outlives the plan."""
+    call(plan.geometry, (address(plan), _PAD, left, top, right, bottom, mode, fill))
+
+
+@inlined
+def _windowed(plan: Record) -> Record:
+    if last(plan, WINDOWED).kind >= WINDOWED_KINDS:
+        append_view(plan)
+    return last(plan, WINDOWED)
+
+
+@inlined
+def _narrow(axis: Record, start: int, count: int) -> None:
+    axis.first += axis.count - start - count if axis.reversed else start
+    axis.count = count
+
+
+@kernel
+def _crop(plan: Record, left: int, top: int, width: int, height: int) -> None:
+    operation = _windowed(plan)
+    _narrow(operation.x, left, width)
+    _narrow(operation.y, top, height)
+    operation.width = plan.width = width
+    operation.height = plan.height = height
+
+
+@kernel
+def _pad(plan: Record, left: int, top: int, width: int, height: int, mode: int, fill: int) -> None:
+    if width != plan.width or height != plan.height:
+        padding = append(plan, PAD, PADDING)
+        padding.mask_kind, padding.mode, padding.fill = PAD, mode, fill
+        padding.left, padding.top = left, top
+        padding.inner_width, padding.inner_height = plan.width, plan.height
+        padding.width = plan.width = width
+        padding.height = plan.height = height
+
+
+@inlined
+def _crop_under_padding(plan: Record, left: int, top: int, width: int, height: int) -> bool:
+    """Crops first and pads what is left, so that the crop can fold further."""
+    padding = last(plan, PADDING)
+    if padding.kind != PAD or padding.mode != CONSTANT:
+        return False
+    left, top, fill = left - padding.left, top - padding.top, padding.fill
+    x0, x1 = max(left, 0), min(left + width, padding.inner_width)
+    y0, y1 = max(top, 0), min(top + height, padding.inner_height)
+    if x0 >= x1 or y0 >= y1:
+        return False
+    plan.count, plan.width, plan.height = plan.count - 1, padding.inner_width, padding.inner_height
+    _crop(plan, x0, y0, x1 - x0, y1 - y0)
+    _pad(plan, x0 - left, y0 - top, width, height, CONSTANT, fill)
+    return True
+
+
+@inlined
+def _stretch(axis: Record, size: int) -> None:
+    """What the unscaled axis selected becomes the part that is scaled."""
+    axis.start, axis.length, axis.mirrored = axis.first, axis.count, axis.reversed
+    axis.first = axis.reversed = 0
+    axis.scaled = axis.count = size
+
+
+@inlined
+def _reframe(plan: Record, axis: int, start: int, size: int, old_size: int) -> None:
+    plan.box_scale[axis] *= old_size / size
+    plan.box_shift[axis] = (plan.box_shift[axis] * old_size - start) / size
+
+
+@entry
+def change_geometry(
+    plan_at: int, change: int, a: int, b: int, c: int, d: int, e: int, f: int
+) -> int:
+    plan = record(plan_at, PLAN, 0)
+    if change == _CROP:
+        _reframe(plan, 0, a, c, plan.width)
+        _reframe(plan, 1, b, d, plan.height)
+        if not _crop_under_padding(plan, a, b, c, d):
+            _crop(plan, a, b, c, d)
+    elif change == _SCALE:
+        if last(plan, WINDOWED).kind != VIEW:
+            append_view(plan)
+        operation = last(plan, WINDOWED)
+        _stretch(operation.x, a)
+        _stretch(operation.y, b)
+        operation.width = plan.width = a
+        operation.height = plan.height = b
+        operation.kind, operation.filter = c, d
+        operation.mask_kind, operation.mask_filter = GATHER, e
+    elif change == _FLIP:
+        operation = _windowed(plan)
+        operation.x.reversed ^= 1 - a
+        operation.y.reversed ^= a
+        plan.box_scale[a], plan.box_shift[a] = -plan.box_scale[a], 1 - plan.box_shift[a]
+    else:
+        width, height = a + plan.width + c, b + plan.height + d
+        _reframe(plan, 0, -a, width, plan.width)
+        _reframe(plan, 1, -b, height, plan.height)
+        _pad(plan, a, b, width, height, e, f)
+    return 0

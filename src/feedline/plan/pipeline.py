@@ -1,0 +1,145 @@
+"""A list of steps, flattened into one program for each view of a sample."""
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from feedline.errors import ConfigError
+from feedline.jit.kernel import EntryPoint, address_of
+from feedline.plan.geometry import change_geometry
+from feedline.plan.operations import OPERATION
+from feedline.plan.plan import NEVER, PLAN, shape_of
+from feedline.plan.program import PROGRAM, STEP, draw_plan
+
+# Takes an [H, W, C] image, its mask or None, and a generator; returns the new image and mask.
+PixelFunction = Callable[
+    [np.ndarray, np.ndarray | None, np.random.Generator], tuple[np.ndarray, np.ndarray | None]
+]
+
+_TRIAL_SIZES = (3001, 4003), (5009, 3511)
+
+
+class Buildable(Protocol):
+    def build(self, builder: "Builder") -> None: ...
+
+
+@dataclass
+class Options:
+    """What the steps ask of decoding, of the draws and of the batch."""
+
+    upright: bool = True
+    channels: int = 3
+    fast_idct: bool = False
+    draft: tuple[int, int] = (0, 0)  # width, height
+    same_draws: bool = False  # on every pass
+    dtype: str | None = None  # None is uint8 or float32, as the steps leave the image
+    layout: str = "CHW"
+
+
+@dataclass(eq=False)
+class Step:
+    """One line of a program. The views of a sample share the steps that come before they part."""
+
+    transform: Any
+    planner: EntryPoint | None
+    settings: np.ndarray
+    most_operations: int
+    salt: int
+    function: PixelFunction | None = None
+
+
+@dataclass
+class View:
+    steps: list[Step] = field(default_factory=list)
+    output: int = 0  # views with the same output take adjacent rows of it
+
+
+class Builder:
+    """What a transform's `build` adds itself to."""
+
+    def __init__(self) -> None:
+        self.options = Options()
+        self.views = [View()]
+        self.batch_steps: list[Any] = []
+        self._salts = itertools.count()
+
+    def add(
+        self,
+        transform: Any,
+        planner: EntryPoint | None,
+        settings: Iterable[float] = (),
+        most_operations: int = 1,
+        function: PixelFunction | None = None,
+    ) -> None:
+        """Adds a step to every view: a planner with its settings, or a function of pixels."""
+        values = np.array([*settings], np.float64)
+        for view in self.views:
+            salt = next(self._salts)
+            view.steps.append(Step(transform, planner, values, most_operations, salt, function))
+
+    def extend(self, steps: Iterable[Buildable]) -> None:
+        for step in steps:
+            step.build(self)
+
+    def part(self, branches: Sequence[Sequence[Buildable]], own_outputs: bool) -> None:
+        """Parts each view into one for each branch: as outputs of their own, or as more rows."""
+        parted, outputs = [], dict[tuple[int, ...], int]()
+        for view in self.views:
+            for number, branch in enumerate(branches):
+                self.views = [View(list(view.steps))]
+                self.extend(branch)
+                for inner in self.views:
+                    name = view.output, number if own_outputs else 0, inner.output
+                    parted.append(replace(inner, output=outputs.setdefault(name, len(outputs))))
+        self.views = parted
+
+
+class Pipeline:
+    """Steps in the form that kernels read. Making one compiles or loads their planners."""
+
+    def __init__(self, builder: Builder) -> None:
+        self.options, self.views = builder.options, builder.views
+        self.batch_steps = builder.batch_steps
+        outputs = [view.output for view in self.views]
+        self.rows_per_sample = [outputs.count(output) for output in range(max(outputs) + 1)]
+        self.row_in_sample = [outputs[:i].count(output) for i, output in enumerate(outputs)]
+        self._steps = [np.array([_line(s) for s in view.steps], STEP) for view in self.views]
+        self.most_operations = 1 + max(
+            sum(step.most_operations for step in view.steps) for view in self.views
+        )
+        self.programs = np.array(
+            [
+                (address_of(steps), len(steps), self.most_operations, change_geometry.address)
+                for steps in self._steps
+            ],
+            PROGRAM,
+        )
+
+    def draw(self, view: int, height: int, width: int, key: int = 0) -> tuple[np.void, np.ndarray]:
+        """The `PLAN` and the operations for an image of this size, leaving out Python steps."""
+        plan, operations = np.zeros(1, PLAN), np.zeros(self.most_operations, OPERATION)
+        shape = np.array([height, width, self.options.channels], np.int64)
+        count = draw_plan(plan, self.programs[view:], key, operations, shape)
+        return plan[0], operations[:count]
+
+    def fixed_shape(self, output: int) -> tuple[int, int, int, int] | None:
+        """An output's height, width, channels and item size, if sources of any size give them."""
+        view = [view.output for view in self.views].index(output)
+        plans = [self.draw(view, *size, key)[0] for key, size in enumerate(_TRIAL_SIZES)]
+        for plan in plans:
+            if plan["refused"] == NEVER and not any(s.function for s in self.views[view].steps):
+                raise ConfigError(self.refusal(view, int(plan["step"]) - 1, plan))
+        shapes = {shape_of(plan) for plan in plans}
+        return shapes.pop() if len(shapes) == 1 else None
+
+    def refusal(self, view: int, step: int, plan: np.void) -> str:
+        """Why a step refused the image that `plan` describes."""
+        transform = self.views[view].steps[step].transform
+        return f"{transform!r} {transform.explain(plan)}"
+
+
+def _line(step: Step) -> tuple[int, int, int]:
+    return step.planner.address if step.planner else 0, address_of(step.settings), step.salt
