@@ -45,6 +45,8 @@ class Samples:
             return "the file ends before this sample does"
         if problem == spans.TOO_LARGE:
             return f"it is larger than the limit of {spans.MAX_BYTES:,} bytes"
+        if problem == spans.CHANGED:
+            return "the file has changed since the dataset was opened"
         return f"it cannot be read: {os.strerror(problem)}"
 
     def close(self) -> None:

@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from typing import Any
 
 from feedline.errors import DataError
-from feedline.storage import pages, urls
+from feedline.storage import pages
 from feedline.storage.copies import Bytes, Copies, Copy
 from feedline.storage.stat import MissingFile, Stat
 
@@ -21,10 +21,17 @@ _BLOCKS_AHEAD = 4
 Blocks = Generator[Bytes, None, None]
 
 
+class BrokenStream(DataError):
+    """Why the bytes of a stream end early."""
+
+    def __init__(self, cause: str, cut: bool = True) -> None:
+        super().__init__(cause)
+        self.cut = cut  # otherwise it is damaged, and what came before may be wrong
+
+
 class Blob:
     """`read` gives fewer bytes than were asked for only where the blob ends."""
 
-    name: str  # for messages
     copy: Copy | None = None
 
     def read(self, offset: int, size: int, stop: threading.Event | None = None) -> Bytes:
@@ -45,18 +52,18 @@ class Blob:
 
 class LocalBlob(Blob):
     def __init__(self, path: str) -> None:
-        self.name = path
+        self.path = path
 
     def fetch(self, offset: int, size: int, stop: threading.Event | None = None) -> Bytes:
         try:
-            with open(self.name, "rb") as file:
+            with open(self.path, "rb") as file:
                 left = file.seek(0, os.SEEK_END) - offset
                 file.seek(offset)
                 return file.read(max(0, min(size, left)))
         except FileNotFoundError:
-            raise MissingFile(self.name) from None
+            raise MissingFile(self.path) from None
         except OSError as error:
-            raise DataError(f"{self.name} cannot be read: {error.strerror}.") from error
+            raise DataError(f"{self.path} cannot be read: {error.strerror}.") from error
 
 
 class RemoteBlob(Blob):
@@ -65,10 +72,6 @@ class RemoteBlob(Blob):
     def __init__(self, file: Stat, remote: Callable[[], Any], copies: Copies | None) -> None:
         self.file, self._remote, self._copies = file, remote, copies
         self.copy = copies and copies.copy(file.identity())
-
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return urls.public(self.file.path)
 
     def read(self, offset: int, size: int, stop: threading.Event | None = None) -> Bytes:
         size = min(size, self.file.size - offset)
@@ -131,7 +134,7 @@ class Spool(Blob):
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             found = self.copy and self.copy.read(offset, size)
             if found is None:
-                with closing(self.blocks()) as blocks:
+                with suppress(BrokenStream), closing(self.blocks()) as blocks:
                     for _ in blocks:
                         if stop is not None and stop.is_set():
                             raise CancelledError
@@ -150,7 +153,7 @@ class Spool(Blob):
                     self._keep(kept, bytes(memoryview(waiting)[:whole]))
                     kept += whole
                     del waiting[:whole]
-        except DataError:
+        except BrokenStream:
             self._keep(kept, bytes(waiting))
             raise
         self._keep(kept, bytes(waiting))

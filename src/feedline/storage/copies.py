@@ -4,7 +4,6 @@ import hashlib
 import os
 import shutil
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +11,6 @@ import numpy as np
 
 from feedline.jit import status
 from feedline.jit.kernel import address_of
-from feedline.jit.scratch import SLACK, Scratch
 from feedline.storage import pages, spans
 
 Bytes = bytes | memoryview
@@ -45,7 +43,7 @@ class Copy:
         span["context"] = self.seed + first
         with suppress(OSError), open(self.path, "rb") as file:
             file.seek(first * pages.STORED)
-            if file.readinto(stored.data) == len(stored) and pages.unseal(span) == status.OK:
+            if file.readinto(stored.data) == len(stored) and pages.unseal(span, 0) == status.OK:
                 return stored.data[skip : skip + size]
         return None
 
@@ -62,33 +60,6 @@ class Copy:
         os.makedirs(os.path.dirname(self.path), mode=0o700, exist_ok=True)
         with open(self.path, "ab") as file:
             file.truncate(size)
-
-
-def read_copies(
-    copies: Sequence[Copy | None], offsets: np.ndarray, sizes: np.ndarray
-) -> list[memoryview | None]:
-    """`Copy.read` for many ranges, with one release of the GIL."""
-    rows = [row for row, copy in enumerate(copies) if copy and spans.READS_FILES]
-    found: list[memoryview | None] = [None] * len(copies)
-    if not rows:
-        return found
-    present = [copy for copy in copies if copy]
-    names = [os.fsencode(copy.path) + b"\0" for copy in present]
-    joined = np.frombuffer(b"".join(names), np.uint8)
-    first, skip = np.divmod(offsets[rows], pages.DATA)
-    wanted = np.zeros(len(rows), spans.SPAN)
-    wanted["path"] = address_of(joined) + np.cumsum([0, *map(len, names[:-1])])
-    wanted["offset"] = first * pages.STORED
-    wanted["size"] = -(-(skip + sizes[rows]) // pages.DATA) * pages.STORED
-    wanted["unwrap"] = pages.unseal.address
-    wanted["context"] = first + [copy.seed for copy in present]
-    scratch = Scratch(int(wanted["size"].sum()) + 3 * SLACK * len(rows))
-    pages.read_all(wanted, len(rows), scratch.address, spans.read_span.address)
-    starts = wanted["data"] - address_of(scratch.memory) + skip
-    for row, data, start in zip(rows, wanted["data"].tolist(), starts.tolist(), strict=True):
-        if data:
-            found[row] = scratch.memory.data[start : start + int(sizes[row])]
-    return found
 
 
 class Copies:

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feedline.storage import spans
-from feedline.storage.blobs import Blob
-from feedline.storage.copies import Bytes, read_copies
+from feedline.jit.kernel import address_of
+from feedline.jit.scratch import SLACK, Scratch
+from feedline.storage import pages, spans
+from feedline.storage.blobs import Blob, LocalBlob
+from feedline.storage.copies import Bytes, stored_size
 from feedline.storage.stat import MissingFile
 
 _IN_FLIGHT = 32  # for each fetch, of which the loader has a few under way
@@ -54,13 +56,8 @@ class Fetch:
         rows = range(start, stop)
         found: dict[int, Bytes | Unreadable] = {}
         if fresh := [row for row in rows if row not in self._replies]:
-            blobs, offsets, sizes = zip(*[self._ranges[row] for row in fresh], strict=True)
-            copies = [
-                blob.copy if 0 <= size <= spans.MAX_BYTES else None
-                for blob, size in zip(blobs, sizes, strict=True)
-            ]
-            copied = read_copies(copies, np.array(offsets), np.array(sizes))
-            found = {row: data for row, data in zip(fresh, copied, strict=True) if data is not None}
+            nearby = _read_nearby([self._ranges[row] for row in fresh])
+            found = {fresh[i]: data for i, data in nearby.items()}
             self._submit([row for row in fresh if row not in found])
         replies = [found[row] if row in found else self._replies.pop(row).result() for row in rows]
         self._fetcher.cold = 10 * len(self._missed) > len(self._ranges)
@@ -82,6 +79,8 @@ class Fetch:
         blob, offset, size = self._ranges[row]
         if self._stop.is_set():
             return Unreadable("the pass has ended")
+        if size == 0:
+            return b""
         if size > spans.MAX_BYTES:
             return Unreadable(f"it is larger than the limit of {spans.MAX_BYTES:,} bytes")
         if blob.copy and size >= 0 and (copied := blob.copy.read(offset, size)) is not None:
@@ -92,3 +91,35 @@ class Fetch:
         except MissingFile:
             return Unreadable("the file does not exist")
         return data if len(data) >= size else Unreadable("the file ends before this sample does")
+
+
+def _read_nearby(ranges: Sequence[Range]) -> dict[int, Bytes]:
+    """Those of the ranges that are on local disk, read with one release of the GIL."""
+    rows, names, fields = [], [], []
+    for row, (blob, offset, size) in enumerate(ranges if spans.READS_FILES else ()):
+        if not 0 < size <= spans.MAX_BYTES:
+            continue
+        if copy := blob.copy:
+            first, skip = divmod(offset, pages.DATA)
+            stored = first * pages.STORED, stored_size(skip + size)
+            path, where = copy.path, (*stored, pages.unseal.address, copy.seed + first)
+        elif isinstance(blob, LocalBlob):
+            path, where, skip = blob.path, (offset, size, 0, 0), 0
+        else:
+            continue
+        rows.append((row, skip, size))
+        names.append(path)
+        fields.append(where)
+    if not rows:
+        return {}
+    wanted = np.zeros(len(rows), spans.SPAN)
+    wanted[["offset", "size", "unwrap", "context"]] = fields
+    _paths = spans.point_at_files(wanted, names)
+    scratch = Scratch(int(wanted["size"].sum()) + 3 * SLACK * len(rows))
+    pages.read_all(wanted, len(rows), scratch.address, spans.read_span.address)
+    memory, base = scratch.memory.data, address_of(scratch.memory)
+    return {
+        row: memory[data - base + skip :][:size]
+        for (row, skip, size), data in zip(rows, wanted["data"].tolist(), strict=True)
+        if data
+    }

@@ -35,7 +35,7 @@ def seal(data: int, size: int, pages: int, seed: int) -> int:
 
 
 @entry
-def unseal(span_at: int) -> int:
+def unseal(span_at: int, scratch: int) -> int:
     """Checks the whole pages that a span has read, and joins their data in place."""
     span = record(span_at, SPAN, 0)
     for i in range(span.length // STORED):

@@ -1,6 +1,7 @@
 """Where one encoded image is, in a form that kernels can read without the GIL."""
 
 import os
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -22,7 +23,7 @@ SPAN = np.dtype(
         ("offset", "i8"),  # in the file; or the address of the bytes in memory
         ("size", "i8"),
         ("shape", "i8", 3),  # height, width and channels of plain uint8 pixels; zeros if encoded
-        ("unwrap", "i8"),  # 0, or an entry point that is given this record once it has been read
+        ("unwrap", "i8"),  # 0, or an entry point that is given this record, once read, and scratch
         ("context", "i8"),  # for `unwrap`
         # Set by `read_span`, then narrowed to the image by `unwrap`, which returns a status.
         ("data", "i8"),
@@ -35,7 +36,7 @@ SPAN = np.dtype(
     align=True,
 )
 
-CUT_SHORT, TOO_LARGE = -1, -2  # a format's own problems are below these
+CUT_SHORT, TOO_LARGE, CHANGED = -1, -2, -3  # a format's own problems are below these
 
 _FLAGS = os.O_RDONLY | getattr(os, "O_CLOEXEC", 0) | getattr(os, "O_NONBLOCK", 0)
 _EINTR = 4
@@ -76,4 +77,11 @@ def read_span(span_at: int, scratch: int) -> int:
         libc.close_file(file)
         if result != status.OK:
             return result
-    return call(span.unwrap, (span_at,)) if span.unwrap else status.OK
+    return call(span.unwrap, (span_at, scratch)) if span.unwrap else status.OK
+
+
+def point_at_files(spans: np.ndarray, paths: Iterable[str]) -> np.ndarray:
+    """Sets the spans' paths. Returns the memory of the names, to be kept alive."""
+    names = np.frombuffer(os.fsencode("\0".join(["", *paths, ""])), np.uint8)
+    spans["path"] = names.ctypes.data + 1 + np.flatnonzero(names == 0)[:-1]
+    return names

@@ -1,0 +1,75 @@
+"""Reading a file from front to back, through gzip or zlib where it is compressed."""
+
+import zlib
+from contextlib import closing
+
+from feedline.storage.blobs import BLOCK, Blob, Blocks, BrokenStream
+from feedline.storage.copies import Bytes
+
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+_STEP = 1 << 18  # of input at a time; zlib gives nothing from a step that meets damage
+
+
+def is_compressed(head: bytes) -> bool:
+    """Whether this may be gzip or zlib. A plain TFRecord can start alike, so ask that first."""
+    is_zlib = len(head) > 1 and head[0] & 0x8F == 8 and int.from_bytes(head[:2], "big") % 31 == 0
+    return is_zlib or head.startswith(b"\x1f\x8b\x08")
+
+
+def inflate_head(head: bytes, size: int) -> bytes:
+    try:
+        return zlib.decompressobj(_GZIP_OR_ZLIB).decompress(head, size)
+    except zlib.error:
+        return b""
+
+
+def inflated(packed: Blob) -> Blocks:
+    """The unpacked bytes of one or more joined streams. Raises `BrokenStream` at any damage."""
+    inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+    with closing(packed.blocks()) as blocks:
+        try:
+            for block in blocks:
+                for start in range(0, len(block), _STEP):
+                    data: Bytes = memoryview(block)[start : start + _STEP]
+                    while data:
+                        if inflater.eof:
+                            if not (data := bytes(data).lstrip(b"\0")):  # tapes pad with zeros
+                                break
+                            inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+                        yield inflater.decompress(data, BLOCK)
+                        data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+            yield inflater.flush()
+        except zlib.error as error:
+            raise BrokenStream(f"the compressed data is damaged ({error})", cut=False) from None
+    if not inflater.eof:
+        raise BrokenStream("the compressed data is cut short", cut=True)
+
+
+class Cursor:
+    """Ranges of a stream, at offsets that never go back."""
+
+    def __init__(self, blocks: Blocks) -> None:
+        self._blocks, self._offset, self._data = blocks, 0, memoryview(b"")
+        self.broken: BrokenStream | None = None  # why the stream ended early
+
+    def at(self, offset: int, size: int) -> Bytes:
+        """Fewer than `size` bytes only at the end. Memory grows with the data, not with `size`."""
+        end = self._offset + len(self._data)
+        if offset + size > end:
+            parts: list[Bytes] = [self._data[offset - self._offset :]]
+            while end < offset + size and (block := self._next()) is not None:
+                parts.append(memoryview(block)[max(0, offset - end) :])
+                end += len(block)
+                parts = parts if end > offset else []
+            self._offset, self._data = min(offset, end), memoryview(b"".join(parts))
+        return self._data[offset - self._offset :][:size]
+
+    def close(self) -> None:
+        self._blocks.close()
+
+    def _next(self) -> Bytes | None:
+        try:
+            return next(self._blocks, None)
+        except BrokenStream as error:
+            self.broken = error
+            return None
