@@ -1,0 +1,67 @@
+"""Class names in a file beside the shards: TF-Slim's, TFDS's or the ShuffleNet pipeline's."""
+
+import json
+import re
+
+from feedline.datasets.request import Request
+from feedline.errors import DataError
+from feedline.storage import urls
+from feedline.storage.stat import Stat
+
+SLIM_FILE = "labels.txt"
+_NUMBERED = re.compile(r"\s*(\d{1,7})\s*:(.*)")
+
+
+def class_names(shard: Stat, label: str, request: Request) -> list[str]:
+    """The name of each integer label; none if no file gives them."""
+    head, chain, rest = shard.path.partition("::")
+    if urls.public(head) != urls.without_user(head):  # a signed URL opens no other file
+        return []
+    folder = head.rpartition("/")[0] + "/" + chain + rest
+    readers = {
+        f"{label.replace('/', '-')}.labels.txt": _lines,
+        SLIM_FILE: _numbered_lines,
+        "integer_encoding.json": _encoding,
+    }
+    for name, read in readers.items():
+        path = urls.join(folder, name)
+        try:
+            file = request.storage.stat(path)
+        except DataError:  # a bucket may refuse to say that a file is absent
+            continue
+        try:
+            if names := read(request.storage.read(file).decode("utf-8-sig")):
+                return [names.get(number, str(number)) for number in range(max(names) + 1)]
+        except ValueError as error:
+            raise DataError(
+                f"{urls.public(path)} does not give class names: {error}. Correct or remove it."
+            ) from error
+    return []
+
+
+def _lines(text: str) -> dict[int, str]:
+    return dict(enumerate(line.strip() for line in text.strip().splitlines()))
+
+
+def _numbered_lines(text: str) -> dict[int, str]:
+    """A file of bare names is passed over: writers differ on whether it starts at 0 or at 1."""
+    lines = [(n, _NUMBERED.match(line)) for n, line in enumerate(text.splitlines(), 1) if line.strip()]
+    if not any(match for _, match in lines):
+        return {}
+    names: dict[int, str] = {}
+    for number, match in lines:
+        if match is None or int(match[1]) in names:
+            raise ValueError(f"line {number} is not a new number, a colon and a name")
+        names[int(match[1])] = match[2].strip()
+    return names
+
+
+def _encoding(text: str) -> dict[int, str]:
+    numbers = json.loads(text)
+    if not isinstance(numbers, dict) or not all(n in range(10**7) for n in map(_whole, numbers.values())):
+        raise ValueError("it is not an object of names and their numbers")
+    return {number: name for name, number in numbers.items()}
+
+
+def _whole(value: object) -> int:
+    return value if isinstance(value, int) else -1

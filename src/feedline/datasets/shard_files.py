@@ -1,0 +1,269 @@
+"""Which files are the shards that a path, pattern, folder or list means."""
+
+import glob
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import ContextVar, copy_context
+from itertools import islice
+from typing import Any, TypeVar
+
+from braceexpand import UnbalancedBracesError, braceexpand
+
+from feedline.datasets.folders import some
+from feedline.datasets.listing import is_hidden, is_image
+from feedline.datasets.request import Request, absolute, joined
+from feedline.errors import ConfigError, DataError
+from feedline.formats import recognition
+from feedline.storage import urls
+from feedline.storage.stat import MissingFile, Stat
+from feedline.storage.store import Storage
+
+MOST_SHARDS = 1_000_000
+
+# Given a stage's name, how many shards it has done, and how many there are.
+progress: ContextVar[Callable[[str, int, int], None] | None] = ContextVar("progress", default=None)
+
+_PART = r"[-_.](\d+)[-_]of[-_](\d+)"
+_SHARD = re.compile(
+    rf"(\.(tfrec|tfrecords?|records?|tar|tgz|parquet|pq)([-_.]\d+)?|{_PART})"
+    r"(\.(gz|gzip|z|zz|zlib|xz|bz2|zst))?$",
+    re.IGNORECASE,
+)
+_NOT_SHARDS = (".txt", ".csv", ".tsv", ".lst", ".list", ".json", ".jsonl", ".md", ".pbtxt")
+_SIDE_FILES = (*_NOT_SHARDS, ".idx", ".index", ".tfindex", ".crc", ".md5", ".yaml", "_success")
+_SPLIT = re.compile(
+    r"(?<![a-z])(train(?:ing|val|_extra)?|val(?:id(?:ation)?)?|test(?:ing)?|dev|eval|unlabell?ed)"
+    r"(?![a-z])",
+    re.IGNORECASE,
+)
+
+_log = logging.getLogger("feedline")
+
+T = TypeVar("T")
+
+
+def base_name(path: str) -> str:
+    return urls.public(path).partition("::")[0].rpartition("/")[2]
+
+
+def looks_like_shard(path: str) -> bool:
+    return _SHARD.search(base_name(path)) is not None
+
+
+def container_of(file: Stat, storage: Storage) -> recognition.Container:
+    head = storage.blob(file, copied=False).read(0, min(file.size, recognition.HEAD))
+    return recognition.recognise(bytes(head), urls.public(file.path))
+
+
+def in_threads(stage: str, work: Callable[[Any], T], items: Sequence[Any], count: int) -> list[T]:
+    report, results = progress.get(), []
+    pool = ThreadPoolExecutor(count, "feedline-open")
+    try:
+        for result in [pool.submit(copy_context().run, work, item) for item in items]:
+            results.append(result.result())
+            if report:
+                report(stage, len(results), len(items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return results
+
+
+def find_shards(request: Request) -> list[Stat]:
+    """Files that may be shards, in order. There are none if the source is plainly other data."""
+    source = request.source
+    if isinstance(source, str):
+        if request.root is not None:  # which tables take
+            return _named(request, [source]) if looks_like_shard(source) else []
+        return _named(request, [source])
+    if not (isinstance(source, list | tuple) and source):
+        return []
+    if not isinstance(source[0], str | os.PathLike) or is_image(base_name(os.fspath(source[0]))):
+        return []
+    root = request.root
+    paths = [absolute(joined(root, os.fspath(path)) if root else path) for path in source]
+    if looks_like_shard(paths[0]) or _is_pattern(paths[0]) or _starts_shard(request, paths[0]):
+        return _named(request, paths)
+    return []
+
+
+def _starts_shard(request: Request, path: str) -> bool:
+    with suppress(MissingFile):
+        file = request.storage.stat(path)
+        return not file.is_folder and container_of(file, request.storage).kind is not None
+    return False
+
+
+def _is_pattern(path: str) -> bool:
+    return re.search(r"[*?[{]", urls.public(path)) is not None and not os.path.exists(path)
+
+
+def _named(request: Request, paths: list[str]) -> list[Stat]:
+    first = base_name(paths[0]).lower()
+    if is_image(first) or first.endswith(_NOT_SHARDS):
+        return []
+    paths = [path for pattern in paths for path in _expanded(pattern)]
+    try:
+        if len(paths) == 1 and not _is_pattern(paths[0]):
+            files = [request.storage.stat(paths[0])]
+            if files[0].is_folder:
+                return _in_folder(request, paths[0])
+        else:
+            threads = 32 if urls.is_url(paths[0]) else 1
+            found = in_threads("Listing", lambda path: _matches(request, path), paths, threads)
+            files = [file for matches in found for file in matches]
+    except MissingFile:
+        if looks_like_shard(paths[0]) or len(paths) > 1:
+            raise
+        return []
+    if any(file.is_folder or is_image(base_name(file.path)) for file in files):
+        return []
+    return files if request.split is None else _of_split(files, request.split, paths[0])
+
+
+def _expanded(pattern: str) -> list[str]:
+    if not _is_pattern(pattern):
+        return [pattern]
+    try:
+        paths = list(islice(braceexpand(pattern, escape=False), MOST_SHARDS + 1))
+    except UnbalancedBracesError:
+        return [pattern]
+    if len(paths) > MOST_SHARDS:
+        raise ConfigError(f"{urls.public(pattern)} names over {MOST_SHARDS:,} files. Narrow it.")
+    return paths
+
+
+def _matches(request: Request, pattern: str) -> list[Stat]:
+    if not _is_pattern(pattern):
+        return [request.storage.stat(pattern)]
+    if not urls.is_url(pattern):  # spares a million images from being listed twice
+        for path in islice(glob.iglob(pattern, recursive=True), 100):
+            if is_image(path):
+                return [request.storage.stat(path)]
+    files = [file for file in request.storage.glob(pattern) if not file.is_folder]
+    if not files and looks_like_shard(pattern):
+        raise DataError(f"{urls.public(pattern)} matches no file. Check the pattern.")
+    return _without_side_files(files)
+
+
+def _without_side_files(files: list[Stat]) -> list[Stat]:
+    """img2dataset writes a Parquet file of metadata beside each tar."""
+    names = [base_name(file.path).lower() for file in files]
+    tars = {name.removesuffix(".tar") + ".parquet" for name in names if name.endswith(".tar")}
+    return [
+        file
+        for name, file in zip(names, files, strict=True)
+        if not (is_hidden(name) or name.endswith(_SIDE_FILES) or name in tars)
+    ]
+
+
+def _in_folder(request: Request, folder: str) -> list[Stat]:
+    """Shards in the folder itself, in its `data`, or in either's folder for the split."""
+    split = request.split
+    names, folders = _entries(request, folder)
+    if not any(map(looks_like_shard, names)):
+        if "data" in folders and split not in folders:
+            return _in_folder(request, joined(folder, "data"))
+        for name in folders if split is None else {split} & set(folders):
+            if split or _SPLIT.fullmatch(name):
+                files = _shards_among(request, joined(folder, name))
+                if files and split is None:
+                    raise _several_splits(folder, [f for f in folders if _SPLIT.fullmatch(f)])
+                return files
+        return []
+    # Archives are often left beside what was unpacked from them.
+    if any(_holds_images(request, joined(folder, name), 3) for name in folders[:20]):
+        return []
+    files = _shards_among(request, folder)
+    if split is not None:
+        files = _of_split(files, split, folder)
+    elif len(splits := _splits(files)) > 1:
+        raise _several_splits(folder, splits)
+    _warn_of_gaps(folder, files)
+    return files
+
+
+def _entries(request: Request, folder: str) -> tuple[list[str], list[str]]:
+    """The names of a folder's files and folders. An image that no shard goes with ends the list."""
+    names: list[str] = []
+    folders, images = [], 0
+    for name, is_folder in _visible(request, folder):
+        (folders if is_folder else names).append(name)
+        images += is_image(name)
+        if images > 100:
+            break
+    shards = sum(map(looks_like_shard, names))
+    return (names, sorted(folders)) if images <= shards else (list(filter(is_image, names)), [])
+
+
+def _visible(request: Request, folder: str) -> Iterator[tuple[str, bool]]:
+    entries: Iterable[tuple[str, bool]]
+    if urls.is_url(folder):
+        entries = ((name, file.is_folder) for name, file in request.storage.list(folder).items())
+        yield from (entry for entry in entries if not is_hidden(entry[0]))
+        return
+    with suppress(OSError), os.scandir(folder) as found:  # the folder layout words the error
+        yield from ((item.name, item.is_dir()) for item in found if not is_hidden(item.name))
+
+
+def _holds_images(request: Request, folder: str, depth: int) -> bool:
+    names, folders = _entries(request, folder)
+    inner = (_holds_images(request, joined(folder, name), depth - 1) for name in folders[:3])
+    return any(map(is_image, names)) or (depth > 0 and any(inner))
+
+
+def _shards_among(request: Request, folder: str) -> list[Stat]:
+    if urls.is_url(folder):
+        listed = request.storage.list(folder)
+        files = [file for name, file in listed.items() if looks_like_shard(name)]
+    else:
+        names = sorted(filter(looks_like_shard, _entries(request, folder)[0]))
+        files = [request.storage.stat(joined(folder, name)) for name in names]
+    return _without_side_files([file for file in files if not file.is_folder])
+
+
+def _split_of(file: Stat) -> str:
+    """The last word for a split in the file's name, since a dataset's own name comes first."""
+    return "".join(_SPLIT.findall(base_name(file.path))[-1:])
+
+
+def _splits(files: list[Stat]) -> list[str]:
+    """Also the names before "-00000-of-00008", where those differ."""
+    parts = (re.split(_PART, base_name(file.path)) for file in files)
+    stems = {part[0] for part in parts if len(part) > 1}
+    words = sorted(set(map(_split_of, files)) - {""})
+    return words if len(words) >= len(stems) else sorted(stems)
+
+
+def _of_split(files: list[Stat], split: str, place: str) -> list[Stat]:
+    word = re.compile(rf"(?<![a-z]){re.escape(split)}(?![a-z])", re.IGNORECASE)
+    chosen = (
+        [file for file in files if re.split(_PART, base_name(file.path))[0] == split]
+        or [file for file in files if _split_of(file) == split]
+        or [file for file in files if word.search(base_name(file.path))]
+    )
+    if not chosen and any(looks_like_shard(file.path) for file in files):
+        raise DataError(
+            f"{urls.public(place)} has no shards for split={split!r}; its splits are "
+            f"{some(_splits(files))}. To divide one set of shards, use dataset.split()."
+        )
+    return chosen
+
+
+def _several_splits(folder: str, splits: list[str]) -> DataError:
+    return DataError(
+        f"{urls.public(folder)} holds the splits {some(splits)}. "
+        f"Choose one, as in split={splits[0]!r}."
+    )
+
+
+def _warn_of_gaps(folder: str, files: list[Stat]) -> None:
+    parts = (re.search(_PART, base_name(file.path)) for file in files)
+    for total, count in Counter(int(part[2]) for part in parts if part).items():
+        if count < total:
+            place = urls.public(folder)
+            _log.warning("feedline: %r has only %d of its %d shards", place, count, total)

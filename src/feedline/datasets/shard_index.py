@@ -1,0 +1,110 @@
+"""Where the samples of TFRecord and tar shards are: scanned once, cached, and joined."""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from feedline.datasets.label_reading import labels_of
+from feedline.datasets.labels import Labels
+from feedline.datasets.request import Request
+from feedline.datasets.shard_files import container_of, in_threads
+from feedline.datasets.source import UNLABELLED
+from feedline.datasets.stored import Stored, cached
+from feedline.errors import DataError
+from feedline.formats.streams import Cursor, inflated
+from feedline.storage import urls
+from feedline.storage.blobs import Blob
+from feedline.storage.stat import Stat
+from feedline.storage.store import Storage
+
+_THREADS = 8
+_LONG_READ = 10**9
+
+_log = logging.getLogger("feedline")
+
+
+def unpacked(file: Stat, compressed: bool, storage: Storage) -> Blob:
+    """A shard's bytes as its offsets count them."""
+    if not compressed:
+        return storage.blob(file)
+    make = partial(inflated, storage.blob(file, copied=False))
+    return storage.spool(urls.public(file.path), file.identity(), make)
+
+
+def scan_shards(
+    files: Sequence[Stat],
+    request: Request,
+    key: tuple[Any, ...],
+    scan: Callable[[Stat, Blob, Cursor | None], Stored],
+) -> list[Stored]:
+    """Each shard's index. `scan` is given a cursor unless the shard is a plain local file.
+
+    It returns, with a row for each sample: "offsets" and "sizes" of the sample's parts, "checks"
+    for its image and mask, "labels" (an array of integers, a list of anything, or None), and
+    "faults", the [row, cause] of each that cannot be loaded. `key` is all else that it depends on.
+    """
+    notice = [sum(file.size for file in files) > _LONG_READ]
+
+    def build(file: Stat) -> Stored:
+        compressed = container_of(file, request.storage).compressed
+        blob = unpacked(file, compressed, request.storage)
+        if not (compressed or urls.is_url(file.path)):
+            try:
+                return {**scan(file, blob, None), "compressed": False}
+            except OSError as error:
+                raise DataError(f"{file.path} cannot be read: {error.strerror}.") from error
+        if notice and notice.pop():
+            _log.warning("feedline: reading remote or compressed shards through, once, to index them")
+        with closing(Cursor(blob.blocks())) as cursor:
+            return {**scan(file, blob, cursor), "compressed": compressed}
+
+    def index(file: Stat) -> Stored:
+        return cached(request.cache, (*key, file.identity()), partial(build, file), lambda old: old)
+
+    return in_threads("Indexing shards", index, files, _THREADS)
+
+
+def joined_labels(
+    indexes: Sequence[Stored],
+    faults: dict[int, str],
+    names: Sequence[str],
+    request: Request,
+    place: Callable[[int], str],
+) -> Labels:
+    """The labels of all shards. Those of faulty samples count for nothing."""
+    counts = [len(index["offsets"]) for index in indexes]
+    parts = [index["labels"] for index in indexes]
+    if all(part is None for part in parts):
+        return Labels.none(sum(counts))
+    parts = [np.zeros(n, np.int8) if p is None else p for p, n in zip(parts, counts, strict=True)]
+    kind, faulty = request.options.get("label_kind"), list(faults)
+    if kind is not None or not all(isinstance(part, np.ndarray) for part in parts):
+        cells = [cell for part in parts for cell in part]
+        stand_in = next(cell for row, cell in enumerate(cells) if row not in faults)
+        for row in faulty:
+            cells[row] = stand_in
+        labels = labels_of(cells, place, kind, names or None)
+        return Labels(labels.values, names or labels.classes, labels.class_count, labels.starts)
+    values = np.concatenate(parts)
+    values[faulty] = UNLABELLED
+    lowest, highest = int(values.argmin()), int(values.argmax())
+    if values[lowest] < UNLABELLED:
+        raise DataError(
+            f"{place(lowest)}: the label {values[lowest]} is negative. "
+            "Correct it, or pass label_kind='float'."
+        )
+    if names and values[highest] >= len(names):
+        raise DataError(
+            f"{place(highest)}: the label {values[highest]} is outside the 0 to {len(names) - 1} "
+            "that the class names beside the shards cover. Correct either, or pass classes=."
+        )
+    return Labels(values, names, len(names) or int(values[highest]) + 1)
+
+
+def narrowed(labels: np.ndarray) -> np.ndarray:
+    narrow = labels.astype(np.int32)
+    return narrow if (narrow == labels).all() else labels

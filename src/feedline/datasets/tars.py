@@ -1,0 +1,109 @@
+"""WebDataset tars."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import astuple
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from feedline.datasets.files import Column
+from feedline.datasets.request import Request
+from feedline.datasets.shard_files import base_name
+from feedline.datasets.shard_index import scan_shards
+from feedline.datasets.shards import Shards
+from feedline.datasets.source import Source
+from feedline.datasets.stored import Stored
+from feedline.datasets.tar_index import USUAL_LABEL, Wanted, extension_of, json_value, scan
+from feedline.errors import ConfigError
+from feedline.formats import tar
+from feedline.storage import urls
+from feedline.storage.copies import Bytes
+from feedline.storage.stat import Stat
+
+_TEXTS = ("txt", "text", "transcript", "caption")
+_INTEGERS = ("cls", "cls2", "class", "count", "index", "inx", "id")
+
+
+def open_shards(files: Sequence[Stat], request: Request) -> Source:
+    request.allow("tars", "root", "split", "image", "label", "mask", "fields", "label_kind")
+    for argument in ("image", "label", "mask"):
+        given = getattr(request, argument)
+        if not (given is None or given is False or isinstance(given, str)):
+            raise ConfigError(f"For tars, {argument}= names an extension; it cannot be {given!r}.")
+    wanted = Wanted(
+        images=tuple(map(extension_of, request.image.split(";"))) if request.image else (),
+        label=USUAL_LABEL if request.label is None else request.label or None,
+        label_optional=request.label is None,
+        mask=extension_of(request.mask) if request.mask else None,
+        fields=request.fields or (),
+    )
+    indexes = scan_shards(files, request, ("tar", *astuple(wanted)), partial(scan, wanted))
+    if any(index["labels"] is not None for index in indexes):
+        for index in (index for index in indexes if index["labels"] is None):
+            absent = f"it has no member .{wanted.label}, which those of other shards have"
+            faults = dict.fromkeys(range(len(index["names"])), absent) | dict(index["faults"])
+            index["faults"] = list(faults.items())
+    return Tars(files, indexes, wanted, request)
+
+
+class Tars(Shards):
+    def __init__(
+        self, files: Sequence[Stat], indexes: Sequence[Stored], wanted: Wanted, request: Request
+    ) -> None:
+        self._names = [index["names"] for index in indexes]
+        self.pixel_parts = (0, 1) if wanted.mask else (0,)
+        self.field_parts = range(len(self.pixel_parts), 1 + len(wanted.others))
+        super().__init__(files, indexes, wanted.label or "", request)
+        loadable = np.delete(self.sizes, list(self.faults), axis=0) if self.fields else self.sizes
+        self._same_size = {
+            name
+            for name, part in zip(self.fields, self.field_parts, strict=True)
+            if np.ptp(loadable[:, part]) == 0
+        }
+
+    def key(self, index: int) -> str:
+        shard, number = self.locate(index)
+        name = self._names[shard][number]
+        place = f"{name} at offset {self.offsets[index, 0]}".lstrip()
+        return f"{urls.public(self.files[shard].path)}, {place}"
+
+    def relative_keys(self, indices: np.ndarray) -> list[str]:
+        shards, numbers = (part.tolist() for part in self.locate(indices))
+        names = {shard: base_name(self.files[shard].path) for shard in set(shards)}
+        return [f"{names[s]}/{self._names[s][n]}" for s, n in zip(shards, numbers, strict=True)]
+
+    def aim(self, targets: np.ndarray, indices: np.ndarray, part: int) -> None:
+        targets["unwrap"], targets["context"] = tar.unwrap_member.address, self.checks[indices, part]
+
+    def read_fields(self, parts: list[list[Bytes]]) -> list[dict[str, Any] | str]:
+        return [self._fields_of(members) for members in parts]
+
+    def gather(self, name: str, values: list[Any]) -> Column:
+        if all(isinstance(value, np.ndarray) for value in values):
+            alike = name in self._same_size and len({value.shape for value in values}) == 1
+            return np.stack(values) if alike else values
+        numbers = all(isinstance(value, int | float) for value in values)
+        return np.array(values) if numbers else values
+
+    def _fields_of(self, members: list[Bytes]) -> dict[str, Any] | str:
+        fields = {}
+        for name, member in zip(self.fields, members, strict=True):
+            try:
+                fields[name] = _decoded(name, bytes(member[tar.HEADER :]))
+            except Exception as error:  # NumPy's parser raises many kinds
+                return f"its .{extension_of(name)} member cannot be read: {error}"
+        return fields
+
+
+def _decoded(name: str, data: bytes) -> Any:
+    """By the last extension. Pickles and anything else unknown stay bytes."""
+    kind = extension_of(name).rpartition(".")[2]
+    if kind in ("json", "jsn"):
+        return json_value(data, name)
+    if kind == "npy":
+        return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+    if kind in _INTEGERS:
+        return int(data)
+    return data.decode("utf-8-sig") if kind in _TEXTS else data

@@ -1,0 +1,35 @@
+"""Which container a shard is, by its first bytes."""
+
+from typing import NamedTuple
+
+from feedline.errors import DataError
+from feedline.formats import tar, tfrecord
+from feedline.formats.streams import inflate_head, is_compressed
+
+TFRECORD, TAR, PARQUET = "TFRecord", "tar", "Parquet"
+HEAD = 1 << 14  # bytes that `recognise` needs
+
+_OTHER_COMPRESSION = {b"BZh": "bzip2", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "Zstandard"}
+
+
+class Container(NamedTuple):
+    kind: str | None
+    compressed: bool
+
+
+def recognise(head: bytes, name: str) -> Container:
+    if kind := _kind(head):
+        return Container(kind, False)
+    for magic, method in _OTHER_COMPRESSION.items():
+        if head.startswith(magic):
+            raise DataError(f"{name} is compressed with {method}. Unpack it, or use gzip.")
+    inside = inflate_head(head, tar.HEADER) if is_compressed(head) else b""
+    return Container(_kind(inside), bool(inside) or head.startswith(b"\x1f\x8b\x08"))
+
+
+def _kind(head: bytes) -> str | None:
+    if tar.is_header(head[: tar.HEADER]):
+        return TAR
+    if tfrecord.starts_record(head):
+        return TFRECORD
+    return PARQUET if head.startswith(b"PAR1") else None
