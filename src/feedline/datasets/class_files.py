@@ -18,8 +18,9 @@ def class_names(shard: Stat, label: str, request: Request) -> list[str]:
     if urls.public(head) != urls.without_user(head):  # a signed URL opens no other file
         return []
     folder = head.rpartition("/")[0] + "/" + chain + rest
+    feature = re.sub(r"\W", "-", label)
     readers = {
-        f"{label.replace('/', '-')}.labels.txt": _lines,
+        f"{feature}.labels.txt": _lines,
         SLIM_FILE: _numbered_lines,
         "integer_encoding.json": _encoding,
     }
@@ -30,7 +31,7 @@ def class_names(shard: Stat, label: str, request: Request) -> list[str]:
         except DataError:  # a bucket may refuse to say that a file is absent
             continue
         try:
-            if names := read(request.storage.read(file).decode("utf-8-sig")):
+            if names := read(request.storage.read(file).decode("utf-8-sig", "surrogateescape")):
                 return [names.get(number, str(number)) for number in range(max(names) + 1)]
         except ValueError as error:
             raise DataError(
@@ -40,12 +41,12 @@ def class_names(shard: Stat, label: str, request: Request) -> list[str]:
 
 
 def _lines(text: str) -> dict[int, str]:
-    return dict(enumerate(line.strip() for line in text.strip().splitlines()))
+    return dict(enumerate(map(str.strip, text.strip().split("\n")))) if text.strip() else {}
 
 
 def _numbered_lines(text: str) -> dict[int, str]:
     """A file of bare names is passed over: writers differ on whether it starts at 0 or at 1."""
-    lines = [(n, _NUMBERED.match(line)) for n, line in enumerate(text.splitlines(), 1) if line.strip()]
+    lines = [(n, _NUMBERED.match(line)) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
     if not any(match for _, match in lines):
         return {}
     names: dict[int, str] = {}

@@ -15,6 +15,13 @@ from feedline.storage.stat import Stat
 from feedline.storage.store import Storage
 
 
+def point_at_bytes(targets: np.ndarray, rows: dict[int, Bytes]) -> None:
+    """Sets these rows' spans to bytes in memory, which the caller keeps alive."""
+    places = list(rows)
+    targets["offset"][places] = [address_of(np.frombuffer(b, np.uint8)) for b in rows.values()]
+    targets["size"][places] = [len(data) for data in rows.values()]
+
+
 class FetchedSamples(Samples):
     """One range for each image, and for each mask."""
 
@@ -35,13 +42,14 @@ class FetchedSamples(Samples):
         replies = self._fetch.take(start * step, stop * step)
         for row in range(start, stop):
             self._held[row] = replies[(row - start) * step :][:step]
-            for part, data in zip(self._parts, self._held[row], strict=True):
+        for i, part in enumerate(self._parts):
+            found = {}
+            for row, data in enumerate(replies[i::step], start):
                 if isinstance(data, Unreadable):
-                    whose = "" if part is self.images else "for its mask, "
-                    self.failures.setdefault(row, whose + data.cause)
+                    self.failures.setdefault(row, ("for its mask, " if i else "") + data.cause)
                 else:
-                    part["offset"][row] = address_of(np.frombuffer(data, np.uint8))
-                    part["size"][row] = len(data)
+                    found[row] = data
+            point_at_bytes(part, found)
 
     def release(self, start: int, stop: int) -> None:
         for row in range(start, stop):

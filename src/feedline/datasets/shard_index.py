@@ -47,7 +47,7 @@ def scan_shards(
     for its image and mask, "labels" (an array of integers, a list of anything, or None), and
     "faults", the [row, cause] of each that cannot be loaded. `key` is all else that it depends on.
     """
-    notice = [sum(file.size for file in files) > _LONG_READ]
+    notice = iter([sum(file.size for file in files) > _LONG_READ])
 
     def build(file: Stat) -> Stored:
         compressed = container_of(file, request.storage).compressed
@@ -57,7 +57,7 @@ def scan_shards(
                 return {**scan(file, blob, None), "compressed": False}
             except OSError as error:
                 raise DataError(f"{file.path} cannot be read: {error.strerror}.") from error
-        if notice and notice.pop():
+        if next(notice, False):
             _log.warning("feedline: reading remote or compressed shards through, once, to index them")
         with closing(Cursor(blob.blocks())) as cursor:
             return {**scan(file, blob, cursor), "compressed": compressed}
@@ -100,7 +100,7 @@ def joined_labels(
     if names and values[highest] >= len(names):
         raise DataError(
             f"{place(highest)}: the label {values[highest]} is outside the 0 to {len(names) - 1} "
-            "that the class names beside the shards cover. Correct either, or pass classes=."
+            "that the class names beside the shards cover. Correct either."
         )
     return Labels(values, names, len(names) or int(values[highest]) + 1)
 

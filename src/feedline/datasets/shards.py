@@ -63,9 +63,7 @@ class Shards(Listed):
         self._report_faults()
         labelled = any(index["labels"] is not None for index in indexes)
         names = class_names(files[0], label, request) if labelled else []
-        if request.classes is not None and len(names) < len(request.classes):
-            names = names if set(names) <= set(request.classes) else []
-        super().__init__(joined_labels(indexes, self.starts, self.faults, names, request, self.key))
+        super().__init__(joined_labels(indexes, self.faults, names, request, self.key))
         self.fields, self.has_masks = request.fields or (), len(self.pixel_parts) > 1
 
     @abstractmethod

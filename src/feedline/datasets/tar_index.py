@@ -22,6 +22,7 @@ from feedline.storage.stat import Stat
 
 BY_FOLDER = "folder"  # as `label=`
 USUAL_LABEL = "cls"
+JSON_LABEL = "label.json"  # in its place, where `pack` had a label that is not one integer
 
 _IMAGES = {suffix[1:] for suffix in IMAGE_SUFFIXES}
 _INTEGER = re.compile(r"[-+]?\d{1,18}", re.ASCII)
@@ -110,6 +111,8 @@ def _grouped(read: tar.ReadAt, wanted: Wanted) -> tuple[list[_Sample], dict[int,
         if not (stem and dot) or is_hidden(folder.partition("/")[0].strip(".") or "_"):
             continue
         key, extension = folder + slash + stem, extension.lower()
+        if extension == JSON_LABEL and wanted.label_optional and extension not in wanted.others:
+            extension = label
         if (last := by_key.get(key)) is None or extension in last.members:
             samples.append(last := _Sample(key))
             by_key[key] = last

@@ -12,7 +12,7 @@ from typing import Any
 
 from feedline.errors import DataError
 from feedline.storage import pages
-from feedline.storage.copies import Bytes, Copies, Copy
+from feedline.storage.copies import UNBOUNDED, Bytes, Copies, Copy
 from feedline.storage.stat import MissingFile, Stat
 
 BLOCK = 2048 * pages.DATA  # about 8 MB: large enough to hide a request's cost
@@ -128,10 +128,17 @@ class Spool(Blob):
         self._locks: dict[int, threading.Lock] = {}  # by process: a fork may copy a held lock
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_locks": {}}
+        state = {**self.__dict__, "_locks": {}}
+        if self._copies and self._copies.limit == UNBOUNDED:  # that folder is this process's
+            state.update(_copies=None, copy=None)
+        return state
+
+    def lock(self) -> threading.Lock:
+        """Held while the bytes are made, so that threads do not repeat the work."""
+        return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def fetch(self, offset: int, size: int, stop: threading.Event | None = None) -> Bytes:
-        with self._locks.setdefault(os.getpid(), threading.Lock()):
+        with self.lock():
             found = self.copy and self.copy.read(offset, size)
             if found is None:
                 with suppress(BrokenStream), closing(self.blocks()) as blocks:

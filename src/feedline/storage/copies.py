@@ -2,23 +2,24 @@
 
 import hashlib
 import os
-import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
+from feedline.cache.eviction import spare_disk
 from feedline.jit import status
 from feedline.jit.kernel import address_of
 from feedline.storage import pages, spans
 
 Bytes = bytes | memoryview
 
+UNBOUNDED = 1 << 62  # the limit of a temporary folder
+
 # A copy unused for so long makes way for others. Linux notes a read only once a day.
 _IDLE_SECONDS = 2 * 24 * 3600
 _RECOUNT_SECONDS = 600
-_LEAVE_FREE = 0.05  # of the disk
 _LOCK_SECONDS = 10
 
 
@@ -86,10 +87,9 @@ class Copies:
                 return True
             with FileLock(f"{ledger}.lock", timeout=_LOCK_SECONDS):
                 extra = max(0, size - _size(copy.path))
-                disk = shutil.disk_usage(self.folder)
-                room = min(self.limit, disk.free - int(_LEAVE_FREE * disk.total))
-                used = self._used(ledger, extra)
-                fits = extra <= room and used + extra <= self.limit
+                room = spare_disk(Path(self.folder))
+                used = self._used(ledger, extra, room)
+                fits = self._fits(used, extra, room)
                 ledger.write_text(str(used + extra * fits))
                 if fits and extra:
                     copy.resize(size)
@@ -97,15 +97,20 @@ class Copies:
         except (OSError, NotImplementedError):
             return False
 
-    def _used(self, ledger: Path, extra: int) -> int:
+    def _fits(self, used: int, extra: int, room: int) -> bool:
+        """Copies in the cache take at most half of what the disk could spare."""
+        bound = self.limit if self.limit == UNBOUNDED else min(self.limit, (used + room) // 2)
+        return extra <= room and used + extra <= bound
+
+    def _used(self, ledger: Path, extra: int, room: int) -> int:
         with suppress(OSError, ValueError):
             used = int(ledger.read_text())
-            if used + extra <= self.limit or time.monotonic() < self._counted + _RECOUNT_SECONDS:
+            if self._fits(used, extra, room) or time.monotonic() < self._counted + _RECOUNT_SECONDS:
                 return used
         self._counted = time.monotonic()
         files = [(path, path.stat()) for path in Path(self.folder).glob("??/*")]
         used = sum(info.st_size for _, info in files)
-        if used + extra > self.limit >= extra:
+        if extra <= self.limit and not self._fits(used, extra, room):
             for path, info in files:
                 if max(info.st_atime, info.st_mtime) < time.time() - _IDLE_SECONDS:
                     path.unlink(missing_ok=True)

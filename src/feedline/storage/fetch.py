@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from feedline.errors import BadSample
 from feedline.jit.kernel import address_of
 from feedline.jit.scratch import SLACK, Scratch
 from feedline.storage import pages, spans
@@ -90,6 +91,8 @@ class Fetch:
             data = blob.fetch(offset, size, self._stop)
         except MissingFile:
             return Unreadable("the file does not exist")
+        except BadSample as error:
+            return Unreadable(str(error))
         return data if len(data) >= size else Unreadable("the file ends before this sample does")
 
 

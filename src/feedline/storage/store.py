@@ -4,9 +4,9 @@ import glob
 import os
 import shutil
 import stat
-import sys
 import tempfile
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -16,10 +16,11 @@ from feedline.cache.location import CacheOption, cache_root, private_folder
 from feedline.errors import ConfigError, DataError
 from feedline.storage import urls
 from feedline.storage.blobs import Blob, LocalBlob, RemoteBlob, Spool
-from feedline.storage.copies import Bytes, Copies
+from feedline.storage.copies import UNBOUNDED, Bytes, Copies
 from feedline.storage.stat import MissingFile, Stat
 
 DEFAULT_COPY_GB = 64
+_COARSE_SECONDS = 3
 
 
 class Storage:
@@ -55,6 +56,8 @@ class Storage:
         except OSError as error:
             raise DataError(f"{location} cannot be read: {error.strerror}.") from error
         version = f"{info.st_mtime_ns} {info.st_ctime_ns}"
+        if info.st_ctime_ns % 10**9 == 0 and abs(time.time() - info.st_ctime) < _COARSE_SECONDS:
+            version += f" {time.time_ns()}"  # a clock this coarse may not show the next change
         return Stat(location, info.st_size, version, stat.S_ISDIR(info.st_mode))
 
     def exists(self, location: str) -> bool:
@@ -87,8 +90,8 @@ class Storage:
             return self._remote().read(file, 0, -1)
         return b"".join(self.blob(file).blocks())
 
-    def blob(self, file: Stat) -> Blob:
-        """A file, for reading by range."""
+    def blob(self, file: Stat, copied: bool = True) -> Blob:
+        """A file, for reading by range. Bytes that will be read just once need not be `copied`."""
         if not urls.is_url(file.path):
             return LocalBlob(file.path)
         if file.size < 0:
@@ -96,11 +99,14 @@ class Storage:
                 f"{urls.public(file.path)}: the server does not give its size, so it cannot be "
                 "read by range. Download it, or serve it from a bucket."
             )
-        return RemoteBlob(file, self._remote, self._copies())
+        return RemoteBlob(file, self._remote, self._copies() if copied else None)
 
     def spool(self, name: str, key: bytes, make: Callable[[], Iterator[Bytes]]) -> Spool:
         """The bytes that `make` yields and `key` identifies, for reading by range."""
-        return Spool(name, b"spool " + key, make, self._copies(), self._overflow)
+        key, copies = b"spool " + key, self._copies()
+        if (temporary := self._folders.get("temporary")) and os.path.exists(temporary.copy(key).path):
+            copies = temporary
+        return Spool(name, key, make, copies, self._overflow)
 
     def _remote(self) -> Any:
         if self._connections is None or self._connections.process != os.getpid():
@@ -120,7 +126,7 @@ class Storage:
         if (copies := self._folders.get("temporary")) is None:
             folder = tempfile.mkdtemp(prefix="feedline-")
             weakref.finalize(self, _remove, folder, os.getpid())
-            copies = self._folders["temporary"] = Copies(Path(folder), sys.maxsize)
+            copies = self._folders["temporary"] = Copies(Path(folder), UNBOUNDED)
         return copies
 
 
@@ -133,7 +139,7 @@ def _copy_limit(copy_gb: float | None) -> int:
     given = os.environ.get("FEEDLINE_COPY_GB") or DEFAULT_COPY_GB if copy_gb is None else copy_gb
     try:
         if given is not True and float(given) >= 0:
-            return int(min(float(given) * 1e9, sys.maxsize))
+            return int(min(float(given) * 1e9, 1e18))
     except (TypeError, ValueError):
         pass
     raise ConfigError(
