@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline.datasets.files import Column
+from feedline.datasets.columns import Column
 from feedline.datasets.label_reading import Place, labels_of
 from feedline.datasets.labels import Labels
 from feedline.datasets.request import Request
@@ -72,7 +72,9 @@ def choose_columns(schema: Any, request: Request, place: str) -> Choice:
     for name in request.fields or ():
         choose("fields", name, (), [])
     pixels = (image, mask) if mask else (image,)
-    return Choice(pixels, label, classes, kind or ("set" if several else None), request.fields or ())
+    return Choice(
+        pixels, label, classes, kind or ("set" if several else None), request.fields or ()
+    )
 
 
 def read_labels(table: Any, count: int, choice: Choice, place: Place) -> Labels:

@@ -6,12 +6,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedline.datasets.arrow_columns import ARGUMENTS, Choice, choose_columns, read_fields, read_labels
-from feedline.datasets.files import Files, Listed, ListedSamples
-from feedline.datasets.paths import rooted
+from feedline.datasets.arrow_columns import (
+    ARGUMENTS,
+    Choice,
+    choose_columns,
+    read_fields,
+    read_labels,
+)
+from feedline.datasets.files import Files
+from feedline.datasets.listed import Listed
 from feedline.datasets.request import Request, absolute
 from feedline.datasets.samples import Samples
 from feedline.datasets.source import Source, digest
+from feedline.datasets.tables import open_columns
 from feedline.errors import DataError
 from feedline.formats.parquet import binary
 from feedline.storage import spans
@@ -29,9 +36,11 @@ def open_dataset(dataset: Any, request: Request) -> Source:
     if all(binary(column).null_count == len(column) for column in columns):  # as `imagefolder` has
         paths = [source.paths(part, np.arange(len(source))) for part in range(len(columns))]
         if all(map(all, paths)):
-            images, *masks = map(rooted, paths)
+            named = Request(None, label=False, cache=request.cache, storage=request.storage)
+            found = open_columns(_NAME, ["image", "mask"][: len(paths)], paths, named)
+            assert isinstance(found, Files)
             fields = {name: source.column(name) for name in choice.fields}
-            return Files(images, source.held_labels, masks[0] if masks else None, fields, request.storage)
+            return Files(found.images, request.storage, source.held_labels, found.masks, fields)
     return source
 
 
@@ -40,7 +49,11 @@ class _ArrowRows(Listed):
         self._dataset, self._pixels = dataset, choice.pixels
         # `select`, `shuffle` and `filter` leave the table alone, and keep this list of its rows.
         chosen = dataset._indices
-        self._rows = np.arange(len(dataset)) if chosen is None else chosen.column(0).to_numpy().astype(np.int64)
+        self._rows = (
+            np.arange(len(dataset))
+            if chosen is None
+            else chosen.column(0).to_numpy().astype(np.int64)
+        )
         table = dataset.data.table.select(choice.small)
         table = table if chosen is None or not choice.small else table.take(self._rows)
         self.held_labels = read_labels(table, len(dataset), choice, self.key)
@@ -61,7 +74,7 @@ class _ArrowRows(Listed):
         return digest(self.places[0][self._rows, 1], self._labels.fingerprint())
 
     def samples(self, indices: np.ndarray) -> Samples:
-        return _ArrowSamples(self, indices, self._rows[indices])
+        return self.with_columns(_ArrowSamples(self, indices, self._rows[indices]), indices)
 
     @cached_property
     def places(self) -> list[np.ndarray]:
@@ -81,18 +94,20 @@ class _ArrowRows(Listed):
 def _places(chunk: Any) -> np.ndarray:
     _, offsets, data = chunk.buffers()
     kind = np.int64 if pa.types.is_large_binary(chunk.type) else np.int32
-    ends = np.frombuffer(offsets, kind, chunk.offset + len(chunk) + 1)[chunk.offset :].astype(np.int64)
+    ends = np.frombuffer(offsets, kind, chunk.offset + len(chunk) + 1)[chunk.offset :].astype(
+        np.int64
+    )
     chunk.validate(full=True)  # kernels trust these offsets
     sizes = np.diff(ends) * chunk.is_valid().to_numpy(zero_copy_only=False)
     return np.stack([ends[:-1] + (data.address if data else 0), sizes], axis=1)
 
 
-class _ArrowSamples(ListedSamples):
+class _ArrowSamples(Samples):
     def __init__(self, source: _ArrowRows, indices: np.ndarray, rows: np.ndarray) -> None:
-        super().__init__(source, indices)
+        parts = np.zeros((len(source.places), len(indices)), spans.SPAN)
+        super().__init__(*parts)
         self._names = []
-        for part, places in enumerate(source.places):
-            targets = self.masks if part and self.masks is not None else self.images
+        for part, (targets, places) in enumerate(zip(parts, source.places, strict=True)):
             targets["offset"], targets["size"] = places[rows].T
             if len(empty := np.flatnonzero(targets["size"] == 0)):
                 paths, files = source.paths(part, indices[empty]), np.zeros(len(empty), spans.SPAN)

@@ -46,7 +46,9 @@ def _lines(text: str) -> dict[int, str]:
 
 def _numbered_lines(text: str) -> dict[int, str]:
     """A file of bare names is passed over: writers differ on whether it starts at 0 or at 1."""
-    lines = [(n, _NUMBERED.match(line)) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+    lines = [
+        (n, _NUMBERED.match(line)) for n, line in enumerate(text.split("\n"), 1) if line.strip()
+    ]
     if not any(match for _, match in lines):
         return {}
     names: dict[int, str] = {}
@@ -59,7 +61,9 @@ def _numbered_lines(text: str) -> dict[int, str]:
 
 def _encoding(text: str) -> dict[int, str]:
     numbers = json.loads(text)
-    if not isinstance(numbers, dict) or not all(n in range(10**7) for n in map(_whole, numbers.values())):
+    if not isinstance(numbers, dict) or not all(
+        n in range(10**7) for n in map(_whole, numbers.values())
+    ):
         raise ValueError("it is not an object of names and their numbers")
     return {number: name for name, number in numbers.items()}
 

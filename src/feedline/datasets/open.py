@@ -17,8 +17,10 @@ from feedline.storage.store import Storage
 # Modules of this package, asked in turn. Each has `recognise(request) -> Source | None`, which
 # gives None, cheaply, for what is not its layout. Those that take any folder or list come last.
 _LAYOUTS = (
+    "hugging_face",
     "cityscapes",
     "voc",
+    "shard_layouts",
     "pairs",
     "folders",
     "several",

@@ -9,11 +9,11 @@ import numpy as np
 from PIL import Image
 
 from feedline.datasets.dataset import Dataset
+from feedline.datasets.mask_tables import MaskTable
+from feedline.datasets.reading import read_stored
 from feedline.datasets.samples import Samples
 from feedline.errors import BadSample, SampleError
-from feedline.jit import status
 from feedline.jit.scratch import Scratch
-from feedline.storage.spans import read_span
 
 _ROWS = 64
 _COMMON = {b"\xff\xd8\xff": "jpg", b"\x89PNG": "png"}
@@ -56,23 +56,40 @@ def _original(samples: Samples, row: int, name: str, scratch: Scratch) -> Origin
     image, span = _read(samples, samples.images, row, scratch), samples.images[row]
     boxes = np.frombuffer(ctypes.string_at(int(span["boxes"]), 16 * int(span["box_count"])), "f4")
     mask = None if samples.masks is None else _read(samples, samples.masks, row, scratch)
+    for table, rows in samples.mask_tables:
+        if mask is not None and row in rows:
+            mask = _mapped(mask, table)
     columns = {key: values[0] for key, values in samples.columns(np.array([row])).items()}
     return Original(name, image, mask, boxes.reshape(-1, 4), columns)
 
 
 def _read(samples: Samples, spans: np.ndarray, row: int, scratch: Scratch) -> File:
-    scratch.release()
-    while (result := read_span(spans[row : row + 1], scratch.address)) == status.NO_ROOM:
-        scratch.grow()
-    span = spans[row]
-    if result != status.OK:
-        raise BadSample(samples.explain(row, int(span["problem"])))
-    data = ctypes.string_at(int(span["data"]), int(span["length"]))
-    if span["shape"].any():
-        pixels, stream = np.frombuffer(data, np.uint8).reshape(span["shape"]), io.BytesIO()
-        Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(stream, "PNG")
-        data = stream.getvalue()
-    return File(data, _extension(data))
+    stored = read_stored(spans[row : row + 1], scratch)
+    if stored is None:
+        raise BadSample(samples.explain(row, int(spans["problem"][row])))
+    return File(stored, _extension(stored)) if isinstance(stored, bytes) else _png(stored)
+
+
+def _png(pixels: np.ndarray) -> File:
+    stream = io.BytesIO()
+    Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels).save(stream, "PNG")
+    return File(stream.getvalue(), "png")
+
+
+def _mapped(mask: File, table: MaskTable) -> File:
+    """Shards have no place for the table, so they get the ids that it gives."""
+    try:
+        with Image.open(io.BytesIO(mask.data)) as image:
+            values = np.asarray(image.convert("RGB") if table.by_colour else image)
+    except OSError as error:
+        raise BadSample(f"its mask cannot be decoded: {error}") from None
+    if not table.by_colour and values.ndim == 3:
+        values = values[..., :3] if values.shape[2] > 2 else values[..., :1]
+        if (values != values[..., :1]).any():
+            raise BadSample("its mask has colours, but the mask table is of values")
+        values = values[..., 0]
+    ids = table.apply(values)
+    return _png(ids.astype(np.uint8 if ids.max() < 256 else np.uint16))
 
 
 def _extension(data: bytes) -> str:

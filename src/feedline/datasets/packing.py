@@ -73,7 +73,7 @@ def pack(
         _replace(target, draft)
     except OSError as error:
         raise DataError(
-            f"{target} cannot be written: {error.strerror}. Check the path and the room on its disk."
+            f"{target} cannot be written: {error.strerror}. Check the path and its free space."
         ) from error
     finally:
         shutil.rmtree(draft, ignore_errors=True)

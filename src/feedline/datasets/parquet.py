@@ -10,14 +10,19 @@ from concurrent.futures import CancelledError
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from feedline.datasets.arrow_columns import ARGUMENTS, Choice, choose_columns, read_fields, read_labels
+from feedline.datasets.arrow_columns import (
+    ARGUMENTS,
+    Choice,
+    choose_columns,
+    read_fields,
+    read_labels,
+)
 from feedline.datasets.fetched import FetchedSamples
-from feedline.datasets.files import Listed
+from feedline.datasets.listed import Listed
 from feedline.datasets.request import Request
 from feedline.datasets.samples import Samples
 from feedline.datasets.shard_files import base_name, in_threads
@@ -111,7 +116,9 @@ class _RowGroup:
 
     def _cells(self) -> Iterator[bytes]:
         with parquet.opened(self._storage.blob(self._file, copied=False), self._file.size) as file:
-            yield from (cell or b"" for cell in parquet.binary_cells(file, self._number, self._names))
+            yield from (
+                cell or b"" for cell in parquet.binary_cells(file, self._number, self._names)
+            )
 
     def _make(self, stop: threading.Event | None) -> Stored:
         sizes, fault = [0], "the Parquet file is damaged: its row counts disagree"
@@ -160,7 +167,9 @@ class Parquet(Listed):
         self._group_starts = np.cumsum([0, *(n for index in indexes for n in index["groups"])])
         self._starts = np.cumsum([0, *(sum(index["groups"]) for index in indexes)])
         self._rows = int(self._starts[-1])
-        self._broken = [(f, i["fault"]) for f, i in zip(files, indexes, strict=True) if "fault" in i]
+        self._broken = [
+            (f, i["fault"]) for f, i in zip(files, indexes, strict=True) if "fault" in i
+        ]
         if self._rows == 0:
             cause = self._broken[0][1] if self._broken else "it has no rows"
             raise DataError(f"{urls.public(files[0].path)}: {cause}. Check the file.")
@@ -196,22 +205,13 @@ class Parquet(Listed):
 
     def samples(self, indices: np.ndarray) -> Samples:
         groups = np.searchsorted(self._group_starts, indices, "right") - 1
-        rows = list(zip(groups.tolist(), (indices - self._group_starts[groups]).tolist(), strict=True))
+        rows = list(
+            zip(groups.tolist(), (indices - self._group_starts[groups]).tolist(), strict=True)
+        )
         ranges = [[self._range(*place, part) for place in rows] for part in range(self._parts)]
-        return _ParquetSamples(self, indices, self._fetcher, ranges)
+        return self.with_columns(FetchedSamples(self._fetcher, *ranges), indices)
 
     def _range(self, group: int, row: int, part: int) -> Range:
         if group == len(self._groups):
             return Range(_Unopened(self._broken[row][1]), 0, spans.WHOLE_FILE)
         return self._groups[group].range(row * self._parts + part)
-
-
-class _ParquetSamples(FetchedSamples):
-    def __init__(
-        self, source: Parquet, indices: np.ndarray, fetcher: Fetcher, ranges: list[list[Range]]
-    ) -> None:
-        super().__init__(fetcher, *ranges)
-        self._source, self._indices = source, indices
-
-    def columns(self, rows: np.ndarray) -> dict[str, Any]:
-        return self._source.columns(self._indices[rows])

@@ -25,11 +25,19 @@ def read_sample(samples: Samples, key: str, index: int) -> dict[str, Any]:
         for name, span in (("image", samples.images), ("mask", samples.masks)):
             if span is None:
                 continue
-            while (result := spans.read_span(span, scratch.address)) == status.NO_ROOM:
-                scratch.grow()
-            if result != status.OK:
+            if (stored := read_stored(span, scratch)) is None:
                 raise SampleError(key, samples.explain(0, int(span["problem"][0])), index)
-            data = ctypes.string_at(int(span["data"][0]), int(span["length"][0]))
-            shape = span["shape"][0]
-            found[name] = np.frombuffer(data, np.uint8).reshape(shape) if shape.any() else data
+            found[name] = stored
         return found | {name: values[0] for name, values in samples.columns(np.arange(1)).items()}
+
+
+def read_stored(span: np.ndarray, scratch: Scratch) -> bytes | np.ndarray | None:
+    """The encoded bytes or the pixels of an array of one span; None if it has a `problem`."""
+    scratch.release()
+    while (result := spans.read_span(span, scratch.address)) == status.NO_ROOM:
+        scratch.grow()
+    if result != status.OK:
+        return None
+    data = ctypes.string_at(int(span["data"][0]), int(span["length"][0]))
+    shape = span["shape"][0]
+    return np.frombuffer(data, np.uint8).reshape(shape) if shape.any() else data

@@ -15,10 +15,10 @@ from typing import Any, TypeVar
 from braceexpand import UnbalancedBracesError, braceexpand
 
 from feedline.datasets.folders import some
-from feedline.datasets.listing import is_hidden, is_image
 from feedline.datasets.request import Request, absolute, joined
 from feedline.errors import ConfigError, DataError
 from feedline.formats import recognition
+from feedline.formats.names import is_hidden, is_image
 from feedline.storage import urls
 from feedline.storage.stat import MissingFile, Stat
 from feedline.storage.store import Storage
@@ -175,9 +175,6 @@ def _in_folder(request: Request, folder: str) -> list[Stat]:
                     raise _several_splits(folder, [f for f in folders if _SPLIT.fullmatch(f)])
                 return files
         return []
-    # Archives are often left beside what was unpacked from them.
-    if any(_holds_images(request, joined(folder, name), 3) for name in folders[:20]):
-        return []
     files = _shards_among(request, folder)
     if split is not None:
         files = _of_split(files, split, folder)
@@ -217,11 +214,15 @@ def _holds_images(request: Request, folder: str, depth: int) -> bool:
 
 
 def _shards_among(request: Request, folder: str) -> list[Stat]:
+    names, folders = _entries(request, folder)
+    names = sorted(filter(looks_like_shard, names))
+    # Archives are often left beside what was unpacked from them.
+    if not names or any(_holds_images(request, joined(folder, name), 3) for name in folders[:20]):
+        return []
     if urls.is_url(folder):
         listed = request.storage.list(folder)
         files = [file for name, file in listed.items() if looks_like_shard(name)]
     else:
-        names = sorted(filter(looks_like_shard, _entries(request, folder)[0]))
         files = [request.storage.stat(joined(folder, name)) for name in names]
     return _without_side_files([file for file in files if not file.is_folder])
 

@@ -58,7 +58,9 @@ def scan_shards(
             except OSError as error:
                 raise DataError(f"{file.path} cannot be read: {error.strerror}.") from error
         if next(notice, False):
-            _log.warning("feedline: reading remote or compressed shards through, once, to index them")
+            _log.warning(
+                "feedline: reading remote or compressed shards through, once, to index them"
+            )
         with closing(Cursor(blob.blocks())) as cursor:
             return {**scan(file, blob, cursor), "compressed": compressed}
 

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from feedline.datasets.class_files import class_names
+from feedline.datasets.columns import Column
 from feedline.datasets.fetched import point_at_bytes
-from feedline.datasets.files import Column, Listed
+from feedline.datasets.listed import Listed
 from feedline.datasets.request import Request
 from feedline.datasets.samples import Samples
 from feedline.datasets.shard_files import base_name
 from feedline.datasets.shard_index import joined_labels, unpacked
-from feedline.datasets.source import Source, digest
+from feedline.datasets.source import digest
 from feedline.datasets.stored import Stored
 from feedline.errors import DataError
 from feedline.storage import spans, urls
@@ -31,7 +32,10 @@ _log = logging.getLogger("feedline")
 
 def shards_identity(files: Sequence[Stat]) -> bytes:
     path = files[0].path
-    return digest("shards", os.path.dirname(urls.public(path) if urls.is_url(path) else os.path.realpath(path)))
+    return digest(
+        "shards",
+        os.path.dirname(urls.public(path) if urls.is_url(path) else os.path.realpath(path)),
+    )
 
 
 class Shards(Listed):
@@ -46,7 +50,7 @@ class Shards(Listed):
         self.files, self.identity = files, shards_identity(files)
         self.starts = np.cumsum([0, *(len(index["offsets"]) for index in indexes)])
         self.offsets, self.sizes, self.checks = (
-            np.concatenate([index.pop(name) for index in indexes])
+            np.concatenate([index[name] for index in indexes])
             for name in ("offsets", "sizes", "checks")
         )
         self.blobs = [
@@ -110,7 +114,7 @@ class Shards(Listed):
 
     def column(self, name: str) -> Column:
         if name not in self.fields:
-            return Source.column(self, name)
+            return super().column(name)
         values: list[Any] = []
         for start in range(0, len(self), _SCAN_ROWS):
             indices = np.arange(start, min(start + _SCAN_ROWS, len(self)))
@@ -192,7 +196,9 @@ class _ShardSamples(Samples):
         return columns
 
     def explain(self, row: int, problem: int) -> str:
-        return self._source.explain(int(self._indices[row]), problem) or super().explain(row, problem)
+        return self._source.explain(int(self._indices[row]), problem) or super().explain(
+            row, problem
+        )
 
     def close(self) -> None:
         self._fetch.close()

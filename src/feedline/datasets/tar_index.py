@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from feedline.datasets.listing import IMAGE_SUFFIXES, is_hidden
+from feedline.datasets.folders import BY_FOLDER
 from feedline.datasets.shard_index import narrowed
 from feedline.datasets.source import UNLABELLED
 from feedline.datasets.stored import Stored
 from feedline.datasets.texts import Texts, decode
 from feedline.errors import DataError
 from feedline.formats import tar
+from feedline.formats.names import IMAGE_SUFFIXES, is_hidden
 from feedline.formats.streams import Cursor
 from feedline.storage import spans, urls
 from feedline.storage.blobs import Blob
 from feedline.storage.stat import Stat
 
-BY_FOLDER = "folder"  # as `label=`
 USUAL_LABEL = "cls"
 JSON_LABEL = "label.json"  # in its place, where `pack` had a label that is not one integer
 
@@ -175,7 +175,9 @@ def _image(sample: _Sample, wanted: Wanted, others: list[str], path: str) -> str
     if wanted.images:
         return next((name for name in wanted.images if name in sample.members), "")
     images = [name for name in sample.members if name.rpartition(".")[2] in _IMAGES]
-    images = [name for name in images if name not in others] or [n for n in images if n != wanted.mask]
+    images = [name for name in images if name not in others] or [
+        n for n in images if n != wanted.mask
+    ]
     images = [name for name in images if name in _IMAGES] or images
     if len(images) > 1:
         raise DataError(
@@ -205,7 +207,11 @@ def _label(sample: _Sample, contents: dict[int, bytes], name: str) -> Any:
     data = contents.get(sample.members[extension_of(name)].offset)
     if data is None:
         raise ValueError(f"it is larger than the limit of {_MOST_LABEL_BYTES:,} bytes")
-    value = json_value(data, name) if extension_of(name).endswith("json") else decode(data).lstrip("\ufeff").strip()
+    value = (
+        json_value(data, name)
+        if extension_of(name).endswith("json")
+        else decode(data).lstrip("\ufeff").strip()
+    )
     if value in ("", None):
         raise ValueError("it is empty")
     return int(value) if isinstance(value, str) and _INTEGER.fullmatch(value) else value

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.datasets.files import Column
+from feedline.datasets.columns import Column, collated
 from feedline.datasets.request import Request
 from feedline.datasets.shard_files import base_name
 from feedline.datasets.shard_index import scan_shards
@@ -75,17 +75,18 @@ class Tars(Shards):
         return [f"{names[s]}/{self._names[s][n]}" for s, n in zip(shards, numbers, strict=True)]
 
     def aim(self, targets: np.ndarray, indices: np.ndarray, part: int) -> None:
-        targets["unwrap"], targets["context"] = tar.unwrap_member.address, self.checks[indices, part]
+        targets["unwrap"], targets["context"] = (
+            tar.unwrap_member.address,
+            self.checks[indices, part],
+        )
 
     def read_fields(self, parts: list[list[Bytes]]) -> list[dict[str, Any] | str]:
         return [self._fields_of(members) for members in parts]
 
     def gather(self, name: str, values: list[Any]) -> Column:
-        if all(isinstance(value, np.ndarray) for value in values):
-            alike = name in self._same_size and len({value.shape for value in values}) == 1
-            return np.stack(values) if alike else values
-        numbers = all(isinstance(value, int | float) for value in values)
-        return np.array(values) if numbers else values
+        # Arrays of several shapes stay a list even in a batch where they happen to agree.
+        ragged = name not in self._same_size and any(isinstance(v, np.ndarray) for v in values)
+        return values if ragged else collated(values)
 
     def _fields_of(self, members: list[Bytes]) -> dict[str, Any] | str:
         fields = {}

@@ -49,7 +49,11 @@ class Schema:
         """The features that the kernel asks for, to find the image (part 0) or the mask."""
         if part == 0:
             return [self.image, *self.boxes, *self.size]
-        return [self.mask or _UNUSED, *([_UNUSED] * len(self.boxes) if self.size else []), *self.size]
+        return [
+            self.mask or _UNUSED,
+            *([_UNUSED] * len(self.boxes) if self.size else []),
+            *self.size,
+        ]
 
     def is_list(self, name: str) -> bool:
         """Whether it has a value for each object, and so may be absent where there are none."""
@@ -68,7 +72,9 @@ def choose_schema(files: Sequence[Stat], request: Request) -> Schema:
         if given is None or given is False:
             return next((name for name in usual if given is None and name in names), None)
         if not isinstance(given, str):
-            raise ConfigError(f"For TFRecords, {argument}= names a feature; it cannot be {given!r}.")
+            raise ConfigError(
+                f"For TFRecords, {argument}= names a feature; it cannot be {given!r}."
+            )
         if given not in names:
             raise DataError(f"{place}: {lacks(given, names)}. Name one of them in {argument}=.")
         return given
@@ -85,7 +91,7 @@ def choose_schema(files: Sequence[Stat], request: Request) -> Schema:
         label=choose("label", request.label, _LABELS),
         mask=choose("mask", request.mask, [DEEPLAB_MASK]),
         boxes=(*(prefix + side for side in SIDES), flat),
-        size=_plain_size(seen["numbers"], seen["lengths"][image]),
+        size=_plain_size(seen, image),
         fields=fields,
         binary=tuple(name for name in fields if seen["kinds"].get(name) == "binary"),
     )
@@ -95,14 +101,19 @@ def choose_schema(files: Sequence[Stat], request: Request) -> Schema:
     return schema
 
 
-def _plain_size(numbers: dict[str, list[int]], lengths: list[int]) -> tuple[str, ...]:
-    """The features that give the size, if every image seen is exactly that many pixels."""
+def _plain_size(seen: Stored, image: str) -> tuple[str, ...]:
+    """The features that give the size, if every image seen is exactly that many pixels.
+
+    Four bytes a pixel may as well be floats or base64, so there the channels must be stated.
+    """
+    numbers, lengths = seen["numbers"], seen["lengths"][image]
     for prefix in _SIZE_PREFIXES:
         names = (f"{prefix}height", f"{prefix}width")
         heights, widths = (numbers.get(name, []) for name in names)
+        channels = numbers.get(f"{prefix}channels") or numbers.get(f"{prefix}depth") or (1, 3)
         if len(heights) == len(widths) == len(lengths) and all(
-            length in (h * w, 3 * h * w, 4 * h * w)
-            for h, w, length in zip(heights, widths, lengths, strict=True)
+            any(length == height * width * count for count in channels)
+            for height, width, length in zip(heights, widths, lengths, strict=True)
         ):
             return names
     return ()
@@ -132,7 +143,9 @@ def _describe(file: Stat, storage: Storage) -> Stored:
             else:
                 is_text = all(value.decode(errors="ignore").encode() == value for value in values)
                 if seen["kinds"].get(name) != "binary":
-                    seen["kinds"][name] = "text" if is_text and b"\0" not in b"".join(values) else "binary"
+                    seen["kinds"][name] = (
+                        "text" if is_text and b"\0" not in b"".join(values) else "binary"
+                    )
                 seen["lengths"].setdefault(name, []).extend(map(len, values[:1]))
     return seen
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.datasets.files import Column
+from feedline.datasets.columns import Column
 from feedline.datasets.request import Request
 from feedline.datasets.shard_files import base_name
 from feedline.datasets.shard_index import narrowed, scan_shards
@@ -34,7 +34,7 @@ from feedline.storage.stat import Stat
 
 _BAD_BOXES = "its lists of box sides differ in length"
 _STATES = {
-    tfrecord_scan.BAD_LENGTH: "the record's length is damaged, so all up to the next record is lost",
+    tfrecord_scan.BAD_LENGTH: "the record's length is damaged, so the record is lost",
     tfrecord_scan.TOO_LARGE: f"the record is larger than the limit of {spans.MAX_BYTES:,} bytes",
     tfrecord_scan.CUT: "the file is cut short in this record",
 }
@@ -90,7 +90,10 @@ def _labels(name: str, rows: np.ndarray, faults: dict[int, str], blob: Blob) -> 
     plain = rows["state"] == tfrecord_scan.LABELLED
     labels = np.where(plain, rows["label"], UNLABELLED)
     for extreme in (np.argmax, np.argmin):  # so that damage cannot invent classes
-        while len(left := np.flatnonzero(plain)) and checked(row := int(left[extreme(labels[left])])) is None:
+        while (
+            len(left := np.flatnonzero(plain))
+            and checked(row := int(left[extreme(labels[left])])) is None
+        ):
             plain[row], labels[row] = False, UNLABELLED
     others = np.flatnonzero(rows["state"] == tfrecord_scan.NO_INTEGER).tolist()
     cells = {row: cell for row in others if (cell := checked(row)) is not None}

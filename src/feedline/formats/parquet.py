@@ -42,7 +42,7 @@ def opened(blob: Blob, size: int) -> Iterator[Any]:
         ) as file:
             yield file
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        if not isinstance(error, FileNotFoundError):
+        if not isinstance(error, FileNotFoundError | MemoryError):
             cause = " ".join(str(error).split()).rstrip(".")
             raise BrokenStream(f"the Parquet file is damaged or cut short ({cause})") from None
         raise

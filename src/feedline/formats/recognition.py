@@ -23,8 +23,8 @@ def recognise(head: bytes, name: str) -> Container:
     for magic, method in _OTHER_COMPRESSION.items():
         if head.startswith(magic):
             raise DataError(f"{name} is compressed with {method}. Unpack it, or use gzip.")
-    inside = inflate_head(head, tar.HEADER) if is_compressed(head) else b""
-    return Container(_kind(inside), bool(inside) or head.startswith(b"\x1f\x8b\x08"))
+    inside = inflate_head(head, tar.HEADER) if is_compressed(head) else None
+    return Container(_kind(inside or b""), inside is not None or head.startswith(b"\x1f\x8b\x08"))
 
 
 def _kind(head: bytes) -> str | None:

@@ -16,11 +16,11 @@ def is_compressed(head: bytes) -> bool:
     return is_zlib or head.startswith(b"\x1f\x8b\x08")
 
 
-def inflate_head(head: bytes, size: int) -> bytes:
+def inflate_head(head: bytes, size: int) -> bytes | None:
     try:
         return zlib.decompressobj(_GZIP_OR_ZLIB).decompress(head, size)
     except zlib.error:
-        return b""
+        return None
 
 
 def inflated(packed: Blob) -> Blocks:

@@ -43,7 +43,10 @@ def _note(window: Record, row: Record, features: int, counts: int, wanted: int) 
         for i in range(wanted):
             feature, seen = record(features, FEATURE, i), record(counts, _COUNTS, i)
             if feature.kind != ABSENT:
-                seen.least, seen.most = min(seen.least, feature.count), max(seen.most, feature.count)
+                seen.least, seen.most = (
+                    min(seen.least, feature.count),
+                    max(seen.most, feature.count),
+                )
                 seen.kinds |= 1 << feature.kind
     footer = peek(window, end, FOOTER)
     row.crc = load(footer, uint32) if footer else 0

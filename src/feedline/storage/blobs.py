@@ -166,6 +166,8 @@ class Spool(Blob):
         self._keep(kept, bytes(waiting))
 
     def _keep(self, offset: int, data: bytes) -> None:
+        if not data:
+            return None
         if self._copies and self.copy and self._copies.make_room(self.copy, offset + len(data)):
             with suppress(OSError):
                 return self.copy.write(offset, data)

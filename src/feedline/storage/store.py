@@ -104,7 +104,9 @@ class Storage:
     def spool(self, name: str, key: bytes, make: Callable[[], Iterator[Bytes]]) -> Spool:
         """The bytes that `make` yields and `key` identifies, for reading by range."""
         key, copies = b"spool " + key, self._copies()
-        if (temporary := self._folders.get("temporary")) and os.path.exists(temporary.copy(key).path):
+        if (temporary := self._folders.get("temporary")) and os.path.exists(
+            temporary.copy(key).path
+        ):
             copies = temporary
         return Spool(name, key, make, copies, self._overflow)
 

@@ -1,0 +1,148 @@
+import gzip
+import itertools
+import multiprocessing
+import os
+import pickle
+import shutil
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import feedline as fl
+from feedline.storage import remote
+from tests.support.bucket import BUCKET, ENVIRONMENT, Bucket
+from tests.support.shards import assert_holds, jpeg, slim_records, tar_bytes, webdataset_members
+
+pytest.importorskip("moto")
+pytest.importorskip("s3fs")
+
+HALVES = (range(6), range(6, 12))
+LOOSE_ORDER = [n for label in range(3) for n in range(label, 12, 3)]
+SOURCES = ["records", "gzip/*.tfrecord", "tars/{0..1}.tar", "parquet", "loose"]
+
+
+def parquet_bytes(numbers):
+    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    table = pa.table({"image": [jpeg(n) for n in numbers], "label": [n % 3 for n in numbers]})
+    pq.write_table(table, sink := pa.BufferOutputStream(), row_group_size=4)
+    return sink.getvalue().to_pybytes()
+
+
+@pytest.fixture(scope="module")
+def server():
+    files = {f"loose/{n % 3}/{n:02}.jpg": jpeg(n) for n in range(12)}
+    files["records/labels.txt"] = b"0:a\n1:b\n2:c\n"
+    for i, numbers in enumerate(HALVES):
+        files[f"records/{i}.tfrecord"] = b"".join(slim_records(numbers))
+        files[f"gzip/{i}.tfrecord"] = gzip.compress(files[f"records/{i}.tfrecord"])
+        files[f"tars/{i}.tar"] = tar_bytes(webdataset_members(numbers))
+        files[f"parquet/{i}.parquet"] = parquet_bytes(numbers)
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in ENVIRONMENT.items():
+            patch.setenv(name, value)
+        patch.setattr(remote, "FIRST_PAUSE", 0.002)
+        bucket = Bucket()
+        bucket.put(files)
+        yield bucket
+        bucket.close()
+
+
+@pytest.fixture
+def bucket(server, tmp_path):
+    def open_source(source, **arguments):
+        url = f"s3://{BUCKET}/{source}"
+        return fl.open(url, storage_options=server.options, cache=tmp_path / "cache", **arguments)
+
+    server.reset()
+    server.open = open_source
+    return server
+
+
+def check(dataset, source):
+    assert_holds(dataset, LOOSE_ORDER if source == "loose" else range(12))
+
+
+def our_threads():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("feedline")]
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_errors_and_short_replies_change_nothing(bucket, source):
+    troubles = itertools.cycle(["error", None, "short", None, None])
+    bucket.delay, bucket.trouble = 0.01, lambda: next(troubles)
+    check(bucket.open(source, copy_gb=0), source)
+    assert not our_threads()
+
+
+def test_a_connection_that_drops_is_tried_again(bucket):
+    dataset, troubles = bucket.open("records", copy_gb=0), iter(["cut"] * 3)
+    bucket.trouble = lambda: next(troubles, None)
+    check(dataset, "records")
+    assert dataset.classes == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_data_is_downloaded_once_and_again_if_the_copy_is_lost(bucket, source, tmp_path):
+    check(bucket.open(source), source)
+    dataset = pickle.loads(pickle.dumps(bucket.open(source)))
+    bucket.reset()
+    check(dataset, source)
+    assert bucket.downloads == 0
+    cached = [path.read_bytes() for path in (tmp_path / "cache").rglob("*") if path.is_file()]
+    assert not any(b"dummy-secret" in data for data in cached)
+    shutil.rmtree(tmp_path / "cache" / "copies")
+    check(dataset, source)
+    assert bucket.downloads > 0
+
+
+@pytest.mark.parametrize("source", ["records", "loose"])
+def test_many_reads_are_in_flight(bucket, source):
+    dataset = bucket.open(source, copy_gb=0)
+    bucket.delay = 0.5
+    check(dataset, source)
+    assert bucket.most_in_flight > 6
+
+
+def test_a_replaced_shard_is_indexed_anew(bucket):
+    for numbers in HALVES:
+        bucket.put({"replaced/a.tar": tar_bytes(webdataset_members(numbers))})
+        assert_holds(bucket.open("replaced"), numbers)
+
+
+def test_an_outage_is_an_error_and_not_a_bad_sample(bucket):
+    dataset = bucket.open("records", copy_gb=0)
+    bucket.trouble = lambda: "error"
+    with pytest.raises(
+        fl.DataError, match=r"s3://photos/records/0\.tfrecord.*8 attempts"
+    ) as caught:
+        dataset[0]
+    assert not isinstance(caught.value, fl.SampleError) and not our_threads()
+    with pytest.raises(fl.DataError, match=r"s3://photos/tars/2\.tar does not exist"):
+        bucket.open("tars/{0..2}.tar")
+
+
+def test_closing_abandons_reads(bucket):
+    dataset = bucket.open("records", copy_gb=0)
+    check(dataset, "records")
+    bucket.reset()
+    released = threading.Event()
+    bucket.trouble = lambda: released.wait() and None
+    samples = dataset.samples(np.arange(12))
+    time.sleep(0.1)
+    assert our_threads()
+    samples.close()
+    released.set()
+    assert not our_threads()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_makes_its_own_connections(bucket):
+    dataset = bucket.open("records", copy_gb=0)
+    check(dataset, "records")
+    child = multiprocessing.get_context("fork").Process(target=check, args=(dataset, "records"))
+    child.start()
+    child.join()
+    assert child.exitcode == 0
