@@ -15,7 +15,7 @@ def storage_options(port):
         "key": "dummy-key",
         "secret": "dummy-secret",
         "endpoint_url": f"http://127.0.0.1:{port}",
-        "client_kwargs": {"region_name": "us-east-1"},
+        "client_kwargs": {"region_name": "eu-west-1"},
         "config_kwargs": {"retries": {"total_max_attempts": 1}},  # so that ours are what is tested
     }
 
@@ -24,11 +24,11 @@ class Bucket:
     """`trouble` is asked at each download, and gives None, "error", "short" or "cut"."""
 
     def __init__(self):
-        from moto.server import DomainDispatcherApplication, create_backend_app
+        from moto.server import create_backend_app
         from werkzeug.serving import make_server
 
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
-        self._moto = DomainDispatcherApplication(create_backend_app, service="s3")
+        self._moto = create_backend_app("s3")
         self._server = make_server("127.0.0.1", 0, self._serve, threaded=True)
         self._thread = threading.Thread(target=self._server.serve_forever, daemon=True)
         self._lock = threading.Lock()

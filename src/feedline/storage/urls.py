@@ -3,8 +3,8 @@
 import re
 
 _SCHEME = re.compile(r"[A-Za-z][\w+.-]+(://|::)")  # two letters or more: `C://data` is a path
-_USER = re.compile(r"(?<=://)(?:[^/\s@]*|[^/\s:@]+:(?!\d+/)[^\s@]*)(?:@[^/\s@]*)*@")
-_QUERY = re.compile(r"(\bhttps?://[^\s?#]*)[?#][^\s'\"]*")
+_USER = re.compile(r"(?<=://)(?:[^/\s@]*|[^/\s:@]+:(?!:|\d+/)[^\s@]*)(?:@[^/\s@]*)*@")
+_QUERY = re.compile(r"(\bhttps?://[^\n?#]*)[?#][^\s'\"]*")
 
 
 def is_url(location: str) -> bool:
