@@ -179,7 +179,10 @@ def test_slim_directory(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "content"),
-    [("label.labels.txt", "x\ny\nz\n"), ("integer_encoding.json", json.dumps({"z": 2, "x": 0, "y": 1}))],
+    [
+        ("label.labels.txt", "x\ny\nz\n"),
+        ("integer_encoding.json", json.dumps({"z": 2, "x": 0, "y": 1})),
+    ],
 )
 def test_other_files_of_class_names(tmp_path, name, content):
     write(tmp_path / name, content.encode())

@@ -12,7 +12,7 @@ from contextvars import ContextVar, copy_context
 from itertools import islice
 from typing import Any, TypeVar
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from feedline.datasets.folders import some
 from feedline.datasets.request import Request, absolute, joined
@@ -130,7 +130,7 @@ def _expanded(pattern: str) -> list[str]:
         return [pattern]
     try:
         paths = list(islice(braceexpand(pattern, escape=False), MOST_SHARDS + 1))
-    except UnbalancedBracesError:
+    except ValueError:  # the braces are unbalanced, and so part of a name
         return [pattern]
     if len(paths) > MOST_SHARDS:
         raise ConfigError(f"{urls.public(pattern)} names over {MOST_SHARDS:,} files. Narrow it.")
@@ -187,7 +187,8 @@ def _in_folder(request: Request, folder: str) -> list[Stat]:
 def _entries(request: Request, folder: str) -> tuple[list[str], list[str]]:
     """The names of a folder's files and folders. An image that no shard goes with ends the list."""
     names: list[str] = []
-    folders, images = [], 0
+    folders: list[str] = []
+    images = 0
     for name, is_folder in _visible(request, folder):
         (folders if is_folder else names).append(name)
         images += is_image(name)

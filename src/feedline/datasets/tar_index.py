@@ -133,7 +133,8 @@ def _index(samples: list[_Sample], contents: dict[int, bytes], wanted: Wanted, p
         needed = [*others, label]
     else:
         needed = others
-    names, rows, labels, faults = [], [], [], []
+    rows: list[list[Any]] = []
+    names, labels, faults = [], [], []
     seen = Counter(extension for sample in samples for extension in sample.members)
     for sample in samples:
         members, fault = sample.members, sample.fault

@@ -35,8 +35,11 @@ class Blob:
     copy: Copy | None = None
 
     def read(self, offset: int, size: int, stop: threading.Event | None = None) -> Bytes:
-        found = self.copy and self.copy.read(offset, size)
+        found = self.copied(offset, size)
         return self.fetch(offset, size, stop) if found is None else found
+
+    def copied(self, offset: int, size: int) -> Bytes | None:
+        return self.copy.read(offset, size) if self.copy else None
 
     def fetch(self, offset: int, size: int, stop: threading.Event | None = None) -> Bytes:
         """Reads from the origin, and fills the copy."""
@@ -71,7 +74,7 @@ class RemoteBlob(Blob):
 
     def __init__(self, file: Stat, remote: Callable[[], Any], copies: Copies | None) -> None:
         self.file, self._remote, self._copies = file, remote, copies
-        self.copy = copies and copies.copy(file.identity())
+        self.copy = copies.copy(file.identity()) if copies else None
 
     def read(self, offset: int, size: int, stop: threading.Event | None = None) -> Bytes:
         size = min(size, self.file.size - offset)
@@ -124,7 +127,7 @@ class Spool(Blob):
     ) -> None:
         self.name, self._key, self._make = name, key, make
         self._copies, self._overflow = copies, overflow
-        self.copy = copies and copies.copy(key)
+        self.copy = copies.copy(key) if copies else None
         self._locks: dict[int, threading.Lock] = {}  # by process: a fork may copy a held lock
 
     def __getstate__(self) -> dict[str, Any]:
@@ -139,13 +142,13 @@ class Spool(Blob):
 
     def fetch(self, offset: int, size: int, stop: threading.Event | None = None) -> Bytes:
         with self.lock():
-            found = self.copy and self.copy.read(offset, size)
+            found = self.copied(offset, size)
             if found is None:
                 with suppress(BrokenStream), closing(self.blocks()) as blocks:
                     for _ in blocks:
                         if stop is not None and stop.is_set():
                             raise CancelledError
-                found = self.copy and self.copy.read(offset, size)
+                found = self.copied(offset, size)
         return b"" if found is None else found
 
     def blocks(self) -> Blocks:

@@ -84,7 +84,7 @@ class Fetch:
             return b""
         if size > spans.MAX_BYTES:
             return Unreadable(f"it is larger than the limit of {spans.MAX_BYTES:,} bytes")
-        if blob.copy and size >= 0 and (copied := blob.copy.read(offset, size)) is not None:
+        if size > 0 and (copied := blob.copied(offset, size)) is not None:
             return copied
         self._missed.append(row)
         try:

@@ -120,7 +120,7 @@ class Storage:
     def _copies(self) -> Copies | None:
         if "cache" not in self._folders:
             folder = private_folder(self.cache, "copies") if self._limit else None
-            self._folders["cache"] = folder and Copies(folder, self._limit)
+            self._folders["cache"] = Copies(folder, self._limit) if folder else None
         return self._folders["cache"]
 
     def _overflow(self) -> Copies:
