@@ -98,6 +98,7 @@ class _JoinedSamples(Samples):
         super().__init__(*np.zeros((parts, count), spans.SPAN))
         self._pieces = pieces
         self.needs_preparing = any(piece.needs_preparing for piece, _ in pieces)
+        self.slow_columns = any(piece.slow_columns for piece, _ in pieces)
         for piece, rows in pieces:
             self._adopt(piece, rows, 0, len(rows))
             self.mask_tables += [(table, rows[own]) for table, own in piece.mask_tables]

@@ -35,6 +35,9 @@ class Locator:
 
     def extend(self, cells: Sequence[Any], place: Callable[[int], str]) -> None:
         """`place` has the words for where `cells[i]` stands."""
+        if self._are_exact(cells):
+            self._all_absolute = False
+            return self._names.extend(cells)
         names, first = [], len(self._names)
         for i, cell in enumerate(cells):
             try:
@@ -56,6 +59,17 @@ class Locator:
         return Paths.listed(
             root, list(names), [self._remote.get(i, _UNKNOWN) for i in range(len(names))]
         )
+
+    def _are_exact(self, cells: Sequence[Any]) -> bool:
+        """Whether `_find` would leave all these relative names alone, as it mostly does."""
+        if urls.is_url(self._root) or set(map(type, cells)) != {str}:
+            return False
+        text = "\n".join(["", *cells, ""])
+        if any(mark in text for mark in ("\\", "\0", ":", "\n/", "\n./")):
+            return False
+        if not self._check:
+            return all(map(is_image, cells)) and list(map(str.strip, cells)) == list(cells)
+        return all(map(os.path.isfile, map(urls.join(self._root, "").__add__, cells)))
 
     def _find(self, cell: str) -> tuple[str, Stat | None]:
         """The file's name, and if it is remote its `Stat`."""

@@ -91,7 +91,9 @@ class FieldsMapped(View):
         self._functions = dict(functions)
 
     def samples(self, indices: np.ndarray) -> Samples:
-        return EditedSamples(self.inner.samples(indices), indices, self._edit)
+        samples = EditedSamples(self.inner.samples(indices), indices, self._edit)
+        samples.slow_columns = True
+        return samples
 
     def _edit(self, columns: dict[str, Any], indices: np.ndarray) -> dict[str, Any]:
         for name, function in self._functions.items():

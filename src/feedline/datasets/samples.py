@@ -19,6 +19,8 @@ class Samples:
 
     # Preparing takes the GIL, so layouts that kernels can read unaided leave this off.
     needs_preparing = False
+    # Whether `columns` runs users' functions, and so belongs in one of the loader's threads.
+    slow_columns = False
 
     def __init__(self, images: np.ndarray, masks: np.ndarray | None = None) -> None:
         self.images, self.masks = images, masks  # arrays of `SPAN`
@@ -33,10 +35,7 @@ class Samples:
         """Drops the bytes that `prepare` fetched for these rows, whose spans have been read."""
 
     def columns(self, rows: np.ndarray) -> dict[str, Any]:
-        """The label and the other fields of these rows: arrays, or lists of objects.
-
-        Users' field functions run in this call, so it belongs in one of the loader's threads.
-        """
+        """The label and the other fields of these rows: arrays, or lists of objects."""
         return {}
 
     def explain(self, row: int, problem: int) -> str:
@@ -64,7 +63,7 @@ class EditedSamples(Samples):
     ) -> None:
         super().__init__(inner.images, inner.masks)
         self.failures, self.needs_preparing = inner.failures, inner.needs_preparing
-        self.mask_tables = inner.mask_tables
+        self.mask_tables, self.slow_columns = inner.mask_tables, inner.slow_columns
         self._inner, self._indices, self._edit = inner, indices, edit
 
     def prepare(self, start: int, stop: int) -> None:

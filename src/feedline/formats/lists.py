@@ -30,6 +30,7 @@ _SUFFIX = "|".join(suffix[1:] for suffix in names.IMAGE_SUFFIXES)
 _QUOTED = r"""(?:"((?:[^"]|"")*)"|'([^']*\.\w+)')"""
 _IMAGE = re.compile(rf"(?:{_QUOTED}|(.*?\.(?:{_SUFFIX})))(?![^\s,;|])", re.IGNORECASE)
 _SUFFIX_ANYWHERE = re.compile(rf"\.(?:{_SUFFIX})(?![^\s,;|\"'])", re.IGNORECASE)
+_USUAL_LINE = re.compile(rf"([\w/-]++\.(?i:{_SUFFIX}))[ \t,]([0-9]+)\n")  # only to save time
 _WORD = re.compile(r"()()([^\s,;|]*)")
 _GAP = re.compile(r"[^\S\t]*+([,;|\t]?)\s*+")
 _ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
@@ -259,29 +260,34 @@ def _as_list(lines: Iterable[Line], name: str) -> Table:
     rows = (
         (number, _list_row(line, name, number))
         for number, line in lines
-        if not _is_blank(line) and not (_is_comment(line) and not _IMAGE.match(line))
+        if line[:1].isalnum()
+        or not (_is_blank(line) or (_is_comment(line) and not _IMAGE.match(line)))
     )
     head = list(islice(rows, _HEAD_LINES))
     used = [i for i in range(3) if i == 0 or any(cells[i] for _, cells in head)]
 
+    unused = [i for i in range(3) if i not in used]
+
     def narrowed() -> Iterator[Row]:
         for number, cells in chain(head, rows):
-            kept = [cells[i] for i in used]
-            if len(kept) - kept.count("") != 3 - cells.count(""):
-                raise DataError(
-                    f"{name}, line {number}: it has more after {cells[0]!r} than the lines "
-                    "before it. Give every line the same columns."
-                )
-            yield number, kept
+            for column in reversed(unused):
+                if cells.pop(column):
+                    raise DataError(
+                        f"{name}, line {number}: it has more after {cells[0]!r} than the lines "
+                        "before it. Give every line the same columns."
+                    )
+            yield number, cells
 
     return Table([LIST_COLUMNS[i] for i in used], narrowed())
 
 
 def _list_row(line: str, name: str, number: int) -> list[str]:
+    if usual := _USUAL_LINE.fullmatch(line):
+        return [usual[1], "", usual[2]]
     line = line.strip()
     image, separator, rest = _cut(line, _IMAGE.match(line) or _WORD.match(line))
-    if rest.isdigit() or not rest:
-        return [image, "", rest]
+    if not rest:
+        return [image, "", ""]
     mask = ""
     if (match := _IMAGE.match(rest)) and names.is_image(_name(match)):
         mask, separator, rest = _cut(rest, match)
