@@ -45,7 +45,8 @@ class Assembly:
 
     def finish(self, worker: Worker) -> None:
         """Takes on what needs copying. The rest is quicker on the consumer, which has the GIL."""
-        if self.job.loose or self.job.failures or self._pipeline.batch_steps:
+        slow = self._pipeline.batch_steps or self.job.samples.slow_columns
+        if self.job.loose or self.job.failures or slow:
             for batch in range(len(self.requests)):
                 try:
                     self._ready[batch] = self._assemble(batch, worker)
