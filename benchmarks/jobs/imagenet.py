@@ -1,0 +1,104 @@
+"""A folder of photos to normalised float32 batches of 256, and what that costs in time and memory."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from dataclasses import replace
+
+from benchmarks.harness import Measure, Race, epochs_of, images_per_second, resident_megabytes
+from benchmarks.peers import imagenet_peers
+
+
+def loader(setup, train=True, interpolation="bilinear", **options):
+    import feedline as fl
+
+    steps = fl.recipes.imagenet(train, interpolation=interpolation)
+    return fl.Loader(fl.open(setup.photos), steps, 256, train, threads=setup.threads, **options)
+
+
+def later_epochs(train, interpolation="bilinear"):
+    return lambda setup: epochs_of(loader(setup, train, interpolation))
+
+
+def first_epoch(train, cache):
+    """Every epoch is a new loader's first: with an empty cache, or with none."""
+
+    def start(setup):
+        epochs_of(loader(setup, train))()  # loads the kernels, which are not what is timed
+
+        def epoch():
+            with tempfile.TemporaryDirectory() as empty:
+                return epochs_of(loader(setup, train, cache=cache and empty))()
+
+        return epoch
+
+    return start
+
+
+def beside_a_busy_thread(setup):
+    setup = replace(setup, threads=1)
+    alone, done = images_per_second(later_epochs(True), setup), threading.Event()
+
+    def spin():
+        while not done.is_set():
+            sum(range(1000))
+
+    threading.Thread(target=spin).start()
+    beside = images_per_second(later_epochs(True), setup)
+    done.set()
+    return f"one thread keeps {beside / alone:.0%} of its {alone:,.0f} images/s"
+
+
+def start_up(setup):
+    first_batch = (
+        f"import feedline as fl; data = fl.open({str(setup.photos)!r}); "
+        "next(iter(fl.Loader(data, fl.recipes.imagenet(train=True), 256, shuffle=True)))"
+    )
+    with tempfile.TemporaryDirectory() as cache:
+
+        def seconds(code):
+            start, environment = time.perf_counter(), os.environ | {"FEEDLINE_CACHE": cache}
+            subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+            return time.perf_counter() - start
+
+        cold, warm = seconds(first_batch), min(seconds(first_batch) for _ in range(3))
+        importing = seconds("import feedline")
+    return f"import {importing:.2f} s; first batch {cold:.1f} s on a new machine, then {warm:.2f} s"
+
+
+def memory(setup):
+    batches, seen = loader(setup), []
+    for _ in range(100):
+        for batch in batches:
+            size = batch["image"].nbytes / len(batch["image"]) * 256 / 1e6
+        seen.append(resident_megabytes())
+    return (
+        f"{seen[9]:.0f} MB after 10 epochs, {seen[99]:.0f} after 100, "
+        f"{resident_megabytes(peak=True):.0f} at most; a batch is {size:.0f} MB"
+    )
+
+
+def index_size(setup):
+    with tempfile.TemporaryDirectory() as cache:
+        epochs_of(loader(setup, cache=cache))()
+        walk = os.walk(os.path.join(cache, "seek"))
+        index = sum(
+            os.path.getsize(os.path.join(at, name)) for at, _, names in walk for name in names
+        )
+    return f"{index / sum(path.stat().st_size for path in setup.files()):.2%} of the data"
+
+
+JOBS = [
+    Race("imagenet-train", later_epochs(True), imagenet_peers(True)),
+    Race("imagenet-eval", later_epochs(False), imagenet_peers(False)),
+    Race("imagenet-first-epoch", first_epoch(True, cache=True), imagenet_peers(True)),
+    Race("imagenet-no-cache", first_epoch(False, cache=False), imagenet_peers(False)),
+    Race("bicubic", later_epochs(True, "bicubic"), {"feedline, bilinear": later_epochs(True)}),
+    Measure("busy-thread", beside_a_busy_thread),
+    Measure("start-up", start_up),
+    Measure("memory", memory),
+    Measure("index-size", index_size),
+]

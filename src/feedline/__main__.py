@@ -1,0 +1,5 @@
+"""`python -m feedline` is the `feedline` command."""
+
+from feedline.cli.main import main
+
+main()

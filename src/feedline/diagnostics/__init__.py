@@ -1,0 +1,1 @@
+"""Ways to look at data and at a loader: bench, preview, check and statistics."""
