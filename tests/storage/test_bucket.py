@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
+from feedline import transforms as T
 from feedline.storage import remote
 from tests.support.bucket import BUCKET, ENVIRONMENT, Bucket
 from tests.support.shards import assert_holds, jpeg, slim_records, tar_bytes, webdataset_members
@@ -146,3 +147,21 @@ def test_a_forked_process_makes_its_own_connections(bucket):
     child.start()
     child.join()
     assert child.exitcode == 0
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_a_loader_leaves_no_thread_behind(bucket, source):
+    dataset = bucket.open(source, copy_gb=0)
+    bucket.delay = 0.03
+    with fl.Loader(dataset, [T.Resize((8, 8))], batch_size=1, threads=2) as loader:
+        labels = [int(batch["label"][0]) for batch in itertools.islice(loader, 5)]
+    assert labels == dataset.labels[:5].tolist() and not our_threads()
+
+
+def test_skipping_does_not_hide_an_outage(bucket):
+    dataset = bucket.open("records", copy_gb=0)
+    bucket.trouble = lambda: "error"
+    loader = fl.Loader(dataset, [T.Resize((8, 8))], batch_size=1, threads=2, on_error="skip")
+    with pytest.raises(fl.DataError, match="8 attempts"):
+        list(loader)
+    assert not loader.errors

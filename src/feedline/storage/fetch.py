@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, ThreadPoolExecutor, wait
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from feedline.storage.blobs import Blob, LocalBlob
 from feedline.storage.copies import Bytes, stored_size
 from feedline.storage.stat import MissingFile
 
+_THREAD_NAME = "feedline-read"
 _IN_FLIGHT = 32  # for each fetch, of which the loader has a few under way
 
 
@@ -28,6 +30,9 @@ class Unreadable(NamedTuple):
     """In place of a range's bytes, where the fault is that range's alone."""
 
     cause: str
+
+
+_ENDED = Unreadable("the pass has ended")
 
 
 class Fetcher:
@@ -46,6 +51,7 @@ class Fetch:
     def __init__(self, ranges: Sequence[Range], fetcher: Fetcher) -> None:
         self._ranges, self._fetcher = ranges, fetcher
         self._stop = threading.Event()
+        self._closed: Future[Bytes | Unreadable] = Future()
         self._pools: list[ThreadPoolExecutor] = []
         self._replies: dict[int, Future[Bytes | Unreadable]] = {}
         self._missed: list[int] = []
@@ -60,18 +66,28 @@ class Fetch:
             nearby = _read_nearby([self._ranges[row] for row in fresh])
             found = {fresh[i]: data for i, data in nearby.items()}
             self._submit([row for row in fresh if row not in found])
-        replies = [found[row] if row in found else self._replies.pop(row).result() for row in rows]
+        replies = [found[row] if row in found else self._wait(row) for row in rows]
         self._fetcher.cold = 10 * len(self._missed) > len(self._ranges)
         return replies
 
     def close(self) -> None:
         self._stop.set()
+        with suppress(InvalidStateError):
+            self._closed.set_result(_ENDED)
+        # The garbage collector can end a pass on one of the very threads that would be awaited.
+        on_reader = threading.current_thread().name.startswith((_THREAD_NAME, "fsspecIO"))
         for pool in self._pools:
-            pool.shutdown(cancel_futures=True)
+            pool.shutdown(wait=not on_reader, cancel_futures=True)
+
+    def _wait(self, row: int) -> Bytes | Unreadable:
+        reply = self._replies.pop(row)
+        if not reply.done():
+            wait([reply, self._closed], return_when=FIRST_COMPLETED)
+        return _ENDED if self._stop.is_set() else reply.result()
 
     def _submit(self, rows: Sequence[int]) -> None:
         if rows:
-            pool = ThreadPoolExecutor(_IN_FLIGHT, "feedline-read")
+            pool = ThreadPoolExecutor(_IN_FLIGHT, _THREAD_NAME)
             self._pools.append(pool)
             self._replies.update({row: pool.submit(self._read, row) for row in rows})
             pool.shutdown(wait=False)
@@ -79,7 +95,7 @@ class Fetch:
     def _read(self, row: int) -> Bytes | Unreadable:
         blob, offset, size = self._ranges[row]
         if self._stop.is_set():
-            return Unreadable("the pass has ended")
+            return _ENDED
         if size == 0:
             return b""
         if size > spans.MAX_BYTES:
