@@ -72,11 +72,17 @@ def albumentations(files, train, threads, batch=BATCH):
     )
 
 
-def tf_data(files, train, threads, batch=BATCH):
+def tf_data(files, train, threads, batch=BATCH, source=None):
+    """`source` is an endless dataset in place of the files, and what gives an item's JPEG."""
     import tensorflow as tf
 
-    def load(path):
-        data = tf.io.read_file(path)
+    data, read = source or (
+        tf.data.Dataset.from_tensor_slices(files).shuffle(len(files)).repeat(),
+        tf.io.read_file,
+    )
+
+    def load(item):
+        data = read(item)
         shape = tf.image.extract_jpeg_shape(data)
         if train:
             begin, size, _ = tf.image.sample_distorted_bounding_box(
@@ -93,7 +99,6 @@ def tf_data(files, train, threads, batch=BATCH):
         return tf.reshape(tf.reshape(image, [224, 672]) * scale + shift, [224, 224, 3]), 0
 
     scale, shift = np.tile(1 / (255 * STD), 224), np.tile(-MEAN / STD, 224)
-    data = tf.data.Dataset.from_tensor_slices(files).shuffle(len(files)).repeat()
     # One iterator for all epochs: ending one stalls for up to a second, which understates tf.data.
     batches = iter(data.map(load, num_parallel_calls=threads).batch(batch).prefetch(2))
     return lambda: sum(len(next(batches)[0]) for _ in range(len(files) // batch))

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from feedline.cli import bench
+from feedline.cli import bench, index, pack
 from feedline.errors import FeedlineError
 
 app = typer.Typer(
@@ -16,6 +16,8 @@ app = typer.Typer(
 )
 app.callback()(lambda: None)
 app.command()(bench.bench)
+app.command()(index.index)
+app.command()(pack.pack)
 
 
 def main() -> None:

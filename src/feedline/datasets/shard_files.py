@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar, copy_context
 from itertools import islice
 from typing import Any, TypeVar
@@ -25,8 +25,9 @@ from feedline.storage.store import Storage
 
 MOST_SHARDS = 1_000_000
 
-# Given a stage's name, how many shards it has done, and how many there are.
-progress: ContextVar[Callable[[str, int, int], None] | None] = ContextVar("progress", default=None)
+# Given a title and a total, it shows a bar and gives the function that advances it.
+Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
+_progress: ContextVar[Progress] = ContextVar("progress")
 
 _PART = r"[-_.](\d+)[-_]of[-_](\d+)"
 _SHARD = re.compile(
@@ -60,14 +61,24 @@ def container_of(file: Stat, storage: Storage) -> recognition.Container:
     return recognition.recognise(bytes(head), urls.public(file.path))
 
 
-def in_threads(stage: str, work: Callable[[Any], T], items: Sequence[Any], count: int) -> list[T]:
-    report, results = progress.get(), []
+@contextmanager
+def shown_by(progress: Progress) -> Iterator[None]:
+    """Shows the progress of any shards that are opened inside the block."""
+    token = _progress.set(progress)
+    try:
+        yield
+    finally:
+        _progress.reset(token)
+
+
+def in_threads(title: str, work: Callable[[Any], T], items: Sequence[Any], count: int) -> list[T]:
+    progress, results = _progress.get(lambda title, total: nullcontext(lambda done: None)), []
     pool = ThreadPoolExecutor(count, "feedline-open")
     try:
-        for result in [pool.submit(copy_context().run, work, item) for item in items]:
-            results.append(result.result())
-            if report:
-                report(stage, len(results), len(items))
+        with progress(title, len(items)) as advance:
+            for result in [pool.submit(copy_context().run, work, item) for item in items]:
+                results.append(result.result())
+                advance(1)
     finally:
         pool.shutdown(cancel_futures=True)
     return results

@@ -1,0 +1,188 @@
+"""The ImageNet training job from shards: on disk, in a bucket, and ten million records of them."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+
+from benchmarks import peers
+from benchmarks.harness import Measure, Race, epochs_of, images_per_second
+
+SHARD_MB = 16
+MANY_SHARDS, RECORDS_EACH = 4000, 2500
+DELAY = 0.03
+
+
+def shards(setup, format):
+    def make(folder):
+        import feedline as fl
+        from feedline.datasets.packing import pack
+
+        files = setup.files()
+        pack(fl.open(files, label=list(range(len(files)))), folder, format, SHARD_MB)
+
+    return setup.made(f"shards-{format}", make)
+
+
+def loader(setup, source, batch=256, **options):
+    import feedline as fl
+
+    dataset, steps = fl.open(source, **options), fl.recipes.imagenet(train=True)
+    cache = options.get("cache")
+    return fl.Loader(dataset, steps, batch, shuffle=True, threads=setup.threads, cache=cache)
+
+
+def ours(format):
+    return lambda setup: epochs_of(loader(setup, shards(setup, format)))
+
+
+def from_folder(setup):
+    return epochs_of(loader(setup, setup.photos))
+
+
+def tf_data(setup):
+    import tensorflow as tf
+
+    def read(record):
+        features = {
+            "image/encoded": tf.io.FixedLenFeature([], tf.string),
+            "image/class/label": tf.io.FixedLenFeature([], tf.int64),
+        }
+        return tf.io.parse_single_example(record, features)["image/encoded"]
+
+    paths = [str(path) for path in shards(setup, "tfrecord").glob("*.tfrecord")]
+    records = tf.data.Dataset.from_tensor_slices(paths).shuffle(len(paths)).repeat()
+    records = records.interleave(tf.data.TFRecordDataset, 4, num_parallel_calls=setup.threads)
+    source = records.shuffle(1000), read
+    return peers.tf_data(setup.files() * 3, True, setup.threads, source=source)
+
+
+def webdataset(setup):
+    import torch
+    import webdataset as wds
+    from torchvision import transforms as T
+
+    steps = [T.RandomResizedCrop(224), T.RandomHorizontalFlip(), T.ToTensor()]
+    steps = T.Compose([*steps, T.Normalize(peers.MEAN, peers.STD)])
+    paths = [str(path) for path in shards(setup, "webdataset").glob("*.tar")]
+    samples = wds.WebDataset(paths, resampled=True, shardshuffle=False).shuffle(500)
+    samples = samples.decode("pil").to_tuple("jpg;png", "cls").map_tuple(steps, None)
+    # One endless iterator, so that workers do not start and drain at every epoch.
+    batches = iter(
+        torch.utils.data.DataLoader(samples.batched(peers.BATCH), None, num_workers=setup.threads)
+    )
+    return lambda: sum(len(next(batches)[0]) for _ in range(10))
+
+
+def serve(files, ready):
+    from tests.support.bucket import Bucket
+
+    bucket = Bucket()
+    bucket.put({name: path.read_bytes() for name, path in files.items()})
+    bucket.delay = DELAY
+    ready.send(bucket.options)
+    ready.recv()
+
+
+@contextmanager
+def bucket_of(files):
+    """moto's S3 server on loopback, in another process on the same cores."""
+    import moto  # noqa: F401
+
+    from tests.support.bucket import ENVIRONMENT
+
+    os.environ.update(ENVIRONMENT)
+    here, there = multiprocessing.Pipe()
+    server = multiprocessing.get_context("spawn").Process(target=serve, args=(files, there))
+    server.start()
+    there.close()
+    try:
+        yield here.recv()
+    finally:
+        server.kill()
+
+
+def in_a_bucket(format, setup):
+    import s3fs
+
+    from tests.support.bucket import BUCKET
+
+    folder = shards(setup, format) if format else setup.photos
+    paths = sorted(folder.iterdir()) if format else setup.files()
+    count = len(setup.files())
+    local = images_per_second(lambda setup: epochs_of(loader(setup, folder)), setup)
+
+    def rate(work):
+        start = time.perf_counter()
+        work()
+        return count / (time.perf_counter() - start)
+
+    with bucket_of({p.name: p for p in paths}) as options, tempfile.TemporaryDirectory() as cache:
+        system, url = s3fs.S3FileSystem(**options), f"s3://{BUCKET}"
+        remote = partial(loader, setup, url, storage_options=options, cache=cache)
+        epochs_of(loader(setup, folder, cache=cache))()  # for the kernels
+        with ThreadPoolExecutor(32) as pool:
+            names = system.ls(BUCKET)
+            sent = rate(lambda: sum(map(len, pool.map(system.cat_file, names))))
+        first = rate(lambda: epochs_of(remote())())
+        later = images_per_second(lambda setup: epochs_of(remote()), setup)
+        uncopied = rate(epochs_of(remote(copy_gb=0)))
+    return (
+        f"local {local:,.0f} images/s; with {DELAY * 1000:.0f} ms a request: later epochs "
+        f"{later:,.0f} ({later / local:.0%}), opening and the first epoch {first:,.0f}, "
+        f"without a copy {uncopied:,.0f}; s3fs alone downloads {sent:,.0f}"
+    )
+
+
+def generated(setup, format):
+    """Many shards, which are links to one of small images."""
+
+    def make(folder):
+        import feedline as fl
+        from feedline.datasets.packing import pack
+        from tests.support.images import encoded, photo
+
+        images = [encoded(photo(16, 16, seed=n)) for n in range(RECORDS_EACH)]
+        dataset = fl.open(images, label=[n % 1000 for n in range(RECORDS_EACH)])
+        (first,) = pack(dataset, folder, format).shards
+        for n in range(MANY_SHARDS):
+            os.link(first, folder / f"{n:04}{first.suffix}")
+        first.unlink()
+
+    return setup.made(f"generated-{format}", make)
+
+
+def ten_million(format, setup):
+    program = f"""if True:
+        import resource, sys, feedline as fl
+        from benchmarks.harness import resident_megabytes
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        data = fl.open({str(generated(setup, format))!r})
+        next(iter(fl.Loader(data, fl.recipes.imagenet(train=True), 256, shuffle=True)))
+        print(f"{{len(data):,}} samples, {{resident_megabytes(peak=True):.0f}} MB at most", end="")
+    """
+    environment, found = os.environ | {"FEEDLINE_CACHE": str(setup.work / "generated-cache")}, []
+    for _ in range(2):
+        start = time.perf_counter()
+        words = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+        found.append(f"{time.perf_counter() - start:.1f} s")
+    return (
+        f"{MANY_SHARDS:,} shards with 256 open files allowed, {words}; from starting Python to "
+        f"the first batch {found[1]} when reopened, and {found[0]} the time before"
+    )
+
+
+JOBS = [
+    Race("tfrecord", ours("tfrecord"), {"feedline, folder": from_folder, "tf.data": tf_data}),
+    Race("tar", ours("webdataset"), {"feedline, folder": from_folder, "webdataset": webdataset}),
+    Measure("bucket-tfrecord", partial(in_a_bucket, "tfrecord")),
+    Measure("bucket-tar", partial(in_a_bucket, "webdataset")),
+    Measure("bucket-files", partial(in_a_bucket, None)),
+    Measure("ten-million-tfrecord", partial(ten_million, "tfrecord")),
+    Measure("ten-million-tar", partial(ten_million, "webdataset")),
+]
