@@ -175,7 +175,7 @@ PEERS = {
 
 
 def imagenet_peers(train, inputs=None, batch=BATCH, threads=None, least=3000, peers=PEERS):
-    """Contestants on the folder `inputs(setup)`, its files repeated to an epoch of about `least`."""
+    """Contestants on the folder `inputs(setup)`, repeated to an epoch of about `least` files."""
 
     def contestant(peer):
         def start(setup):

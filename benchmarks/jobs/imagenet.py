@@ -1,4 +1,4 @@
-"""A folder of photos to normalised float32 batches of 256, and what that costs in time and memory."""
+"""A folder of photos to normalised float32 batches of 256: its speed, start-up and memory."""
 
 import os
 import subprocess

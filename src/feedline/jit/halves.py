@@ -10,6 +10,9 @@ from feedline.jit.kernel import inlined
 from feedline.jit.target import TRIPLE, has_feature
 from feedline.jit.vector import Vec, convert, view, where_less
 
+# Without the instruction, LLVM would call a library that a cached kernel cannot count on.
+HAS_FLOAT16 = has_feature("f16c") or TRIPLE.startswith(("aarch64", "arm64"))
+
 
 def to_bfloat16(count: int) -> Any:
     words, halves = Vec(uint32, count), Vec(int16, count)
@@ -33,7 +36,7 @@ def _by_instruction(typing: Any, values: Any) -> Any:
     return halves(values), emit
 
 
-def to_float16(count: int) -> Any:
+def to_float16(count: int, has_instruction: bool = HAS_FLOAT16) -> Any:
     words, floats, halves = Vec(int32, count), Vec(float32, count), Vec(int16, count)
 
     @inlined
@@ -50,5 +53,4 @@ def to_float16(count: int) -> Any:
         half = where_less(size, 113 << 23, tiny, where_less(size, 143 << 23, normal, huge))
         return convert(half | bits >> 16 & 0x8000, halves)
 
-    # Without the instruction, LLVM would call a library that a cached kernel cannot count on.
-    return native if has_feature("f16c") or TRIPLE.startswith(("aarch64", "arm64")) else by_hand
+    return native if has_instruction else by_hand

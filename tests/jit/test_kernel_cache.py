@@ -1,0 +1,63 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import feedline
+from feedline.cpu import output, resample
+from feedline.jit import compiler, target
+from feedline.jit.kernel import entry, inlined, kernel
+
+PROBE = """
+from feedline.jit.kernel import entry
+from feedline.probe_callee import step
+
+@entry
+def probe(x):
+    return step(x)
+"""
+CALLEE = "from feedline.jit.kernel import inlined\n@inlined\ndef step(x):\n    return x + {}\n"
+
+
+def test_a_cached_kernel_is_reused_until_it_is_damaged_or_a_callee_changes(tmp_path):
+    package = shutil.copytree(Path(feedline.__file__).parent, tmp_path / "feedline")
+    (package / "probe.py").write_text(PROBE)
+    environment = {"PYTHONPATH": str(tmp_path), "FEEDLINE_CACHE": str(tmp_path / "cache")}
+
+    def run(increment):
+        (package / "probe_callee.py").write_text(CALLEE.format(increment))
+        command = [sys.executable, "-Bc", "from feedline.probe import probe; print(probe(1))"]
+        done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+        return done.stdout.strip(), "compiling" in done.stderr
+
+    assert run(1) == ("2", True)
+    assert run(1) == ("2", False)
+    (stored,) = (path for path in (tmp_path / "cache/kernels").iterdir() if not path.suffix)
+    stored.write_bytes(stored.read_bytes()[:-9])
+    assert run(1) == ("2", True)
+    assert run(5) == ("6", True)
+
+
+def test_python_cannot_call_an_inner_kernel():
+    @inlined
+    def double(x):
+        return 2 * x
+
+    assert entry(lambda x: double(x))(4) == 8
+    with pytest.raises(TypeError, match="is a kernel"):
+        double(4)
+
+
+@pytest.mark.skipif(target.WIDTH != 16, reason="wider vectors name x86's own instructions")
+@pytest.mark.simd
+def test_kernels_compile_for_arm():
+    compiler.binding.initialize_all_targets()
+    compiler.binding.initialize_all_asmprinters()
+    arm = compiler.machine("aarch64-unknown-linux-gnu", "neoverse-n1")
+    for entry_point in (resample.resample, output.writer(1, "float32", 3)):
+        module = compiler.optimised_module(kernel(entry_point.function))
+        module.triple = arm.triple
+        assert ".4s" in arm.emit_assembly(module)  # four lanes of NEON
