@@ -1,30 +1,42 @@
 """The loader that users iterate."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from types import TracebackType
 from typing import Any, Self
 
-import numpy as np
-
 from feedline.cache.location import CacheOption
 from feedline.datasets.dataset import Dataset
-from feedline.errors import ConfigError, DataError, SampleError
+from feedline.errors import ConfigError, SampleError
 from feedline.jit.kernel import kernels_in
+from feedline.loader import ranks
 from feedline.loader.assembly import Request
+from feedline.loader.cores import fair_share
 from feedline.loader.engine import Engine
+from feedline.loader.failures import Failures
+from feedline.loader.progress import Position, Progress
+from feedline.loader.state import read_state, write_state
 from feedline.loader.stats import Stats
-from feedline.order.permutation import fill_order
+from feedline.order.sampling import Order
+from feedline.order.sharding import Shard, Steps
 from feedline.transforms import arguments
+from feedline.transforms.base import as_steps
 
 _log = logging.getLogger("feedline")
-_FEWEST_JUDGED = 100  # a share of fewer samples than this says little
-_ORDER_ROWS = 1 << 14  # drawn in one call
 
 
 class Loader:
-    """Batches of a dataset after a list of steps. Each pass is the next epoch."""
+    """Batches of a dataset after a list of steps. Each pass is the next epoch.
+
+    `batch_size` counts source images, per rank. `epochs=n`, or None for endless, lets one pass span
+    epochs. `shard` is "auto", (rank, world size) or None, and must be given in a distributed job.
+    `repeats` puts each drawn sample in an epoch that many times, with different draws. `pad` fills
+    every batch up to `batch_size`.
+
+    Sharded and padded batches, and those of `drop_last` with `on_error="skip"`, have a "valid"
+    field, which is False for padding and for the zeroed row of a skipped sample.
+    """
 
     def __init__(
         self,
@@ -40,40 +52,64 @@ class Loader:
         dtype: Any = None,
         layout: str | None = None,
         on_error: str = "raise",
+        shard: ranks.ShardOption = ...,
         cache: CacheOption = None,
         *,
+        repeats: int = 1,
+        pad: bool = False,
         prefetch: int = 2,
         max_error_share: float = 0.1,
     ) -> None:
-        self.dataset, self.shuffle, self.drop_last = dataset, bool(shuffle), bool(drop_last)
+        self.dataset, self.steps = dataset, as_steps(steps)
+        self.shuffle, self.drop_last, self.pad = bool(shuffle), bool(drop_last), bool(pad)
         self.batch_size = arguments.count("batch_size", batch_size)
         self.seed = arguments.numbers("seed", seed, (1,), int)[0]
         self.epochs = None if epochs is None else arguments.count("epochs", epochs)
         self.on_error = arguments.one_of("on_error", on_error, ("raise", "skip"))
         self.max_error_share = arguments.probability("max_error_share", max_error_share)
-        self._engine = Engine(
-            dataset,
-            steps,
-            threads=threads,
-            prefetch=prefetch,
-            device=device,
-            dtype=dtype,
-            layout=layout,
-            cache=cache,
+        self.repeats = arguments.count("repeats", repeats)
+        if self.repeats > 1 and not shuffle:
+            raise ConfigError("repeats needs shuffle=True, or the later samples would never come.")
+        self._shard = ranks.checked_option(shard)
+        shard_so_far = ranks.ALONE if self._shard == "auto" else self.shard
+        self._engine_options: dict[str, Any] = {
+            "threads": threads,
+            "prefetch": prefetch,
+            "device": device,
+            "dtype": dtype,
+            "layout": layout,
+            "cache": cache,
+        }
+        self._engine = Engine(dataset, self.steps, **self._engine_options)
+        self._order = Order(
+            len(dataset),
+            self.shuffle,
+            weights=dataset.weights,
+            repeats=self.repeats,
+            same_draws=self._engine.pipeline.options.same_draws,
         )
-        if len(dataset) < (self.batch_size if drop_last and epochs == 1 else 1):
-            raise ConfigError(f"A dataset of {len(dataset)} samples gives no batch.")
-        self._errors: dict[int, SampleError] = {}
-        self._epoch = 0
+        self._progress = Progress(len(dataset), self.epochs)
+        self._failures = Failures(self.on_error, self.max_error_share, len(dataset))
+        self._steps(0, shard_so_far)
 
     @property
     def errors(self) -> list[SampleError]:
-        """The samples that have been skipped, each once."""
-        return list(self._errors.values())
+        """The samples that this rank has skipped, each once."""
+        return list(self._failures.errors.values())
 
     @property
     def stats(self) -> Stats:
         return self._engine.stats
+
+    @property
+    def shard(self) -> Shard:
+        """The rank and the world size that a pass would have now."""
+        return ranks.resolve(self._shard)
+
+    @property
+    def threads(self) -> int:
+        """How many a pass would use now."""
+        return fair_share() if self._engine_options["threads"] is None else self._engine.threads
 
     @property
     def sampler(self) -> Self:
@@ -81,24 +117,42 @@ class Loader:
         return self
 
     def set_epoch(self, epoch: int) -> None:
-        self._epoch = arguments.count("epoch", epoch, 0)
+        """Sets the epoch of the next pass. A restored position in that epoch is kept."""
+        self._progress.set_epoch(arguments.count("epoch", epoch, 0))
+
+    def state_dict(self) -> dict[str, Any]:
+        """What has been delivered, as plain JSON values that are the same on every rank."""
+        return write_state(self.dataset, self._order, self.seed, self._progress.current)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next pass the rest of the saved one, on any world size and batch size."""
+        seed, position = read_state(state, self.dataset, self._order)
+        if seed != self.seed:
+            _log.warning("feedline: continuing with the saved seed %d, not %d", seed, self.seed)
+        self.seed = seed
+        self._progress.restore(position)
 
     def __len__(self) -> int:
+        """The steps of a whole pass, which are the same on every rank."""
         if self.epochs is None:
             raise TypeError("A loader with epochs=None is endless, and has no length.")
-        whole, rest = divmod(self.epochs * len(self.dataset), self.batch_size)
-        return whole + (rest > 0 and not self.drop_last)
+        return len(self._steps(0, self.shard))
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        first = self._epoch
-        self._epoch += self.epochs or 1
-        failed: set[int] = set()
-        with closing(self._engine.run(self._requests(first))) as results:
+    def __bool__(self) -> bool:
+        return True  # or `if loader:` would ask an endless one for its length
+
+    def __iter__(self) -> Generator[dict[str, Any], None, None]:
+        shard, self._engine.threads = self.shard, self.threads
+        first_epoch, delivered = self._progress.begin_pass()
+        self._failures.begin_epoch(shard.world)
+        requests = self._requests(self.seed, first_epoch, self._steps(delivered, shard))
+        with closing(self._engine.run(requests)) as results:
             for result in results:
-                for error in result.errors:
-                    self._skip(error, failed)
+                self._failures.note(result)
+                self._progress.deliver(result.request.tag)
                 if len(result.batch["index"]):
                     yield result.batch
+        self._progress.end_pass()
 
     def close(self) -> None:
         """Stops any pass and frees the buffers. The loader can still be used again."""
@@ -112,34 +166,31 @@ class Loader:
     ) -> None:
         self.close()
 
-    def _requests(self, epoch: int) -> Iterator[Request]:
-        count, batch = len(self.dataset), self.batch_size
-        total = self.epochs * count if self.epochs else 1 << 62
-        total -= total % batch if self.drop_last else 0
-        stride, same_draws = (
-            max(_ORDER_ROWS // batch, 1) * batch,
-            self._engine.pipeline.options.same_draws,
-        )
-        for start in range(0, total, stride):
-            order = np.empty((2, min(stride, total - start)), np.int64)
-            with kernels_in(self._engine.cache):
-                first = epoch * count + start
-                fill_order(self.seed, first, order.shape[1], count, self.shuffle, same_draws, order)
-            for i in range(0, order.shape[1], batch):
-                yield Request(*order[:, i : i + batch])
+    def __getstate__(self) -> dict[str, Any]:
+        """The engine holds addresses, so a copy makes its own."""
+        return {name: value for name, value in vars(self).items() if name != "_engine"}
 
-    def _skip(self, error: SampleError, failed: set[int]) -> None:
-        if self.on_error == "raise":
-            raise error
-        if not self._errors:
-            _log.warning("feedline: skipping %s: %s (see loader.errors)", error.key, error.cause)
-        self._errors.setdefault(error.index, error)
-        failed.add(error.index)
-        count = len(self.dataset)
-        too_many = len(failed) > self.max_error_share * max(count, _FEWEST_JUDGED)
-        if too_many or (len(failed) == count and self.max_error_share < 1):
-            raise DataError(
-                f"{len(failed)} of {count} samples cannot be loaded, which is more than "
-                f"max_error_share={self.max_error_share}. The last is {error.key}: {error.cause}. "
-                "See loader.errors for all of them."
-            ) from error
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._engine = Engine(self.dataset, self.steps, **self._engine_options)
+
+    def _steps(self, start: int, shard: Shard) -> Steps:
+        count, places = len(self.dataset), self._progress.places
+        if not count:
+            raise ConfigError("A dataset of 0 samples gives no batch.")
+        if self.drop_last and places < self.batch_size * shard.world:
+            raise ConfigError(
+                f"A dataset of {count} samples gives no batch of {self.batch_size * shard.world} "
+                "(over all ranks) with drop_last=True. Lower batch_size, or leave drop_last out."
+            )
+        return Steps(start, places, self.batch_size, shard, self.drop_last, self.pad)
+
+    def _requests(self, seed: int, epoch: int, steps: Steps) -> Iterator[Request]:
+        sharded = self._shard not in (None, ...)
+        marked = sharded or self.pad or (self.drop_last and self.on_error == "skip")
+        for places, valid, ends in steps.blocks():
+            with kernels_in(self._engine.cache):
+                found = self._order.at(seed, epoch, places.ravel())
+            indices, keys = (array.reshape(places.shape) for array in found)
+            for i, end in enumerate(ends):
+                yield Request(indices[i], keys[i], valid[i] if marked else None, Position(epoch, end))

@@ -1,10 +1,10 @@
-"""A keyed shuffle of any number of samples that needs no table of them."""
+"""A keyed shuffle of any number of samples that needs no table of them.
 
-from numba import int64
+Saved loader states rely on it never changing.
+"""
 
 from feedline.jit.bits import leading_zeros
-from feedline.jit.kernel import entry, inlined
-from feedline.jit.memory import pointer
+from feedline.jit.kernel import inlined
 from feedline.order.random import fold
 
 _ROUNDS = 12
@@ -23,18 +23,3 @@ def permuted(key: int, position: int, count: int) -> int:
         position = left << half | right
         if position < count:
             return position
-
-
-@entry
-def fill_order(
-    seed: int, first: int, size: int, count: int, shuffle: int, same_draws: int, out: int
-) -> int:
-    """Writes `size` indices and then their keys, from place `first` of the epochs end to end."""
-    for i in range(size):
-        epoch, position = divmod(first + i, count)
-        index = permuted(fold(fold(seed, 0), epoch), position, count) if shuffle else position
-        key = (
-            fold(fold(seed, 2), index) if same_draws else fold(fold(fold(seed, 1), epoch), position)
-        )
-        pointer(out, int64)[i], pointer(out, int64)[size + i] = index, key
-    return 0

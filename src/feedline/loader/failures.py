@@ -1,0 +1,52 @@
+"""The samples that could not be loaded, and when they are too many to go on."""
+
+import logging
+
+from feedline.errors import DataError, SampleError
+from feedline.loader.assembly import Result
+
+_log = logging.getLogger("feedline")
+_FEWEST_JUDGED = 100  # a share of fewer samples than this says little
+_FEWEST_ALL_BAD = 4  # one of many ranks may draw a few samples that all fail by chance
+
+
+class Failures:
+    """Judges a rank's failures an epoch at a time, against its own part of the epoch."""
+
+    def __init__(self, on_error: str, most_share: float, count: int) -> None:
+        self.errors: dict[int, SampleError] = {}
+        self._on_error, self._most_share, self._count = on_error, most_share, count
+        self.begin_epoch(1)
+
+    def begin_epoch(self, world: int) -> None:
+        self._world, self._rows, self._failed_rows = world, 0, 0
+        self._failed: set[int] = set()
+
+    def note(self, result: Result) -> None:
+        valid, own = result.request.valid, max(self._count // self._world, 1)
+        self._rows += len(result.request.indices) if valid is None else int(valid.sum())
+        for error in result.errors:
+            self._skip(error, keeps_row=valid is not None)
+        all_bad = self._failed_rows == self._rows >= max(own, min(self._count, _FEWEST_ALL_BAD))
+        too_many = len(self._failed) > self._most_share * max(own, _FEWEST_JUDGED)
+        if result.errors and (too_many or all_bad) and self._most_share < 1:
+            last, whose = result.errors[-1], "this rank's " * (self._world > 1)
+            raise DataError(
+                f"{len(self._failed)} of {whose}{max(own, len(self._failed))} samples cannot be "
+                f"loaded, which is more than max_error_share={self._most_share}. The last is "
+                f"{last.key}: {last.cause}. See loader.errors for all of them."
+            ) from last
+        if self._rows >= own:
+            self.begin_epoch(self._world)
+
+    def _skip(self, error: SampleError, keeps_row: bool) -> None:
+        if self._on_error == "raise":
+            raise error
+        if not self.errors:
+            kept = " Its row stays in the batch as zeros, with False in batch['valid']." * keeps_row
+            _log.warning(
+                "feedline: skipping %s: %s (see loader.errors).%s", error.key, error.cause, kept
+            )
+        self.errors.setdefault(error.index, error)
+        self._failed.add(error.index)
+        self._failed_rows += 1

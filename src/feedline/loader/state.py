@@ -1,0 +1,69 @@
+"""The saved state of a loader. Every later release must load each version written here."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from feedline.datasets.dataset import Dataset
+from feedline.errors import ConfigError
+from feedline.loader.progress import Position
+from feedline.order.sampling import Order
+
+_VERSION = 1
+_COUNTS = "samples", "repeats", "first_epoch", "epoch", "position"
+_KINDS = {"data": str, "shuffle": bool, "seed": int} | dict.fromkeys(_COUNTS, int)
+_MOST_PLACES = 1 << 61
+
+
+def write_state(dataset: Dataset, order: Order, seed: int, position: Position) -> dict[str, Any]:
+    later = max(position.delivered - 1, 0) // order.count  # the epoch of the last sample
+    return {
+        "version": _VERSION,
+        "data": dataset.fingerprint,
+        "samples": order.count,
+        "shuffle": order.shuffle,
+        "repeats": order.repeats,
+        "seed": seed,
+        "first_epoch": position.first_epoch,
+        "epoch": position.first_epoch + later,
+        "position": position.delivered - later * order.count,
+    }
+
+
+def read_state(state: Any, dataset: Dataset, order: Order) -> tuple[int, Position]:
+    """The seed and the position, if the state can be continued on this data in this order."""
+    _check_form(state)
+    if reason := _difference(state, dataset, order):
+        raise ConfigError(
+            f"This state cannot be continued: {reason}. Make the loader as it was then, or leave "
+            "the state out and call set_epoch to start at the beginning of an epoch."
+        )
+    delivered = (state["epoch"] - state["first_epoch"]) * order.count + state["position"]
+    return state["seed"], Position(state["first_epoch"], delivered)
+
+
+def _check_form(state: Any) -> None:
+    remedy = "Pass what Loader.state_dict() returned."
+    if not isinstance(state, Mapping) or type(state.get("version")) is not int:
+        raise ConfigError(f"{state!r:.80} is not a loader's state. {remedy}")
+    if state["version"] != _VERSION:
+        raise ConfigError(
+            f"This state has version {state['version']}, and this release reads version "
+            f"{_VERSION}. Upgrade Feedline."
+        )
+    for name, kind in _KINDS.items():
+        if type(state.get(name)) is not kind or (name in _COUNTS and state[name] < 0):
+            raise ConfigError(f"This state's {name!r} is {state.get(name)!r:.80}. {remedy}")
+    in_order = state["position"] <= state["samples"] and state["first_epoch"] <= state["epoch"]
+    if not in_order or (state["epoch"] - state["first_epoch"]) * state["samples"] > _MOST_PLACES:
+        raise ConfigError(f"This state's epoch and position cannot be reached. {remedy}")
+
+
+def _difference(state: Mapping[str, Any], dataset: Dataset, order: Order) -> str | None:
+    if state["samples"] != order.count:
+        return f"it is from a dataset of {state['samples']:,} samples, and this has {order.count:,}"
+    if state["data"] != dataset.fingerprint:
+        return "it is from a dataset of the same size with other names, labels, weights or order"
+    for name, value in (("shuffle", order.shuffle), ("repeats", order.repeats)):
+        if state[name] != value:
+            return f"it was saved with {name}={state[name]}, and this loader has {name}={value}"
+    return None

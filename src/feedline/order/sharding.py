@@ -1,0 +1,57 @@
+"""Which places of the global order a rank takes at each step."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+_BLOCK_ROWS = 1 << 12  # looked up together, since each call may wait for the GIL
+
+
+class Shard(NamedTuple):
+    rank: int
+    world: int
+
+
+class Block(NamedTuple):
+    """Some steps of one rank. The arrays have a row for each step."""
+
+    places: np.ndarray
+    valid: np.ndarray  # False for padding, which repeats the last place
+    ends: list[int]  # how far all ranks together have come after each step
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The places from `start` to `stop`, a global batch at a time.
+
+    A step's places are dealt to the ranks in turn, which puts a sample's repeats on different ranks
+    and spreads a short last step evenly. All ranks get batches of the same number and sizes.
+    """
+
+    start: int
+    stop: int
+    batch_size: int
+    shard: Shard
+    drop_last: bool = False
+    pad: bool = False  # the last batch up to `batch_size`
+
+    def __len__(self) -> int:
+        whole, rest = divmod(self.stop - self.start, self.batch_size * self.shard.world)
+        return whole + (rest > 0 and not self.drop_last)
+
+    def blocks(self) -> Iterator[Block]:
+        size, world = self.batch_size, self.shard.world
+        whole, rest = divmod(self.stop - self.start, size * world)
+        together = max(_BLOCK_ROWS // size, 1)
+        for step in range(0, whole, together):
+            yield self._block(self.start + step * size * world, min(together, whole - step), size)
+        if rest and not self.drop_last:
+            yield self._block(self.stop - rest, 1, size if self.pad else -(-rest // world))
+
+    def _block(self, first: int, steps: int, rows: int) -> Block:
+        rank, world = self.shard
+        places = np.arange(steps * rows).reshape(steps, rows) * world + (first + rank)
+        ends = [min(first + (step + 1) * rows * world, self.stop) for step in range(steps)]
+        return Block(np.minimum(places, self.stop - 1), places < self.stop, ends)
