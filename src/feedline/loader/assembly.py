@@ -25,6 +25,11 @@ class Request:
     valid: np.ndarray | None = None
     tag: Any = None  # the caller's own
 
+    @property
+    def samples(self) -> int:
+        """The rows that are not padding."""
+        return len(self.indices if self.valid is None else self.indices[self.valid])
+
 
 @dataclass
 class Result:
@@ -82,7 +87,8 @@ class Assembly:
             batch["valid"] = request.valid.copy() if loaded is None else request.valid & loaded
         for step in self._pipeline.batch_steps if len(index) else ():
             step.apply(batch, int(request.keys[0]), self._pipeline.options)
-        return Result(request, batch, [self._error(row) for row in failed])
+        wanted = [row for row in failed if request.valid is None or request.valid[row - start]]
+        return Result(request, batch, [self._error(row) for row in wanted])
 
     def _index(self, row: int) -> int:
         batch = int(np.searchsorted(self.job.bounds, row, "right")) - 1

@@ -133,7 +133,7 @@ class Engine:
     def _hand_over(self, result: Result) -> Result:
         batch, delivery = result.batch, self.delivery
         self.stats.batches += 1
-        self.stats.samples += len(result.request.indices) - len(result.errors)
+        self.stats.samples += result.request.samples - len(result.errors)
         self.stats.skipped += len(result.errors)
         for name, values in batch.items():
             convert = delivery.images if name == "image" else delivery.column
