@@ -58,7 +58,9 @@ def test_a_resume_loses_and_repeats_nothing(
     assert all(rank.state_dict() == state for rank in first)
 
     world, size = after
-    second = [loader(size, state, shard=(r, world), threads=threads, **options) for r in range(world)]
+    second = [
+        loader(size, state, shard=(r, world), threads=threads, **options) for r in range(world)
+    ]
     tail, following = (dealt_back([steps_of(rank) for rank in second]) for _ in range(2))
     unbroken = loader(before[0] * before[1], **options)
     expected = steps_of(unbroken)

@@ -23,10 +23,10 @@ class Failures:
         self._failed: set[int] = set()
 
     def note(self, result: Result) -> None:
-        valid, own = result.request.valid, max(self._count // self._world, 1)
-        self._rows += len(result.request.indices) if valid is None else int(valid.sum())
+        own = max(self._count // self._world, 1)
+        self._rows += result.request.samples
         for error in result.errors:
-            self._skip(error, keeps_row=valid is not None)
+            self._skip(error, keeps_row=result.request.valid is not None)
         all_bad = self._failed_rows == self._rows >= max(own, min(self._count, _FEWEST_ALL_BAD))
         too_many = len(self._failed) > self._most_share * max(own, _FEWEST_JUDGED)
         if result.errors and (too_many or all_bad) and self._most_share < 1:

@@ -193,4 +193,6 @@ class Loader:
                 found = self._order.at(seed, epoch, places.ravel())
             indices, keys = (array.reshape(places.shape) for array in found)
             for i, end in enumerate(ends):
-                yield Request(indices[i], keys[i], valid[i] if marked else None, Position(epoch, end))
+                yield Request(
+                    indices[i], keys[i], valid[i] if marked else None, Position(epoch, end)
+                )

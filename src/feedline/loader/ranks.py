@@ -112,6 +112,6 @@ def _number(name: str) -> int | None:
 def _checked(rank: int, world: int, source: str) -> Shard:
     if not 0 <= rank < world:
         raise ConfigError(
-            f"{source} gives rank {rank} of {world}. Ranks count from 0 and stay below the world size."
+            f"{source} gives rank {rank} of {world}. Ranks run from 0 to world size - 1."
         )
     return Shard(rank, world)
