@@ -48,7 +48,8 @@ class Executor:
 
     def _make_outputs(self, has_masks: bool) -> list[Output]:
         options, outputs = self.pipeline.options, []
+        known = not (has_masks and options.whole_masks)
         for rows, fixed in zip(self.pipeline.rows_per_sample, self._fixed, strict=True):
-            shape = Shape(*fixed, *fixed[: 2 * has_masks]) if fixed else Shape()
+            shape = Shape(*fixed, *fixed[: 2 * has_masks]) if fixed and known else Shape()
             outputs.append(Output(rows, options.dtype, options.layout, shape))
         return outputs

@@ -9,17 +9,17 @@ import numpy as np
 
 from feedline.codecs.pixels import PIXELS
 from feedline.jit import status
-from feedline.jit.kernel import inlined
-from feedline.jit.memory import Record, address, copy
+from feedline.jit.kernel import inlined, kernel
+from feedline.jit.memory import Record, address, copy, record
 from feedline.jit.scratch import take
 from feedline.jit.table import dispatch
-from feedline.plan.operations import KINDS
+from feedline.plan.operations import KINDS, NO_KIND, OPERATION
 from feedline.plan.weights import reach
 
 LANES = 32  # values in a vector; a line of a new image has room for a whole number of them
 
 # Slots after the operations' in the table of kernels.
-ARRANGE, TRANSPOSE, FILL_TAPS, WRITE_MASK, WRITERS = range(KINDS, KINDS + 5)
+ARRANGE, TRANSPOSE, FILL_TAPS, WRITE_MASK, MAP_MASK, WRITERS = range(KINDS, KINDS + 6)
 
 CONTEXT = np.dtype([("scratch", "i8"), ("kernels", "i8"), ("is_mask", "i8")], align=True)
 _PIXELS_BYTES = PIXELS.itemsize
@@ -100,3 +100,17 @@ def narrow_to_reach(pixels: Record, operation: Record) -> tuple[int, int]:
     top, height = reach(operation.y, operation.filter)
     narrow(pixels, left, top, width, height)
     return left, top
+
+
+@kernel
+def run_operations(plan: Record, count: int, pixels: Record, context: Record, is_mask: int) -> int:
+    """Takes an image, or its mask, through the first `count` operations of a plan."""
+    context.is_mask = is_mask
+    for i in range(count):
+        operation = record(plan.operations, OPERATION, i)
+        kind = operation.mask_kind if is_mask else operation.kind
+        arguments = address(operation), address(pixels), address(context)
+        result = dispatch(context.kernels, kind, arguments) if kind != NO_KIND else status.OK
+        if result:
+            return result
+    return status.OK

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from feedline.codecs.pixels import MAX_PIXELS
+from feedline.cpu.mask_tables import RowTables
 from feedline.cpu.output import PLAIN_WRITERS
 from feedline.cpu.outputs import Arrays, Output, Shape
 from feedline.cpu.records import CURSOR, FORM, JOB
@@ -56,6 +57,7 @@ class Job:
             [self._allocate(batch, output, shape) for output, shape in enumerate(self._shapes)]
             for batch in range(len(batch_sizes))
         ]
+        self._tables = RowTables(samples)
         self.record = np.zeros(1, JOB)
         self.record[0] = (
             address_of(samples.images),
@@ -65,6 +67,8 @@ class Job:
             pipeline.options.upright,
             read_span.address,
             address_of(PLAIN_WRITERS),
+            0,
+            self._tables.address,
             0,
         )
 
@@ -146,6 +150,8 @@ class Job:
                 f"it is {image['width']}x{image['height']} pixels, "
                 f"but its mask is {mask['width']}x{mask['height']}"
             )
+        if result == status.MASK_VALUE:
+            raise self._tables.refusal(row, worker.decoded("mask"))
         if result == status.TOO_LARGE:
             raise BadSample(f"the steps would enlarge it past the limit of {MAX_PIXELS:,} pixels")
         if result == status.REFUSED:
@@ -188,6 +194,8 @@ class Job:
             raise BadSample(f"{step.transform!r} returned {image.dtype} of shape {image.shape}")
         if loose.mask is None:
             return image, None
+        if self._pipeline.options.whole_masks:
+            return image, loose.mask
         if mask is None or mask.shape != image.shape[:2] or mask.dtype not in (np.uint8, np.int32):
             raise BadSample(
                 f"{step.transform!r} did not return an integer mask of the image's size"

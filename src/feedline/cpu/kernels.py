@@ -18,6 +18,8 @@ _KERNELS = {
     operations.TO_BYTES: "cpu.values.to_bytes",
     operations.PREMULTIPLY: "cpu.values.premultiply",
     operations.UNPREMULTIPLY: "cpu.values.unpremultiply",
+    operations.SURVEY: "cpu.masks.survey",
+    images.MAP_MASK: "cpu.masks.map_mask",
     images.ARRANGE: "cpu.arrange.arrange",
     images.TRANSPOSE: "cpu.arrange.transpose",
     images.FILL_TAPS: "plan.weights.fill_taps",

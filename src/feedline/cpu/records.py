@@ -35,6 +35,8 @@ JOB = np.dtype(
         ("read_span", "i8"),
         ("plain_writers", "i8"),  # the address of `output.PLAIN_WRITERS`
         ("cancelled", "i8"),
+        ("mask_tables", "i8"),  # 0, or for each row the address of a `masks.TABLE` or 0
+        ("pixel_cache", "i8"),  # 0, or the address of a `pixel_cache.CACHE`
     ],
     align=True,
 )
@@ -65,6 +67,8 @@ WORKER = np.dtype(
         ("mask", SOURCE),
         ("row", "i8"),  # the row in hand, which the next call runs again; or -1
         ("resumed", "i8"),  # 0, or the PLAN of the one view that goes on from the given pixels
+        ("cached", "i8"),  # 0, or the PLAN that left the pixels which the pixel cache has given
+        ("cache_key", "i8"),
         ("view_number", "i8"),  # that view, or the one that was refused
         ("states", "i8"),  # the address of a VIEW_STATE for each view
         ("clock", "i8"),

@@ -6,7 +6,8 @@ It returns to Python only when it is out of rows, or when a row needs something 
 from numba import int64, uint8
 
 from feedline.codecs.pixels import MAX_PIXELS, PIXELS
-from feedline.cpu.images import WRITE_MASK, assign
+from feedline.cpu.images import MAP_MASK, WRITE_MASK, assign, run_operations
+from feedline.cpu.masks import TABLE
 from feedline.cpu.records import (
     AUGMENTING,
     CURSOR,
@@ -17,7 +18,7 @@ from feedline.cpu.records import (
     VIEW_STATE,
     WORKER,
 )
-from feedline.cpu.source import decode_source, open_source, upright_size
+from feedline.cpu.source import decode_source, open_source, turn_upright, upright_size
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined, kernel
 from feedline.jit.libc import nanoseconds
@@ -52,9 +53,17 @@ def _open(job: Record, worker: Record, source: Record, spans: int) -> int:
 
 
 @inlined
+def mask_table(job: Record, worker: Record) -> int:
+    """The address of the table that the mask in hand has yet to go through, or 0."""
+    pending = job.mask_tables and not worker.resumed
+    return load(job.mask_tables + 8 * worker.row, int64) if pending else 0
+
+
+@inlined
 def _load_mask(job: Record, worker: Record, orientation: int) -> int:
-    """The whole mask, turned with its image if only the stored size fits."""
-    worker.context.is_mask = 1
+    """The whole mask as ids, turned with its image if only the stored size fits."""
+    worker.context.is_mask, table, pixels = 1, mask_table(job, worker), worker.mask.decoding.pixels
+    worker.mask.decoding.channels = 3 if table and record(table, TABLE, 0).by_colour else 0
     result = _open(job, worker, worker.mask, job.masks)
     if result:
         return result
@@ -63,8 +72,11 @@ def _load_mask(job: Record, worker: Record, orientation: int) -> int:
         if size != upright_size(worker.image, 1):
             return status.MASK_MISFIT
         turn = orientation
-    width, height = upright_size(worker.mask, turn)
-    result = decode_source(worker.mask, turn, (0, 0, width, height))
+    result = decode_source(worker.mask, 1, (0, 0, size[0], size[1]))
+    if result == status.OK and (table or pixels.channels > 1):
+        arguments = address(pixels), address(worker.context), table
+        result = dispatch(worker.context.kernels, MAP_MASK, arguments)
+    turn_upright(pixels, turn)
     worker.context.is_mask = result != status.OK  # tells Python which of the two to attend to
     return result
 
@@ -86,8 +98,14 @@ def _plan_view(job: Record, worker: Record, view: int, orientation: int) -> int:
     else:
         span = record(job.images, SPAN, worker.row)
         begin(plan, program, operations)
-        plan.boxes, plan.box_count, plan.orientation = span.boxes, span.box_count, orientation
+        plan.orientation = orientation
+        if worker.cached:
+            copy(address(plan), worker.cached, _PLAN_BYTES)
+            plan.operations, plan.geometry = operations, program.geometry
+            channels, item = plan.channels, plan.item
+        plan.boxes, plan.box_count = span.boxes, span.box_count
     plan.mask = address(worker.mask.decoding.pixels) if job.masks else 0
+    plan.kernels, plan.context = worker.context.kernels, address(worker.context)
     width, height = upright_size(worker.image, orientation)
     restart(plan, width, height, channels, item)
     draw(address(plan), program, load(job.keys + 8 * worker.row, int64))
@@ -95,7 +113,9 @@ def _plan_view(job: Record, worker: Record, view: int, orientation: int) -> int:
         operation = record(operations, OPERATION, i)
         if operation.width > MAX_PIXELS // operation.height:
             return status.TOO_LARGE
-    return status.REFUSED if plan.refused else status.OK
+        if program.whole_mask:
+            operation.mask_kind = NO_KIND
+    return status.REFUSED if plan.refused > 0 else -plan.refused
 
 
 @inlined
@@ -104,18 +124,29 @@ def _views(job: Record, worker: Record) -> tuple[int, int]:
 
 
 @inlined
+def _open_row(job: Record, worker: Record) -> tuple[int, int]:
+    """Takes the row from the pixel cache, or opens its files: a status, and the image's turn."""
+    worker.cached = worker.image.ready = worker.mask.ready = 0
+    if job.pixel_cache and not worker.resumed:
+        result = call(load(job.pixel_cache, int64), (address(job), address(worker)))
+        if result or worker.cached:
+            return result, 1
+    result = _open(job, worker, worker.image, job.images)
+    orientation = worker.image.decoding.orientation if job.upright else 1
+    return result or (_load_mask(job, worker, orientation) if job.masks else status.OK), orientation
+
+
+@inlined
 def plan_row(job: Record, worker: Record) -> tuple[int, int, tuple[int, int, int, int]]:
     """Opens the row and plans its views: a status, the turn, and the window that they read."""
     scratch, nothing = worker.context.scratch, (0, 0, 0, 0)
     record(scratch, SCRATCH, 0).used = worker.context.is_mask = 0
+    result, orientation = _open_row(job, worker)
+    if result:
+        return result, 1, nothing
     worker.states = take(scratch, job.views * _STATE_BYTES)
-    result = _open(job, worker, worker.image, job.images) if worker.states else status.NO_ROOM
-    if result:
-        return result, 1, nothing
-    orientation = worker.image.decoding.orientation if job.upright else 1
-    result = _load_mask(job, worker, orientation) if job.masks else status.OK
-    if result:
-        return result, 1, nothing
+    if worker.states == 0:
+        return status.NO_ROOM, 1, nothing
     charge(worker, DECODING)
     left = top = MAX_PIXELS
     right = bottom = 0
@@ -133,19 +164,6 @@ def plan_row(job: Record, worker: Record) -> tuple[int, int, tuple[int, int, int
     return status.OK, orientation, (left, top, right - left, bottom - top)
 
 
-@kernel
-def _run(plan: Record, count: int, pixels: Record, context: Record, is_mask: int) -> int:
-    context.is_mask = is_mask
-    for i in range(count):
-        operation = record(plan.operations, OPERATION, i)
-        kind = operation.mask_kind if is_mask else operation.kind
-        arguments = address(operation), address(pixels), address(context)
-        result = dispatch(context.kernels, kind, arguments) if kind != NO_KIND else status.OK
-        if result:
-            return result
-    return status.OK
-
-
 @inlined
 def _run_view(job: Record, worker: Record, view: int) -> int:
     """Writes a view into the batch, or into scratch if it is unfinished or does not fit there."""
@@ -158,7 +176,7 @@ def _run_view(job: Record, worker: Record, view: int) -> int:
     fits &= plan.channels == form.channels and plan.item == form.item
     if job.masks:
         assign(mask, worker.mask.decoding.pixels)
-        result = _run(plan, plan.count, mask, context, 1)
+        result = run_operations(plan, plan.count, mask, context, 1)
         if result:
             return result
         fits &= mask.height == form.mask_height and mask.width == form.mask_width
@@ -166,7 +184,7 @@ def _run_view(job: Record, worker: Record, view: int) -> int:
     final = record(plan.operations, OPERATION, plan.count - 1)
     scaling = address(final) if fits and form.scaling_writer and final.kind == AFFINE else 0
     assign(image, worker.image.decoding.pixels)
-    result = _run(plan, plan.count - (scaling != 0), image, context, 0)
+    result = run_operations(plan, plan.count - (scaling != 0), image, context, 0)
     if result:
         return result
     state.image = state.mask = 0

@@ -20,6 +20,7 @@ SOURCE = np.dtype(
         # Pixels outside scratch memory, with positive steps and whole rows one after another.
         # Python sets them and `decoding.orientation` when our decoders cannot. Else address is 0.
         ("given", PIXELS),
+        ("ready", "i8"),  # whether `decoding.pixels` is already the whole upright image
     ],
     align=True,
 )
@@ -32,6 +33,7 @@ def _give_plain(source: Record, span: Record) -> int:
     """Takes the uint8 array that a span holds, if its channels need no arithmetic."""
     given, wanted = source.given, max(source.decoding.channels, 1)
     height, width, stored = span.shape[0], span.shape[1], span.shape[2]
+    wanted = 3 if stored >= 3 and not source.decoding.channels else wanted  # a mask in colour
     fits = stored == wanted or (wanted == 3 and stored in (1, 4))
     if not fits or not 0 < height * width <= min(MAX_PIXELS, span.length // stored):
         return status.FOREIGN
@@ -97,19 +99,26 @@ def _copy_given(source: Record) -> int:
     return status.OK
 
 
+@inlined
+def turn_upright(pixels: Record, orientation: int) -> None:
+    mirror_x, mirror_y, swap = turns(orientation)
+    mirror(pixels, mirror_x, mirror_y)
+    if swap:
+        swap_axes(pixels)
+
+
 @kernel
 def decode_source(source: Record, orientation: int, window: tuple[int, int, int, int]) -> int:
     """Leaves `decoding.pixels` as the whole upright image, of which only `window` may be read."""
     decoding = source.decoding
     set_window(source, orientation, window)
+    if source.ready:
+        return status.OK
     if source.given.address:
         result = _copy_given(source)
     else:
         result = dispatch(decoding.routines, decoding.decoder, (address(decoding),))
     pixels = decoding.pixels
     narrow(pixels, -decoding.window[0], -decoding.window[1], decoding.width, decoding.height)
-    mirror_x, mirror_y, swap = turns(orientation)
-    mirror(pixels, mirror_x, mirror_y)
-    if swap:
-        swap_axes(pixels)
+    turn_upright(pixels, orientation)
     return result

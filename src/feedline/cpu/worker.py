@@ -111,6 +111,13 @@ class Worker:
             mask = ids.astype(np.uint8 if state["mask_item"] == 1 else np.int32)
         return Loose(view, plan, image, mask)
 
+    def decoded(self, name: str) -> np.ndarray:
+        """The [H, W, C] pixels of the "image" or the "mask" in hand, where they lie."""
+        pixels, memory = self.record[name]["decoding"]["pixels"], self.scratch.memory
+        at, width, height, channels, item, x_step, y_step, c_step = pixels.item()
+        shape, dtype = (height, width, channels), np.uint8 if item == 1 else np.int32
+        return np.ndarray(shape, dtype, memory, at - address_of(memory), (y_step, x_step, c_step))
+
     def _in_scratch(self, address: Any, shape: tuple[Any, ...], dtype: Any) -> np.ndarray:
         memory = self.scratch.memory
         return np.ndarray(shape, dtype, memory, int(address) - address_of(memory))
@@ -121,7 +128,8 @@ class Worker:
         data = ctypes.string_at(int(span["data"]), int(span["length"]))
         try:
             if is_mask:
-                self._give("mask", _mask_ids(data, span["shape"])[:, :, None], 1)
+                in_colour = bool(self.record["mask"]["decoding"]["channels"])
+                self._give("mask", _stored_mask(data, span["shape"], in_colour), 1)
             elif span["shape"][2]:
                 self._give("image", _converted(data, span["shape"], self._options.channels), 1)
             else:
@@ -156,8 +164,8 @@ def _converted(data: bytes, shape: np.ndarray, channels: int) -> np.ndarray:
     return np.asarray(image.convert(_MODES[channels])).reshape(height, width, channels)
 
 
-def _mask_ids(data: bytes, shape: np.ndarray) -> np.ndarray:
-    ids = _converted(data, shape, 3) if shape[2] else pillow.decode_mask(data)
-    if ids.ndim == 3:
-        raise BadSample("it holds colours and not class ids, and no colour table was given")
-    return ids
+def _stored_mask(data: bytes, shape: np.ndarray, in_colour: bool) -> np.ndarray:
+    """[H, W, C]: one channel of values, or three of colour."""
+    if shape[2]:
+        return _converted(data, shape, 3)
+    return pillow.decode_image(data)[0] if in_colour else np.atleast_3d(pillow.decode_mask(data))

@@ -44,11 +44,13 @@ class MaskTable:
         at = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         return np.where(self.keys[at] == keys, self.ids[at], np.int32(self.default))
 
+    def keys_in(self, mask: np.ndarray) -> np.ndarray:
+        keys = mask.astype(np.int32)
+        return keys[..., 0] << 16 | keys[..., 1] << 8 | keys[..., 2] if self.by_colour else keys
+
     def apply(self, mask: np.ndarray) -> np.ndarray:
         """The int32 ids of a mask of values, or of colours `[H, W, 3]`."""
-        keys = mask.astype(np.int32)
-        if self.by_colour:
-            keys = keys[..., 0] << 16 | keys[..., 1] << 8 | keys[..., 2]
+        keys = self.keys_in(mask)
         ids = self.find(keys)
         if (ids == ABSENT).any():
             raise BadSample(self.explain(np.unique(keys[ids == ABSENT]).tolist()))

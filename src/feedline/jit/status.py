@@ -9,3 +9,4 @@ REFUSED = 5  # a step cannot take this image; its plan says which
 TOO_LARGE = 6  # the steps would make an image above the pixel limit
 MASK_MISFIT = 7  # the mask has another size than its image
 HANDED_OVER = 8  # some views wait in scratch memory for Python to go on with them
+MASK_VALUE = 9  # the mask has a value or a colour that gives no class id

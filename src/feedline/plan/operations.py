@@ -17,6 +17,7 @@ TO_BYTES = 10  # float32 to uint8: scaled, saturated and truncated
 PREMULTIPLY = 11  # Pillow resamples RGBA as colour times alpha
 UNPREMULTIPLY = 12
 
+SURVEY = 127  # no operation: (plan, ignored id, out) counts the classes in the planned mask
 KINDS = 128
 NO_KIND = -1
 MOST_CHANNELS = 4

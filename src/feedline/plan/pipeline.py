@@ -34,6 +34,7 @@ class Options:
     channels: int = 3
     fast_idct: bool = False
     draft: tuple[int, int] = (0, 0)  # width, height
+    whole_masks: bool = False  # delivered as stored, whatever is done to the image
     same_draws: bool = False  # on every pass
     dtype: str | None = None  # None is uint8 or float32, as the steps leave the image
     layout: str = "CHW"
@@ -110,13 +111,8 @@ class Pipeline:
         self.most_operations = 1 + max(
             sum(step.most_operations for step in view.steps) for view in self.views
         )
-        self.programs = np.array(
-            [
-                (address_of(steps), len(steps), self.most_operations, change_geometry.address)
-                for steps in self._steps
-            ],
-            PROGRAM,
-        )
+        shared = self.most_operations, change_geometry.address, self.options.whole_masks
+        self.programs = np.array([(address_of(s), len(s), *shared) for s in self._steps], PROGRAM)
 
     def draw(self, view: int, height: int, width: int, key: int = 0) -> tuple[np.void, np.ndarray]:
         """The `PLAN` and the operations for an image of this size, leaving out Python steps."""

@@ -16,9 +16,12 @@ PLAN = np.dtype(
         ("operations", "i8"),  # the address of room for as many as the steps said they need
         ("count", "i8"),  # the first is always windowed, and says what has to be decoded
         ("step", "i8"),  # where planning goes on
-        ("refused", "i8"),  # THIS_IMAGE or NEVER, from a step that cannot go on
+        ("refused", "i8"),  # THIS_IMAGE or NEVER, from a step that cannot go on; or minus a status
         ("geometry", "i8"),  # the address of `geometry.change_geometry`
         ("mask", "i8"),  # the address of the mask's PIXELS before any operation, or 0
+        # With a mask: the executor's table of kernels and their context, for steps that look at it.
+        ("kernels", "i8"),
+        ("context", "i8"),
         ("boxes", "i8"),  # the sample's, as its span has them
         ("box_count", "i8"),
         ("orientation", "i8"),  # the EXIF turn that the image was given, and its boxes need

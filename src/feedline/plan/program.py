@@ -20,7 +20,14 @@ STEP = np.dtype(
 )
 
 PROGRAM = np.dtype(
-    [("steps", "i8"), ("count", "i8"), ("most_operations", "i8"), ("geometry", "i8")], align=True
+    [
+        ("steps", "i8"),
+        ("count", "i8"),
+        ("most_operations", "i8"),
+        ("geometry", "i8"),
+        ("whole_mask", "i8"),  # whether the operations leave the mask alone
+    ],
+    align=True,
 )
 
 

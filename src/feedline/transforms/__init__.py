@@ -13,3 +13,6 @@ from feedline.transforms.geometry import Resize as Resize
 from feedline.transforms.output import Layout as Layout
 from feedline.transforms.output import Normalize as Normalize
 from feedline.transforms.output import ToDtype as ToDtype
+from feedline.transforms.segmentation import FullSizeMasks as FullSizeMasks
+from feedline.transforms.segmentation import RandomBalancedCrop as RandomBalancedCrop
+from feedline.transforms.segmentation import RandomScale as RandomScale
