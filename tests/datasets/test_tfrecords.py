@@ -15,7 +15,16 @@ from PIL import Image
 import feedline as fl
 from feedline.formats import tfrecord
 from tests.support.images import encoded, noise
-from tests.support.shards import assert_holds, columns, jpeg, record, slim_records, stored, write
+from tests.support.shards import (
+    assert_holds,
+    columns,
+    jpeg,
+    record,
+    slim_records,
+    stored,
+    tar_bytes,
+    write,
+)
 from tests.support.shared import DATA, needs_data
 
 COMPRESSIONS = {"plain": bytes, "gzip": gzip.compress, "zlib": zlib.compress}
@@ -159,6 +168,16 @@ def test_a_missing_feature_names_the_record_and_those_found(tmp_path):
         "it has no feature 'id'; its features are 'image', 'label'",
     ]
     assert errors[0].key.endswith(f"a.tfrecord, record 1 at offset {len(record(whole))}")
+
+
+def test_labels_are_not_lost_because_the_first_shard_has_none(tmp_path):
+    write(tmp_path / "a.tfrecord", record({"image/encoded": jpeg(0)}))
+    assert fl.open(tmp_path).labels.tolist() == [-1]
+    write(tmp_path / "b.tfrecord", slim_records([1, 2]))
+    assert "image/class/label" in assert_holds(fl.open(tmp_path), [1, 2], lost=1)[0].cause
+    write(tmp_path / "c.tar", tar_bytes({"0.jpg": jpeg(0)}))
+    with pytest.raises(fl.DataError, match=r"c\.tar is a tar file among TFRecord files"):
+        fl.open(tmp_path)
 
 
 def test_slim_directory(tmp_path):

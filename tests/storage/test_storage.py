@@ -2,6 +2,9 @@ import functools
 import http.server
 import os
 import pickle
+import subprocess
+import sys
+import tempfile
 import threading
 import time
 import traceback
@@ -169,3 +172,14 @@ def test_web_servers_and_their_credentials(tmp_path):
             server.shutdown()
     for path in (tmp_path / "cache").rglob("*"):
         assert "hunter2" not in path.name and (path.is_dir() or b"hunter2" not in path.read_bytes())
+
+
+@pytest.mark.skipif(os.name != "posix", reason="asks whether a process exists")
+def test_the_spools_of_dead_processes_are_removed(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with subprocess.Popen([sys.executable, "-c", ""]) as dead:
+        pass
+    left, live = (tmp_path / f"feedline-spool-{pid}-x" for pid in (dead.pid, os.getpid()))
+    write(left / "data", b""), write(live / "data", b"")
+    assert_reads(Storage(cache=False).spool("name", b"key", lambda: iter([DATA])))
+    assert live.exists() and not left.exists()

@@ -38,6 +38,7 @@ def unpacked(file: Stat, compressed: bool, storage: Storage) -> Blob:
 def scan_shards(
     files: Sequence[Stat],
     request: Request,
+    kind: str,
     key: tuple[Any, ...],
     scan: Callable[[Stat, Blob, Cursor | None], Stored],
 ) -> list[Stored]:
@@ -50,7 +51,12 @@ def scan_shards(
     notice = iter([sum(file.size for file in files) > _LONG_READ])
 
     def build(file: Stat) -> Stored:
-        compressed = container_of(file, request.storage).compressed
+        found, compressed = container_of(file, request.storage)
+        if found not in (kind, None):
+            raise DataError(
+                f"{urls.public(file.path)} is a {found} file among {kind} files. "
+                "Open each kind by a pattern of its own, and add the datasets."
+            )
         blob = unpacked(file, compressed, request.storage)
         if not (compressed or urls.is_url(file.path)):
             try:
@@ -65,7 +71,9 @@ def scan_shards(
             return {**scan(file, blob, cursor), "compressed": compressed}
 
     def index(file: Stat) -> Stored:
-        return cached(request.cache, (*key, file.identity()), partial(build, file), lambda old: old)
+        return cached(
+            request.cache, (kind, key, file.identity()), partial(build, file), lambda old: old
+        )
 
     return in_threads("Indexing shards", index, files, _THREADS)
 

@@ -4,6 +4,7 @@ import logging
 import os
 from abc import abstractmethod
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -59,13 +60,14 @@ class Shards(Listed):
         ]
         self.is_local = spans.READS_FILES and all(isinstance(b, LocalBlob) for b in self.blobs)
         self.fetcher = Fetcher()
-        self.faults = {
-            start + row: cause
-            for start, index in zip(self.starts.tolist(), indexes, strict=False)
-            for row, cause in index["faults"]
-        }
-        self._report_faults()
         labelled = any(index["labels"] is not None for index in indexes)
+        self.faults: dict[int, str] = {}
+        for (start, stop), index in zip(pairwise(self.starts.tolist()), indexes, strict=True):
+            if labelled and index["labels"] is None:
+                cause = f"its shard has no {label!r}, as others do (label=False takes no labels)"
+                self.faults |= dict.fromkeys(range(start, stop), cause)
+            self.faults |= {start + row: cause for row, cause in index["faults"]}
+        self._report_faults()
         names = class_names(files[0], label, request) if labelled else []
         super().__init__(joined_labels(indexes, self.faults, names, request, self.key))
         self.fields, self.has_masks = request.fields or (), len(self.pixel_parts) > 1

@@ -2,6 +2,7 @@
 
 import json
 import re
+import zlib
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
@@ -62,6 +63,11 @@ def json_value(data: bytes, name: str) -> Any:
             raise ValueError(f"it has no {key!r}; its keys are {keys}")
         return value[key]
     return value
+
+
+def image_names(packed: bytes) -> Texts:
+    """From an index's "names"."""
+    return Texts.of(json.loads(zlib.decompress(packed)))
 
 
 @dataclass(slots=True)
@@ -167,7 +173,8 @@ def _index(samples: list[_Sample], contents: dict[int, bytes], wanted: Wanted, p
         "checks": table[:, : 2 if wanted.mask else 1, 2].astype(np.uint32),
         "labels": (narrowed(np.array(labels, np.int64)) if whole else labels) if labelled else None,
         "faults": faults,
-        "names": Texts.of(names),
+        # Only messages and splits need these, and they would outweigh all the rest.
+        "names": np.frombuffer(zlib.compress(json.dumps(names).encode(), 1), np.uint8),
     }
 
 

@@ -15,9 +15,18 @@ from feedline.datasets.shard_index import scan_shards
 from feedline.datasets.shards import Shards
 from feedline.datasets.source import Source
 from feedline.datasets.stored import Stored
-from feedline.datasets.tar_index import USUAL_LABEL, Wanted, extension_of, json_value, scan
+from feedline.datasets.tar_index import (
+    USUAL_LABEL,
+    Wanted,
+    extension_of,
+    image_names,
+    json_value,
+    scan,
+)
+from feedline.datasets.texts import Texts
 from feedline.errors import ConfigError
 from feedline.formats import tar
+from feedline.formats.recognition import TAR
 from feedline.storage import urls
 from feedline.storage.copies import Bytes
 from feedline.storage.stat import Stat
@@ -39,12 +48,7 @@ def open_shards(files: Sequence[Stat], request: Request) -> Source:
         mask=extension_of(request.mask) if request.mask else None,
         fields=request.fields or (),
     )
-    indexes = scan_shards(files, request, ("tar", *astuple(wanted)), partial(scan, wanted))
-    if any(index["labels"] is not None for index in indexes):
-        for index in (index for index in indexes if index["labels"] is None):
-            absent = f"it has no member .{wanted.label}, which those of other shards have"
-            faults = dict.fromkeys(range(len(index["names"])), absent) | dict(index["faults"])
-            index["faults"] = list(faults.items())
+    indexes = scan_shards(files, request, TAR, astuple(wanted), partial(scan, wanted))
     return Tars(files, indexes, wanted, request)
 
 
@@ -52,7 +56,8 @@ class Tars(Shards):
     def __init__(
         self, files: Sequence[Stat], indexes: Sequence[Stored], wanted: Wanted, request: Request
     ) -> None:
-        self._names = [index["names"] for index in indexes]
+        self._packed_names = [index["names"].tobytes() for index in indexes]
+        self._names: dict[int, Texts] = {}
         self.pixel_parts = (0, 1) if wanted.mask else (0,)
         self.field_parts = range(len(self.pixel_parts), 1 + len(wanted.others))
         super().__init__(files, indexes, wanted.label or "", request)
@@ -65,14 +70,14 @@ class Tars(Shards):
 
     def key(self, index: int) -> str:
         shard, number = self.locate(index)
-        name = self._names[shard][number]
+        name = self._name(shard, number)
         place = f"{name} at offset {self.offsets[index, 0]}".lstrip()
         return f"{urls.public(self.files[shard].path)}, {place}"
 
     def relative_keys(self, indices: np.ndarray) -> list[str]:
         shards, numbers = (part.tolist() for part in self.locate(indices))
         names = {shard: base_name(self.files[shard].path) for shard in set(shards)}
-        return [f"{names[s]}/{self._names[s][n]}" for s, n in zip(shards, numbers, strict=True)]
+        return [f"{names[s]}/{self._name(s, n)}" for s, n in zip(shards, numbers, strict=True)]
 
     def aim(self, targets: np.ndarray, indices: np.ndarray, part: int) -> None:
         targets["unwrap"], targets["context"] = (
@@ -87,6 +92,11 @@ class Tars(Shards):
         # Arrays of several shapes stay a list even in a batch where they happen to agree.
         ragged = name not in self._same_size and any(isinstance(v, np.ndarray) for v in values)
         return values if ragged else collated(values)
+
+    def _name(self, shard: int, number: int) -> str:
+        if shard not in self._names:
+            self._names[shard] = image_names(self._packed_names[shard])
+        return self._names[shard][number]
 
     def _fields_of(self, members: list[Bytes]) -> dict[str, Any] | str:
         fields = {}

@@ -39,6 +39,7 @@ _RECORDS_SEEN, _FILES_TRIED, _BYTES_SEEN = 16, 8, 1 << 20
 class Schema:
     image: str
     label: str | None
+    label_optional: bool  # the first records have none, so it is only watched for
     mask: str | None
     boxes: tuple[str, ...]  # the four sides, and a flat list
     size: tuple[str, ...]  # the height and width, if the image is plain pixels
@@ -86,9 +87,12 @@ def choose_schema(files: Sequence[Stat], request: Request) -> Schema:
     prefix = SLIM_BOX if image.startswith("image/") or SLIM_BOX + "ymin" in names else ""
     flat = next((name for name in _FLAT_BOXES if name in names), _FLAT_BOXES[0])
     fields = tuple(name for name in request.fields or () if name != BOXES or name in names)
+    label = choose("label", request.label, _LABELS)
+    watched = label is None and request.label is None
     schema = Schema(
         image=image,
-        label=choose("label", request.label, _LABELS),
+        label=(SLIM_LABEL if prefix else "label") if watched else label,
+        label_optional=watched,
         mask=choose("mask", request.mask, [DEEPLAB_MASK]),
         boxes=(*(prefix + side for side in SIDES), flat),
         size=_plain_size(seen, image),

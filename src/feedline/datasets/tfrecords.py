@@ -17,6 +17,7 @@ from feedline.datasets.stored import Stored
 from feedline.datasets.texts import decode
 from feedline.datasets.tfrecord_schema import BOXES, Schema, choose_schema, lacks
 from feedline.formats import example, tfrecord_scan, tfrecord_unwrap
+from feedline.formats.recognition import TFRECORD
 from feedline.formats.streams import Cursor
 from feedline.formats.tfrecord_features import (
     DAMAGED,
@@ -49,7 +50,7 @@ def open_shards(files: Sequence[Stat], request: Request) -> Source:
     request.allow("TFRecords", "root", "split", "image", "label", "mask", "fields", "label_kind")
     schema = choose_schema(files, request)
     scan = partial(_scan, schema)
-    indexes = scan_shards(files, request, ("TFRecord", *astuple(schema)), scan)
+    indexes = scan_shards(files, request, TFRECORD, astuple(schema), scan)
     return TFRecords(files, indexes, schema, request)
 
 
@@ -63,7 +64,9 @@ def _scan(schema: Schema, file: Stat, blob: Blob, cursor: Cursor | None) -> Stor
     faults = {row: _STATES[rows["state"][row]] for row in broken}
     if cursor is not None and cursor.broken and rows["state"][-1] == tfrecord_scan.CUT:
         faults[len(rows) - 1] = str(cursor.broken)
-    labels = None if schema.label is None else _labels(schema.label, rows, faults, blob)
+    labels = None
+    if schema.label and (counts["kinds"][0] or not schema.label_optional):
+        labels = _labels(schema.label, rows, faults, blob)
     return {
         "offsets": rows["offset"][:, None].copy(),
         "sizes": rows["size"][:, None].copy(),

@@ -2,14 +2,10 @@
 
 import glob
 import os
-import shutil
 import stat
-import tempfile
 import threading
 import time
-import weakref
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from feedline.cache.location import CacheOption, cache_root, private_folder
@@ -18,6 +14,7 @@ from feedline.storage import urls
 from feedline.storage.blobs import Blob, LocalBlob, RemoteBlob, Spool
 from feedline.storage.copies import UNBOUNDED, Bytes, Copies
 from feedline.storage.stat import MissingFile, Stat
+from feedline.storage.temporary import temporary_folder
 
 DEFAULT_COPY_GB = 64
 _COARSE_SECONDS = 3
@@ -126,15 +123,8 @@ class Storage:
     def _overflow(self) -> Copies:
         """A temporary folder that lasts as long as this object."""
         if (copies := self._folders.get("temporary")) is None:
-            folder = tempfile.mkdtemp(prefix="feedline-")
-            weakref.finalize(self, _remove, folder, os.getpid())
-            copies = self._folders["temporary"] = Copies(Path(folder), UNBOUNDED)
+            copies = self._folders["temporary"] = Copies(temporary_folder(self), UNBOUNDED)
         return copies
-
-
-def _remove(folder: str, owner: int) -> None:
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _copy_limit(copy_gb: float | None) -> int:
