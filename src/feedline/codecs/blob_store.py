@@ -3,6 +3,7 @@
 import hashlib
 import os
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -58,6 +59,7 @@ class BlobStore:
         self._set(salt=int.from_bytes(hashlib.sha256(namespace).digest()[:7]))
         self._tables: list[_Table] = []  # the last is current; kernels may still be in the others
         self._segments: Segments | None = None
+        self._refreshed = 0.0
         self._passes, self._process, self._lock = 0, os.getpid(), threading.RLock()
 
     def open(self) -> None:
@@ -72,11 +74,13 @@ class BlobStore:
             if self._passes == 1:
                 del self._tables[:-1]
 
-    def refresh(self) -> None:
-        """Picks up what other processes have kept since. Kernels may be running."""
+    def refresh(self, after_seconds: float = 0) -> None:
+        """Picks up what other processes have kept, unless it just has. Kernels may be running."""
+        self._leave_parent()
         with self._lock:
-            if not self._passes:
+            if not self._passes or time.monotonic() < self._refreshed + after_seconds:
                 return
+            self._refreshed = time.monotonic()
             if self._segments is None:
                 self._make_room(0)
                 return

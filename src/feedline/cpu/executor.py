@@ -14,8 +14,8 @@ _KEPT_SCRATCH = 128 << 20  # more than this was for a rare giant, and is given b
 
 
 class Executor:
-    def __init__(self, pipeline: Pipeline, seek_store: int) -> None:
-        self.pipeline, self._seek_store = pipeline, seek_store
+    def __init__(self, pipeline: Pipeline, seek_store: int, pixel_cache: int = 0) -> None:
+        self.pipeline, self._seek_store, self._pixel_cache = pipeline, seek_store, pixel_cache
         self._fixed = [pipeline.fixed_shape(i) for i in range(len(pipeline.rows_per_sample))]
         self.outputs: list[Output] = []
         self._idle: list[Worker] = []
@@ -25,7 +25,9 @@ class Executor:
     ) -> Job:
         if not self.outputs:
             self.outputs = self._make_outputs(samples.masks is not None)
-        return Job(self.pipeline, self.outputs, samples, keys, batch_sizes, chunk, keep)
+        job = Job(self.pipeline, self.outputs, samples, keys, batch_sizes, chunk, keep)
+        job.record["pixel_cache"] = self._pixel_cache
+        return job
 
     def bytes_per_sample(self) -> int:
         """In the batch; 0 while that is unknown."""

@@ -36,7 +36,7 @@ JOB = np.dtype(
         ("plain_writers", "i8"),  # the address of `output.PLAIN_WRITERS`
         ("cancelled", "i8"),
         ("mask_tables", "i8"),  # 0, or for each row the address of a `masks.TABLE` or 0
-        ("pixel_cache", "i8"),  # 0, or the address of a `pixel_cache.CACHE`
+        ("pixel_cache", "i8"),  # 0, or the address of a `cached.CACHE`
     ],
     align=True,
 )

@@ -98,12 +98,14 @@ def _plan_view(job: Record, worker: Record, view: int, orientation: int) -> int:
     else:
         span = record(job.images, SPAN, worker.row)
         begin(plan, program, operations)
-        plan.orientation = orientation
+        plan.boxes, plan.box_count, plan.orientation = span.boxes, span.box_count, orientation
         if worker.cached:
-            copy(address(plan), worker.cached, _PLAN_BYTES)
-            plan.operations, plan.geometry = operations, program.geometry
-            channels, item = plan.channels, plan.item
-        plan.boxes, plan.box_count = span.boxes, span.box_count
+            left = record(worker.cached, PLAN, 0)  # its addresses may be another process's
+            channels, item = left.channels, left.item
+            plan.step, plan.orientation = left.step, left.orientation
+            for axis in range(2):
+                plan.box_scale[axis] = left.box_scale[axis]
+                plan.box_shift[axis] = left.box_shift[axis]
     plan.mask = address(worker.mask.decoding.pixels) if job.masks else 0
     plan.kernels, plan.context = worker.context.kernels, address(worker.context)
     width, height = upright_size(worker.image, orientation)

@@ -16,9 +16,11 @@ from typing import Any
 import numpy as np
 
 from feedline.cache.location import CacheOption, cache_root
+from feedline.codecs.blob_store import BlobStore
 from feedline.codecs.seek_store import SeekStore
 from feedline.cpu.executor import Executor
 from feedline.cpu.job import Job
+from feedline.cpu.pixel_cache import PixelCache
 from feedline.cpu.worker import Worker
 from feedline.datasets.dataset import Dataset
 from feedline.errors import ConfigError
@@ -36,6 +38,7 @@ _TURN_SECONDS = 0.05  # that a thread should work between two waits for the GIL
 _JOB_BYTES = 64 << 20  # small batches are made together up to this much
 _JOB_BATCHES = 256
 _CHUNK_ROWS = 64  # the most whose bytes one thread has prepared at once
+_REFRESH_SECONDS = 20  # between looks at what other ranks have cached
 _WAKE_SECONDS = 0.2  # a wait without a limit does not hear Ctrl-C everywhere
 
 
@@ -69,7 +72,13 @@ class Engine:
         self.seek_store = SeekStore(self.cache, dataset.identity, len(dataset))
         with kernels_in(self.cache):
             self.pipeline = Pipeline(builder)
-            self.executor = Executor(self.pipeline, self.seek_store.address)
+            self.stores: list[BlobStore] = [self.seek_store]
+            pixel_cache = 0
+            if builder.options.cached_bytes:
+                pixels = PixelCache(self.cache, self.pipeline, dataset.identity, len(dataset))
+                self.stores.append(pixels)
+                pixel_cache = pixels.record_address
+            self.executor = Executor(self.pipeline, self.seek_store.address, pixel_cache)
         self._row_seconds = 0.0  # of one thread; 0 until measured
         self._passes: weakref.WeakSet[_Pass] = weakref.WeakSet()
 
@@ -172,11 +181,10 @@ class _Pass:
         self.process, self._engine = os.getpid(), engine
         self._crew = Crew(engine.threads, partial(_hired, engine.executor, engine.cache))
         with kernels_in(engine.cache):
-            engine.seek_store.open()
+            for store in engine.stores:
+                store.open()
         # A finalizer also runs at exit, before the memory that kernels write to can be freed.
-        self.end = weakref.finalize(
-            self, _end, self.process, self._crew, self.tasks, engine.seek_store
-        )
+        self.end = weakref.finalize(self, _end, self.process, self._crew, self.tasks, engine.stores)
 
     @property
     def ended(self) -> bool:
@@ -199,6 +207,9 @@ class _Pass:
             raise task.error
         self._engine.stats.seconds_waited += time.perf_counter() - began
         self._engine._count(task.work)
+        with kernels_in(self._engine.cache):
+            for store in self._engine.stores:  # one pass can span many epochs
+                store.refresh(after_seconds=_REFRESH_SECONDS)
         return task.work
 
 
@@ -210,13 +221,14 @@ def _hired(executor: Executor, cache: Path | None) -> Iterator[Worker]:
     executor.dismiss(worker)
 
 
-def _end(process: int, crew: Crew, tasks: "deque[Task]", seek_store: SeekStore) -> None:
+def _end(process: int, crew: Crew, tasks: "deque[Task]", stores: list[BlobStore]) -> None:
     if process != os.getpid():
         return
     if crew.includes_this_thread():  # the garbage collector can run on any thread
-        return threading.Thread(target=_end, args=(process, crew, tasks, seek_store)).start()
+        return threading.Thread(target=_end, args=(process, crew, tasks, stores)).start()
     for task in list(tasks):
         task.work.cancel()
     crew.stop()
     tasks.clear()
-    seek_store.close()
+    for store in stores:
+        store.close()

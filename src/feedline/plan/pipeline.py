@@ -35,6 +35,8 @@ class Options:
     fast_idct: bool = False
     draft: tuple[int, int] = (0, 0)  # width, height
     whole_masks: bool = False  # delivered as stored, whatever is done to the image
+    cached_bytes: int = 0  # of decoded pixels
+    cached_on_disk: bool = False
     same_draws: bool = False  # on every pass
     dtype: str | None = None  # None is uint8 or float32, as the steps leave the image
     layout: str = "CHW"

@@ -2,6 +2,7 @@
 
 from feedline.transforms.arguments import InterpolationMode as InterpolationMode
 from feedline.transforms.base import Transform as Transform
+from feedline.transforms.caching import CachePixels as CachePixels
 from feedline.transforms.decoding import Decode as Decode
 from feedline.transforms.geometry import CenterCrop as CenterCrop
 from feedline.transforms.geometry import Pad as Pad

@@ -13,6 +13,9 @@ from feedline.plan.pipeline import Builder
 class Transform:
     """A step in a list of steps: a frozen dataclass that checks its arguments when it is made."""
 
+    # Whether the pixel cache may keep what this step leaves: it draws nothing, and is worth it.
+    cacheable = False
+
     def build(self, builder: Builder) -> None:
         """Adds this step's planners to the pipeline, or sets its options."""
         raise NotImplementedError

@@ -35,6 +35,8 @@ class Resize(Transform):
     max_size: int | None = None
     antialias: bool | None = True
 
+    cacheable = True
+
     def __post_init__(self) -> None:
         _settle_filter(self)
         size = () if self.size is None else arguments.sides("size", self.size)
@@ -74,6 +76,8 @@ class CenterCrop(Transform):
     """The middle of the image; one that is too small is first padded with black."""
 
     size: Size
+
+    cacheable = True
 
     def __post_init__(self) -> None:
         self._settle(size=arguments.height_and_width("size", self.size))
@@ -154,6 +158,8 @@ class Pad(Transform):
     fill: Fill = 0
     padding_mode: str = "constant"
     mask_fill: int = IGNORE
+
+    cacheable = True
 
     def __post_init__(self) -> None:
         self._settings()

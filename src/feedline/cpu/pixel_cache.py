@@ -1,0 +1,91 @@
+"""The owner of a loader's cache of decoded pixels. `cached` has its kernel."""
+
+import hashlib
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import PIL
+
+from feedline.cache.eviction import cache_limit
+from feedline.codecs.blob_store import BlobStore
+from feedline.cpu.cached import CACHE, PIECE_BYTES, cached_row
+from feedline.cpu.output import writer_slot
+from feedline.cpu.rows import run_rows
+from feedline.errors import ConfigError
+from feedline.jit.kernel import address_of
+from feedline.plan.operations import MOST_CHANNELS
+from feedline.plan.pipeline import Pipeline, Step
+
+_PACKAGE = Path(__file__).parents[1]
+_PARTS = 3  # of an entry, each of which ends in a short piece
+
+
+class PixelCache(BlobStore):
+    """`record_address` goes in a job's `pixel_cache`."""
+
+    def __init__(self, root: Path | None, pipeline: Pipeline, identity: bytes, count: int) -> None:
+        options, steps = pipeline.options, _leading_steps(pipeline)
+        size, on_disk = options.cached_bytes, options.cached_on_disk
+        if on_disk:
+            _check_disk(root, size)
+        shaping = replace(options, cached_bytes=0, same_draws=False, dtype=None, layout="")
+        described = [shaping, *[(step.transform, step.settings.tolist()) for step in steps]]
+        namespace = identity + repr(described).encode() + (_code_digest() if on_disk else b"")
+        try:
+            super().__init__(
+                root if on_disk else None,
+                "pixels",
+                namespace,
+                _PARTS * count + size // PIECE_BYTES,
+                disk_bytes=size * on_disk,
+                memory_bytes=size * (not on_disk),
+            )
+        except MemoryError:
+            raise ConfigError(
+                f"This machine cannot set aside {size / 1e9:g} GB for CachePixels. "
+                "Ask for less, or pass where='disk'."
+            ) from None
+        self._program = pipeline.programs[:1].copy()
+        self._program["count"] = len(steps)
+        self._cache = np.zeros(1, CACHE)
+        self._cache["store"], self._cache["program"] = self.address, address_of(self._program)
+        planar = [writer_slot(1, "uint8", 1), writer_slot(4, "float32", 1)]
+        self._cache["writers"] = np.repeat(planar, MOST_CHANNELS)
+        self.record_address = address_of(self._cache)
+
+    def open(self) -> None:
+        self._cache["cached_row"], self._cache["run_rows"] = cached_row.address, run_rows.address
+        self._cache["full"] = 0
+        super().open()
+
+
+def _leading_steps(pipeline: Pipeline) -> list[Step]:
+    """Those that every view starts with, and that give the same pixels each time."""
+    steps = []
+    for first, *others in zip(*[view.steps for view in pipeline.views], strict=False):
+        if not first.transform.cacheable or any(other is not first for other in others):
+            break
+        steps.append(first)
+    return steps
+
+
+def _check_disk(root: Path | None, size: int) -> None:
+    if root is None:
+        raise ConfigError("CachePixels(where='disk') needs the cache folder, which is turned off.")
+    if size > cache_limit() * 3 // 4:
+        raise ConfigError(
+            f"CachePixels asks for {size / 1e9:g} GB, more than three quarters of the cache's "
+            f"{cache_limit() / 1e9:g} GB. Ask for less, or raise FEEDLINE_CACHE_LIMIT."
+        )
+
+
+@cache
+def _code_digest() -> bytes:
+    """Of all the code that has a say in the pixels."""
+    digest = hashlib.sha256(PIL.__version__.encode())
+    for package in ("codecs", "cpu", "jit", "plan", "transforms"):
+        for path in sorted((_PACKAGE / package).rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.digest()
