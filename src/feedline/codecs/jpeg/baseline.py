@@ -11,12 +11,11 @@ from feedline.codecs.jpeg.walk import room_to_walk, walk
 from feedline.codecs.seek_store import checksum, fetch_index, keep_index
 from feedline.jit import status
 from feedline.jit.kernel import entry, kernel
-from feedline.jit.memory import Record, address, copy, fill, load, record, stack_bytes, store
+from feedline.jit.memory import Record, address, fill, load, record, stack_bytes, store
 from feedline.jit.scratch import take
 
 _LONGEST_RUN = 32  # MCUs
 _POINT_BYTES, _RUN_BYTES = seek_index.POINT.itemsize, seek_index.RUN.itemsize
-_LANE_BYTES = entropy.LANE.itemsize
 _OVERRUN = 3 * entropy.STEP_BYTES
 
 
@@ -61,34 +60,29 @@ def _decode_runs(
     room = room + entropy.PERIOD - 1 & -entropy.PERIOD
     buffers = room + entropy.LANES * data_size
     fill(buffers, 0, entropy.LANES * size)
-    current, taken = stack_bytes(64), 0
-    fill(current, 0, 64)
+    for i in range(entropy.LANES):
+        lane = entropy.lane_of(decoder_at, i)
+        lane.data, lane.buffer, lane.task = room + i * data_size, buffers + i * size, 0
+    busy, taken = entropy.LANES, 0
     while True:
-        busy = -1
-        for i in range(entropy.LANES):
-            lane, buffer, run_at = (
-                entropy.lane_of(decoder_at, i),
-                buffers + i * size,
-                load(current + 8 * i, int64),
-            )
-            if run_at and lane.at >= lane.last:
+        for i in range(busy - 1, -1, -1):
+            lane = entropy.lane_of(decoder_at, i)
+            if lane.task:
+                if lane.at < lane.last:
+                    continue
                 fill(lane.last + 2, 0, lane.at + 8 - lane.last)
-                _finish(frame, decoder, record(run_at, seek_index.RUN, 0), buffer, planes)
-                run_at = 0
-            if run_at == 0 and taken < count:
-                run, data = record(runs, seek_index.RUN, taken), room + i * data_size
-                unstuff(run.start, run.stop, frame.end, data)
-                entropy.start_lane(lane, 8 * data + run.bit, buffer)
-                lane.last = buffer + (run.skip + run.count) * decoder.stride - 2
-                run_at, taken = address(run), taken + 1
-            store(current + 8 * i, run_at)
-            busy = i if run_at else busy
-        if busy < 0:
+                _finish(frame, decoder, record(lane.task, seek_index.RUN, 0), lane.buffer, planes)
+            if taken == count:
+                busy = entropy.retire(decoder_at, i, busy)
+                continue
+            run = record(runs, seek_index.RUN, taken)
+            unstuff(run.start, run.stop, frame.end, lane.data)
+            entropy.start_lane(lane, 8 * lane.data + run.bit, lane.buffer)
+            lane.last = lane.buffer + (run.skip + run.count) * decoder.stride - 2
+            lane.task, taken = address(run), taken + 1
+        if busy == 0:
             return status.OK
-        for i in range(entropy.LANES):  # an idle lane repeats the work of a busy one
-            if load(current + 8 * i, int64) == 0:
-                twin = address(entropy.lane_of(decoder_at, busy))
-                copy(address(entropy.lane_of(decoder_at, i)), twin, _LANE_BYTES)
+        entropy.occupy_idle(decoder_at, busy)
         entropy.advance(decoder_at)
 
 

@@ -10,20 +10,21 @@ no further than that, and drops at most 32 bits. Callers stop on `at`, and leave
 """
 
 import numpy as np
-from numba import int8, int16, int64, uint8, uint16
+from numba import int8, int16, int32, int64, uint8
 
 from feedline.codecs.jpeg import huffman
 from feedline.codecs.jpeg.frame import component
-from feedline.codecs.jpeg.lanes import rarely
+from feedline.codecs.jpeg.lanes import keep_apart, opaque, rarely
+from feedline.jit import vector
 from feedline.jit.bits import byte_swap, leading_zeros, shift_right, trailing_zeros
 from feedline.jit.kernel import inlined, kernel
-from feedline.jit.memory import Record, load, record, store
+from feedline.jit.memory import Record, address, load, record, store
 from feedline.jit.scratch import take
-from feedline.jit.vector import Vec, convert, splat
+from feedline.jit.vector import Vec, convert, view
 
 LANES = 4
 PERIOD = 1024  # bytes of coefficients after which the tables repeat; buffers are aligned to it
-STEP_BYTES = 512
+STEP_BYTES = 256
 
 LANE = np.dtype(
     [
@@ -32,6 +33,9 @@ LANE = np.dtype(
         ("at", "i8"),
         ("last", "i8"),  # the coefficient at which to stop
         ("damaged", "i8"),  # set at a code that means nothing
+        ("buffer", "i8"),  # where its coefficients go
+        ("data", "i8"),  # these two are for the caller's use
+        ("task", "i8"),
     ],
     align=True,
 )
@@ -41,12 +45,14 @@ DECODER = np.dtype(
         ("table", "i8", PERIOD // 2),  # by the last coefficient written
         ("lanes", LANE, LANES),
         ("stride", "i8"),  # bytes from one MCU's coefficients to the next
-        ("offset", "i8", 8),  # of each block in its MCU; the last block comes after any gap
+        ("offset", "i8", 8),  # of each block in its MCU
     ],
     align=True,
 )
 _DECODER_BYTES, _LANES_AT = DECODER.itemsize, DECODER.fields["lanes"][1]  # type: ignore[index]
-_Prefix, _Coefficients, _Tables = Vec(int8, 4), Vec(int16, 4), Vec(int64, 4)
+_Entry, _Widened, _Pairs = Vec(int8, 8), Vec(int16, 8), Vec(int32, 4)
+_Lane = Vec(int64, LANE.itemsize // 8)
+State = tuple[int, int, int]  # bits, at, and the table entry that comes next
 
 
 @inlined
@@ -58,38 +64,33 @@ def lane_of(decoder: int, index: int) -> Record:
 def make_decoder(frame: Record, scratch: int) -> int:
     """The address of a `DECODER` with the scan's tables, or 0 if there is no room."""
     start = take(scratch, _DECODER_BYTES)
-    books = take(scratch, (2 * frame.components + 1) * huffman.BOOK_BYTES)
+    books = take(scratch, (2 * frame.components + 2) * huffman.BOOK_BYTES)
     if books == 0:
         return 0
     decoder, slots = record(start, DECODER, 0), 1 << 64 - leading_zeros(frame.blocks - 1)
     decoder.stride = 128 * slots
-    dc_spec = ac_spec = dc = ac = tail = before = 0
+    dc_spec = ac_spec = dc = ac = tail = slot = dc_gap = 0
     for block in range(frame.blocks):
         part = component(frame, frame.owner[block])
-        gap = slots - frame.blocks if block == frame.blocks - 1 else 0
-        decoder.offset[block] = 128 * (block + gap)
-        if part.dc != dc_spec or gap:
-            dc_spec, dc = (
-                part.dc,
-                huffman.build_singles(part.dc, 2 + 128 * gap, huffman.DC_WIDTH, books),
-            )
-            books += huffman.BOOK_BYTES
+        # Gaps go where they do not make two tables of one.
+        gap = int(block == 0 if frame.blocks == 3 else block >= 2 * frame.blocks - slots)
+        if part.dc != dc_spec or gap != dc_gap:
+            dc = huffman.build_singles(part.dc, 2 + 128 * gap, huffman.DC_WIDTH, books)
+            dc_spec, dc_gap, books = part.dc, gap, books + huffman.BOOK_BYTES
         if part.ac != ac_spec:
             width = huffman.CHROMA_WIDTH if block else huffman.WIDEST
             ac_spec, ac = part.ac, huffman.build_merged(part.ac, width, books)
             tail = huffman.table_of(books, width - 2, 0)
             books += huffman.BOOK_BYTES
-        for slot in range(block, 8, slots):
-            for k in range(0, 64 * (gap + 1), 4):  # only a damaged scan strays into the gap
-                store(start + 512 * slot + 8 * k, splat(ac, _Tables))
+        for first in range(64 * slot, PERIOD // 2, 64 * slots):
+            last = first + 64 * gap + 63
+            decoder.table[first - 1 & PERIOD // 2 - 1] = dc
+            for k in range(first, last):  # only a damaged scan strays into the gap
+                decoder.table[k] = ac
             # Near the end of a block, the symbol after the next could be the next block's.
-            store(start + 512 * (slot + gap) + 8 * (63 - huffman.PREFIX), splat(tail, _Tables))
-        before = dc if block == 0 else before
-        for slot in range(block, 8, slots):
-            if block:
-                decoder.table[64 * slot - 1] = dc
-            if block == frame.blocks - 1:
-                decoder.table[64 * (slot + gap) + 63] = before
+            for k in range(last - huffman.PREFIX, last):
+                decoder.table[k] = tail
+        decoder.offset[block], slot = 128 * (slot + gap), slot + gap + 1
     return start
 
 
@@ -97,6 +98,27 @@ def make_decoder(frame: Record, scratch: int) -> int:
 def start_lane(lane: Record, bit: int, coefficients: int) -> None:
     """`bit` is eight times the address of the data, plus the bits of that byte to skip."""
     lane.source, lane.bits, lane.at = bit >> 3, 1 << (bit & 7), coefficients - 2
+
+
+@inlined
+def retire(decoder: int, index: int, busy: int) -> int:
+    """Moves a lane behind the `busy` ones, and returns how many of those remain."""
+    leaving, staying = address(lane_of(decoder, index)), address(lane_of(decoder, busy - 1))
+    saved = load(leaving, _Lane)
+    store(leaving, load(staying, _Lane))
+    store(staying, saved)
+    return busy - 1
+
+
+@inlined
+def occupy_idle(decoder: int, busy: int) -> None:
+    """Has the other lanes repeat the work of the first, in their own buffers of the same size."""
+    first = lane_of(decoder, 0)
+    for i in range(busy, LANES):
+        lane = lane_of(decoder, i)
+        lane.source, lane.bits = first.source, first.bits
+        lane.at = first.at - first.buffer + lane.buffer
+        lane.last = first.last - first.buffer + lane.buffer
 
 
 @inlined
@@ -112,55 +134,121 @@ def refill(lane: Record, bits: int) -> int:
 
 
 @inlined
-def _long_step(lane: Record, table: int, bits: int, at: int) -> tuple[int, int]:
-    book, bits = huffman.book_of(table), refill(lane, bits)
+def _table(decoder: int, at: int) -> int:
+    return load(decoder + 4 * (at & PERIOD - 1), int64)
+
+
+@inlined
+def long_step(decoder: int, lane: Record) -> None:
+    """Decodes one symbol without a table."""
+    book, bits = huffman.book_of(_table(decoder, lane.at)), refill(lane, lane.bits)
     length, symbol = huffman.next_code(book, bits)
     if length > 16:
         lane.damaged = 1
     entry = huffman.control(book, symbol, shift_right(bits, -length), length, bits << length < 0)
-    at = at + (entry >> 16 & 0xFFFF) | entry >> 32 & 255
-    store(at, int16(shift_right(bits, entry >> 8) + (entry >> 48)))
-    return refill(lane, bits << (entry & 63)), at
-
-
-@kernel
-def _step_out_of_line(lane: Record, table: int) -> None:
-    lane.bits, lane.at = _long_step(lane, table, lane.bits, lane.at)
+    lane.at = lane.at + (entry >> 32 & 255) | entry >> 40 & 255
+    store(lane.at, int16(shift_right(bits, entry >> 24) + (entry >> 48)))
+    lane.bits = bits << (entry >> 16 & 63)
 
 
 @inlined
-def step(decoder: int, lane: Record, bits: int, at: int) -> tuple[int, int]:
-    """One look-up. Three may follow a refill."""
-    table = load(decoder + 4 * (at & PERIOD - 1), int64)
-    index = shift_right(bits, table)
-    entry = table + 8 * index
-    dropped = load(entry, uint8)
-    if rarely(dropped == 0):
-        lane.bits, lane.at = bits, at
-        _step_out_of_line(lane, table)
-        return lane.bits, lane.at
-    store(at + 2, convert(load(table + 4 * index + huffman.PREFIXES, _Prefix), _Coefficients))
-    at = at + load(entry + 2, uint16) | load(entry + 4, uint8)
-    store(at, int16(shift_right(bits, load(entry + 1, uint8)) + load(entry + 6, int16)))
-    return bits << (dropped & 63), at
+def look_up(decoder: int, bits: int, at: int) -> State:
+    table = _table(decoder, at)
+    return bits, at, opaque(table + 8 * shift_right(bits, table))
+
+
+@inlined
+def is_long(state: State) -> bool:
+    return rarely(load(state[2] + 2, uint8) == 0)
+
+
+@inlined
+def step(decoder: int, state: State) -> State:
+    """Carries out an entry and finds the next. Three steps may follow a refill."""
+    bits, at, entry = state
+    dropped = load(entry + 2, uint8)
+    store(at + 2, vector.lane(view(convert(load(entry, _Entry), _Widened), _Pairs), 0))
+    at = at + load(entry + 4, uint8) | load(entry + 5, uint8)
+    store(at, int16(shift_right(bits, load(entry + 3, uint8)) + load(entry + 6, int16)))
+    return look_up(decoder, bits << (dropped & 63), at)
+
+
+@inlined
+def _resume(decoder: int, i: int) -> State:
+    return look_up(
+        decoder, refill(lane_of(decoder, i), lane_of(decoder, i).bits), lane_of(decoder, i).at
+    )
+
+
+@inlined
+def _refilled(decoder: int, i: int, state: State) -> State:
+    return refill(lane_of(decoder, i), state[0]), state[1], state[2]
+
+
+@inlined
+def _pause(decoder: int, i: int, state: State) -> None:
+    lane_of(decoder, i).bits, lane_of(decoder, i).at = state[0], state[1]
+
+
+@inlined
+def _is_done(decoder: int, i: int, state: State) -> bool:
+    return rarely(state[1] >= lane_of(decoder, i).last)
+
+
+@inlined
+def _round(
+    decoder: int, a: State, b: State, c: State, d: State
+) -> tuple[int, State, State, State, State]:
+    """A step on each lane, up to one that is at a long code. Returns that lane, or -1, and all."""
+    if is_long(a):
+        return 0, a, b, c, d
+    a = step(decoder, a)
+    if is_long(b):
+        return 1, a, b, c, d
+    b = step(decoder, b)
+    if is_long(c):
+        return 2, a, b, c, d
+    c = step(decoder, c)
+    if is_long(d):
+        return 3, a, b, c, d
+    return -1, a, b, c, step(decoder, d)
 
 
 @kernel
 def advance(decoder: int) -> None:
     """Runs all lanes until one has reached its `last`, which it passes by two steps at most.
 
-    Each lane waits on its own look-ups, and the processor overlaps the waits.
+    Each lane waits on its own look-ups, and the processor overlaps the waits. Long codes are
+    handled outside the inner loop, which needs every register.
     """
-    a, b, c, d = lane_of(decoder, 0), lane_of(decoder, 1), lane_of(decoder, 2), lane_of(decoder, 3)
-    a_bits, b_bits, c_bits, d_bits = a.bits, b.bits, c.bits, d.bits
-    a_at, b_at, c_at, d_at = a.at, b.at, c.at, d.at
-    while a_at < a.last and b_at < b.last and c_at < c.last and d_at < d.last:
-        a_bits, b_bits = refill(a, a_bits), refill(b, b_bits)
-        c_bits, d_bits = refill(c, c_bits), refill(d, d_bits)
-        for _ in range(3):
-            a_bits, a_at = step(decoder, a, a_bits, a_at)
-            b_bits, b_at = step(decoder, b, b_bits, b_at)
-            c_bits, c_at = step(decoder, c, c_bits, c_at)
-            d_bits, d_at = step(decoder, d, d_bits, d_at)
-    a.bits, b.bits, c.bits, d.bits = a_bits, b_bits, c_bits, d_bits
-    a.at, b.at, c.at, d.at = a_at, b_at, c_at, d_at
+    keep_apart()
+    while True:
+        a, b, c, d = (
+            _resume(decoder, 0),
+            _resume(decoder, 1),
+            _resume(decoder, 2),
+            _resume(decoder, 3),
+        )
+        stuck = -1
+        while not (
+            _is_done(decoder, 0, a)
+            or _is_done(decoder, 1, b)
+            or _is_done(decoder, 2, c)
+            or _is_done(decoder, 3, d)
+        ):
+            stuck, a, b, c, d = _round(decoder, a, b, c, d)
+            if stuck < 0:
+                stuck, a, b, c, d = _round(decoder, a, b, c, d)
+            if stuck < 0:
+                stuck, a, b, c, d = _round(decoder, a, b, c, d)
+            if stuck >= 0:
+                break
+            a, b = _refilled(decoder, 0, a), _refilled(decoder, 1, b)
+            c, d = _refilled(decoder, 2, c), _refilled(decoder, 3, d)
+        _pause(decoder, 0, a)
+        _pause(decoder, 1, b)
+        _pause(decoder, 2, c)
+        _pause(decoder, 3, d)
+        if stuck < 0:
+            return
+        long_step(decoder, lane_of(decoder, stuck))

@@ -1,14 +1,14 @@
 """Huffman tables that decode several coefficients at one look-up.
 
 A table is indexed by the next bits of the scan. An entry decodes any symbols that lie whole within
-those bits to a ready-made `prefix` of four coefficients, and then one more symbol, of which only
-the code and the sign need to lie within them. Its control word, by byte:
+those bits to a ready-made prefix of two coefficients, and then one more symbol, of which only the
+code and the sign need to lie within them. Its bytes are:
 
-    0     bits to drop, or 0 where the code is too long for the table
-    1     64 minus that
-    2, 3  bytes from the last coefficient written to that of the last symbol
-    4     126 at the end of a block, which moves to its last coefficient
-    5     how many coefficients of the prefix are in use
+    0, 1  the prefix
+    2     bits to drop, or 0 where the code is too long for the table
+    3     64 minus that
+    4     bytes from the last coefficient written to that of the last symbol
+    5     126 at the end of a block, which moves to its last coefficient
     6, 7  what turns the dropped bits into the last symbol's value, when added to them
 
 The low six bits of a table's address are 64 minus its width, so the address also serves as a shift.
@@ -22,17 +22,15 @@ from feedline.codecs.jpeg.frame import byte
 from feedline.jit.bits import shift_right, trailing_zeros
 from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import Record, address, fill, load, record, stack_bytes, store
-from feedline.jit.vector import Vec, convert, lanes_equal, shuffle, splat, where_equal, where_less
+from feedline.jit.vector import Vec, lanes_equal, shuffle, splat, where_equal, where_less
 
 WIDEST = 11  # bits that index an AC table
 CHROMA_WIDTH = 10
 DC_WIDTH = 8
-MOST_BITS = 18  # that an entry drops: three of them fit the 56 bits of one refill
-PREFIX = 4
+MOST_BITS = 15  # that an entry drops: three and the next index fit the 56 bits of one refill
+PREFIX = 2
 
-# A table's prefixes, four bytes each, lie this far after its address.
-PREFIXES = 8 * (8 << WIDEST)
-BOOK_BYTES = 2 * PREFIXES  # a `CODE_BOOK` and all the tables made from it
+BOOK_BYTES = 4096 + (32 << WIDEST)  # a `CODE_BOOK` and all the tables made from it
 
 CODE_BOOK = np.dtype(
     [
@@ -44,7 +42,7 @@ CODE_BOOK = np.dtype(
     align=True,
 )
 
-_Limits, _Controls, _Prefixes = Vec(int32, 16), Vec(int64, 4), Vec(int32, 4)
+_Limits, _Controls = Vec(int32, 16), Vec(int64, 4)
 _evens = shuffle(lambda count, size: range(0, 2 * count, 2))
 _odds = shuffle(lambda count, size: range(1, 2 * count, 2))
 
@@ -80,7 +78,9 @@ def control(book: Record, symbol: int, code: int, length: int, positive: int) ->
         else:
             advance, ending = 2, 126
     bias = (0 if positive else 1 - (1 << size)) - (code << size)
-    return length + size | 64 - length - size << 8 | advance << 16 | ending << 32 | bias << 48
+    return (
+        length + size << 16 | 64 - length - size << 24 | advance << 32 | ending << 40 | bias << 48
+    )
 
 
 @inlined
@@ -115,19 +115,17 @@ def build_singles(spec: int, dc_advance: int, width: int, book_at: int) -> int:
             code, symbols, at = code + 1, symbols + 1, at + 2 * half
         code *= 2
     fill(at, 0, table + (8 << width) - at)
-    fill(table + PREFIXES, 0, 4 << width)
     return table
 
 
 @inlined
-def _narrow(book: int, width: int, widest: int) -> None:
+def _narrow(book: int, width: int) -> None:
     """Makes a table of single symbols from the one that is a bit wider."""
     wide, table = table_of(book, width + 1, 0), table_of(book, width, 0)
     store(table - 8, book)
     for i in range(0, 8 << width, 32):
         a, b = load(wide + 2 * i, _Controls), load(wide + 2 * i + 32, _Controls)
-        entry = where_equal(_evens(a, b), _odds(a, b), _evens(a, b), 0)
-        store(table + i, where_less(entry & 255, MOST_BITS - widest + width + 1, entry, 0))
+        store(table + i, where_equal(_evens(a, b), _odds(a, b), _evens(a, b), 0))
 
 
 @inlined
@@ -135,21 +133,19 @@ def _put_first(book: int, rest: int, symbol: int, code: int, length: int, table:
     """Fills the entries that begin with one symbol and have `rest` more bits after its value."""
     size, zeros = symbol & 15, symbol >> 4
     singles, merged = table_of(book, rest, 0), table_of(book, rest, 1)
-    added = (length + size) * -255 + (zeros + 1) * (2 << 16 | 1 << 40)
+    added = ((length + size) * -255 << 16) + (zeros + 1 << 33)
     for bits in range(code << size, code + 1 << size):
         positive = bits >> size - 1 & 1
         alone = control(record(book, CODE_BOOK, 0), symbol, code, length, positive)
         value = (bits + (alone >> 48) & 255) << 8 * zeros
         for i in range(0, 1 << rest, 4):
             after = load(merged + 8 * i, _Controls)
-            prefix = convert(load(merged + PREFIXES + 4 * i, _Prefixes), _Controls)
-            used = after & 255 << 40
-            after = where_less(used, PREFIX - zeros << 40, after, load(singles + 8 * i, _Controls))
-            prefix = where_less(used, PREFIX - zeros << 40, prefix << 8 * zeros + 8, 0) | value
-            both = after + added - (splat(bits << 48, _Controls) << (after & 63))
-            place = (bits << rest) + i
-            store(table + 8 * place, where_equal(after, 0, alone, both))
-            store(table + PREFIXES + 4 * place, convert(prefix, _Prefixes))
+            pushed_out = after & (0xFFFF if zeros else 0xFF00)
+            after = where_equal(pushed_out, 0, after, load(singles + 8 * i, _Controls))
+            both = after + (after & 255) * 255 + (added + value)
+            both -= splat(bits << 48, _Controls) << (after >> 16 & 63)
+            both = where_less(both & 255 << 16, MOST_BITS + 1 << 16, both, alone)
+            store(table + 8 * ((bits << rest) + i), where_equal(after, 0, alone, both))
 
 
 @kernel
@@ -160,8 +156,7 @@ def build_merged(spec: int, widest: int, book: int) -> int:
     """
     build_singles(spec, 0, widest, book)
     for width in range(widest - 1, 1, -1):
-        _narrow(book, width, widest)
-    fill(table_of(book, widest - 2, 0) + PREFIXES, 0, 1 << widest)
+        _narrow(book, width)
     short, count, code, symbols = stack_bytes(2048), 0, 0, spec + 16
     for length in range(1, widest - 2):
         for _ in range(byte(spec + length - 1)):
@@ -177,7 +172,6 @@ def build_merged(spec: int, widest: int, book: int) -> int:
         store(table - 8, book)
         for i in range(0, 1 << width, 4):
             store(table + 8 * i, load(singles + 8 * i, _Controls))
-            store(table + PREFIXES + 4 * i, splat(0, _Prefixes))
         for i in range(count):
             first = load(short + 8 * i, int64)
             rest = width - (first >> 8 & 255) - (first & 15)

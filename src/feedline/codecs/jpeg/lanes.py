@@ -21,6 +21,27 @@ def rarely(typing: Any, condition: Any) -> Any:
     return types.boolean(types.boolean), emit
 
 
+@intrinsic
+def opaque(typing: Any, value: Any) -> Any:
+    """The value, computed here and held in one register, not pieced together where it is used."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(args[0].type, [args[0].type])
+        return builder.asm(kind, "", "=r,0", args, side_effect=False)
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
+def keep_apart(typing: Any) -> Any:
+    """Stops the calling kernel from being merged into its callers, whose values take registers."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.function.attributes.add("noinline")
+
+    return types.none(), emit
+
+
 def _product(shift: int, rounding: int, instruction: tuple[str, str]) -> Any:
     @intrinsic
     def product(typing: Any, a: Any, factor: Any) -> Any:

@@ -53,7 +53,13 @@ def walk(frame: Record, decoder_at: int, room: int, points: int) -> int:
             for block in range(frame.blocks):
                 start, c = coefficients + decoder.offset[block], frame.owner[block]
                 while at < start + 126:
-                    bits, at = entropy.step(decoder_at, lane, entropy.refill(lane, bits), at)
+                    state = entropy.look_up(decoder_at, entropy.refill(lane, bits), at)
+                    if entropy.is_long(state):
+                        lane.bits, lane.at = state[0], at
+                        entropy.long_step(decoder_at, lane)
+                        bits, at = lane.bits, lane.at
+                    else:
+                        bits, at, _ = entropy.step(decoder_at, state)
                 if at != start + 126:
                     return -reasons.BAD_SCAN
                 value = load(dc + 8 * c, int64) + load(start, int16)
