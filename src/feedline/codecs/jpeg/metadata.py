@@ -15,26 +15,26 @@ from feedline.jit.vector import Vec, lanes_equal
 ABSENT, ODD = -1, -2  # in place of an orientation
 
 
-def _text(value: bytes) -> np.ndarray:
+def text(value: bytes) -> np.ndarray:
     return np.frombuffer(bytes([len(value)]) + value, np.uint8)
 
 
-JFIF, ADOBE, ICC = _text(b"JFIF"), _text(b"Adobe"), _text(b"ICC_PROFILE\0")
-EXIF, XMP = _text(b"Exif\0\0"), _text(b"http://ns.adobe.com/xap/1.0/\0")
-PHOTOSHOP = _text(b"Photoshop 3.0\0")
-_RESOURCE, _XMP_TAG = _text(b"8BIM"), _text(b"tiff:Orientation")
+JFIF, ADOBE, ICC = text(b"JFIF"), text(b"Adobe"), text(b"ICC_PROFILE\0")
+EXIF, XMP = text(b"Exif\0\0"), text(b"http://ns.adobe.com/xap/1.0/\0")
+PHOTOSHOP = text(b"Photoshop 3.0\0")
+_RESOURCE, _XMP_TAG = text(b"8BIM"), text(b"tiff:Orientation")
 _ORIENTATION, _SHORT, _LONG = 0x0112, 3, 4
 _TYPE_BYTES = np.array([0, 1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4, 0, 0, 8], np.uint8)
 _Chunk = Vec(uint8, 32)
 
 
 @kernel
-def begins(at: int, size: int, text: int) -> bool:
+def begins(at: int, size: int, known: int) -> bool:
     """Whether the bytes begin with one of the texts above."""
     matched = 0
-    while matched < min(byte(text), size) and byte(at + matched) == byte(text + 1 + matched):
+    while matched < min(byte(known), size) and byte(at + matched) == byte(known + 1 + matched):
         matched += 1
-    return matched == byte(text)
+    return matched == byte(known)
 
 
 @inlined

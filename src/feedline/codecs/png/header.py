@@ -4,13 +4,13 @@ import numpy as np
 from numba import int64, uint8, uint32
 
 from feedline.codecs.decoding import DECODING, PNG_DECODE
-from feedline.codecs.exif import exif_orientation
+from feedline.codecs.jpeg.metadata import ODD, begins, exif_orientation, text, xmp_orientation
 from feedline.codecs.pixels import MAX_PIXELS
 from feedline.codecs.png import libdeflate, reasons
 from feedline.jit import status
 from feedline.jit.bits import byte_swap, shift_right
-from feedline.jit.kernel import entry, inlined, kernel
-from feedline.jit.memory import Record, fill, load, record
+from feedline.jit.kernel import entry, inlined
+from feedline.jit.memory import Record, address, fill, load, record
 from feedline.jit.scratch import take
 
 GREY, RGB, PALETTE, GREY_ALPHA, RGBA = 0, 2, 3, 4, 6
@@ -47,11 +47,10 @@ _OPTIONAL = 0x20 << 24  # in a chunk's name
 _SAMPLES = np.array([1, 0, 3, 1, 2, 0, 4, 0])
 _DEPTHS = np.array([31, 0, 24, 15, 24, 0, 24, 0])
 
-# The texts in which Pillow looks for an orientation.
-_RAW_EXIF, _BARE_EXIF, _XMP, _XMP_TAG = (
-    np.frombuffer(text, np.uint8)
-    for text in (b"Raw profile type exif\0", b"exif\0", b"XML:com.adobe.xmp\0", b"tiff:Orientation")
-)
+# The keywords of the texts in which Pillow looks for an orientation.
+_XMP_KEYWORD = b"XML:com.adobe.xmp\0"
+_XMP_START = len(_XMP_KEYWORD)
+_RAW_EXIF, _BARE_EXIF, _XMP = map(text, (b"Raw profile type exif\0", b"exif\0", _XMP_KEYWORD))
 
 
 @inlined
@@ -66,27 +65,12 @@ def foreign(decoding: Record, reason: int) -> int:
 
 
 @inlined
-def _starts_with(at: int, end: int, text: np.ndarray) -> bool:
-    matched = 0
-    while matched < min(len(text), end - at) and load(at + matched, uint8) == text[matched]:
-        matched += 1
-    return matched == len(text)
-
-
-@kernel
-def _may_turn(name: int, at: int, end: int) -> bool:
+def _may_turn(name: int, at: int, size: int) -> bool:
     """Whether a text chunk could give an orientation other than 1."""
-    if not _starts_with(at, end, _XMP):
-        return _starts_with(at, end, _RAW_EXIF) or _starts_with(at, end, _BARE_EXIF)
-    # The byte after the keyword is at worst in the CRC.
-    if name != _ITXT or load(at + len(_XMP), uint8):  # compressed
-        return True
-    for start in range(at, end - len(_XMP_TAG) - 2):
-        if _starts_with(start, end, _XMP_TAG):
-            value = start + len(_XMP_TAG) + 1
-            if 0x32 <= load(value + (load(value, uint8) == 0x22), uint8) <= 0x39:  # >6 or ="6
-                return True
-    return False
+    if not begins(at, size, address(_XMP)):
+        return begins(at, size, address(_RAW_EXIF)) or begins(at, size, address(_BARE_EXIF))
+    compressed = name != _ITXT or load(at + _XMP_START, uint8) != 0  # at worst a byte of the CRC
+    return compressed or xmp_orientation(at, size) > 1
 
 
 @inlined
@@ -121,10 +105,10 @@ def _read_note(decoding: Record, header: Record, name: int, at: int, size: int) 
         header.alphas, header.alpha_count = at, size
     elif name == _EXIF:
         orientation = exif_orientation(at, size)
-        if orientation < 0 or decoding.orientation != 1:
+        if orientation == ODD or decoding.orientation != 1:
             return reasons.ORIENTATION
-        decoding.orientation = max(orientation, 1)
-    elif name in (_TEXT, _ZTXT, _ITXT) and _may_turn(name, at, at + size):
+        decoding.orientation = orientation if 1 <= orientation <= 8 else 1
+    elif name in (_TEXT, _ZTXT, _ITXT) and _may_turn(name, at, size):
         return reasons.ORIENTATION
     elif name in (_ACTL, _FCTL):
         return reasons.ANIMATED
