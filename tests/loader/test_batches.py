@@ -78,7 +78,7 @@ def test_mixed_sizes_name_the_files_and_the_step_to_add(photos):
         {"threads": 0},
         {"layout": "NHWC"},
         {"dtype": "int64"},
-        {"dtype": "bfloat16"},
+        {"dtype": "float64"},
         {"on_error": "ignore"},
         {"epochs": 0},
         {"steps": ["flip"]},

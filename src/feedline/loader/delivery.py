@@ -16,14 +16,14 @@ class Delivery:
             if str(device) != "cpu":
                 raise ConfigError(f"device must be None or 'cpu', not {device!r}.")
         elif options.dtype == "bfloat16":
-            raise ConfigError("NumPy has no bfloat16. Pass device='cpu' to get torch tensors.")
+            _numpy_bfloat16()
 
     def images(self, images: np.ndarray) -> Any:
         if self._options.layout == "channels_last":
             images = images.transpose(0, 3, 1, 2)
         tensor = self.column(images)
-        if self._torch and self._options.dtype == "bfloat16":
-            return tensor.view(self._torch.bfloat16)
+        if self._options.dtype == "bfloat16":
+            return tensor.view(self._torch.bfloat16 if self._torch else _numpy_bfloat16())
         return tensor
 
     def column(self, values: Any) -> Any:
@@ -31,6 +31,16 @@ class Delivery:
         if self._torch and isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
             return self._torch.from_numpy(values)
         return values
+
+
+def _numpy_bfloat16() -> Any:
+    try:
+        from ml_dtypes import bfloat16
+    except ImportError as error:
+        raise ConfigError(
+            "NumPy has no bfloat16. Pass device='cpu' to get torch tensors, or install ml_dtypes."
+        ) from error
+    return bfloat16
 
 
 def import_torch(device: Any) -> Any:
