@@ -1,9 +1,11 @@
 """Makes the jobs and the workers of one pipeline, and keeps their memory between passes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from feedline.cpu.buffers import BufferPool
 from feedline.cpu.job import Job
 from feedline.cpu.outputs import Output, Shape
 from feedline.cpu.worker import Worker
@@ -14,10 +16,13 @@ _KEPT_SCRATCH = 128 << 20  # more than this was for a rare giant, and is given b
 
 
 class Executor:
+    _job_type: Any = Job
+
     def __init__(self, pipeline: Pipeline, seek_store: int, pixel_cache: int = 0) -> None:
         self.pipeline, self._seek_store, self._pixel_cache = pipeline, seek_store, pixel_cache
         self._fixed = [pipeline.fixed_shape(i) for i in range(len(pipeline.rows_per_sample))]
         self.outputs: list[Output] = []
+        self.pool: Any = BufferPool  # where batches' memory comes from; set before the first job
         self._idle: list[Worker] = []
 
     def job(
@@ -25,7 +30,7 @@ class Executor:
     ) -> Job:
         if not self.outputs:
             self.outputs = self._make_outputs(samples.masks is not None)
-        job = Job(self.pipeline, self.outputs, samples, keys, batch_sizes, chunk, keep)
+        job = self._job_type(self.pipeline, self.outputs, samples, keys, batch_sizes, chunk, keep)
         job.record["pixel_cache"] = self._pixel_cache
         return job
 
@@ -53,5 +58,5 @@ class Executor:
         known = not (has_masks and options.whole_masks)
         for rows, fixed in zip(self.pipeline.rows_per_sample, self._fixed, strict=True):
             shape = Shape(*fixed, *fixed[: 2 * has_masks]) if fixed and known else Shape()
-            outputs.append(Output(rows, options.dtype, options.layout, shape))
+            outputs.append(Output(rows, options.dtype, options.layout, shape, self.pool))
         return outputs

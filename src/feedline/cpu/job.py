@@ -88,7 +88,7 @@ class Job:
                 if row in self.samples.failures:
                     self._fail(row, BadSample(self.samples.failures[row]))
             self._run(worker, np.array([(start, stop)], CURSOR))
-            self.samples.release(start, stop)
+            self._release(start, stop)
 
     def arrays(self, batch: int, worker: Worker | None) -> list[Arrays]:
         """A batch's outputs, once all the work is done. It needs a worker if any view is loose."""
@@ -102,6 +102,9 @@ class Job:
                 self._outputs[output].learn(self._shapes[output])
         arrays, self._arrays[batch] = self._arrays[batch], []
         return arrays
+
+    def _release(self, start: int, stop: int) -> None:
+        self.samples.release(start, stop)
 
     def _allocate(self, batch: int, output: int, shape: Shape) -> Arrays:
         start, stop = self.bounds[batch : batch + 2]
@@ -122,10 +125,13 @@ class Job:
         self.failures[row], self._failed[row] = cause, 1
         self.loose.pop(row, None)
 
+    def _advance(self, worker: Worker, cursor: np.ndarray) -> int:
+        return worker.run(self, cursor)
+
     def _run(self, worker: Worker, cursor: np.ndarray) -> None:
         while True:
             try:
-                result = worker.run(self, cursor)
+                result = self._advance(worker, cursor)
                 if result == status.OK:
                     return
                 row = int(worker.record["row"])

@@ -1,10 +1,9 @@
 """The arrays that one output of a pipeline fills: their shape, their type and their memory."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.cpu.buffers import BufferPool
 from feedline.cpu.output import ITEM_BYTES, writer_slot
 
 _MASK_TYPE = np.dtype(np.int64)
@@ -34,14 +33,17 @@ class Arrays(NamedTuple):
 
 
 class Output:
-    def __init__(self, rows_per_sample: int, dtype: str | None, layout: str, shape: Shape) -> None:
+    def __init__(
+        self, rows_per_sample: int, dtype: str | None, layout: str, shape: Shape, pool: Any
+    ) -> None:
+        """`pool()` makes something like a `BufferPool`."""
         self.rows_per_sample, self._dtype, self._interleaved = (
             rows_per_sample,
             dtype,
             layout != "CHW",
         )
         self.expected = self.latest = shape
-        self._images, self._masks = BufferPool(), BufferPool()
+        self._images, self._masks = pool(), pool()
 
     def learn(self, shape: Shape) -> None:
         """Expects the shape that a batch came out in, unless every batch has a shape of its own."""

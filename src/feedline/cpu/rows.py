@@ -167,6 +167,13 @@ def plan_row(job: Record, worker: Record) -> tuple[int, int, tuple[int, int, int
 
 
 @inlined
+def plain_writer(job: Record, image: Record) -> int:
+    """The slot of the kernel that writes an image as [H, W, C], with no cast."""
+    number = image.item // 4 * MOST_CHANNELS + image.channels - 1
+    return load(job.plain_writers + 8 * number, int64)
+
+
+@inlined
 def _run_view(job: Record, worker: Record, view: int) -> int:
     """Writes a view into the batch, or into scratch if it is unfinished or does not fit there."""
     state, form = record(worker.states, VIEW_STATE, view), record(job.forms, FORM, view)
@@ -202,9 +209,7 @@ def _run_view(job: Record, worker: Record, view: int) -> int:
         )
         if mask_out == 0:
             return status.NO_ROOM
-        writer = load(
-            job.plain_writers + 8 * (image.item // 4 * MOST_CHANNELS + image.channels - 1), int64
-        )
+        writer = plain_writer(job, image)
     result = dispatch(
         context.kernels, writer, (scaling, address(image), address(context), image_out)
     )

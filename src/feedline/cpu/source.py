@@ -107,6 +107,14 @@ def turn_upright(pixels: Record, orientation: int) -> None:
         swap_axes(pixels)
 
 
+@inlined
+def as_whole_image(decoding: Record, orientation: int) -> None:
+    """Makes `pixels`, which are the decoded window, describe the whole upright image."""
+    left, top = decoding.window[0], decoding.window[1]
+    narrow(decoding.pixels, -left, -top, decoding.width, decoding.height)
+    turn_upright(decoding.pixels, orientation)
+
+
 @kernel
 def decode_source(source: Record, orientation: int, window: tuple[int, int, int, int]) -> int:
     """Leaves `decoding.pixels` as the whole upright image, of which only `window` may be read."""
@@ -118,7 +126,5 @@ def decode_source(source: Record, orientation: int, window: tuple[int, int, int,
         result = _copy_given(source)
     else:
         result = dispatch(decoding.routines, decoding.decoder, (address(decoding),))
-    pixels = decoding.pixels
-    narrow(pixels, -decoding.window[0], -decoding.window[1], decoding.width, decoding.height)
-    turn_upright(pixels, orientation)
+    as_whole_image(decoding, orientation)
     return result
