@@ -90,12 +90,12 @@ def test_feature_conventions(tmp_path, image, label, boxes):
     assert [some.tolist() for some in delivered] == expected
 
 
-def test_boxes_are_clamped_and_must_have_four_sides(tmp_path):
+def test_boxes_come_as_stored_and_must_have_four_sides(tmp_path):
     wild = dict(zip(SIDES, [-0.5, np.nan, 1.001, 0.5], strict=True))
     samples, errors = stored(
         opened(tmp_path, [{"image": jpeg(0), **b} for b in (wild, {"xmin": 0.5})])
     )
-    assert samples[0].boxes.tolist() == [[0, 0, 1, 0.5]]
+    np.testing.assert_array_equal(samples[0].boxes, np.float32([list(wild.values())]))
     assert "box sides differ" in errors[0].cause
 
 

@@ -51,8 +51,7 @@ def _boxes(span: Record, window: Record, features: int, scratch: int) -> int:
         feature = record(features, FEATURE, YMIN + side if first else FLAT_BOXES)
         read_values(window, feature, pairs, each)
         for i in range(each):
-            value = load(pairs + 16 * i, float32)
-            store(span.boxes + 4 * (lists * i + side), float32(min(value, 1) if value > 0 else 0))
+            store(span.boxes + 4 * (lists * i + side), load(pairs + 16 * i, float32))
     return status.OK
 
 

@@ -29,7 +29,7 @@ SPAN = np.dtype(
         ("data", "i8"),
         ("length", "i8"),
         ("problem", "i8"),  # with UNREADABLE: an errno, or a negative code of ours
-        # Set by the dataset or by `unwrap`: float32 (ymin, xmin, ymax, xmax), in 0..1.
+        # Set by the dataset or by `unwrap`: float32 (ymin, xmin, ymax, xmax), as stored.
         ("boxes", "i8"),
         ("box_count", "i8"),
     ],
