@@ -33,7 +33,7 @@ class Dataset:
     ) -> None:
         self.source = source
         self.weights = weights  # None, or in what proportions a shuffled epoch draws the samples
-        self._one_hot_width = one_hot_width
+        self.one_hot_width = one_hot_width
 
     def __len__(self) -> int:
         return len(self.source)
@@ -93,9 +93,9 @@ class Dataset:
         if len(indices) and not 0 <= indices.min() <= indices.max() < len(self):
             indices = self._rows(indices)
         samples = self.source.samples(indices)
-        if self._one_hot_width is None:
+        if self.one_hot_width is None:
             return samples
-        return relabel.one_hot(samples, indices, self._one_hot_width, self.source)
+        return relabel.one_hot(samples, indices, self.one_hot_width, self.source)
 
     @overload
     def __getitem__(self, indices: int) -> dict[str, Any]: ...
@@ -114,7 +114,7 @@ class Dataset:
         """Both, in turn. They must have the same classes and fields."""
         if not isinstance(other, Dataset):
             return NotImplemented
-        if self._one_hot_width != other._one_hot_width:
+        if self.one_hot_width != other.one_hot_width:
             raise ConfigError("These datasets differ in one_hot(). Join them first.")
         sources = [self.source, other.source]
         if self.classes == other.classes and any(source.classes for source in sources):
@@ -122,7 +122,7 @@ class Dataset:
         weights = None
         if self.weights is not None or other.weights is not None:
             weights = np.concatenate([self._weights_around_one(), other._weights_around_one()])
-        return Dataset(Joined(sources), weights, self._one_hot_width)
+        return Dataset(Joined(sources), weights, self.one_hot_width)
 
     def split(
         self,
@@ -161,7 +161,7 @@ class Dataset:
 
         A dict's keys and any new labels are numbers or names. `classes` names the new numbers.
         """
-        if self._one_hot_width is not None:
+        if self.one_hot_width is not None:
             raise ConfigError("Map the labels before one_hot(), whose width they decide.")
         names = class_names(classes)
         return Dataset(
@@ -201,7 +201,7 @@ class Dataset:
             self.source, MaskTable.of(pairs, default), class_names(classes)
         )
         source.samples(np.arange(min(len(self), 1))).close()  # refuses a table that cannot follow
-        return Dataset(source, self.weights, self._one_hot_width)
+        return Dataset(source, self.weights, self.one_hot_width)
 
     def one_hot(self, num_classes: int | None = None) -> "Dataset":
         """Labels as float32 rows, as wide as there are classes unless that is given."""
@@ -231,11 +231,11 @@ class Dataset:
         array = array.astype(np.float64)
         if not ((array >= 0).all() and 0 < array.sum() < np.inf):
             raise ConfigError("Weights must be finite and not negative, and not all zero.")
-        return Dataset(self.source, array, self._one_hot_width)
+        return Dataset(self.source, array, self.one_hot_width)
 
     def _select(self, rows: np.ndarray) -> "Dataset":
         weights = None if self.weights is None or len(rows) == 0 else self.weights[rows]
-        view = Dataset(Selected(self.source, rows), None, self._one_hot_width)
+        view = Dataset(Selected(self.source, rows), None, self.one_hot_width)
         return view if weights is None else view.weighted(weights)
 
     def _position(self, index: Any) -> int:

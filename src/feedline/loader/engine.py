@@ -64,6 +64,8 @@ class Engine:
         self._prefetch = arguments.count("prefetch", prefetch)
         builder = Builder()
         builder.extend(as_steps(steps))
+        for view in builder.dataset_views:
+            self.dataset = view(self.dataset)
         if dtype is not None:
             builder.options.dtype = arguments.dtype_name(dtype)
         if layout is not None:

@@ -9,6 +9,7 @@ VIEW = 0  # no scaling, so no pixel is computed
 RESAMPLE = 1  # uint8, in Pillow's integer arithmetic
 RESAMPLE_FLOAT = 2  # the same weights on float32
 GATHER = 3  # the nearest value, for masks
+RESAMPLE_TO_FLOAT = 4  # uint8 or float32 in, float32 out: never rounded, and alpha is not special
 WINDOWED_KINDS = 8
 
 PAD = 8
@@ -18,6 +19,16 @@ PREMULTIPLY = 11  # Pillow resamples RGBA as colour times alpha
 UNPREMULTIPLY = 12
 
 SURVEY = 127  # no operation: (plan, ignored id, out) counts the classes in the planned mask
+# TensorFlow's arithmetic. Each has an `ADJUSTING` record, first does what an AFFINE with the same
+# scale and shift would, and gives float32. `amounts` are called a, b and c here.
+FLOAT_CONTRAST = 16  # (x - m) * a + m, where m is the mean of x's channel
+FLOAT_SATURATION = 17  # HSV's saturation times a, kept within 0..1
+FLOAT_HUE = 18  # HSV's hue plus a turns, with 0 <= a <= 1
+FLOAT_GREY = 19  # red * a + green * b + blue * c, in each channel
+FLOAT_CLIP = 20  # kept within a..b
+FLOAT_SUBTRACT = 21  # less the image at `planes`, which is float32 [channels, height, width]
+REVERSE_CHANNELS = 22  # has only the fields that all operations have
+
 KINDS = 128
 NO_KIND = -1
 MOST_CHANNELS = 4
@@ -65,4 +76,7 @@ PADDING = operation_record(
 )
 MASK_FILL = MOST_CHANNELS
 
-SCALING = operation_record(("scale", "f8", MOST_CHANNELS), ("shift", "f8", MOST_CHANNELS))
+_SCALE_AND_SHIFT = ("scale", "f8", MOST_CHANNELS), ("shift", "f8", MOST_CHANNELS)
+SCALING = operation_record(*_SCALE_AND_SHIFT)
+ADJUSTING = operation_record(*_SCALE_AND_SHIFT, ("amounts", "f8", 3), ("planes", "i8"))
+SUBTRACT_PADDING = 16  # values that may be read after the last of `planes`

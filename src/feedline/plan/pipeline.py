@@ -67,6 +67,7 @@ class Builder:
         self.options = Options()
         self.views = [View()]
         self.batch_steps: list[Any] = []
+        self.dataset_views: list[Callable[[Any], Any]] = []  # each keeps every sample in place
         self._salts = itertools.count()
 
     def add(
@@ -116,10 +117,15 @@ class Pipeline:
         shared = self.most_operations, change_geometry.address, self.options.whole_masks
         self.programs = np.array([(address_of(s), len(s), *shared) for s in self._steps], PROGRAM)
 
-    def draw(self, view: int, height: int, width: int, key: int = 0) -> tuple[np.void, np.ndarray]:
+    def draw(
+        self, view: int, height: int, width: int, key: int = 0, boxes: Any = ()
+    ) -> tuple[np.void, np.ndarray]:
         """The `PLAN` and the operations for an image of this size, leaving out Python steps."""
         plan, operations = np.zeros(1, PLAN), np.zeros(self.most_operations, OPERATION)
-        shape = np.array([height, width, self.options.channels], np.int64)
+        sides = np.array(boxes, np.float32, order="C").reshape(-1, 4)
+        shape = np.array(
+            [height, width, self.options.channels, address_of(sides), len(sides)], np.int64
+        )
         count = draw_plan(plan, self.programs[view:], key, operations, shape)
         return plan[0], operations[:count]
 

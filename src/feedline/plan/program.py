@@ -57,13 +57,17 @@ def draw(plan_at: int, program: Record, key: int) -> None:
 
 @entry
 def draw_plan(plan_at: int, program_at: int, key: int, operations: int, shape_at: int) -> int:
-    """Plans a whole program for a uint8 image of three int64s' shape, passing over Python steps."""
+    """Plans a whole program for a uint8 image, passing over Python steps.
+
+    `shape_at` has five int64s: its height, width and channels, its boxes' address and their count.
+    """
     plan, program, shape = (
         record(plan_at, PLAN, 0),
         record(program_at, PROGRAM, 0),
         pointer(shape_at, int64),
     )
     begin(plan, program, operations)
+    plan.boxes, plan.box_count = shape[3], shape[4]
     restart(plan, shape[1], shape[0], shape[2], 1)
     while plan.step < program.count and not plan.refused:
         draw(plan_at, program, key)

@@ -2,7 +2,7 @@
 
 from feedline.jit.kernel import inlined
 from feedline.jit.memory import Record
-from feedline.plan.operations import AFFINE, MOST_CHANNELS, SCALING, TO_BYTES
+from feedline.plan.operations import ADJUSTING, AFFINE, MOST_CHANNELS, SCALING, TO_BYTES
 from feedline.plan.plan import append, last
 
 
@@ -32,3 +32,12 @@ def to_bytes(plan: Record, scale: float) -> None:
         for c in range(MOST_CHANNELS):
             scaling.scale[c] = scale
         plan.item = 1
+
+
+@inlined
+def adjust(plan: Record, kind: int, a: float, b: float, c: float) -> Record:
+    """Adds an `ADJUSTING` operation, which takes over any AFFINE just before it."""
+    to_floats(plan).kind = kind
+    adjusting = last(plan, ADJUSTING)
+    adjusting.amounts[0], adjusting.amounts[1], adjusting.amounts[2] = a, b, c
+    return adjusting

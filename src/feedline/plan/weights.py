@@ -1,4 +1,7 @@
-"""Which inputs each output of a resize is made from, and with what weights, as Pillow has them."""
+"""Which inputs each output of a resize is made from, and with what weights.
+
+Pillow's filters are here, and TensorFlow's in `legacy_weights`.
+"""
 
 import math
 
@@ -6,6 +9,7 @@ from numba import float64, int32
 
 from feedline.jit.kernel import entry, inlined, kernel
 from feedline.jit.memory import Record, pointer, record
+from feedline.plan import legacy_weights as legacy
 from feedline.plan.operations import AXIS
 
 NEAREST, LANCZOS, BILINEAR, BICUBIC, BOX, HAMMING = range(6)  # Pillow's numbers
@@ -62,7 +66,10 @@ def placed(axis: Record, low: int, high: int) -> int:
 def reach(axis: Record, filter: int) -> tuple[int, int]:
     """The start and the length of a stretch of the input that holds all that the axis reads."""
     low, high = axis.first, axis.first + axis.count
-    if axis.length != axis.scaled:
+    if axis.length != axis.scaled and legacy.is_legacy(filter):
+        low = legacy.within(axis, legacy.inputs(axis, filter, low)[0])
+        high = legacy.within(axis, legacy.inputs(axis, filter, high - 1)[1] - 1) + 1
+    elif axis.length != axis.scaled:
         radius = _radius(axis, filter)
         low, high = _inputs(axis, low, radius)[1], _inputs(axis, high - 1, radius)[2]
     return placed(axis, low, high), high - low
@@ -71,6 +78,8 @@ def reach(axis: Record, filter: int) -> tuple[int, int]:
 @inlined
 def tap_pitch(axis: Record, filter: int) -> int:
     """The int32s in a row of taps: first input, number of inputs, then their weights."""
+    if legacy.is_legacy(filter):
+        return 2 + legacy.most_inputs(axis, filter)
     return 2 + min(2 * int(_radius(axis, filter)) + 3, axis.length)
 
 
@@ -113,12 +122,29 @@ def _fill_filtered(axis: Record, filter: int, taps: int, pitch: int) -> None:
             row[place + j * step] = int(weight + math.copysign(0.5, weight))
 
 
+@inlined
+def _fill_legacy(axis: Record, filter: int, taps: int, pitch: int) -> None:
+    for i in range(axis.count):
+        first, stop = legacy.inputs(axis, filter, axis.first + i)
+        low, high = legacy.within(axis, first), legacy.within(axis, stop - 1) + 1
+        row, previous = _row(axis, taps, pitch, i), -1
+        row[0], row[1] = placed(axis, low, high), high - low
+        for place in range(first, stop):
+            weight = legacy.weight(axis, filter, axis.first + i, place) * (1 << PRECISION)
+            source = legacy.within(axis, place)
+            slot = 2 + (high - 1 - source if axis.mirrored else source - low)
+            row[slot] = round(weight) + (row[slot] if source == previous else 0)
+            previous = source
+
+
 @entry
 def fill_taps(axis_at: int, filter: int, taps: int) -> int:
     """Writes a row for each output, in the order of the result. Inputs stay within `reach`."""
     axis = record(axis_at, AXIS, 0)
     if filter == NEAREST or axis.length == axis.scaled:
         _fill_nearest(axis, taps, tap_pitch(axis, filter))
+    elif legacy.is_legacy(filter):
+        _fill_legacy(axis, filter, taps, tap_pitch(axis, filter))
     else:
         _fill_filtered(axis, filter, taps, tap_pitch(axis, filter))
     return 0

@@ -1,3 +1,14 @@
 """Well-known pipelines. Each is an ordinary list of steps, to print, edit or extend."""
 
 from feedline.recipes.classic import imagenet as imagenet
+from feedline.recipes.tensorflow import CAFFE_MEAN as CAFFE_MEAN
+from feedline.recipes.tensorflow import CAFFE_MODELS as CAFFE_MODELS
+from feedline.recipes.tensorflow import CITYSCAPES_MEAN as CITYSCAPES_MEAN
+from feedline.recipes.tensorflow import FOOD_MEAN as FOOD_MEAN
+from feedline.recipes.tensorflow import CaffeSpec as CaffeSpec
+from feedline.recipes.tensorflow import average_crops as average_crops
+from feedline.recipes.tensorflow import caffe as caffe
+from feedline.recipes.tensorflow import cityscapes as cityscapes
+from feedline.recipes.tensorflow import food as food
+from feedline.recipes.tensorflow import inception as inception
+from feedline.recipes.tensorflow import shufflenet as shufflenet

@@ -1,0 +1,159 @@
+"""Resizing to float32 with no rounding, as TensorFlow does it.
+
+Whole lines are mixed twice, with a transposition between. That is done for a strip of `LANES`
+output lines at a time, so that the floats between the two passes stay in the cache.
+"""
+
+from typing import Any
+
+from numba import float32, int32
+
+from feedline.codecs.pixels import PIXELS
+from feedline.cpu.images import CONTEXT, LANES, distinct_channels, narrow_to_reach, renew, swap_axes
+from feedline.cpu.resample import make_taps
+from feedline.cpu.values import floats_at
+from feedline.jit import status
+from feedline.jit.kernel import entry, inlined, kernel
+from feedline.jit.memory import Record, load, pointer, record, store
+from feedline.jit.scratch import take
+from feedline.jit.vector import Vec, join, zip_high, zip_low
+from feedline.plan.operations import MOST_CHANNELS, WINDOWED
+from feedline.plan.weights import PRECISION
+
+_GROUP = 8  # lines that are transposed together
+_Four = Vec(float32, 4)
+_STRIP_BYTES = 4 * LANES
+
+
+@kernel
+def _float_taps(axis: Record, filter: int, context: Record, origin: int) -> tuple[int, int, int]:
+    """As `make_taps`, but with float32 weights, and inputs counted from `origin`."""
+    result, taps, step = make_taps(axis, filter, context)
+    for i in range(0 if result else axis.count):
+        row, weights = pointer(taps + i * step, int32), pointer(taps + i * step, float32)
+        row[0] -= origin
+        for t in range(2, 2 + row[1]):
+            weights[t] = row[t] * (1 / (1 << PRECISION))
+    return result, taps, step
+
+
+@inlined
+def _mixed(line: int, step: int, row: int, count: int, item: int) -> Any:
+    weights = pointer(row + 8, float32)
+    total = floats_at(line, item) * weights[0]
+    for t in range(1, count):
+        total += floats_at(line + t * step, item) * weights[t]
+    return total
+
+
+@inlined
+def _mix_line(source: int, step: int, row: int, item: int, length: int, out: int) -> None:
+    """Bounds: the taps stay within the reach, and a vector may be read past the end of a line."""
+    line, count = source + load(row, int32) * step, load(row + 4, int32)
+    if item == 1 and count == 2:  # bilinear from a decoder, unrolled
+        first, second = load(row + 8, float32), load(row + 12, float32)
+        for i in range(0, length, LANES):
+            store(
+                out + 4 * i, floats_at(line + i, 1) * first + floats_at(line + step + i, 1) * second
+            )
+    else:
+        for i in range(0, length, LANES):
+            store(out + 4 * i, _mixed(line + i * item, step, row, count, item))
+
+
+@inlined
+def _pair(at: int, step: int) -> Any:
+    return join(load(at, _Four), load(at + 4 * step, _Four))
+
+
+@kernel
+def _transpose(source: int, step: int, length: int, out: int, pitch: int) -> None:
+    """Value j of each of `_GROUP` lines goes to `out + j * pitch`; j stops at a multiple of 4."""
+    for j in range(0, length, 4):
+        at, target = source + 4 * j, out + j * pitch
+        a, b = _pair(at, step), _pair(at + step, step)
+        c, d = _pair(at + 2 * step, step), _pair(at + 3 * step, step)
+        a, b, c, d = zip_low(a, c), zip_high(a, c), zip_low(b, d), zip_high(b, d)
+        store(target, zip_low(a, c))
+        store(target + pitch, zip_high(a, c))
+        store(target + 2 * pitch, zip_low(b, d))
+        store(target + 3 * pitch, zip_high(b, d))
+
+
+@kernel
+def _mix_strip(strip: int, step: int, taps: Any, out: int, pitch: int) -> None:
+    """`taps` is their address, the bytes from one row of them to the next, and how many rows."""
+    for y in range(taps[2]):
+        row = taps[0] + y * taps[1]
+        line, count = strip + load(row, int32) * step, load(row + 4, int32)
+        if count == 2:
+            store(out + y * pitch, _mixed(line, step, row, 2, 4))
+        else:
+            store(out + y * pitch, _mixed(line, step, row, count, 4))
+
+
+@inlined
+def _columns_to_rows(pixels: Record, context: Record, across: Any, down: Any) -> int:
+    """Needs a column's values to lie close together, in either direction."""
+    source, item, channels = pixels.address, pixels.item, distinct_channels(pixels)
+    x_step, y_step, c_step = pixels.x_step, pixels.y_step, pixels.c_step
+    together = channels if abs(c_step) <= MOST_CHANNELS * item else 1  # channels in one line
+    tall, deep = (pixels.height - 1) * y_step, (together - 1) * c_step
+    low, length = min(tall, 0) + min(deep, 0), (abs(tall) + abs(deep)) // item + 1
+    room = length + LANES - 1 & -LANES
+    step, spread = 4 * room + 64, _STRIP_BYTES // item
+    lines, strip = take(context.scratch, _GROUP * step), take(context.scratch, room * _STRIP_BYTES)
+    if strip == 0 or renew(pixels, context, across[2], down[2], 4):
+        return status.NO_ROOM
+    pixels.c_step = pixels.c_step if c_step else 0
+    for plane in range(0, channels, together):
+        for first in range(0, pixels.width, LANES):
+            for group in range(0, LANES, _GROUP):
+                for i in range(_GROUP):
+                    # The last column repeats, since stale memory could be slow denormal numbers.
+                    row = across[0] + min(first + group + i, pixels.width - 1) * across[1]
+                    start = source + low + plane * c_step
+                    _mix_line(start, x_step, row, item, length, lines + i * step)
+                _transpose(lines, step, length, strip + 4 * group, _STRIP_BYTES)
+            for c in range(together):
+                out = pixels.address + (plane + c) * pixels.c_step + 4 * first
+                top = strip + (c * c_step - low) * spread
+                _mix_strip(top, y_step * spread, down, out, pixels.y_step)
+    return status.OK
+
+
+@inlined
+def _transpose_image(pixels: Record, context: Record) -> int:
+    """Makes rows into columns. Reads up to `_GROUP - 1` lines after the last: see the caller."""
+    source, step, c_step = pixels.address, pixels.y_step, pixels.c_step
+    length, lines = pixels.width, pixels.height
+    if renew(pixels, context, lines, length + 3 & -4, 4):
+        return status.NO_ROOM
+    pixels.height, pixels.c_step = length, pixels.c_step if c_step else 0
+    for c in range(distinct_channels(pixels)):
+        for y in range(0, lines, _GROUP):
+            out = pixels.address + c * pixels.c_step + 4 * y
+            _transpose(source + c * c_step + y * step, step, length, out, pixels.y_step)
+    return status.OK
+
+
+@entry
+def resample_to_floats(operation_at: int, pixels_at: int, context_at: int) -> int:
+    operation, pixels = record(operation_at, WINDOWED, 0), record(pixels_at, PIXELS, 0)
+    context = record(context_at, CONTEXT, 0)
+    left, top = narrow_to_reach(pixels, operation)
+    first, x_taps, x_step = _float_taps(operation.x, operation.filter, context, left)
+    second, y_taps, y_step = _float_taps(operation.y, operation.filter, context, top)
+    if first or second:
+        return first or second
+    across, down = (x_taps, x_step, operation.width), (y_taps, y_step, operation.height)
+    in_rows = abs(pixels.y_step) > MOST_CHANNELS * pixels.item
+    if in_rows:
+        swap_axes(pixels)
+        across, down = down, across
+    result = _columns_to_rows(pixels, context, across, down)
+    if result or not in_rows:
+        return result
+    if take(context.scratch, _GROUP * pixels.y_step) == 0:  # lines to read after the last
+        return status.NO_ROOM
+    return _transpose_image(pixels, context)

@@ -1,0 +1,163 @@
+"""Image summaries for TensorBoard, written without TensorFlow."""
+
+import io
+import itertools
+import os
+import socket
+import struct
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from feedline import transforms as T
+from feedline.datasets.dataset import Dataset
+from feedline.datasets.originals import originals
+from feedline.errors import ConfigError, SampleError
+from feedline.formats.protobuf import bytes_field, integer_field, varint
+from feedline.formats.tfrecord import framed
+from feedline.loader.assembly import Request
+from feedline.loader.engine import Engine
+from feedline.transforms import arguments
+from feedline.transforms.base import as_steps
+
+_CHANNELS = (1, 3, 4)
+_RED = (255, 0, 0, 255)
+_BOX_COLOURS = ("yellow", "blue", "red", "lime", "purple", "olive", "maroon", "navy", "aqua")
+_writers = itertools.count()
+
+
+class SummaryWriter:
+    """Writes a new event file in `logdir`. Each summary is on disk when its call returns."""
+
+    def __init__(self, logdir: str | os.PathLike[str]) -> None:
+        name = f"{int(time.time())}.{socket.gethostname()}.{os.getpid()}.{next(_writers)}"
+        self.path = Path(logdir) / f"events.out.tfevents.{name}"
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self._file = self.path.open("xb")
+        except OSError as error:
+            raise ConfigError(f"{logdir}: {error.strerror}. Give a folder to write in.") from error
+        self._write(0, bytes_field(3, b"brain.Event:2"))
+
+    def images(self, tag: str, images: Any, step: int, max_images: int = 3) -> None:
+        """Logs a batch's first images, [N, H, W, C] or [N, C, H, W], or its masks, [N, H, W].
+
+        Integers are kept, within 0..255. Floats are scaled for each image, as TensorFlow does it.
+        """
+        most = arguments.count("max_images", max_images)
+        values = [
+            bytes_field(1, f"{tag}/image{f'/{i}' * (most > 1)}".encode())
+            + bytes_field(4, _image_message(_as_bytes(image)))
+            for i, image in enumerate(_channels_last(images[:most]))
+        ]
+        self._write(step, bytes_field(5, b"".join(bytes_field(1, value) for value in values)))
+
+    def batch(self, batch: dict[str, Any], step: int, max_images: int = 2) -> None:
+        """Logs a batch's first images as "images", and any masks as "labels uint8"."""
+        self.images("images", batch["image"], step, max_images)
+        if "mask" in batch:
+            self.images("labels uint8", batch["mask"], step, max_images)
+
+    def distortions(
+        self, dataset: Dataset, steps: Any, step: int, index: int | None = None
+    ) -> None:
+        """Logs TF-Slim's four pictures of one sample on its way through `recipes.inception(True)`.
+
+        They are its boxes, its window, the result of the step after `DistortedBoxCrop`, and that of
+        the last `Clip`, or else of all the steps. `step` keys the draws, and is the default index.
+        """
+        listed, step = as_steps(steps), arguments.count("step", step, 0)
+        crop = _through_last(listed, T.DistortedBoxCrop)
+        if not crop:
+            raise ConfigError("These steps have no DistortedBoxCrop. Log their batches instead.")
+        one = dataset[[step % len(dataset) if index is None else index]]
+        (original,) = originals(one, np.zeros(1, np.int64))
+        if isinstance(original, SampleError):
+            raise original
+        # A step's draws depend on its place in the list, so each part from the start repeats them.
+        resized, _ = _run(one, listed[: crop + 1], step)
+        final, _ = _run(one, listed[: _through_last(listed, T.Clip) or None], step)
+        _, cropping = _run(one, listed[:crop], step)
+        source, _ = _run(one, [T.Decode(channels=3)], step)
+        plan, _ = cropping.pipeline.draw(0, *source.shape[1:3], step, original.boxes)
+        (x0, y0), (x1, y1) = (np.array([[0], [1]]) - plan["box_shift"]) / plan["box_scale"]
+        for tag, images in {
+            "image_with_bounding_boxes": _with_boxes(source[0], original.boxes),
+            "images_with_distorted_bounding_box": _with_boxes(source[0], [(y0, x0, y1, x1)]),
+            "cropped_resized_image": resized,
+            "final_distorted_image": final,
+        }.items():
+            self.images(tag, images, step)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _write(self, step: int, content: bytes) -> None:
+        wall_time = varint(1 << 3 | 1) + struct.pack("<d", time.time())
+        event = wall_time + integer_field(2, arguments.count("step", step, 0)) + content
+        self._file.write(framed(event))
+        self._file.flush()
+
+
+def _channels_last(images: Any) -> np.ndarray:
+    if hasattr(images, "detach"):  # a torch tensor, perhaps on a GPU or of a type that NumPy lacks
+        images = (images.float() if images.is_floating_point() else images).detach().cpu()
+    array = np.asarray(images)
+    if array.ndim == 3:
+        return array[..., None]
+    if array.ndim == 4 and array.shape[3] in _CHANNELS:
+        return array
+    if array.ndim == 4 and array.shape[1] in _CHANNELS:
+        return array.transpose(0, 2, 3, 1)
+    raise ConfigError(f"Expected a batch of images or of masks, not the shape {array.shape}.")
+
+
+def _as_bytes(image: np.ndarray) -> np.ndarray:
+    if image.dtype.kind in "biu":
+        return image.clip(0, 255).astype(np.uint8)
+    finite = np.isfinite(image).all(axis=2, keepdims=True)
+    values = np.where(finite, image, 0).astype(np.float32)
+    top, offset = (127, 128) if values.min() < 0 else (255, 0)
+    largest = np.abs(values).max()
+    scaled = values * (np.float32(top) / largest if largest >= 1e-6 else 0) + offset
+    return np.where(finite, scaled, _RED[: image.shape[2]]).astype(np.uint8)
+
+
+def _image_message(pixels: np.ndarray) -> bytes:
+    png = io.BytesIO()
+    Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(png, "PNG")
+    shape = b"".join(integer_field(number, side) for number, side in enumerate(pixels.shape, 1))
+    return shape + bytes_field(4, png.getvalue())
+
+
+def _through_last(steps: Sequence[T.Transform], kind: type) -> int:
+    """How many steps there are up to and with the last of a kind; 0 if there is none."""
+    return max((i for i, step in enumerate(steps, 1) if isinstance(step, kind)), default=0)
+
+
+def _run(one: Dataset, steps: Sequence[T.Transform], key: int) -> tuple[np.ndarray, Engine]:
+    """The image stays as it is stored, since that is how its boxes are."""
+    engine = Engine(one, [*steps, T.Decode(upright=False)], threads=1, layout="HWC")
+    (result,) = engine.run([Request(np.zeros(1, np.int64), np.array([key]))])
+    if result.errors:
+        raise result.errors[0]
+    return result.batch["image"], engine
+
+
+def _with_boxes(pixels: np.ndarray, boxes: Any) -> np.ndarray:
+    image = Image.fromarray(pixels)
+    draw, last = ImageDraw.Draw(image), np.array(pixels.shape[:2]) - 1
+    for box, colour in zip(boxes, itertools.cycle(_BOX_COLOURS)):
+        (top, left), (bottom, right) = (np.sort(np.reshape(box, (2, 2)), 0) * last).astype(int)
+        draw.rectangle((left, top, right, bottom), outline=colour)
+    return np.asarray(image)[None]

@@ -1,0 +1,1 @@
+"""Steps in the arithmetic of TensorFlow 1. `feedline.transforms` exports them all."""
