@@ -125,16 +125,19 @@ def in_a_bucket(format, setup):
     with bucket_of({p.name: p for p in paths}) as options, tempfile.TemporaryDirectory() as cache:
         system, url = s3fs.S3FileSystem(**options), f"s3://{BUCKET}"
         remote = partial(loader, setup, url, storage_options=options, cache=cache)
-        epochs_of(loader(setup, folder, cache=cache))()  # for the kernels
+        with tempfile.TemporaryDirectory() as other:  # loads the kernels that scan and copy
+            epochs_of(loader(setup, f"file://{folder}", cache=other))()
         with ThreadPoolExecutor(32) as pool:
             names = system.ls(BUCKET)
             sent = rate(lambda: sum(map(len, pool.map(system.cat_file, names))))
-        first = rate(lambda: epochs_of(remote())())
+        start = time.perf_counter()
+        opened = remote()
+        opening, first = time.perf_counter() - start, rate(epochs_of(opened))
         later = images_per_second(lambda setup: epochs_of(remote()), setup)
         uncopied = rate(epochs_of(remote(copy_gb=0)))
     return (
         f"local {local:,.0f} images/s; with {DELAY * 1000:.0f} ms a request: later epochs "
-        f"{later:,.0f} ({later / local:.0%}), opening and the first epoch {first:,.0f}, "
+        f"{later:,.0f} ({later / local:.0%}), the first {first:,.0f} after {opening:.1f} s to open, "
         f"without a copy {uncopied:,.0f}; s3fs alone downloads {sent:,.0f}"
     )
 

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar, copy_context
@@ -24,6 +24,7 @@ from feedline.storage.stat import MissingFile, Stat
 from feedline.storage.store import Storage
 
 MOST_SHARDS = 1_000_000
+_MOST_STRAY_IMAGES = 100
 
 # Given a title and a total, it shows a bar and gives the function that advances it.
 Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
@@ -122,7 +123,9 @@ def _named(request: Request, paths: list[str]) -> list[Stat]:
         if len(paths) == 1 and not _is_pattern(paths[0]):
             files = [request.storage.stat(paths[0])]
             if files[0].is_folder:
-                return _in_folder(request, paths[0])
+                files = _in_folder(request, paths[0])
+                _warn_of_gaps(paths[0], files)
+                return files
         else:
             threads = 32 if urls.is_url(paths[0]) else 1
             found = in_threads("Listing", lambda path: _matches(request, path), paths, threads)
@@ -172,71 +175,70 @@ def _without_side_files(files: list[Stat]) -> list[Stat]:
     ]
 
 
-def _in_folder(request: Request, folder: str) -> list[Stat]:
+def _in_folder(request: Request, path: str) -> list[Stat]:
     """Shards in the folder itself, in its `data`, or in either's folder for the split."""
-    split = request.split
-    names, folders = _entries(request, folder)
-    if not any(map(looks_like_shard, names)):
-        if "data" in folders and split not in folders:
-            return _in_folder(request, joined(folder, "data"))
-        for name in folders if split is None else {split} & set(folders):
-            if split or _SPLIT.fullmatch(name):
-                files = _shards_among(request, joined(folder, name))
-                if files and split is None:
-                    raise _several_splits(folder, [f for f in folders if _SPLIT.fullmatch(f)])
-                return files
+    folder, split = _Folder(path, request.storage), request.split
+    if not folder.shard_names:
+        if "data" in folder.folders and split not in folder.folders:
+            return _in_folder(request, joined(path, "data"))
+        if split is not None:
+            return folder.inner(split).shards() if split in folder.folders else []
+        splits = list(filter(_SPLIT.fullmatch, folder.folders))
+        if splits and folder.inner(splits[0]).shards():
+            raise _several_splits(path, splits)
         return []
-    files = _shards_among(request, folder)
+    files = folder.shards()
     if split is not None:
-        files = _of_split(files, split, folder)
+        files = _of_split(files, split, path)
     elif len(splits := _splits(files)) > 1:
-        raise _several_splits(folder, splits)
-    _warn_of_gaps(folder, files)
+        raise _several_splits(path, splits)
     return files
 
 
-def _entries(request: Request, folder: str) -> tuple[list[str], list[str]]:
-    """The names of a folder's files and folders. An image that no shard goes with ends the list."""
-    names: list[str] = []
-    folders: list[str] = []
-    images = 0
-    for name, is_folder in _visible(request, folder):
-        (folders if is_folder else names).append(name)
-        images += is_image(name)
-        if images > 100:
-            break
-    shards = sum(map(looks_like_shard, names))
-    return (names, sorted(folders)) if images <= shards else (list(filter(is_image, names)), [])
+class _Folder:
+    """A first look at a folder, which stops early in one that is plainly of images."""
 
+    def __init__(self, path: str, storage: Storage) -> None:
+        self._path, self._storage = path, storage
+        self._remote = storage.list(path) if urls.is_url(path) else None
+        self.folders: list[str] = []
+        self.shard_names: list[str] = []
+        self._images = 0
+        for name, is_folder in self._entries():
+            if is_hidden(name):
+                continue
+            if is_folder:
+                self.folders.append(name)
+            elif looks_like_shard(name):
+                self.shard_names.append(name)
+            self._images += is_image(name)
+            if self._images > _MOST_STRAY_IMAGES:
+                break
+        self.folders.sort()
+        if self._images > min(len(self.shard_names), _MOST_STRAY_IMAGES):
+            self.shard_names, self.folders = [], []
 
-def _visible(request: Request, folder: str) -> Iterator[tuple[str, bool]]:
-    entries: Iterable[tuple[str, bool]]
-    if urls.is_url(folder):
-        entries = ((name, file.is_folder) for name, file in request.storage.list(folder).items())
-        yield from (entry for entry in entries if not is_hidden(entry[0]))
-        return
-    with suppress(OSError), os.scandir(folder) as found:  # the folder layout words the error
-        yield from ((item.name, item.is_dir()) for item in found if not is_hidden(item.name))
+    def inner(self, name: str) -> "_Folder":
+        return _Folder(joined(self._path, name), self._storage)
 
+    def shards(self) -> list[Stat]:
+        # Archives are often left beside what was unpacked from them.
+        if not self.shard_names or self._has_image_folders(tried=20, depth=4):
+            return []
+        names, remote = sorted(self.shard_names), self._remote
+        files = [remote[n] if remote else self._storage.stat(joined(self._path, n)) for n in names]
+        return _without_side_files(files)
 
-def _holds_images(request: Request, folder: str, depth: int) -> bool:
-    names, folders = _entries(request, folder)
-    inner = (_holds_images(request, joined(folder, name), depth - 1) for name in folders[:3])
-    return any(map(is_image, names)) or (depth > 0 and any(inner))
+    def _has_image_folders(self, tried: int, depth: int) -> bool:
+        inner = map(self.inner, self.folders[:tried] if depth else ())
+        return any(one._images or one._has_image_folders(3, depth - 1) for one in inner)
 
-
-def _shards_among(request: Request, folder: str) -> list[Stat]:
-    names, folders = _entries(request, folder)
-    names = sorted(filter(looks_like_shard, names))
-    # Archives are often left beside what was unpacked from them.
-    if not names or any(_holds_images(request, joined(folder, name), 3) for name in folders[:20]):
-        return []
-    if urls.is_url(folder):
-        listed = request.storage.list(folder)
-        files = [file for name, file in listed.items() if looks_like_shard(name)]
-    else:
-        files = [request.storage.stat(joined(folder, name)) for name in names]
-    return _without_side_files([file for file in files if not file.is_folder])
+    def _entries(self) -> Iterator[tuple[str, bool]]:
+        if self._remote is not None:
+            yield from ((name, file.is_folder) for name, file in self._remote.items())
+            return
+        with suppress(OSError), os.scandir(self._path) as found:  # the folder layout words errors
+            yield from ((item.name, item.is_dir()) for item in found)
 
 
 def _split_of(file: Stat) -> str:

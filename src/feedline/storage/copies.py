@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +22,8 @@ UNBOUNDED = 1 << 62  # the limit of a temporary folder
 _IDLE_SECONDS = 2 * 24 * 3600
 _RECOUNT_SECONDS = 600
 _LOCK_SECONDS = 10
+
+_turns: dict[int, threading.Lock] = {}  # by process: a fork may copy a held lock
 
 
 def stored_size(size: int) -> int:
@@ -85,12 +88,16 @@ class Copies:
         try:
             if _size(copy.path) >= size:
                 return True
-            with FileLock(f"{ledger}.lock", timeout=_LOCK_SECONDS):
+            # Threads queue first, since the file lock is waited for by polling.
+            turn = _turns.setdefault(os.getpid(), threading.Lock())
+            with turn, FileLock(f"{ledger}.lock", timeout=_LOCK_SECONDS, poll_interval=0.002):
                 extra = max(0, size - _size(copy.path))
                 room = spare_disk(Path(self.folder))
                 used = self._used(ledger, extra, room)
                 fits = self._fits(used, extra, room)
-                ledger.write_text(str(used + extra * fits))
+                # In place: ext4 flushes a file that is truncated and written again.
+                with open(os.open(ledger, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                    file.write(b"%20d" % (used + extra * fits))
                 if fits and extra:
                     copy.resize(size)
                 return fits
