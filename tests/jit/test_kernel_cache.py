@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -61,3 +62,20 @@ def test_kernels_compile_for_arm():
         module = compiler.optimised_module(kernel(entry_point.function))
         module.triple = arm.triple
         assert ".4s" in arm.emit_assembly(module)  # four lanes of NEON
+
+
+@pytest.mark.skipif(not target.TRIPLE.startswith("x86"), reason="needs an x86 target")
+def test_x86_instructions_compile_for_avx512():
+    """A machine without AVX-512 runs 64-byte vectors in halves, which never names these."""
+    code = (
+        "from feedline.cpu.resample import resample\n"
+        "from feedline.jit import compiler, kernel\n"
+        "module = compiler.optimised_module(kernel.kernel(resample.function))\n"
+        "print(compiler.machine().emit_assembly(module))"
+    )
+    cpu = {"NUMBA_CPU_NAME": "skylake-avx512", "NUMBA_CPU_FEATURES": "+avx2,+avx512bw"}
+    assembly = subprocess.check_output(
+        [sys.executable, "-c", code], env=os.environ | cpu, text=True
+    )
+    for instruction in ("vpmaddubsw", "vpmaddwd", "vpackssdw", "vpackuswb"):
+        assert re.search(rf"{instruction}\s.*zmm", assembly)

@@ -13,6 +13,7 @@ from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import Record, address, copy, record
 from feedline.jit.scratch import take
 from feedline.jit.table import dispatch
+from feedline.jit.target import WIDTH
 from feedline.plan.operations import KINDS, NO_KIND, OPERATION
 from feedline.plan.weights import reach
 
@@ -32,7 +33,7 @@ def assign(target: Record, source: Record) -> None:
 
 @inlined
 def pitch_for(count: int, item: int) -> int:
-    pitch = (count + LANES - 1 & -LANES) * item
+    pitch = (count + LANES - 1 & -LANES) * item + WIDTH - 1 & -WIDTH
     return pitch if pitch & 511 else pitch + 64  # lines 512 bytes apart crowd a few cache sets
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from numba import float32, int32, uint8
+from numba import float32, int16, int32, uint8
 
 from feedline.codecs.pixels import PIXELS
 from feedline.cpu.arrange import TILE
@@ -24,11 +24,23 @@ from feedline.jit.kernel import entry, inlined, kernel
 from feedline.jit.memory import Record, address, load, pointer, record, store
 from feedline.jit.scratch import take
 from feedline.jit.table import dispatch
-from feedline.jit.vector import Vec, clamp, convert, splat
+from feedline.jit.target import WIDTH
+from feedline.jit.vector import (
+    Vec,
+    byte_pair_products,
+    pack_bytes,
+    pack_shorts,
+    pair_products,
+    splat,
+    view,
+    zip_high,
+    zip_low,
+)
 from feedline.plan.operations import PREMULTIPLY, UNPREMULTIPLY, WINDOWED
 from feedline.plan.weights import NEAREST, PRECISION, tap_bytes, tap_pitch
 
-_Bytes, _Ints, _Floats = Vec(uint8, LANES), Vec(int32, LANES), Vec(float32, LANES)
+_Bytes, _Shorts, _Ints = Vec(uint8, WIDTH), Vec(int16, WIDTH // 2), Vec(int32, WIDTH // 4)
+_Floats = Vec(float32, LANES)
 
 
 @kernel
@@ -42,33 +54,68 @@ def make_taps(axis: Record, filter: int, context: Record) -> tuple[int, int, int
 
 
 @inlined
-def _mix(source: int, step: int, taps: Any, count: int, out: int, length: int) -> None:
-    for i in range(0, length, LANES):
-        total = splat(1 << PRECISION - 1, _Ints)
-        for t in range(count):
-            total += convert(load(source + t * step + i, _Bytes), _Ints) * taps[2 + t]
-        store(out + i, convert(clamp(total >> PRECISION, 0, 255), _Bytes))
+def _split_weights(taps: Any) -> int:
+    """Rewrites each two weights as two int8 (bits 16 and up) and then two int16 (the rest).
+
+    The processor multiplies and adds such pairs in one instruction. Returns the number of pairs.
+    """
+    count = taps[1]
+    for t in range(0, count, 2):
+        first, second = taps[2 + t], taps[3 + t] if t + 1 < count else 0
+        high = (first + 0x8000 >> 16 & 0xFF) | (second + 0x8000 >> 16 & 0xFF) << 8
+        taps[2 + t], taps[3 + t] = high | high << 16, first & 0xFFFF | second << 16
+    return count + 1 >> 1
 
 
-@kernel
+@inlined
+def _products(first: int, second: int, taps: Any, pair: int) -> Any:
+    """A vector from each of two lines, times a pair of weights: its high parts, and its low."""
+    a, b, zero = load(first, _Bytes), load(second, _Bytes), splat(0, _Bytes)
+    front, back = zip_low(a, b), zip_high(a, b)
+    high = view(splat(taps[2 + 2 * pair], _Ints), _Bytes)
+    low = view(splat(taps[3 + 2 * pair], _Ints), _Shorts)
+    return (byte_pair_products(front, high), byte_pair_products(back, high)), (
+        pair_products(view(zip_low(front, zero), _Shorts), low),
+        pair_products(view(zip_high(front, zero), _Shorts), low),
+        pair_products(view(zip_low(back, zero), _Shorts), low),
+        pair_products(view(zip_high(back, zero), _Shorts), low),
+    )
+
+
+@inlined
+def _mix(source: int, step: int, taps: Any, pairs: int, out: int, length: int) -> None:
+    half, shift, last = 1 << PRECISION - 17, PRECISION - 16, (taps[1] - 1) * step
+    for i in range(0, length, WIDTH):
+        at = source + i
+        (front, back), (a, b, c, d) = _products(
+            at + (2 * pairs - 2) * step, at + last, taps, pairs - 1
+        )
+        for pair in range(pairs - 1):
+            high, low = _products(at + 2 * pair * step, at + (2 * pair + 1) * step, taps, pair)
+            front, back = front + high[0], back + high[1]
+            a, b, c, d = a + low[0], b + low[1], c + low[2], d + low[3]
+        front += pack_shorts(a >> 16, b >> 16)
+        back += pack_shorts(c >> 16, d >> 16)
+        store(out + i, pack_bytes(front + half >> shift, back + half >> shift))
+
+
+@inlined
 def _mix_lines(source: int, step: int, row: int, out: int, length: int, planes: Any) -> None:
-    """One output line in each plane, from the lines that a row of taps names.
+    """One output line in each plane, from the lines that a row of taps names. Spoils that row.
 
     `planes` is their number, and how far apart they are in the source and in the output.
     Bounds: the taps stay within the reach, and lines have room for whole vectors.
     """
     taps = pointer(row, int32)
-    source, count = source + taps[0] * step, taps[1]
+    source, pairs = source + taps[0] * step, _split_weights(taps)
     for c in range(planes[0]):
         line, target = source + c * planes[1], out + c * planes[2]
-        if count == 2:  # the usual counts, unrolled
+        if pairs == 1:  # the usual counts, unrolled
+            _mix(line, step, taps, 1, target, length)
+        elif pairs == 2:
             _mix(line, step, taps, 2, target, length)
-        elif count == 3:
-            _mix(line, step, taps, 3, target, length)
-        elif count == 4:
-            _mix(line, step, taps, 4, target, length)
         else:
-            _mix(line, step, taps, count, target, length)
+            _mix(line, step, taps, pairs, target, length)
 
 
 @inlined
@@ -81,7 +128,7 @@ def _across(operation: Record, pixels: Record, context: Record, left: int) -> in
     channels, height, width = distinct_channels(pixels), pixels.height, operation.width
     lines = height + TILE - 1 & -TILE
     length, pitch = lines * channels, pitch_for(width, 1)
-    step = pitch_for(length + LANES, 1)
+    step = pitch_for(length + WIDTH, 1)
     columns, rows = take(context.scratch, TILE * step), take(context.scratch, length * pitch)
     if rows == 0:
         return status.NO_ROOM

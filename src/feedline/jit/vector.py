@@ -251,6 +251,26 @@ def pair_products(typing: Any, a: Any, b: Any) -> Any:
     return vec(a, b), emit
 
 
+@intrinsic
+def byte_pair_products(typing: Any, a: Any, b: Any) -> Any:
+    """Multiplies uint8 lanes by int8 lanes and adds neighbours, as int16. The sums must fit."""
+    vec = Vec(types.int16, a.count // 2)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = context.get_value_type(vec)
+        if X86 and a.count >= 32:
+            return x86_lanewise(builder, ("pmadd.ub.sw", "pmaddubs.w"), result, args[0], args[1])
+        values, weights = (builder.bitcast(arg, result) for arg in args)
+        eight = result([8] * vec.count)
+        first = builder.and_(values, result([0xFF] * vec.count))
+        return builder.add(
+            builder.mul(first, builder.ashr(builder.shl(weights, eight), eight)),
+            builder.mul(builder.lshr(values, eight), builder.ashr(weights, eight)),
+        )
+
+    return vec(a, b), emit
+
+
 def _pack(item: Any, instruction: str) -> Any:
     @intrinsic
     def pack(typing: Any, a: Any, b: Any) -> Any:

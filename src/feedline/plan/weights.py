@@ -77,10 +77,10 @@ def reach(axis: Record, filter: int) -> tuple[int, int]:
 
 @inlined
 def tap_pitch(axis: Record, filter: int) -> int:
-    """The int32s in a row of taps: first input, number of inputs, then their weights."""
+    """The int32s in a row of taps: first input, number of inputs, their weights, and one spare."""
     if legacy.is_legacy(filter):
         return 2 + legacy.most_inputs(axis, filter)
-    return 2 + min(2 * int(_radius(axis, filter)) + 3, axis.length)
+    return 2 + min(2 * int(_radius(axis, filter)) + 3, axis.length + 1)
 
 
 @inlined
