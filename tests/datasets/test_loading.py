@@ -70,6 +70,18 @@ def test_masks_from_files_and_memory(root, monkeypatch):
     assert_array_equal(loaded(pairs)["mask"], MASKS)
 
 
+def test_cityscapes_arrives_as_train_ids(tmp_path):
+    for name, pixels in [
+        ("leftImg8bit/val/ulm/ulm_000000_000019_leftImg8bit.png", IMAGES[0]),
+        ("gtFine/val/ulm/ulm_000000_000019_gtFine_labelIds.png", MASKS[0]),
+    ]:
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_bytes(encoded(pixels, "PNG"))
+    expected = np.full(34, 255)
+    expected[[7, 8, 11, 12, 13, 17, *range(19, 29), 31, 32, 33]] = range(19)
+    assert_array_equal(loaded(fl.open(tmp_path))["mask"][0], expected[MASKS[0]])
+
+
 def test_field_functions_run_in_the_threads(root):
     threads = set()
 
