@@ -5,7 +5,7 @@ from importlib import import_module
 from feedline.cpu import images, output
 from feedline.jit.kernel import EntryPoint
 from feedline.jit.table import KernelTable
-from feedline.plan import operations
+from feedline.plan import adjustments, erasing, operations, warps
 
 # By module and name, so that only the kernels in use are imported.
 _KERNELS = {
@@ -28,10 +28,33 @@ _KERNELS = {
     operations.UNPREMULTIPLY: "cpu.values.unpremultiply",
     operations.SURVEY: "cpu.masks.survey",
     images.MAP_MASK: "cpu.masks.map_mask",
+    warps.WARP_NEAREST: "cpu.warp_nearest.warp",
+    erasing.ERASE: "cpu.erase.erase",
+    adjustments.EQUALIZE: "cpu.tones.equalize",
     images.ARRANGE: "cpu.arrange.arrange",
     images.TRANSPOSE: "cpu.arrange.transpose",
     images.FILL_TAPS: "plan.weights.fill_taps",
     images.WRITE_MASK: "cpu.output.write_mask",
+}
+# These have a twin for float32, whose name ends in _floats.
+_TWINNED = {
+    adjustments.BRIGHTNESS: "cpu.tones.brightness",
+    adjustments.CONTRAST: "cpu.tones.contrast",
+    adjustments.SOLARIZE: "cpu.tones.solarize",
+    adjustments.LIFT_DARKS: "cpu.tones.lift_darks",
+    adjustments.POSTERIZE: "cpu.tones.posterize",
+    adjustments.AUTOCONTRAST: "cpu.tones.autocontrast",
+    adjustments.SATURATION: "cpu.colour.saturation",
+    adjustments.HUE: "cpu.colour.hue",
+    adjustments.SHARPNESS: "cpu.blur.sharpness",
+    adjustments.GAUSSIAN_BLUR: "cpu.blur.gaussian",
+    adjustments.BOX_BLUR: "cpu.blur.boxes",
+    warps.WARP_BILINEAR: "cpu.warp.bilinear",
+    warps.WARP_BICUBIC: "cpu.warp.bicubic",
+    adjustments.GREY: "cpu.colour.grey",
+}
+_KERNELS |= _TWINNED | {
+    kind + adjustments.ON_FLOATS: f"{at}_floats" for kind, at in _TWINNED.items()
 }
 
 

@@ -11,7 +11,7 @@ from feedline.plan.operations import CONSTANT, EDGE, MASK_FILL, PADDING, REFLECT
 
 
 @inlined
-def _folded(place: int, size: int, mode: int) -> int:
+def folded(place: int, size: int, mode: int) -> int:
     """The place in 0..size that a place outside it repeats."""
     if mode == EDGE or size == 1:
         return min(max(place, 0), size - 1)
@@ -53,10 +53,10 @@ def pad(operation_at: int, pixels_at: int, context_at: int) -> int:
         for y in range(padding.height):
             out, row = pixels.address + c * pixels.c_step + y * pixels.y_step, y - padding.top
             if mode != CONSTANT:
-                line = source + c * c_step + _folded(row, height, mode) * y_step
+                line = source + c * c_step + folded(row, height, mode) * y_step
                 for start, stop in ((0, left), (left + width, padding.width)):
                     for x in range(start, stop):
-                        _move(out + x * item, line + _folded(x - left, width, mode) * item, item)
+                        _move(out + x * item, line + folded(x - left, width, mode) * item, item)
             else:
                 line = source + c * c_step + row * y_step
                 if item == 1:

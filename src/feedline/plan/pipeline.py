@@ -63,6 +63,8 @@ class View:
 class Builder:
     """What a transform's `build` adds itself to."""
 
+    MOST_VIEWS = 1024
+
     def __init__(self) -> None:
         self.options = Options()
         self.views = [View()]
@@ -77,19 +79,40 @@ class Builder:
         settings: Iterable[float] = (),
         most_operations: int = 1,
         function: PixelFunction | None = None,
-    ) -> None:
-        """Adds a step to every view: a planner with its settings, or a function of pixels."""
+    ) -> np.ndarray:
+        """Adds a step to every view: a planner with its settings, or a function of pixels.
+
+        Returns the settings, for a step that can only complete them later.
+        """
         values = np.array([*settings], np.float64)
         for view in self.views:
             salt = next(self._salts)
             view.steps.append(Step(transform, planner, values, most_operations, salt, function))
+        return values
+
+    @property
+    def length(self) -> int:
+        """The steps so far in the first view. Within one branch, all views grow alike."""
+        return len(self.views[0].steps)
 
     def extend(self, steps: Iterable[Buildable]) -> None:
         for step in steps:
             step.build(self)
 
+    def extend_optional(self, owner: Any, steps: Iterable[Buildable]) -> None:
+        """Adds steps that only some samples take, which cannot change the form of the batch."""
+        before = len(self.views), len(self.batch_steps), replace(self.options)
+        self.extend(steps)
+        if before != (len(self.views), len(self.batch_steps), self.options):
+            raise ConfigError(
+                f"{owner!r} chooses for each sample, so it cannot hold a step that adds views, "
+                "mixes samples, or sets the decoding or the batch's form. Move that step out."
+            )
+
     def part(self, branches: Sequence[Sequence[Buildable]], own_outputs: bool) -> None:
         """Parts each view into one for each branch: as outputs of their own, or as more rows."""
+        if len(self.views) * len(branches) > self.MOST_VIEWS:
+            raise ConfigError(f"The steps make more than {self.MOST_VIEWS} views of each sample.")
         parted, outputs = [], dict[tuple[int, ...], int]()
         for view in self.views:
             for number, branch in enumerate(branches):

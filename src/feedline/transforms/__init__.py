@@ -1,9 +1,26 @@
 """The steps that a loader applies, with torchvision v2's names and arguments."""
 
 from feedline.transforms.arguments import InterpolationMode as InterpolationMode
+from feedline.transforms.base import Lambda as Lambda
 from feedline.transforms.base import Transform as Transform
+from feedline.transforms.blurs import GaussianBlur as GaussianBlur
+from feedline.transforms.blurs import PillowBlur as PillowBlur
 from feedline.transforms.caching import CachePixels as CachePixels
+from feedline.transforms.colour import ColorJitter as ColorJitter
+from feedline.transforms.colour import Grayscale as Grayscale
+from feedline.transforms.colour import RandomAdjustSharpness as RandomAdjustSharpness
+from feedline.transforms.colour import RandomAutocontrast as RandomAutocontrast
+from feedline.transforms.colour import RandomEqualize as RandomEqualize
+from feedline.transforms.colour import RandomGrayscale as RandomGrayscale
+from feedline.transforms.colour import RandomInvert as RandomInvert
+from feedline.transforms.colour import RandomPosterize as RandomPosterize
+from feedline.transforms.colour import RandomSolarize as RandomSolarize
+from feedline.transforms.containers import Compose as Compose
+from feedline.transforms.containers import RandomApply as RandomApply
+from feedline.transforms.containers import RandomChoice as RandomChoice
 from feedline.transforms.decoding import Decode as Decode
+from feedline.transforms.erasing import RandomErasing as RandomErasing
+from feedline.transforms.erasing import TimmRandomErasing as TimmRandomErasing
 from feedline.transforms.geometry import CenterCrop as CenterCrop
 from feedline.transforms.geometry import Pad as Pad
 from feedline.transforms.geometry import RandomCrop as RandomCrop
@@ -16,6 +33,10 @@ from feedline.transforms.options import SameDraws as SameDraws
 from feedline.transforms.output import Layout as Layout
 from feedline.transforms.output import Normalize as Normalize
 from feedline.transforms.output import ToDtype as ToDtype
+from feedline.transforms.policies import AutoAugment as AutoAugment
+from feedline.transforms.policies import AutoAugmentPolicy as AutoAugmentPolicy
+from feedline.transforms.policies import RandAugment as RandAugment
+from feedline.transforms.policies import TrivialAugmentWide as TrivialAugmentWide
 from feedline.transforms.segmentation import FullSizeMasks as FullSizeMasks
 from feedline.transforms.segmentation import RandomBalancedCrop as RandomBalancedCrop
 from feedline.transforms.segmentation import RandomScale as RandomScale
@@ -34,3 +55,14 @@ from feedline.transforms.tensorflow.geometry import LegacyResize as LegacyResize
 from feedline.transforms.tensorflow.values import Rescale as Rescale
 from feedline.transforms.tensorflow.values import ReverseChannels as ReverseChannels
 from feedline.transforms.tensorflow.values import SubtractMean as SubtractMean
+from feedline.transforms.timm import (
+    RandomResizedCropAndInterpolation as RandomResizedCropAndInterpolation,
+)
+from feedline.transforms.timm import TimmAutoAugment as TimmAutoAugment
+from feedline.transforms.timm import TimmRandAugment as TimmRandAugment
+from feedline.transforms.views import FiveCrop as FiveCrop
+from feedline.transforms.views import Repeat as Repeat
+from feedline.transforms.views import TenCrop as TenCrop
+from feedline.transforms.views import Views as Views
+from feedline.transforms.warps import RandomAffine as RandomAffine
+from feedline.transforms.warps import RandomRotation as RandomRotation

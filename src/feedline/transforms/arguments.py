@@ -76,11 +76,15 @@ def interval(
     return low, high
 
 
+def within(name: str, value: Any, least: float, most: float) -> float:
+    (number,) = numbers(name, value, (1,))
+    if not least <= number <= most:
+        raise ConfigError(f"{name} must be from {least:g} to {most:g}, not {value!r}.")
+    return number
+
+
 def probability(name: str, value: Any) -> float:
-    (chance,) = numbers(name, value, (1,))
-    if not 0 <= chance <= 1:
-        raise ConfigError(f"{name} must be from 0 to 1, not {value!r}.")
-    return chance
+    return within(name, value, 0, 1)
 
 
 def one_of(name: str, value: Any, choices: Sequence[Any]) -> Any:

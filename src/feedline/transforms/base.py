@@ -1,13 +1,14 @@
 """What all transforms share."""
 
-from collections.abc import Iterable
-from dataclasses import MISSING, fields
+from collections.abc import Callable, Iterable
+from dataclasses import MISSING, dataclass, fields
 from typing import Any
 
 import numpy as np
 
 from feedline.errors import ConfigError
 from feedline.plan.pipeline import Builder
+from feedline.transforms.functions import pixel_function
 
 
 class Transform:
@@ -42,15 +43,52 @@ class Transform:
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
-def as_steps(steps: Any) -> tuple[Transform, ...]:
-    """The steps of a list, or a single step, checked."""
+@dataclass(frozen=True, repr=False)
+class Lambda(Transform):
+    """A function of an [H, W, C] array. A plain function in a list of steps is wrapped in this.
+
+    It may also take `mask`, and then returns (image, mask); and `rng`, a NumPy generator that is
+    keyed to the sample. Under other names, two arguments are (image, rng) and three are
+    (image, mask, rng).
+    """
+
+    lambd: Callable[..., Any]
+
+    def __post_init__(self) -> None:
+        self._require(callable(self.lambd), "it needs a function")
+        pixel_function(self.lambd)
+
+    def build(self, builder: Builder) -> None:
+        builder.add(self, None, function=pixel_function(self.lambd))
+
+    def __repr__(self) -> str:
+        return f"Lambda({getattr(self.lambd, '__qualname__', type(self.lambd).__name__)})"
+
+
+def as_steps(steps: Any, nested: Callable[[Any], Transform] | None = None) -> tuple[Transform, ...]:
+    """The steps of a list, or a single step, checked. Inner lists are spliced in, or `nested`."""
     if steps is None:
         return ()
-    listed = steps if isinstance(steps, Iterable) and not isinstance(steps, str) else [steps]
-    return tuple(_as_step(step) for step in listed)
+    if not _is_list(steps):
+        return (_as_step(steps),)
+    found: list[Transform] = []
+    for step in steps:
+        if _is_list(step):
+            found += [nested(step)] if nested else as_steps(step)
+        else:
+            found.append(_as_step(step))
+    return tuple(found)
+
+
+def _is_list(steps: Any) -> bool:
+    return isinstance(steps, Iterable) and not (isinstance(steps, str) or callable(steps))
 
 
 def _as_step(step: Any) -> Transform:
     if isinstance(step, Transform):
         return step
-    raise ConfigError(f"{step!r} is not a step. Take steps from feedline.transforms.")
+    if isinstance(step, type):
+        raise ConfigError(f"{step.__name__} is a class. Make a step of it: {step.__name__}(...).")
+    if callable(step):
+        return Lambda(step)
+    raise ConfigError(f"{step!r} is not a step. Use feedline.transforms, or a function.")

@@ -1,0 +1,89 @@
+"""Affine warps that copy values, for images of either type and for masks."""
+
+import math
+
+from numba import float32, float64, int32, int64, uint8
+
+from feedline.codecs.pixels import PIXELS
+from feedline.cpu.images import CONTEXT, renew
+from feedline.jit import status
+from feedline.jit.kernel import entry, inlined
+from feedline.jit.memory import Record, copy, fill, load, pointer, record, stack_bytes, store
+from feedline.jit.scratch import take
+from feedline.plan.operations import MASK_FILL
+from feedline.plan.warps import WARP
+
+_BITS = 16
+
+
+@inlined
+def _fixed(value: float) -> int:
+    return math.floor(min(max(value, -1e9), 1e9) * (1 << _BITS) + 0.5)
+
+
+@inlined
+def _row_start(warp: Record, y: int, down: float) -> tuple[int, int]:
+    """Where a row begins in the source, less what the tables of columns add."""
+    a, b, c, d, e, f = (
+        warp.matrix[0], warp.matrix[1], warp.matrix[2], warp.matrix[3], warp.matrix[4], warp.matrix[5],
+    )  # fmt: skip
+    if b == 0 and d == 0:
+        return 0, math.floor(min(max(down, -1.0), 1e9)) << _BITS
+    left, top = _fixed(c + a * 0.5 + b * 0.5), _fixed(f + d * 0.5 + e * 0.5)
+    return left + y * _fixed(b), top + y * _fixed(e)
+
+
+@entry
+def warp(operation_at: int, pixels_at: int, context_at: int) -> int:
+    """Bounds: places move one way along a row, so all between two that are inside are inside."""
+    warp, pixels = record(operation_at, WARP, 0), record(pixels_at, PIXELS, 0)
+    context, width, value = record(context_at, CONTEXT, 0), warp.width, stack_bytes(4)
+    source, x_step, y_step, c_step = pixels.address, pixels.x_step, pixels.y_step, pixels.c_step
+    right, bottom, old_item = pixels.width << _BITS, pixels.height << _BITS, pixels.item
+    ignore = int(load(warp.fill + 8 * MASK_FILL, float64))
+    item = 4 if context.is_mask and not 0 <= ignore <= 255 else old_item
+    columns = take(context.scratch, 16 * width)
+    if renew(pixels, context, width, warp.height, item):
+        return status.NO_ROOM
+    xs, offsets = pointer(columns, int64), pointer(columns + 8 * width, int64)
+    a, rise, upright = warp.matrix[0], _fixed(warp.matrix[3]), warp.matrix[1] == warp.matrix[3] == 0
+    across, down = warp.matrix[2] + a * 0.5, warp.matrix[5] + warp.matrix[4] * 0.5
+    for x in range(width):  # without a turn, Pillow adds its steps up in doubles
+        xs[x] = math.floor(min(max(across, -1.0), 1e9)) << _BITS if upright else x * _fixed(a)
+        across += a
+    for y in range(warp.height):
+        left, top = _row_start(warp, y, down)
+        down += warp.matrix[4]
+        start, stop = 0, width
+        while start < stop and not (
+            0 <= left + xs[start] < right and 0 <= top + start * rise < bottom
+        ):
+            start += 1
+        while start < stop and not (
+            0 <= left + xs[stop - 1] < right and 0 <= top + (stop - 1) * rise < bottom
+        ):
+            stop -= 1
+        for x in range(start, stop):
+            column, row = int32(left + xs[x] >> _BITS), int32(top + x * rise >> _BITS)
+            offsets[x] = column * x_step + row * y_step
+        unbroken = a == 1 and rise == 0 and x_step == item == old_item and start < stop
+        for c in range(pixels.channels):
+            plane, out = source + c * c_step, pixels.address + c * pixels.c_step + y * pixels.y_step
+            colour = load(warp.fill + 8 * c, float64)
+            if item == 1:
+                fill(out, ignore if context.is_mask else int(min(max(colour, 0.0), 255.0)), width)
+            else:
+                store(value, float32(colour))
+                word = ignore if context.is_mask else load(value, int32)
+                for x in range(width):
+                    store(out + 4 * x, int32(word))
+            if unbroken:
+                copy(out + start * item, plane + offsets[start], (stop - start) * item)
+            elif item == 1:
+                for x in range(start, stop):
+                    store(out + x, uint8(load(plane + offsets[x], uint8)))
+            else:
+                for x in range(start, stop):
+                    at = plane + offsets[x]
+                    store(out + 4 * x, int32(load(at, int32) if old_item == 4 else load(at, uint8)))
+    return status.OK

@@ -1,0 +1,135 @@
+"""torchvision's augmentation policies. Unlike torchvision's, they take a mask along."""
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.plan import adjustments
+from feedline.plan.pipeline import Builder
+from feedline.transforms import arguments, moves, published
+from feedline.transforms.base import Transform
+from feedline.transforms.geometry import IGNORE, Fill
+from feedline.transforms.moves import ENHANCERS, Move
+from feedline.transforms.warps import warp_fill, warp_filter
+
+_MOST_BINS = 1000
+_FIXED = {
+    "Identity": Move(moves.IDENTITY),
+    "AutoContrast": Move(adjustments.AUTOCONTRAST),
+    "Equalize": Move(adjustments.EQUALIZE),
+    "Invert": Move(adjustments.SOLARIZE, -adjustments.LARGEST_AMOUNT),
+}
+_SHEARS = {"ShearX": moves.SHEAR_X, "ShearY": moves.SHEAR_Y}
+_SHIFTS = {"TranslateX": moves.SHIFT_X, "TranslateY": moves.SHIFT_Y}
+_RANDOM_MOVES = (
+    "Identity", *_SHEARS, *_SHIFTS, "Rotate", *ENHANCERS,
+    "Posterize", "Solarize", "AutoContrast", "Equalize",
+)  # fmt: skip
+
+
+class AutoAugmentPolicy(enum.StrEnum):
+    IMAGENET = "imagenet"
+    CIFAR10 = "cifar10"
+    SVHN = "svhn"
+
+
+def _bin(start: float, end: float, index: int, bins: int) -> float:
+    """As `torch.linspace` rounds it, which decides the level where solarizing starts."""
+    step = float(np.float32(end - start) / np.float32(bins - 1))
+    near_start = index < bins // 2
+    return float(
+        np.float32(start + step * index if near_start else end - step * (bins - 1 - index))
+    )
+
+
+def _move(name: str, index: int, bins: int, wide: bool = False) -> Move:
+    """A move at one of its magnitudes; `wide` has TrivialAugment's larger ranges."""
+    if name in _SHEARS:
+        return Move(_SHEARS[name], 0, _bin(0, 0.99 if wide else 0.3, index, bins), signed=True)
+    if name in _SHIFTS:
+        span = _bin(0, 32, index, bins) if wide else 150 / 331 * index / (bins - 1)
+        return Move(_SHIFTS[name], 0, span, signed=True, whole=True, relative=not wide)
+    if name == "Rotate":
+        return Move(moves.ROTATE, 0, _bin(0, 135 if wide else 30, index, bins), signed=True)
+    if name in ENHANCERS:
+        return Move(ENHANCERS[name], 1, _bin(0, 0.99 if wide else 0.9, index, bins), signed=True)
+    if name == "Posterize":
+        return Move(adjustments.POSTERIZE, round(8 - index / ((bins - 1) / (6 if wide else 4))))
+    if name == "Solarize":
+        return Move(adjustments.SOLARIZE, 255 * _bin(1, 0, index, bins))
+    return _FIXED[name]
+
+
+class _Policy(Transform):
+    interpolation: Any
+    fill: Fill | None
+    mask_fill: int
+
+    def _groups_and_picks(self) -> tuple[list[list[Move]], int]:
+        raise NotImplementedError
+
+    def __post_init__(self) -> None:
+        self._settle(interpolation=warp_filter(self.interpolation))
+        self.build(Builder())
+
+    def build(self, builder: Builder) -> None:
+        fill = warp_fill(self.fill, self.mask_fill)
+        moves.add_policy(builder, self, *self._groups_and_picks(), [self.interpolation], fill)
+
+
+def _checked_bins(bins: int) -> int:
+    name = "num_magnitude_bins"
+    return int(arguments.within(name, arguments.count(name, bins), 2, _MOST_BINS))
+
+
+@dataclass(frozen=True, repr=False)
+class RandAugment(_Policy):
+    """`num_ops` of 14 moves, each at the same magnitude. timm's differs: see `TimmRandAugment`."""
+
+    num_ops: int = 2
+    magnitude: int = 9
+    num_magnitude_bins: int = 31
+    interpolation: Any = "nearest"
+    fill: Fill | None = None
+    mask_fill: int = IGNORE
+
+    def _groups_and_picks(self) -> tuple[list[list[Move]], int]:
+        bins, picks = (
+            _checked_bins(self.num_magnitude_bins),
+            arguments.count("num_ops", self.num_ops, 0),
+        )
+        index = arguments.count("magnitude", self.magnitude, 0)
+        self._require(index < bins, "magnitude must be less than num_magnitude_bins")
+        return [[_move(name, index, bins)] for name in _RANDOM_MOVES], picks
+
+
+@dataclass(frozen=True, repr=False)
+class TrivialAugmentWide(_Policy):
+    """One of 14 moves, at a random magnitude."""
+
+    num_magnitude_bins: int = 31
+    interpolation: Any = "nearest"
+    fill: Fill | None = None
+    mask_fill: int = IGNORE
+
+    def _groups_and_picks(self) -> tuple[list[list[Move]], int]:
+        bins = _checked_bins(self.num_magnitude_bins)
+        return [[_move(name, i, bins, True)] for name in _RANDOM_MOVES for i in range(bins)], 1
+
+
+@dataclass(frozen=True, repr=False)
+class AutoAugment(_Policy):
+    """One of the 25 pairs of moves that were learned on "imagenet", "cifar10" or "svhn"."""
+
+    policy: Any = "imagenet"
+    interpolation: Any = "nearest"
+    fill: Fill | None = None
+    mask_fill: int = IGNORE
+
+    def _groups_and_picks(self) -> tuple[list[list[Move]], int]:
+        names = [policy.value for policy in AutoAugmentPolicy]
+        name = arguments.one_of("policy", getattr(self.policy, "value", self.policy), names)
+        groups = moves.read_groups(getattr(published, name.upper()))
+        return [[_move(n, i, 10)._replace(chance=p) for n, p, i in group] for group in groups], 1

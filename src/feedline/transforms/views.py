@@ -1,0 +1,104 @@
+"""Several images from one decode. Steps before these are shared; later ones draw for each view.
+
+A sample's rows are adjacent: with k of them, row `r` has label `batch["label"][r // k]`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numba import float64
+
+from feedline.jit.kernel import entry
+from feedline.jit.memory import pointer, record
+from feedline.plan.geometry import crop
+from feedline.plan.pipeline import Builder
+from feedline.plan.plan import PLAN, THIS_IMAGE
+from feedline.transforms import arguments
+from feedline.transforms.base import Transform, as_steps
+from feedline.transforms.geometry import RandomHorizontalFlip, RandomVerticalFlip, Size
+
+_PLACES = (0, 0), (1, 0), (0, 1), (1, 1), (0.5, 0.5)  # shares of the room across and down
+
+
+@dataclass(frozen=True, repr=False, init=False)
+class Views(Transform):
+    """An output for each list of steps, of any size. `batch["image"]` becomes a list of them."""
+
+    branches: tuple[tuple[Transform, ...], ...]
+
+    def __init__(self, *branches: Any) -> None:
+        self._settle(branches=tuple(map(as_steps, branches)))
+        self._require(len(branches) > 1, "give two or more lists of steps, as Views(a, b)")
+
+    def build(self, builder: Builder) -> None:
+        builder.part(self.branches, own_outputs=True)
+
+    def __repr__(self) -> str:
+        return f"Views({', '.join(repr(list(branch)) for branch in self.branches)})"
+
+
+@dataclass(frozen=True, repr=False)
+class Repeat(Transform):
+    """`k` adjacent rows for each sample, each with its own draws in `steps` and in later steps."""
+
+    k: int
+    steps: Sequence[Any] = ()
+
+    def __post_init__(self) -> None:
+        self._settle(k=arguments.count("k", self.k), steps=as_steps(self.steps))
+        self._require(self.k <= Builder.MOST_VIEWS, f"k is limited to {Builder.MOST_VIEWS}")
+
+    def build(self, builder: Builder) -> None:
+        builder.part([self.steps] * self.k, own_outputs=False)
+
+
+@dataclass(frozen=True, repr=False)
+class FiveCrop(Transform):
+    """Five rows: top left, top right, bottom left, bottom right, and the centre."""
+
+    size: Size
+
+    def __post_init__(self) -> None:
+        self._settle(size=arguments.height_and_width("size", self.size))
+
+    def build(self, builder: Builder) -> None:
+        builder.part([[_PlacedCrop(self, place)] for place in _PLACES], own_outputs=False)
+
+    def explain(self, plan: np.void) -> str:
+        return f"{super().explain(plan)}; resize it first"
+
+
+@dataclass(frozen=True, repr=False)
+class TenCrop(FiveCrop):
+    """Ten rows: `FiveCrop` of the image, and then of its mirror image."""
+
+    vertical_flip: bool = False
+
+    def build(self, builder: Builder) -> None:
+        flip = RandomVerticalFlip(1) if self.vertical_flip else RandomHorizontalFlip(1)
+        builder.part([[], [flip]], own_outputs=False)
+        super().build(builder)
+
+
+@dataclass(frozen=True)
+class _PlacedCrop:
+    owner: FiveCrop
+    place: tuple[float, float]
+
+    def build(self, builder: Builder) -> None:
+        size = arguments.height_and_width("size", self.owner.size)
+        builder.add(self.owner, _plan_placed_crop, (*size, *self.place))
+
+
+@entry
+def _plan_placed_crop(plan_at: int, settings: int, key: int) -> int:
+    plan, given = record(plan_at, PLAN, 0), pointer(settings, float64)
+    height, width = int(given[0]), int(given[1])
+    across, down = plan.width - width, plan.height - height
+    if across < 0 or down < 0:
+        plan.refused = THIS_IMAGE
+    else:
+        crop(plan, round(across * given[2]), round(down * given[3]), width, height)
+    return 0
