@@ -21,13 +21,14 @@ from feedline.cpu.images import (
 )
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined, kernel
-from feedline.jit.memory import Record, address, load, pointer, record, store
+from feedline.jit.memory import Record, address, copy, load, pointer, record, store
 from feedline.jit.scratch import take
 from feedline.jit.table import dispatch
 from feedline.jit.target import WIDTH
 from feedline.jit.vector import (
     Vec,
     byte_pair_products,
+    lanes_equal,
     pack_bytes,
     pack_shorts,
     pair_products,
@@ -40,6 +41,7 @@ from feedline.plan.operations import PREMULTIPLY, UNPREMULTIPLY, WINDOWED
 from feedline.plan.weights import NEAREST, PRECISION, tap_bytes, tap_pitch
 
 _Bytes, _Shorts, _Ints = Vec(uint8, WIDTH), Vec(int16, WIDTH // 2), Vec(int32, WIDTH // 4)
+_Ids = Vec(uint8, LANES)
 _Floats = Vec(float32, LANES)
 
 
@@ -207,6 +209,24 @@ def resample_floats(operation_at: int, pixels_at: int, context_at: int) -> int:
     return result or _mix_float_rows(operation.y, operation.filter, pixels, context, top)
 
 
+@inlined
+def _gather_bytes(line: int, x_step: int, taps: int, step: int, out: int, width: int) -> None:
+    """Most vectors of a mask come from a stretch of one class. Taps run in one direction."""
+    for start in range(0, width, LANES):
+        stop = min(start + LANES, width)
+        first = line + load(taps + start * step, int32) * x_step
+        last = line + load(taps + (stop - 1) * step, int32) * x_step
+        value, at, end = load(first, uint8), min(first, last), max(first, last)
+        near = end - at < 16 * LANES  # not so in a turned mask
+        while near and at <= end and lanes_equal(load(at, _Ids), value) == (1 << LANES) - 1:
+            at += LANES
+        if at > end:
+            store(out + start, splat(value, _Ids))
+            continue
+        for x in range(start, stop):
+            store(out + x, uint8(load(line + load(taps + x * step, int32) * x_step, uint8)))
+
+
 @entry
 def gather(operation_at: int, pixels_at: int, context_at: int) -> int:
     """Resizes a mask, which is whole in memory, by the first input of each row of taps."""
@@ -221,10 +241,10 @@ def gather(operation_at: int, pixels_at: int, context_at: int) -> int:
     for y in range(mask.height):
         line = source + load(down + y * down_step, int32) * y_step
         out = mask.address + y * mask.y_step
-        if mask.item == 1:
-            for x in range(width):
-                at = line + load(across + x * across_step, int32) * x_step
-                store(out + x, uint8(load(at, uint8)))
+        if y and load(down + y * down_step, int32) == load(down + (y - 1) * down_step, int32):
+            copy(out, out - mask.y_step, width * mask.item)
+        elif mask.item == 1:
+            _gather_bytes(line, x_step, across, across_step, out, width)
         else:
             for x in range(width):
                 at = line + load(across + x * across_step, int32) * x_step
