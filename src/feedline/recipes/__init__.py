@@ -1,6 +1,7 @@
 """Well-known pipelines. Each is an ordinary list of steps, to print, edit or extend."""
 
 from feedline.recipes.classic import imagenet as imagenet
+from feedline.recipes.masks import segmentation as segmentation
 from feedline.recipes.tensorflow import CAFFE_MEAN as CAFFE_MEAN
 from feedline.recipes.tensorflow import CAFFE_MODELS as CAFFE_MODELS
 from feedline.recipes.tensorflow import CITYSCAPES_MEAN as CITYSCAPES_MEAN
