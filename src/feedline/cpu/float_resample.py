@@ -1,7 +1,7 @@
 """Resizing to float32 with no rounding, as TensorFlow does it.
 
-Whole lines are mixed twice, with a transposition between. That is done for a strip of `LANES`
-output lines at a time, so that the floats between the two passes stay in the cache.
+Whole lines are mixed twice, with a transposition between. That is done for a narrow strip of the
+output at a time, so that the floats between the two passes stay in the cache.
 """
 
 from typing import Any
@@ -21,8 +21,8 @@ from feedline.plan.operations import MOST_CHANNELS, WINDOWED
 from feedline.plan.weights import PRECISION
 
 _GROUP = 8  # lines that are transposed together
-_Four = Vec(float32, 4)
-_STRIP_BYTES = 4 * LANES
+_STRIP = 2 * _GROUP  # a cache line of floats
+_Four, _Group = Vec(float32, 4), Vec(float32, _GROUP)
 
 
 @kernel
@@ -38,27 +38,21 @@ def _float_taps(axis: Record, filter: int, context: Record, origin: int) -> tupl
 
 
 @inlined
-def _mixed(line: int, step: int, row: int, count: int, item: int) -> Any:
-    weights = pointer(row + 8, float32)
-    total = floats_at(line, item) * weights[0]
-    for t in range(1, count):
-        total += floats_at(line + t * step, item) * weights[t]
-    return total
-
-
-@inlined
 def _mix_line(source: int, step: int, row: int, item: int, length: int, out: int) -> None:
     """Bounds: the taps stay within the reach, and a vector may be read past the end of a line."""
     line, count = source + load(row, int32) * step, load(row + 4, int32)
+    weights = pointer(row + 8, float32)
     if item == 1 and count == 2:  # bilinear from a decoder, unrolled
-        first, second = load(row + 8, float32), load(row + 12, float32)
+        first, second = weights[0], weights[1]
         for i in range(0, length, LANES):
-            store(
-                out + 4 * i, floats_at(line + i, 1) * first + floats_at(line + step + i, 1) * second
-            )
+            near, far = floats_at(line + i, 1), floats_at(line + step + i, 1)
+            store(out + 4 * i, near * first + far * second)
     else:
         for i in range(0, length, LANES):
-            store(out + 4 * i, _mixed(line + i * item, step, row, count, item))
+            total = floats_at(line + i * item, item) * weights[0]
+            for t in range(1, count):
+                total += floats_at(line + t * step + i * item, item) * weights[t]
+            store(out + 4 * i, total)
 
 
 @inlined
@@ -80,16 +74,29 @@ def _transpose(source: int, step: int, length: int, out: int, pitch: int) -> Non
         store(target + 3 * pitch, zip_high(b, d))
 
 
+@inlined
+def _mixed_groups(line: int, step: int, apart: int, row: int, count: int) -> Any:
+    weights = pointer(row + 8, float32)
+    total = join(load(line, _Group), load(line + apart, _Group)) * weights[0]
+    for t in range(1, count):
+        at = line + t * step
+        total += join(load(at, _Group), load(at + apart, _Group)) * weights[t]
+    return total
+
+
 @kernel
-def _mix_strip(strip: int, step: int, taps: Any, out: int, pitch: int) -> None:
-    """`taps` is their address, the bytes from one row of them to the next, and how many rows."""
+def _mix_strip(strip: int, step: int, apart: int, taps: Any, out: int, pitch: int) -> None:
+    """The strip's two groups of columns lie `apart`, which let each be written in sequence.
+
+    `taps` is their address, the bytes from one row of them to the next, and how many rows.
+    """
     for y in range(taps[2]):
         row = taps[0] + y * taps[1]
         line, count = strip + load(row, int32) * step, load(row + 4, int32)
         if count == 2:
-            store(out + y * pitch, _mixed(line, step, row, 2, 4))
+            store(out + y * pitch, _mixed_groups(line, step, apart, row, 2))
         else:
-            store(out + y * pitch, _mixed(line, step, row, count, 4))
+            store(out + y * pitch, _mixed_groups(line, step, apart, row, count))
 
 
 @inlined
@@ -101,24 +108,24 @@ def _columns_to_rows(pixels: Record, context: Record, across: Any, down: Any) ->
     tall, deep = (pixels.height - 1) * y_step, (together - 1) * c_step
     low, length = min(tall, 0) + min(deep, 0), (abs(tall) + abs(deep)) // item + 1
     room = length + LANES - 1 & -LANES
-    step, spread = 4 * room + 64, _STRIP_BYTES // item
-    lines, strip = take(context.scratch, _GROUP * step), take(context.scratch, room * _STRIP_BYTES)
+    step, apart, spread = 4 * room + 64, 4 * _GROUP * room, 4 * _GROUP // item
+    lines, strip = take(context.scratch, _GROUP * step), take(context.scratch, 2 * apart)
     if strip == 0 or renew(pixels, context, across[2], down[2], 4):
         return status.NO_ROOM
     pixels.c_step = pixels.c_step if c_step else 0
     for plane in range(0, channels, together):
-        for first in range(0, pixels.width, LANES):
-            for group in range(0, LANES, _GROUP):
+        for first in range(0, pixels.width, _STRIP):
+            for group in range(0, _STRIP, _GROUP):
                 for i in range(_GROUP):
                     # The last column repeats, since stale memory could be slow denormal numbers.
                     row = across[0] + min(first + group + i, pixels.width - 1) * across[1]
                     start = source + low + plane * c_step
                     _mix_line(start, x_step, row, item, length, lines + i * step)
-                _transpose(lines, step, length, strip + 4 * group, _STRIP_BYTES)
+                _transpose(lines, step, length, strip + 4 * group * room, 4 * _GROUP)
             for c in range(together):
                 out = pixels.address + (plane + c) * pixels.c_step + 4 * first
                 top = strip + (c * c_step - low) * spread
-                _mix_strip(top, y_step * spread, down, out, pixels.y_step)
+                _mix_strip(top, y_step * spread, apart, down, out, pixels.y_step)
     return status.OK
 
 
