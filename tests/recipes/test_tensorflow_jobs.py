@@ -165,6 +165,8 @@ def test_a_mean_image_must_fit_each_sample():
     assert_array_equal(images_of([COLOUR], steps)[0], COLOUR - 1)
     with pytest.raises(fl.SampleError, match=r"\(40, 50, 3\).*\(39, 50, 3\)"):
         images_of([COLOUR[1:]], steps)
+    with pytest.raises(fl.ConfigError, match=r"\(40, 50, 3\).*\(400, 400, 3\)"):
+        fl.Loader(fl.open([COLOUR]), [*recipes.cityscapes(True), *steps], 1)
 
 
 def test_food_draws():
@@ -237,6 +239,22 @@ def test_shufflenet_job(tmp_path):
     assert (images.max(axis=(1, 2, 3)) > 0.8).all()
     assert len({image.tobytes() for image in images}) > 20
     assert joined(fl.Loader(data, recipes.shufflenet(False), 512), "label").tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "before",
+    [[], [lambda image: image] * 2, [T.CachePixels(0.1)], [T.RandomVerticalFlip(1), T.Resize(90)]],
+    ids=["first", "functions", "cache", "geometry"],
+)
+def test_boxes_follow_the_image_through_earlier_steps(tmp_path, before):
+    pixels = np.zeros((100, 200, 3), np.uint8)
+    pixels[70:90, 160:180] = 255
+    example = boxed({"image": encoded(pixels, "PNG")}, (0.7, 0.8, 0.9, 0.9))
+    data = fl.open(write(tmp_path / "shard-0000.tfrecords", [example] * 8))
+    crop = T.DistortedBoxCrop(1, area_range=(0.05, 0.2), max_attempts=5000)
+    for batch in fl.Loader(data, [*before, crop], 1, epochs=2):
+        assert batch["image"].size < pixels.size / 4
+        assert (batch["image"][0, 0] == 255).sum() > 200
 
 
 def test_shufflenet_draws():
@@ -352,6 +370,7 @@ def test_a_box_outside_the_image_names_its_record_and_values(tmp_path, side):
         (lambda: recipes.inception(True, methods=["lanczos"]), "'area'"),
         (lambda: recipes.inception(True, area_range=(0.5, 2)), "area_range"),
         (lambda: recipes.inception(False, central_fraction=0), "above 0"),
+        (lambda: pipeline_of(T.RandomApply([T.OneHot()])), "chooses for each sample"),
         (lambda: T.RandomHue(0.6), "max_delta"),
         (lambda: T.RandomBrightness(-1), "max_delta"),
         (lambda: T.RandomContrast(2, 1), "lower and upper"),

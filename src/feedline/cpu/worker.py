@@ -19,6 +19,7 @@ from feedline.jit import status
 from feedline.jit.kernel import address_of
 from feedline.jit.scratch import Scratch
 from feedline.jit.table import KernelTable
+from feedline.plan.boxes import stored_boxes
 from feedline.plan.pipeline import Options
 from feedline.plan.plan import shape_of
 
@@ -35,6 +36,7 @@ class Loose:
     plan: np.ndarray  # one PLAN
     image: np.ndarray  # [H, W, C]
     mask: np.ndarray | None
+    boxes: np.ndarray | None = None  # the plan points to these, since scratch memory is reused
 
 
 class Worker:
@@ -109,7 +111,9 @@ class Worker:
         if has_mask:
             ids = self._in_scratch(state["mask"], (state["mask_height"], state["mask_width"]), "i8")
             mask = ids.astype(np.uint8 if state["mask_item"] == 1 else np.int32)
-        return Loose(view, plan, image, mask)
+        boxes = stored_boxes(plan[0])
+        plan["boxes"] = address_of(boxes)
+        return Loose(view, plan, image, mask, boxes)
 
     def decoded(self, name: str) -> np.ndarray:
         """The [H, W, C] pixels of the "image" or the "mask" in hand, where they lie."""

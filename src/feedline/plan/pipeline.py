@@ -101,13 +101,17 @@ class Builder:
 
     def extend_optional(self, owner: Any, steps: Iterable[Buildable]) -> None:
         """Adds steps that only some samples take, which cannot change the form of the batch."""
-        before = len(self.views), len(self.batch_steps), replace(self.options)
+        before = self._form()
         self.extend(steps)
-        if before != (len(self.views), len(self.batch_steps), self.options):
+        if before != self._form():
             raise ConfigError(
                 f"{owner!r} chooses for each sample, so it cannot hold a step that adds views, "
                 "mixes samples, or sets the decoding or the batch's form. Move that step out."
             )
+
+    def _form(self) -> tuple[Any, ...]:
+        counts = map(len, (self.views, self.batch_steps, self.dataset_views))
+        return *counts, replace(self.options)
 
     def part(self, branches: Sequence[Sequence[Buildable]], own_outputs: bool) -> None:
         """Parts each view into one for each branch: as outputs of their own, or as more rows."""
@@ -156,10 +160,11 @@ class Pipeline:
         """An output's height, width, channels and item size, if sources of any size give them."""
         view = [view.output for view in self.views].index(output)
         plans = [self.draw(view, *size, key)[0] for key, size in enumerate(_TRIAL_SIZES)]
-        for plan in plans:
-            if plan["refused"] == NEVER and not any(s.function for s in self.views[view].steps):
-                raise ConfigError(self.refusal(view, int(plan["step"]) - 1, plan))
         shapes = {shape_of(plan) for plan in plans}
+        whatever_the_source = len(shapes) == 1 and all(plan["refused"] for plan in plans)
+        for plan in () if any(step.function for step in self.views[view].steps) else plans:
+            if plan["refused"] == NEVER or whatever_the_source:
+                raise ConfigError(self.refusal(view, int(plan["step"]) - 1, plan))
         return shapes.pop() if len(shapes) == 1 else None
 
     def refusal(self, view: int, step: int, plan: np.void) -> str:

@@ -1,6 +1,5 @@
 """TensorFlow's crop sampler, which keeps some of an object in view."""
 
-import ctypes
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from numba import float32, float64
 from feedline.jit.kernel import entry, inlined
 from feedline.jit.memory import Record, pointer, record
 from feedline.order.random import below, between, fold
+from feedline.plan.boxes import stored_boxes
 from feedline.plan.geometry import crop
 from feedline.plan.pipeline import Builder
 from feedline.plan.plan import PLAN, THIS_IMAGE, box
@@ -52,8 +52,7 @@ class DistortedBoxCrop(Transform):
         builder.add(self, _plan_box_crop, (*ranges, self.min_object_covered, self.max_attempts))
 
     def explain(self, plan: np.void) -> str:
-        stored = ctypes.string_at(int(plan["boxes"]), 16 * int(plan["box_count"]))
-        boxes = np.frombuffer(stored, np.float32).reshape(-1, 4)
+        boxes = stored_boxes(plan)
         number = int(((boxes >= 0) & (boxes <= 1)).all(axis=1).argmin())
         sides = ", ".join(map(str, boxes[number]))
         return f"needs boxes within 0..1, but box {number} has (ymin, xmin, ymax, xmax) = ({sides})"
