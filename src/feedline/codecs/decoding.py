@@ -11,6 +11,8 @@ from feedline.codecs.pixels import PIXELS
 
 # Slots in the table of decoders; `feedline.codecs.routines` fills them.
 JPEG_OPEN, JPEG_BASELINE, JPEG_PROGRESSIVE = 0, 1, 2
+JPEG_IDCT, JPEG_FAST_IDCT, JPEG_REDUCED_IDCT = 3, 4, 5  # these five serve the JPEG decoders
+JPEG_PAINT, JPEG_PAINT_ANY = 6, 7
 PNG_OPEN, PNG_DECODE = 8, 9
 SLOTS = 16
 

@@ -1,18 +1,26 @@
 """Which entry point fills each slot of the table of decoders, imported when it is wanted."""
 
+from importlib import import_module
+
 from feedline.codecs import decoding
 from feedline.jit.kernel import EntryPoint
 
+_JPEG = {
+    decoding.JPEG_OPEN: ("header", "open_jpeg"),
+    decoding.JPEG_BASELINE: ("baseline", "decode_baseline"),
+    decoding.JPEG_PROGRESSIVE: ("progressive", "decode_progressive"),
+    decoding.JPEG_IDCT: ("idct", "accurate_idct"),
+    decoding.JPEG_FAST_IDCT: ("other_idcts", "fast_idct"),
+    decoding.JPEG_REDUCED_IDCT: ("other_idcts", "reduced_idct"),
+    decoding.JPEG_PAINT: ("colour", "paint"),
+    decoding.JPEG_PAINT_ANY: ("other_colours", "paint_any"),
+}
+
 
 def entry_for(slot: int) -> EntryPoint:
-    if slot == decoding.JPEG_OPEN:
-        from feedline.codecs.jpeg.header import open_jpeg
-
-        return open_jpeg
-    if slot == decoding.JPEG_BASELINE:
-        from feedline.codecs.jpeg.baseline import decode_baseline
-
-        return decode_baseline
+    if slot in _JPEG:
+        module, name = _JPEG[slot]
+        return getattr(import_module(f"feedline.codecs.jpeg.{module}"), name)
     if slot == decoding.PNG_OPEN:
         from feedline.codecs.png import header, libdeflate
 

@@ -1,126 +1,142 @@
-"""Decoding a window of a sequential JPEG: find the seek points, then decode only its runs."""
+"""Decoding a window of a sequential JPEG: only its runs if there is an index, or else by a walk."""
 
 from numba import int16, int64
 
 from feedline.codecs.decoding import DECODING
-from feedline.codecs.jpeg import colour, entropy, idct, reasons, seek_index
-from feedline.codecs.jpeg.frame import AREA, FRAME, component, cover
-from feedline.codecs.jpeg.header import refuse
+from feedline.codecs.jpeg import entropy, seek_index
+from feedline.codecs.jpeg.canvas import CANVAS, CANVAS_BYTES, draw, paint_to, prepare
+from feedline.codecs.jpeg.frame import FRAME, component
+from feedline.codecs.jpeg.huffman import DC_MARK
 from feedline.codecs.jpeg.stuffing import unstuff
-from feedline.codecs.jpeg.walk import room_to_walk, walk
+from feedline.codecs.jpeg.walk import walk_scan
 from feedline.codecs.seek_store import checksum, fetch_index, keep_index
 from feedline.jit import status
-from feedline.jit.kernel import entry, kernel
+from feedline.jit.kernel import entry, inlined
 from feedline.jit.memory import Record, address, fill, load, record, stack_bytes, store
-from feedline.jit.scratch import take
+from feedline.jit.scratch import SCRATCH, take
 
 _LONGEST_RUN = 32  # MCUs
+_SHORTEST_SCAN = 2048  # bytes; below this, finding an index costs what it saves
 _POINT_BYTES, _RUN_BYTES = seek_index.POINT.itemsize, seek_index.RUN.itemsize
 _OVERRUN = 3 * entropy.STEP_BYTES
 
 
-@kernel
-def _finish(frame: Record, decoder: Record, run: Record, at: int, planes: int) -> None:
-    """Turns a run's coefficients at `at` into tiles, and leaves them zero."""
-    stride, kept, block = decoder.stride, at + run.skip * decoder.stride, 0
+@inlined
+def _finish(frame: Record, canvas: Record, lane: Record) -> None:
+    """Draws a lane's run, and leaves its buffer zero."""
+    run, stride = record(lane.task, seek_index.RUN, 0), canvas.stride
+    kept = lane.buffer + run.skip * stride
+    fill(lane.last + 2, 0, lane.at + 8 - lane.last)
+    block = 0
     for c in range(frame.components):
-        part, plane = component(frame, c), record(planes, colour.PLANE, c)
-        value, blocks = int64(run.dc[c]), part.h * part.v
-        for mcu in range(at, kept + run.count * stride, stride):
-            for i in range(block, block + blocks):
-                value += load(mcu + decoder.offset[i], int16)
-                store(mcu + decoder.offset[i], int16(value))
-        row = plane.tiles + (run.row * part.v - (plane.top >> 3)) * plane.pitch
-        row += 64 * run.column * part.h - 8 * plane.left
-        for _ in range(part.v):
-            for tile in range(row, row + 64 * part.h, 64):
-                source = kept + decoder.offset[block]
-                idct.transform(source, stride, run.count, address(part.quant), tile, 64 * part.h)
-                block += 1
-            row += plane.pitch
-    fill(at, 0, kept - at)
+        first, blocks = block, component(frame, c).h * component(frame, c).v
+        dc, block = int64(run.dc[c]), block + blocks
+        if blocks == 1:
+            for at in range(lane.buffer + canvas.offset[first], lane.last, stride):
+                dc += load(at, int16) - DC_MARK
+                store(at, int16(dc))
+        else:
+            for mcu in range(lane.buffer, lane.last, stride):
+                for i in range(first, first + blocks):
+                    dc += load(mcu + canvas.offset[i], int16) - DC_MARK
+                    store(mcu + canvas.offset[i], int16(dc))
+    fill(lane.buffer, 0, kept - lane.buffer)
+    draw(frame, canvas, kept, run.row, run.column, run.count)
 
 
-@kernel
-def _decode_runs(
-    frame: Record, decoder_at: int, runs: int, count: int, planes: int, scratch: int
-) -> int:
-    decoder, most_mcus, most_bytes = record(decoder_at, entropy.DECODER, 0), 0, 0
+@inlined
+def _give_buffers(decoder: int, stride: int, runs: int, count: int, scratch: int) -> bool:
+    most_mcus = most_bytes = 0
     for i in range(count):
         run = record(runs, seek_index.RUN, i)
         most_mcus = max(most_mcus, run.skip + run.count)
         most_bytes = max(most_bytes, run.stop - run.start)
-    # A lane has its data, then its coefficients; each coefficient takes at most 4 bytes of data,
-    # so a lane that was misled by a wrong index still reads inside this memory.
-    size = most_mcus * decoder.stride + _OVERRUN + entropy.PERIOD & -entropy.PERIOD
+    # The lanes' data come first, then their coefficients. A coefficient takes four bytes of data
+    # at most, so a lane that a wrong index has misled still reads inside this memory.
+    size = most_mcus * stride + _OVERRUN + entropy.PERIOD & -entropy.PERIOD
     data_size = most_bytes + 64 + entropy.PERIOD & -entropy.PERIOD
-    room = take(scratch, entropy.LANES * (size + data_size) + 2 * size + entropy.PERIOD)
+    room = take(scratch, entropy.LANES * (size + data_size) + entropy.PERIOD)
     if room == 0:
-        return status.NO_ROOM
+        return False
     room = room + entropy.PERIOD - 1 & -entropy.PERIOD
     buffers = room + entropy.LANES * data_size
     fill(buffers, 0, entropy.LANES * size)
     for i in range(entropy.LANES):
-        lane = entropy.lane_of(decoder_at, i)
+        lane = entropy.lane_of(decoder, i)
         lane.data, lane.buffer, lane.task = room + i * data_size, buffers + i * size, 0
+    return True
+
+
+@inlined
+def _decode_runs(frame: Record, canvas: Record, decoder: int, runs: int, count: int) -> None:
     busy, taken = entropy.LANES, 0
     while True:
         for i in range(busy - 1, -1, -1):
-            lane = entropy.lane_of(decoder_at, i)
+            lane = entropy.lane_of(decoder, i)
             if lane.task:
                 if lane.at < lane.last:
                     continue
-                fill(lane.last + 2, 0, lane.at + 8 - lane.last)
-                _finish(frame, decoder, record(lane.task, seek_index.RUN, 0), lane.buffer, planes)
+                _finish(frame, canvas, lane)
             if taken == count:
-                busy = entropy.retire(decoder_at, i, busy)
+                busy = entropy.retire(decoder, i, busy)
                 continue
             run = record(runs, seek_index.RUN, taken)
             unstuff(run.start, run.stop, frame.end, lane.data)
             entropy.start_lane(lane, 8 * lane.data + run.bit, lane.buffer)
-            lane.last = lane.buffer + (run.skip + run.count) * decoder.stride - 2
+            lane.last = lane.buffer + (run.skip + run.count) * canvas.stride - 2
             lane.task, taken = address(run), taken + 1
         if busy == 0:
-            return status.OK
-        entropy.occupy_idle(decoder_at, busy)
-        entropy.advance(decoder_at)
+            return
+        entropy.occupy_idle(decoder, busy)
+        entropy.advance(decoder)
+
+
+@inlined
+def _decode_indexed(
+    decoding: Record, frame: Record, canvas: Record, decoder: int, points: int, count: int
+) -> int:
+    runs = take(decoding.scratch, seek_index.most_runs(count, canvas.area) * _RUN_BYTES)
+    scratch, band, drawn = record(decoding.scratch, SCRATCH, 0), canvas.band, 0
+    used = scratch.used
+    while band.bottom:
+        band.top, drawn = max(band.top, drawn), band.bottom
+        planned = seek_index.plan_runs(frame, points, band, _LONGEST_RUN, runs) if runs else 0
+        if not _give_buffers(decoder, canvas.stride, runs, planned, decoding.scratch):
+            return status.NO_ROOM
+        _decode_runs(frame, canvas, decoder, runs, planned)
+        paint_to(decoding, frame, canvas, drawn)
+        scratch.used = used
+    return status.OK
 
 
 @entry
 def decode_baseline(decoding_at: int) -> int:
     decoding = record(decoding_at, DECODING, 0)
-    frame, scratch, window = record(decoding.header, FRAME, 0), decoding.scratch, decoding.window
-    if frame.columns * frame.rows * frame.blocks > 4 * (frame.end - frame.scan):
-        return refuse(decoding, reasons.CUT)  # before memory is taken for what is not there
-    most = seek_index.most_points(frame)
+    frame, scratch = record(decoding.header, FRAME, 0), decoding.scratch
+    canvas = record(stack_bytes(CANVAS_BYTES), CANVAS, 0)
+    result = prepare(decoding, frame, canvas)
+    if result != status.OK:
+        return result
+    # An index has no room for a fourth DC predictor.
+    is_indexed = (
+        decoding.seek_store and frame.components < 4 and frame.end - frame.scan >= _SHORTEST_SCAN
+    )
+    most = seek_index.most_points(frame) if is_indexed else 0
     points, index = take(scratch, most * _POINT_BYTES), take(scratch, 8 * most)
-    decoder = entropy.make_decoder(frame, scratch)
+    decoder = entropy.make_decoder(frame, canvas, scratch)
     if decoder == 0:
         return status.NO_ROOM
-    key = count = 0
-    if decoding.seek_store:
+    key = 0
+    if most:
         key = checksum(decoding.data, decoding.size)
         length = fetch_index(decoding.seek_store, key, decoding.size, index, 8 * most)
         count = seek_index.read_index(frame, index, length, points)
-    if count == 0:
-        room = take(scratch, room_to_walk(frame))
-        if room == 0:
-            return status.NO_ROOM
-        count = walk(frame, decoder, room, points)
-        if count < 0:
-            return refuse(decoding, -count)
+        if count:
+            return _decode_indexed(decoding, frame, canvas, decoder, points, count)
+    result, count = walk_scan(decoding, frame, canvas, decoder, points if most else 0)
+    if most and result == status.OK:
         seek_index.place_in_file(frame, points, count)
         length = seek_index.write_index(points, count, index)
-        if decoding.seek_store and length:
+        if length:
             keep_index(decoding.seek_store, key, decoding.size, index, length)
-    area = record(stack_bytes(32), AREA, 0)
-    cover(frame, window[0], window[1], window[2], window[3], area)
-    runs = take(scratch, seek_index.most_runs(count, area) * _RUN_BYTES)
-    planes = colour.make_planes(frame, area, scratch)
-    if not colour.make_pixels(decoding, frame):
-        return status.NO_ROOM
-    count = seek_index.plan_runs(frame, points, area, _LONGEST_RUN, runs)
-    result = _decode_runs(frame, decoder, runs, count, planes, scratch)
-    if result == status.OK:
-        colour.paint(decoding, frame, planes, window[1], window[3])
     return result

@@ -14,17 +14,19 @@ from numba import int8, int16, int32, int64, uint8
 
 from feedline.codecs.jpeg import huffman
 from feedline.codecs.jpeg.frame import component
-from feedline.codecs.jpeg.lanes import keep_apart, opaque, rarely
+from feedline.codecs.jpeg.operations import keep_apart, opaque, rarely
 from feedline.jit import vector
 from feedline.jit.bits import byte_swap, leading_zeros, shift_right, trailing_zeros
 from feedline.jit.kernel import inlined, kernel
-from feedline.jit.memory import Record, address, load, record, store
+from feedline.jit.memory import Record, address, load, record, stack_bytes, store
 from feedline.jit.scratch import take
 from feedline.jit.vector import Vec, convert, view
 
 LANES = 4
 PERIOD = 1024  # bytes of coefficients after which the tables repeat; buffers are aligned to it
 STEP_BYTES = 256
+OVERRUN = 1 << 62  # the position after a block that has too many coefficients
+POISON = 32767  # the coefficient that a code without meaning gives
 
 LANE = np.dtype(
     [
@@ -32,20 +34,23 @@ LANE = np.dtype(
         ("bits", "i8"),
         ("at", "i8"),
         ("last", "i8"),  # the coefficient at which to stop
-        ("damaged", "i8"),  # set at a code that means nothing
         ("buffer", "i8"),  # where its coefficients go
+        ("stop", "i8"),  # while logging, the `source` at which to stop
         ("data", "i8"),  # these two are for the caller's use
         ("task", "i8"),
     ],
     align=True,
 )
 
+# The last state in which a lane was refilled while `at` was in some 2**CELL_SHIFT bytes.
+CELL = np.dtype([("position", "i8"), ("at", "i8")], align=True)
+CELL_SHIFT = 9
+
 DECODER = np.dtype(
     [
         ("table", "i8", PERIOD // 2),  # by the last coefficient written
         ("lanes", LANE, LANES),
-        ("stride", "i8"),  # bytes from one MCU's coefficients to the next
-        ("offset", "i8", 8),  # of each block in its MCU
+        ("log", "i8"),  # 0, or the address at which the `CELL` for address 0 would lie
     ],
     align=True,
 )
@@ -61,14 +66,19 @@ def lane_of(decoder: int, index: int) -> Record:
 
 
 @kernel
-def make_decoder(frame: Record, scratch: int) -> int:
-    """The address of a `DECODER` with the scan's tables, or 0 if there is no room."""
-    start = take(scratch, _DECODER_BYTES)
-    books = take(scratch, (2 * frame.components + 2) * huffman.BOOK_BYTES)
+def make_decoder(frame: Record, canvas: Record, scratch: int) -> int:
+    """The address of a `DECODER` with the scan's tables, or 0 if there is no room.
+
+    Tells the canvas where the blocks of an MCU will lie.
+    """
+    # Wide tables repay their making only on a long scan.
+    widest = min(max(59 - leading_zeros(frame.end - frame.scan), 8), 11)
+    start, book_bytes = take(scratch, _DECODER_BYTES), huffman.book_bytes(widest)
+    books = take(scratch, (2 * frame.components + 2) * book_bytes)
     if books == 0:
         return 0
     decoder, slots = record(start, DECODER, 0), 1 << 64 - leading_zeros(frame.blocks - 1)
-    decoder.stride = 128 * slots
+    canvas.stride, decoder.log = 128 * slots, 0
     dc_spec = ac_spec = dc = ac = tail = slot = dc_gap = 0
     for block in range(frame.blocks):
         part = component(frame, frame.owner[block])
@@ -76,12 +86,12 @@ def make_decoder(frame: Record, scratch: int) -> int:
         gap = int(block == 0 if frame.blocks == 3 else block >= 2 * frame.blocks - slots)
         if part.dc != dc_spec or gap != dc_gap:
             dc = huffman.build_singles(part.dc, 2 + 128 * gap, huffman.DC_WIDTH, books)
-            dc_spec, dc_gap, books = part.dc, gap, books + huffman.BOOK_BYTES
+            dc_spec, dc_gap, books = part.dc, gap, books + book_bytes
         if part.ac != ac_spec:
-            width = huffman.CHROMA_WIDTH if block else huffman.WIDEST
+            width = widest - (block > 0)
             ac_spec, ac = part.ac, huffman.build_merged(part.ac, width, books)
             tail = huffman.table_of(books, width - 2, 0)
-            books += huffman.BOOK_BYTES
+            books += book_bytes
         for first in range(64 * slot, PERIOD // 2, 64 * slots):
             last = first + 64 * gap + 63
             decoder.table[first - 1 & PERIOD // 2 - 1] = dc
@@ -90,7 +100,7 @@ def make_decoder(frame: Record, scratch: int) -> int:
             # Near the end of a block, the symbol after the next could be the next block's.
             for k in range(last - huffman.PREFIX, last):
                 decoder.table[k] = tail
-        decoder.offset[block], slot = 128 * (slot + gap), slot + gap + 1
+        canvas.offset[block], slot = 128 * (slot + gap), slot + gap + 1
     return start
 
 
@@ -122,7 +132,7 @@ def occupy_idle(decoder: int, busy: int) -> None:
 
 
 @inlined
-def position(lane: Record, bits: int) -> int:
+def position_of(lane: Record, bits: int) -> int:
     return 8 * lane.source + trailing_zeros(bits)
 
 
@@ -138,16 +148,15 @@ def _table(decoder: int, at: int) -> int:
     return load(decoder + 4 * (at & PERIOD - 1), int64)
 
 
-@inlined
+@kernel
 def long_step(decoder: int, lane: Record) -> None:
     """Decodes one symbol without a table."""
     book, bits = huffman.book_of(_table(decoder, lane.at)), refill(lane, lane.bits)
     length, symbol = huffman.next_code(book, bits)
-    if length > 16:
-        lane.damaged = 1
     entry = huffman.control(book, symbol, shift_right(bits, -length), length, bits << length < 0)
     lane.at = lane.at + (entry >> 32 & 255) | entry >> 40 & 255
-    store(lane.at, int16(shift_right(bits, entry >> 24) + (entry >> 48)))
+    is_odd = length > 16 or (book.dc_advance == 0 and symbol & 15 > huffman.MOST_SIZE)
+    store(lane.at, int16(POISON if is_odd else shift_right(bits, entry >> 24) + (entry >> 48)))
     lane.bits = bits << (entry >> 16 & 63)
 
 
@@ -196,6 +205,14 @@ def _is_done(decoder: int, i: int, state: State) -> bool:
 
 
 @inlined
+def _log(decoder: int, log: int, i: int, state: State) -> bool:
+    """Notes a lane's state; returns whether it has reached its `stop`."""
+    lane, cell = lane_of(decoder, i), record(log, CELL, state[1] >> CELL_SHIFT)
+    cell.position, cell.at = position_of(lane, state[0]), state[1]
+    return lane.source >= lane.stop
+
+
+@inlined
 def _round(
     decoder: int, a: State, b: State, c: State, d: State
 ) -> tuple[int, State, State, State, State]:
@@ -218,6 +235,8 @@ def _round(
 def advance(decoder: int) -> None:
     """Runs all lanes until one has reached its `last`, which it passes by two steps at most.
 
+    While logging, a lane's `stop` ends it too.
+
     Each lane waits on its own look-ups, and the processor overlaps the waits. Long codes are
     handled outside the inner loop, which needs every register.
     """
@@ -236,6 +255,14 @@ def advance(decoder: int) -> None:
             or _is_done(decoder, 2, c)
             or _is_done(decoder, 3, d)
         ):
+            log = record(decoder, DECODER, 0).log
+            if log and rarely(
+                _log(decoder, log, 0, a)
+                or _log(decoder, log, 1, b)
+                or _log(decoder, log, 2, c)
+                or _log(decoder, log, 3, d)
+            ):
+                break
             stuck, a, b, c, d = _round(decoder, a, b, c, d)
             if stuck < 0:
                 stuck, a, b, c, d = _round(decoder, a, b, c, d)
@@ -252,3 +279,20 @@ def advance(decoder: int) -> None:
         if stuck < 0:
             return
         long_step(decoder, lane_of(decoder, stuck))
+
+
+@kernel
+def decode_to(decoder: int, position: int, at: int, last: int) -> int:
+    """Decodes on one lane from a state up to coefficient `last`, and returns the position there."""
+    lane = record(stack_bytes(64), LANE, 0)
+    start_lane(lane, position, at + 2)
+    bits = lane.bits
+    while at < last:
+        state = look_up(decoder, refill(lane, bits), at)
+        if is_long(state):
+            lane.bits, lane.at = state[0], at
+            long_step(decoder, lane)
+            bits, at = lane.bits, lane.at
+        else:
+            bits, at, _ = step(decoder, state)
+    return position_of(lane, bits) if at == last else OVERRUN

@@ -3,7 +3,8 @@
 import numpy as np
 from numba import uint8
 
-from feedline.jit.kernel import inlined
+from feedline.jit.bits import trailing_zeros
+from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import Record, address, load, record
 
 GREY, YCC, RGB, CMYK, YCCK = range(5)  # colour spaces
@@ -36,6 +37,7 @@ FRAME = np.dtype(
         ("space", "i8"),
         ("components", "i8"),  # 1, 3 or 4
         ("progressive", "i8"),
+        ("shrink", "i8"),  # the pixels are 2**shrink times fewer each way, for a draft
         ("h", "i8"),  # an MCU is 8 * h by 8 * v pixels
         ("v", "i8"),
         ("columns", "i8"),  # of MCUs
@@ -79,11 +81,12 @@ def divide(count: int, size: int) -> int:
     return np.int64(np.uint64(count) // np.uint64(size))
 
 
-@inlined
+@kernel
 def cover(frame: Record, left: int, top: int, width: int, height: int, area: Record) -> None:
     """Sets `area` to the MCUs that a window needs, with those that chroma upsampling reads."""
     across, down = int(frame.h > 1), int(frame.v > 1)
-    area.left = divide(max(left - across, 0), 8 * frame.h)
-    area.top = divide(max(top - down, 0), 8 * frame.v)
-    area.right = min(divide(left + width - 1 + across, 8 * frame.h) + 1, frame.columns)
-    area.bottom = min(divide(top + height - 1 + down, 8 * frame.v) + 1, frame.rows)
+    x_shift = 3 + trailing_zeros(frame.h) - frame.shrink
+    y_shift = 3 + trailing_zeros(frame.v) - frame.shrink
+    area.left, area.top = max(left - across, 0) >> x_shift, max(top - down, 0) >> y_shift
+    area.right = min((left + width - 1 + across >> x_shift) + 1, frame.columns)
+    area.bottom = min((top + height - 1 + down >> y_shift) + 1, frame.rows)

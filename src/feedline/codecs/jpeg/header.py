@@ -6,7 +6,7 @@ against that length. The kernels return 0, or a reason to leave the file to Pill
 
 from numba import int16
 
-from feedline.codecs.decoding import DECODING, JPEG_BASELINE
+from feedline.codecs.decoding import DECODING, JPEG_BASELINE, JPEG_PROGRESSIVE
 from feedline.codecs.jpeg import metadata, reasons
 from feedline.codecs.jpeg.frame import (
     CMYK,
@@ -21,8 +21,10 @@ from feedline.codecs.jpeg.frame import (
     divide,
     word,
 )
+from feedline.codecs.jpeg.standard_tables import STANDARD_STARTS, STANDARD_TABLES
 from feedline.codecs.pixels import MAX_PIXELS
 from feedline.jit import status
+from feedline.jit.bits import leading_zeros
 from feedline.jit.kernel import entry, inlined, kernel
 from feedline.jit.memory import Record, address, fill, record, store
 from feedline.jit.scratch import take
@@ -186,9 +188,7 @@ def _read_segments(decoding: Record, frame: Record) -> int:
             fault = _read_frame(frame, body, size)
         elif marker == SOS and frame.components:
             frame.scan_header, frame.scan = at, body + size
-            fault = (
-                reasons.CODING if frame.progressive else _read_sequential_scan(frame, body, size)
-            )
+            fault = 0 if frame.progressive else _read_sequential_scan(frame, body, size)
         elif marker == APP0 and metadata.begins(body, size, address(metadata.JFIF)):
             jfif = jfif or (size >= 14 and byte(body + 4) == 0)
             fault = reasons.BAD_METADATA * (size < 7)
@@ -224,11 +224,13 @@ def _check_use(decoding: Record, frame: Record) -> int:
         for other in range(c):
             if component(frame, c).id == component(frame, other).id:
                 return reasons.BAD_HEADER
-    if frame.components == 4 or not (
-        decoding.channels == 3 or decoding.channels == frame.components
+    # A block takes two bits at least, or one in a progressive file. This comes before memory is
+    # taken for pixels that are not there.
+    if frame.columns * frame.rows * frame.blocks > (4 + 12 * frame.progressive) * (
+        frame.end - frame.scan
     ):
-        return reasons.COLOUR
-    return 0
+        return reasons.CUT
+    return reasons.MASK if decoding.channels == 0 else 0
 
 
 @entry
@@ -241,9 +243,16 @@ def open_jpeg(decoding_at: int) -> int:
     fill(decoding.header, 0, _FRAME_BYTES)
     frame = record(decoding.header, FRAME, 0)
     frame.end = decoding.data + decoding.size
+    for i in range(4):  # until the file defines its own
+        frame.huffman[2 * i - (i & 1)] = address(STANDARD_TABLES) + STANDARD_STARTS[i]
     fault = _read_segments(decoding, frame) or _check_use(decoding, frame)
     if fault:
         return refuse(decoding, fault)
-    decoding.width, decoding.height = frame.width, frame.height
-    decoding.decoder = JPEG_BASELINE
+    wanted = decoding.draft
+    if wanted[0] > 0 and wanted[1] > 0:  # the smallest size that is still as large as that
+        scale = min(divide(frame.width, wanted[0]), divide(frame.height, wanted[1]), 8)
+        frame.shrink = 63 - leading_zeros(scale | 1)
+    decoding.width = (frame.width - 1 >> frame.shrink) + 1
+    decoding.height = (frame.height - 1 >> frame.shrink) + 1
+    decoding.decoder = JPEG_PROGRESSIVE if frame.progressive else JPEG_BASELINE
     return status.OK

@@ -24,13 +24,14 @@ from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import Record, address, fill, load, record, stack_bytes, store
 from feedline.jit.vector import Vec, lanes_equal, shuffle, splat, where_equal, where_less
 
-WIDEST = 11  # bits that index an AC table
-CHROMA_WIDTH = 10
 DC_WIDTH = 8
 MOST_BITS = 15  # that an entry drops: three and the next index fit the 56 bits of one refill
+MOST_SIZE = 11  # bits in a value that an entry decodes
 PREFIX = 2
+# Added to each DC difference. No AC value comes near it, so a block whose first coefficient lacks
+# it was entered by a run of zeros that overran the block before.
+DC_MARK = 1 << 14
 
-BOOK_BYTES = 4096 + (32 << WIDEST)  # a `CODE_BOOK` and all the tables made from it
 
 CODE_BOOK = np.dtype(
     [
@@ -77,7 +78,7 @@ def control(book: Record, symbol: int, code: int, length: int, positive: int) ->
             advance = 2 * (symbol >> 4) + 2
         else:
             advance, ending = 2, 126
-    bias = (0 if positive else 1 - (1 << size)) - (code << size)
+    bias = (0 if positive else 1 - (1 << size)) - (code << size) + DC_MARK * (book.dc_advance > 0)
     return (
         length + size << 16 | 64 - length - size << 24 | advance << 32 | ending << 40 | bias << 48
     )
@@ -86,6 +87,12 @@ def control(book: Record, symbol: int, code: int, length: int, positive: int) ->
 @inlined
 def book_of(table: int) -> Record:
     return record(load(table - 8, int64), CODE_BOOK, 0)
+
+
+@inlined
+def book_bytes(widest: int) -> int:
+    """Room for a `CODE_BOOK` and all the tables made from it."""
+    return 4096 + (32 << widest)
 
 
 @inlined
@@ -106,7 +113,8 @@ def build_singles(spec: int, dc_advance: int, width: int, book_at: int) -> int:
     for length in range(1, width + 1):
         for _ in range(byte(spec + length - 1)):
             symbol, half = byte(symbols), 4 << width - length
-            fits = length + (symbol & 15) <= MOST_BITS and (length < width or symbol & 15 == 0)
+            size = symbol & 15
+            fits = (size <= min(MOST_BITS - length, MOST_SIZE)) & ((length < width) | (size == 0))
             for positive in range(2):
                 entry = splat(control(book, symbol, code, length, positive) * fits, _Controls)
                 start = at + (half & -8) * positive

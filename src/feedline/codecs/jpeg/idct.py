@@ -1,23 +1,22 @@
 """Coefficients to samples, in libjpeg's integer arithmetic.
 
-Several blocks are transformed at once, one in each 16 bytes of a vector. A block becomes a tile:
-64 samples, column after column.
+Several blocks are transformed at once, one in each 16 bytes of a vector.
 """
 
 from typing import Any
 
 import numpy as np
-from numba import float32, int16, int32
+from numba import int16, int32
 
+from feedline.codecs.jpeg.canvas import PLANE, RING_ROWS
 from feedline.codecs.jpeg.frame import ZIGZAG
-from feedline.codecs.jpeg.lanes import lane_sum, rearrangement
-from feedline.jit.kernel import inlined, kernel
-from feedline.jit.memory import load, store
+from feedline.codecs.jpeg.operations import rearrangement
+from feedline.jit import status
+from feedline.jit.kernel import entry, inlined
+from feedline.jit.memory import Record, address, load, record, store
 from feedline.jit.target import WIDTH
 from feedline.jit.vector import (
     Vec,
-    clamp,
-    convert,
     join,
     pack_bytes,
     pack_shorts,
@@ -30,9 +29,8 @@ from feedline.jit.vector import (
 )
 
 GROUP = WIDTH // 16
-_Shorts, _Ints, _Row = Vec(int16, 8 * GROUP), Vec(int32, 4 * GROUP), Vec(int16, 8)
-_Floats = Vec(float32, 4 * GROUP)
-_Block, _WideBlock, _FloatBlock = Vec(int16, 64), Vec(int32, 64), Vec(float32, 64)
+Shorts, _Ints, _Row = Vec(int16, 8 * GROUP), Vec(int32, 4 * GROUP), Vec(int16, 8)
+_Block = Vec(int16, 64)
 
 # A block of samples has a norm of 1,024 at most, and quantising adds some. Up to this norm no
 # first-pass value passes 16,383, beyond which libjpeg's versions overflow in different ways.
@@ -48,19 +46,17 @@ _WEIGHTS = np.array(
     ]
 )
 _PAIRS = ((0, 4), (2, 6), (1, 3), (5, 7))  # inputs that are multiplied and added at once
-_PAIR_WEIGHTS = np.array([[w[i] & 0xFFFF | w[j] << 16 for i, j in _PAIRS] for w in _WEIGHTS])
 _NUMBER = np.argsort(ZIGZAG).tolist()
 
 
-@inlined
-def is_sound(block: int, quant: int) -> bool:
-    """Whether a block's dequantised coefficients have a norm of at most `MOST_NORM`."""
-    exact = convert(load(block, _Block), _WideBlock) * convert(load(quant, _Block), _WideBlock)
-    value = clamp(exact, -MOST_NORM - 1, MOST_NORM + 1)
-    return lane_sum(value * value) <= MOST_NORM * MOST_NORM
+def in_pairs(weights: np.ndarray) -> np.ndarray:
+    return np.array([[w[i] & 0xFFFF | w[j] << 16 for i, j in _PAIRS] for w in weights])
 
 
-def _from_zigzag(places: list[list[int]]) -> Any:
+_PAIR_WEIGHTS = in_pairs(_WEIGHTS)
+
+
+def from_zigzag(places: list[list[int]]) -> Any:
     """From blocks' coefficients in zigzag order to vectors with those at `places`."""
     return rearrangement(
         lambda count: [
@@ -71,7 +67,7 @@ def _from_zigzag(places: list[list[int]]) -> Any:
 
 
 # The columns are put in the order of `_PAIRS` too, so that the second pass needs no pairing.
-_paired_rows = _from_zigzag(
+paired_rows = from_zigzag(
     [
         [8 * row + column for column in a + b for row in pair]
         for a, b in (_PAIRS[:2], _PAIRS[2:])
@@ -117,13 +113,18 @@ else:
 
 
 @inlined
-def _dequantised(at: int, step: int, last: int, quant: int, i: int) -> Any:
-    return _gather(at + 16 * i, step, last) * _gather(quant + 16 * i, 0, 0)
+def _dequantised(at: int, step: int, last: int, factors: int, i: int) -> Any:
+    return _gather(at + 16 * i, step, last) * load(factors + WIDTH * i, Shorts)
+
+
+@inlined
+def dot(pairs: Any, weights: int) -> Any:
+    return pair_products(pairs, view(splat(weights, _Ints), Shorts))
 
 
 @inlined
 def _dot(pairs: Any, output: int, pair: int) -> Any:
-    return pair_products(pairs, view(splat(_PAIR_WEIGHTS[output, pair], _Ints), _Shorts))
+    return dot(pairs, _PAIR_WEIGHTS[output, pair])
 
 
 @inlined
@@ -151,37 +152,65 @@ def _accurate_pass(p: Any, shift: int, added: int) -> Any:
 
 
 @inlined
-def _transposed_pairs(r0: Any, r1: Any, r2: Any, r3: Any) -> Any:
+def transposed_pairs(r0: Any, r1: Any, r2: Any, r3: Any) -> Any:
     """Four rows of four pairs each, as four columns of pairs."""
     a, b = zip_low(view(r0, _Ints), view(r2, _Ints)), zip_high(view(r0, _Ints), view(r2, _Ints))
     c, d = zip_low(view(r1, _Ints), view(r3, _Ints)), zip_high(view(r1, _Ints), view(r3, _Ints))
     return (
-        view(zip_low(a, c), _Shorts), view(zip_high(a, c), _Shorts),
-        view(zip_low(b, d), _Shorts), view(zip_high(b, d), _Shorts),
+        view(zip_low(a, c), Shorts), view(zip_high(a, c), Shorts),
+        view(zip_low(b, d), Shorts), view(zip_high(b, d), Shorts),
     )  # fmt: skip
 
 
 @inlined
 def _accurate(zigzag: Any) -> Any:
-    r = _accurate_pass(_paired_rows(zigzag), 11, 1 << 10)
-    pairs = _transposed_pairs(r[0], r[1], r[2], r[3]) + _transposed_pairs(r[4], r[5], r[6], r[7])
+    r = _accurate_pass(paired_rows(zigzag), 11, 1 << 10)
+    pairs = transposed_pairs(r[0], r[1], r[2], r[3]) + transposed_pairs(r[4], r[5], r[6], r[7])
     return _accurate_pass(pairs, 18, (1 << 17) + (128 << 18))
 
 
-@kernel
-def transform(at: int, step: int, count: int, quant: int, tile: int, tile_step: int) -> None:
-    """Turns `count` blocks into tiles, and leaves their coefficients zero."""
+@inlined
+def set_factors(plane: Record, quant: int) -> None:
+    """Repeats each eight factors for every block of a group."""
+    for i in range(8):
+        store(address(plane.factors) + WIDTH * i, _gather(quant + 16 * i, 0, 0))
+
+
+@inlined
+def take_group(plane: Record, at: int, step: int, last: int) -> Any:
+    """A group's dequantised coefficients in zigzag order. Leaves zeros in their place."""
+    factors = address(plane.factors)
+    group = (
+        _dequantised(at, step, last, factors, 0), _dequantised(at, step, last, factors, 1),
+        _dequantised(at, step, last, factors, 2), _dequantised(at, step, last, factors, 3),
+        _dequantised(at, step, last, factors, 4), _dequantised(at, step, last, factors, 5),
+        _dequantised(at, step, last, factors, 6), _dequantised(at, step, last, factors, 7),
+    )  # fmt: skip
+    for g in range(GROUP):
+        store(at + step * min(g, last), splat(0, _Block))
+    return group
+
+
+@inlined
+def put_tiles(plane: Record, x: int, y: int, last: int, c: Any) -> None:
+    """Stores a group's eight columns of samples."""
+    tile, step = plane.tiles + (y & RING_ROWS - 1) * plane.pitch + 64 * x, 64 * plane.h
+    _scatter(tile, step, last, pack_bytes(c[0], c[1]))
+    _scatter(tile + 16, step, last, pack_bytes(c[2], c[3]))
+    _scatter(tile + 32, step, last, pack_bytes(c[4], c[5]))
+    _scatter(tile + 48, step, last, pack_bytes(c[6], c[7]))
+
+
+@entry
+def accurate_idct(plane_at: int, at: int, step: int, count: int, x: int, y: int) -> int:
+    """Draws `count` blocks, one from each MCU, from block (x, y) of a plane on, and zeroes them.
+
+    Every IDCT is first called with a count of 0, to set the plane's factors.
+    """
+    plane = record(plane_at, PLANE, 0)
+    if count == 0:
+        set_factors(plane, plane.quant)
     for last in range(count - 1, -1, -GROUP):
-        c = _accurate((
-            _dequantised(at, step, last, quant, 0), _dequantised(at, step, last, quant, 1),
-            _dequantised(at, step, last, quant, 2), _dequantised(at, step, last, quant, 3),
-            _dequantised(at, step, last, quant, 4), _dequantised(at, step, last, quant, 5),
-            _dequantised(at, step, last, quant, 6), _dequantised(at, step, last, quant, 7),
-        ))  # fmt: skip
-        _scatter(tile, tile_step, last, pack_bytes(c[0], c[1]))
-        _scatter(tile + 16, tile_step, last, pack_bytes(c[2], c[3]))
-        _scatter(tile + 32, tile_step, last, pack_bytes(c[4], c[5]))
-        _scatter(tile + 48, tile_step, last, pack_bytes(c[6], c[7]))
-        for g in range(GROUP):
-            store(at + step * min(g, last), splat(0, _Block))
-        at, tile = at + GROUP * step, tile + GROUP * tile_step
+        put_tiles(plane, x, y, last, _accurate(take_group(plane, at, step, last)))
+        at, x = at + GROUP * step, x + GROUP * plane.h
+    return status.OK

@@ -8,7 +8,7 @@ CODING = 5
 PRECISION = 6
 SAMPLING = 7
 SCANS = 8
-COLOUR = 9
+MASK = 9
 TOO_LARGE = 10
 BAD_SCAN = 11
 OVERFLOW = 12
@@ -22,8 +22,8 @@ WORDS = {
     CODING: "it uses arithmetic, lossless or hierarchical coding",
     PRECISION: "its samples are not 8 bits deep",
     SAMPLING: "its chroma subsampling is unusual",
-    SCANS: "its components are stored in separate scans",
-    COLOUR: "its colour space cannot be converted to the channels asked for",
+    SCANS: "its components are stored in separate scans, or it has over 64 scans",
+    MASK: "it is read as a mask",
     TOO_LARGE: "it has too many pixels",
     BAD_SCAN: "its compressed data is damaged",
     OVERFLOW: "its coefficients lie outside the range of any real image",

@@ -2,7 +2,9 @@
 
 from numba import uint8
 
-from feedline.codecs.jpeg.frame import byte
+from feedline.codecs.jpeg import reasons
+from feedline.codecs.jpeg.frame import byte, word
+from feedline.codecs.jpeg.header import RST0, next_marker
 from feedline.jit.bits import trailing_zeros
 from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import load, store
@@ -36,6 +38,25 @@ def unstuff(at: int, stop: int, end: int, out: int) -> tuple[int, int]:
             break
         at, out = at + 2, out + 1
     return at, out
+
+
+@kernel
+def unstuff_intervals(at: int, end: int, count: int, out: int, ends: int) -> tuple[int, int, int]:
+    """Copies a scan of `count` restart intervals, and notes eight times the address after each.
+
+    Returns a reason or 0, the address of the marker after the scan, and the end of the copy.
+    """
+    for i in range(count):
+        at, out = unstuff(at, end, end, out)
+        at = next_marker(at, end)
+        if at + 2 > end:
+            return reasons.CUT, at, out
+        store(ends + 8 * i, 8 * out)
+        if i < count - 1:
+            if word(at) != 0xFF00 + RST0 + (i & 7):
+                return reasons.BAD_SCAN, at, out
+            at += 2
+    return 0, at, out
 
 
 @inlined

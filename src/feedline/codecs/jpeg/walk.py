@@ -1,81 +1,269 @@
-"""The first pass over a sequential scan, which checks all of it and finds its seek points."""
+"""The first pass over a sequential scan: it checks it, finds seek points and draws the window.
 
+A Huffman decoder that starts at a wrong bit soon falls into step with the true one. So in each
+round the first lane starts where the truth has got to, and the others start further on, at a
+guess. A lane's work is accepted from the first MCU that it began at the very bit where the truth
+arrives; until there is one, MCUs are decoded one by one. Guesses thus decide only the speed.
+
+Positions are eight times an address in the unstuffed data, plus a bit.
+"""
+
+import numpy as np
 from numba import int16, int64
 
-from feedline.codecs.jpeg import entropy, reasons
-from feedline.codecs.jpeg.frame import component, word
-from feedline.codecs.jpeg.header import EOI, RST0, next_marker
-from feedline.codecs.jpeg.idct import is_sound
+from feedline.codecs.jpeg import entropy, reasons, soundness
+from feedline.codecs.jpeg.canvas import draw, paint_to
+from feedline.codecs.jpeg.entropy import CELL, CELL_SHIFT, LANES, PERIOD, lane_of
+from feedline.codecs.jpeg.frame import divide, word
+from feedline.codecs.jpeg.header import EOI, refuse
+from feedline.codecs.jpeg.huffman import DC_MARK
+from feedline.codecs.jpeg.operations import with_first
 from feedline.codecs.jpeg.seek_index import POINT, SPACING
-from feedline.codecs.jpeg.stuffing import unstuff
+from feedline.codecs.jpeg.stuffing import unstuff_intervals
+from feedline.jit import status
+from feedline.jit.bits import trailing_zeros
 from feedline.jit.kernel import inlined, kernel
-from feedline.jit.memory import Record, address, fill, load, record, stack_bytes, store
+from feedline.jit.memory import Record, address, fill, load, record, store
+from feedline.jit.scratch import take
 
 _MOST_MCUS = 48  # between seek points, since even flat blocks take time
-_MCU_DATA = 8 * 64 * 4  # the most bytes that decoding one MCU reads
+_SHORTEST = 8 * 192  # bits for a lane, below which a round does not pay
+_OVERLAP = 8 * 64  # bits that a lane goes on into the next one's share
+_GROWTH = 16 * PERIOD  # a lane's buffer is zeroed this much at a time
+_SPARE = 4 * PERIOD  # for the steps that pass a lane's `last`
+_NEVER = 1 << 62
+
+WALK = np.dtype(
+    [
+        ("limits", "u1", soundness.LIMIT_BYTES),
+        ("decoder", "i8"),
+        ("points", "i8"),  # or 0, to note none
+        ("count", "i8"),  # of points
+        ("data", "i8"),
+        ("ends", "i8"),  # the position after each restart interval
+        ("spare", "i8"),  # zeros for one MCU, then memory to decode into and forget
+        ("capacity", "i8"),  # of a lane's buffer
+        ("share", "i8"),  # bits for each lane in the next round
+        ("zeroed", "i8", LANES),  # the end of each buffer's zeros
+        # The truth so far.
+        ("position", "i8"),
+        ("mcu", "i8"),
+        ("dc", "i8", 4),
+        ("interval", "i8"),
+        ("last_mcu", "i8"),  # of this interval
+        ("noted_mcu", "i8"),  # the last point's
+        ("noted_position", "i8"),
+        ("fault", "i8"),
+    ],
+    align=True,
+)
+_WALK_BYTES = WALK.itemsize
 
 
 @inlined
-def room_to_walk(frame: Record) -> int:
-    return frame.end - frame.scan + _MCU_DATA + 4 * entropy.PERIOD
+def _end_of(walk: Record, interval: int) -> int:
+    return load(walk.ends + 8 * interval, int64)
+
+
+@inlined
+def _cell(walk: Record, at: int) -> Record:
+    return record(record(walk.decoder, entropy.DECODER, 0).log, CELL, at >> CELL_SHIFT)
 
 
 @kernel
-def walk(frame: Record, decoder_at: int, room: int, points: int) -> int:
-    """Returns the number of points, or minus a reason. Their bits count unstuffed data."""
-    decoder, lane = record(decoder_at, entropy.DECODER, 0), entropy.lane_of(decoder_at, 0)
-    coefficients = room + entropy.PERIOD & -entropy.PERIOD
-    data = data_end = room + 3 * entropy.PERIOD
-    total, source, count = frame.columns * frame.rows, frame.scan, 0
-    interval, dc = frame.restart or total, stack_bytes(32)
-    fill(coefficients, 0, entropy.PERIOD)
-    lane.damaged = number = 0
-    for first in range(0, total, interval):
-        bit = 8 * data_end
-        source, data_end = unstuff(source, frame.end, frame.end, data_end)
-        source, last = next_marker(source, frame.end), min(first + interval, total)
-        if source + 2 > frame.end:
-            return -reasons.CUT
-        if word(source) != 0xFF00 + (EOI if last == total else RST0 + (number & 7)):
-            return -reasons.BAD_SCAN
-        source, number = source + 2, number + 1
-        entropy.start_lane(lane, bit, coefficients)
-        fill(dc, 0, 32)
-        bits, noted_bit, noted_mcu = lane.bits, 0, 0
-        for mcu in range(first, last):
-            if mcu == first or bit - noted_bit >= SPACING or mcu - noted_mcu == _MOST_MCUS:
-                point = record(points, POINT, count)
-                point.mcu, point.bit = mcu, bit - 8 * data
-                for c in range(3):
-                    point.dc[c] = load(dc + 8 * c, int64)
-                noted_bit, noted_mcu, count = bit, mcu, count + 1
-            at = coefficients - 2
-            for block in range(frame.blocks):
-                start, c = coefficients + decoder.offset[block], frame.owner[block]
-                while at < start + 126:
-                    state = entropy.look_up(decoder_at, entropy.refill(lane, bits), at)
-                    if entropy.is_long(state):
-                        lane.bits, lane.at = state[0], at
-                        entropy.long_step(decoder_at, lane)
-                        bits, at = lane.bits, lane.at
-                    else:
-                        bits, at, _ = entropy.step(decoder_at, state)
-                if at != start + 126:
-                    return -reasons.BAD_SCAN
-                value = load(dc + 8 * c, int64) + load(start, int16)
-                store(dc + 8 * c, value)
-                store(start, int16(value))
-                if not -2048 <= value < 2048 or not is_sound(
-                    start, address(component(frame, c).quant)
-                ):
-                    return -reasons.OVERFLOW
-                fill(start, 0, 128)
-            bit = entropy.position(lane, bits)
-            if bit > 8 * data_end or lane.damaged:
-                return -reasons.BAD_SCAN
-        if last < total and 8 * data_end - bit >= 8:
-            return -reasons.BAD_SCAN
-        point = record(points, POINT, count)
-        point.mcu, point.bit = last, bit - 8 * data
-        fill(address(point.dc), 0, 6)
-    return count + 1
+def _position_before(walk: Record, mcu_at: int) -> int:
+    """Where a lane was when it began an MCU, found from the last state that it logged before."""
+    at = mcu_at - 2
+    while not 0 < _cell(walk, at).at < mcu_at:  # the lane's first state is logged
+        at -= 1 << CELL_SHIFT
+    cell = _cell(walk, at)
+    moved = (cell.at & -PERIOD) - walk.spare - 2 * PERIOD
+    return entropy.decode_to(walk.decoder, cell.position, cell.at - moved, mcu_at - 2 - moved)
+
+
+@kernel
+def _note(walk: Record, position: int) -> None:
+    if walk.points:
+        point = record(walk.points, POINT, walk.count)
+        point.mcu, point.bit = walk.mcu, position - 8 * walk.data
+        for c in range(3):
+            point.dc[c] = walk.dc[c]
+        walk.count += 1
+    walk.noted_mcu, walk.noted_position = walk.mcu, position
+
+
+@inlined
+def _check(frame: Record, canvas: Record, walk: Record, at: int) -> None:
+    """Checks an MCU, and turns its DC differences into values."""
+    for i in range(frame.blocks):
+        c, start = frame.owner[i], at + canvas.offset[i]
+        block, difference = load(start, soundness.Block), load(start, int16) - DC_MARK
+        value = walk.dc[c] = walk.dc[c] + difference
+        store(start, int16(value))
+        if not (
+            -2048 <= value < 2048
+            and soundness.is_sound(with_first(block, int16(value)), address(walk), c)
+        ):
+            is_damage = abs(difference) >= 4096 or load(start + 126, int16) == entropy.POISON
+            walk.fault = walk.fault or (reasons.BAD_SCAN if is_damage else reasons.OVERFLOW)
+
+
+@kernel
+def _accept(
+    decoding: Record, frame: Record, canvas: Record, walk: Record, at: int, count: int, after: int
+) -> None:
+    """Takes MCUs of one interval as true. `after` is the position after them."""
+    stride, row = canvas.stride, divide(walk.mcu, frame.columns)
+    column, first = walk.mcu - row * frame.columns, at
+    while count and not walk.fault:
+        taken = min(count, frame.columns - column)
+        for mcu_at in range(at, at + taken * stride, stride):
+            if walk.points:
+                near = walk.position if mcu_at == first else _cell(walk, mcu_at - 2).position
+                if near - walk.noted_position >= SPACING or walk.mcu - walk.noted_mcu == _MOST_MCUS:
+                    _note(walk, near if mcu_at == first else _position_before(walk, mcu_at))
+            _check(frame, canvas, walk, mcu_at)
+            walk.mcu += 1
+        draw(frame, canvas, at, row, column, taken)
+        if column + taken == frame.columns:
+            paint_to(decoding, frame, canvas, row + 1)
+        at, count, row, column = at + taken * stride, count - taken, row + 1, 0
+    walk.position, end, total = after, _end_of(walk, walk.interval), frame.columns * frame.rows
+    if after > end or (walk.mcu == walk.last_mcu < total and end - after >= 8):
+        walk.fault = reasons.BAD_SCAN
+    elif walk.mcu == walk.last_mcu:
+        walk.position, walk.interval = end if walk.mcu < total else after, walk.interval + 1
+        walk.last_mcu = min(walk.mcu + frame.restart, total)
+        fill(address(walk.dc), 0, 32)
+        _note(walk, walk.position)
+
+
+@inlined
+def _grow(walk: Record, i: int) -> bool:
+    """Zeroes more of a lane's buffer if it has come to the end; False if there is no more."""
+    lane = lane_of(walk.decoder, i)
+    if lane.at >= lane.last:
+        more = min(_GROWTH, lane.buffer + walk.capacity - walk.zeroed[i])
+        fill(walk.zeroed[i], 0, more)
+        walk.zeroed[i] += more
+        fill(address(_cell(walk, walk.zeroed[i] - more)), 0, more >> CELL_SHIFT << 4)
+        lane.last = walk.zeroed[i] - PERIOD
+    return lane.at < lane.last
+
+
+@kernel
+def _guess(walk: Record, intervals: int) -> None:
+    """Runs a round. Each lane's `task` is the position at which it began."""
+    start, interval, waiting = walk.position, walk.interval, LANES
+    for i in range(LANES):
+        lane, end = lane_of(walk.decoder, i), _end_of(walk, interval)
+        entropy.start_lane(lane, start, lane.buffer)
+        lane.task, lane.last = start, max(walk.zeroed[i] - PERIOD, lane.at)
+        _grow(walk, i)
+        _cell(walk, lane.at).position, _cell(walk, lane.at).at = start, lane.at
+        start += walk.share
+        if start + (walk.share >> 2) >= end:  # the next interval's start is no guess
+            start, interval = end, min(interval + 1, intervals - 1)
+        lane.stop = (start + 8 if start == end else start + _OVERLAP) >> 3
+    while waiting:
+        entropy.advance(walk.decoder)
+        for i in range(LANES):
+            lane = lane_of(walk.decoder, i)
+            if lane.source >= lane.stop:  # it goes on, which costs nothing, until all are there
+                lane.stop, waiting = _NEVER, waiting - 1
+            if not _grow(walk, i):
+                return
+
+
+@kernel
+def _harvest(decoding: Record, frame: Record, canvas: Record, walk: Record, i: int) -> None:
+    """Accepts what is true of a lane's work, and zeroes its buffer."""
+    lane, stride, total = lane_of(walk.decoder, i), canvas.stride, frame.columns * frame.rows
+    at, end = lane.buffer, lane.at + 2 & -stride
+    began, accepted = lane.task, 0
+    while (
+        at < end and walk.mcu < total and not walk.fault and began - walk.position < walk.share >> 1
+    ):
+        if began == walk.position:
+            accepted = min(end - at >> trailing_zeros(stride), walk.last_mcu - walk.mcu)
+            _accept(
+                decoding,
+                frame,
+                canvas,
+                walk,
+                at,
+                accepted,
+                _position_before(walk, at + accepted * stride),
+            )
+            break
+        if began < walk.position:
+            at += stride
+            while (
+                at < end and _cell(walk, at).at >= at and _cell(walk, at).position < walk.position
+            ):
+                at += stride  # this MCU began before the truth's position
+            began = _position_before(walk, at) % entropy.OVERRUN
+        else:
+            _decode_one(decoding, frame, canvas, walk)
+    fill(lane.buffer, 0, at - lane.buffer)
+    at += accepted * stride
+    fill(at, 0, lane.at + 8 - at)
+    fill(address(_cell(walk, lane.buffer)), 0, (lane.at - lane.buffer >> CELL_SHIFT) + 1 << 4)
+
+
+@kernel
+def _decode_one(decoding: Record, frame: Record, canvas: Record, walk: Record) -> None:
+    after = entropy.decode_to(
+        walk.decoder, walk.position, walk.spare - 2, walk.spare + canvas.stride - 2
+    )
+    _accept(decoding, frame, canvas, walk, walk.spare, 1, after)
+
+
+@kernel
+def walk_scan(
+    decoding: Record, frame: Record, canvas: Record, decoder: int, points: int
+) -> tuple[int, int]:
+    """Returns a status and the number of points, whose bits count unstuffed data."""
+    total, scratch = frame.columns * frame.rows, decoding.scratch
+    intervals = divide(total - 1, frame.restart or total) + 1
+    wanted = min(max(frame.columns, 128), 512, total)  # MCUs for each lane in a round
+    capacity = 4 * wanted * canvas.stride + _SPARE & -PERIOD
+    walk = record(take(scratch, _WALK_BYTES), WALK, 0)
+    ends, buffers = (
+        take(scratch, 8 * intervals),
+        take(scratch, (LANES + 1) * (capacity + PERIOD) + 6 * PERIOD),
+    )
+    cells = take(scratch, LANES * (capacity + PERIOD) >> CELL_SHIFT << 4)
+    # A coefficient takes four bytes at most, so a lane's buffer is full before the data runs out.
+    data = take(scratch, frame.end - frame.scan + 2 * capacity + PERIOD)
+    if data == 0:
+        return status.NO_ROOM, 0
+    fill(address(walk), 0, _WALK_BYTES)
+    buffers = buffers + PERIOD - 1 & -PERIOD
+    walk.decoder, walk.points, walk.data, walk.ends = decoder, points, data, ends
+    walk.capacity, walk.spare = capacity, buffers + LANES * (capacity + PERIOD)
+    walk.position, walk.last_mcu = 8 * data, min(frame.restart or total, total)
+    record(decoder, entropy.DECODER, 0).log = cells - (buffers >> CELL_SHIFT << 4)
+    for i in range(LANES):
+        lane_of(decoder, i).buffer = walk.zeroed[i] = buffers + i * (capacity + PERIOD) + PERIOD
+    fill(walk.spare, 0, PERIOD)
+    soundness.set_limits(frame, address(walk))
+    walk.fault, after, _ = unstuff_intervals(frame.scan, frame.end, intervals, data, ends)
+    if not walk.fault and word(after) != 0xFF00 + EOI:
+        walk.fault = reasons.BAD_SCAN
+    _note(walk, walk.position)
+    share = divide(8 * (frame.end - frame.scan) * wanted, total)
+    while walk.mcu < total and not walk.fault:
+        left = _end_of(walk, intervals - 1) - walk.position
+        walk.share = divide(left, LANES * (divide(left, LANES * max(share, _SHORTEST)) + 1))
+        if left < LANES * _SHORTEST >> 1:
+            _decode_one(decoding, frame, canvas, walk)
+            continue
+        position, mcu = walk.position, walk.mcu
+        _guess(walk, intervals)
+        for i in range(LANES):
+            _harvest(decoding, frame, canvas, walk, i)
+        if walk.mcu == mcu and not walk.fault:
+            _decode_one(decoding, frame, canvas, walk)
+        share = divide((walk.position - position) * wanted, max(walk.mcu - mcu, 1))
+    return refuse(decoding, walk.fault) if walk.fault else status.OK, walk.count

@@ -7,7 +7,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from feedline.jit.target import X86
+from feedline.jit.kernel import inlined
+from feedline.jit.target import X86, has_feature
 from feedline.jit.vector import call_llvm, pick, spread, x86_lanewise
 
 
@@ -100,3 +101,64 @@ def rearrangement(sources_for: Callable[[int], Sequence[Sequence[tuple[int, int]
         return result(vectors), emit
 
     return operation
+
+
+@intrinsic
+def magnitude(typing: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        name = f"llvm.abs.v{value.count}i{value.item.bitwidth}"
+        return call_llvm(builder, name, args[0].type, [args[0], ir.IntType(1)(0)])
+
+    return value(value), emit
+
+
+@intrinsic
+def with_first(typing: Any, vector: Any, value: Any) -> Any:
+    """The vector with another value in its first lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.insert_element(args[0], args[1], ir.IntType(32)(0))
+
+    return vector(vector, vector.item), emit
+
+
+@intrinsic
+def where_bit(typing: Any, mask: Any, vector: Any) -> Any:
+    """The 64 lanes of a vector, with zeros for those whose bit is not set in `mask`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        chosen = builder.bitcast(args[0], ir.VectorType(ir.IntType(1), 64))
+        return builder.select(chosen, args[1], args[1].type(None))
+
+    return vector(types.int64, vector), emit
+
+
+@intrinsic
+def bit_count(typing: Any, value: Any) -> Any:
+    return types.int64(types.int64), lambda c, builder, s, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def reversed_bits(typing: Any, value: Any) -> Any:
+    return types.int64(types.int64), lambda c, builder, s, args: builder.bitreverse(args[0])
+
+
+@intrinsic
+def _deposit_at_once(typing: Any, bits: Any, places: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return call_llvm(builder, "llvm.x86.bmi.pdep.64", args[0].type, args)
+
+    return types.int64(types.int64, types.int64), emit
+
+
+@inlined
+def _deposit_in_turn(bits: int, places: int) -> int:
+    result = 0
+    while bits and places:
+        result |= places & -places & -(bits & 1)
+        bits, places = bits >> 1, places & places - 1
+    return result
+
+
+# deposit(bits, places) moves the low bits of `bits` (not negative) to the bits set in `places`.
+deposit = _deposit_at_once if X86 and has_feature("bmi2") else _deposit_in_turn
