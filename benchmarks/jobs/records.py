@@ -137,8 +137,8 @@ def in_a_bucket(format, setup):
         uncopied = rate(epochs_of(remote(copy_gb=0)))
     return (
         f"local {local:,.0f} images/s; with {DELAY * 1000:.0f} ms a request: later epochs "
-        f"{later:,.0f} ({later / local:.0%}), the first {first:,.0f} after {opening:.1f} s to open, "
-        f"without a copy {uncopied:,.0f}; s3fs alone downloads {sent:,.0f}"
+        f"{later:,.0f} ({later / local:.0%}), the first {first:,.0f} after {opening:.1f} s to "
+        f"open, without a copy {uncopied:,.0f}; s3fs alone downloads {sent:,.0f}"
     )
 
 

@@ -1,12 +1,24 @@
 import gzip
+import itertools
+import threading
 
 import numpy as np
 import pytest
 
 import feedline as fl
 from feedline import transforms as T
+from feedline.datasets.shard_threads import in_threads, until_abandoned
+from feedline.storage import spans
 from tests.support.images import encoded, noise
-from tests.support.shards import jpeg, record, slim_records, tar_bytes, webdataset_members, write
+from tests.support.shards import (
+    assert_holds,
+    jpeg,
+    record,
+    slim_records,
+    tar_bytes,
+    webdataset_members,
+    write,
+)
 
 STEPS = [T.RandomResizedCrop(16), T.RandomHorizontalFlip()]
 KINDS = ["tfrecord", "tfrecord.gz", "tar", "tar.gz", "parquet"]
@@ -77,3 +89,27 @@ def test_plain_pixels_masks_and_fields(tmp_path):
     np.testing.assert_array_equal(found["image"], pixels)
     np.testing.assert_array_equal(found["mask"], masks)
     assert found["id"].tolist() == [0, 2, 4]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_python_reads_where_kernels_cannot(tmp_path, monkeypatch, kind):
+    assert spans.read_span.address  # compiled as it is, since the cache keeps it
+    monkeypatch.setattr(spans, "READS_FILES", False)
+    write_shard(tmp_path / f"a.{kind}", range(5))
+    dataset = fl.open(tmp_path)
+    assert dataset.samples(np.arange(0)).needs_preparing
+    assert_holds(dataset, range(5))
+
+
+def test_an_error_in_one_shard_ends_the_work_on_the_others():
+    started = threading.Event()
+
+    def work(endless):
+        if not endless:
+            started.wait()
+            raise fl.DataError("bad shard")
+        for _ in until_abandoned(itertools.count()):
+            started.set()
+
+    with pytest.raises(fl.DataError, match="bad shard"):
+        in_threads("Indexing", work, [False, True], 2)

@@ -33,7 +33,7 @@ def open_data(
     fields: list[str] | None,
 ) -> "Dataset":
     import feedline as fl
-    from feedline.datasets.shard_files import shown_by
+    from feedline.datasets.shard_threads import shown_by
 
     with shown_by(progress):
         return fl.open(data, root, None, split, image, label, mask, fields)

@@ -33,7 +33,7 @@ def class_names(shard: Stat, label: str, request: Request) -> list[str]:
         try:
             if names := read(request.storage.read(file).decode("utf-8-sig", "surrogateescape")):
                 return [names.get(number, str(number)) for number in range(max(names) + 1)]
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise DataError(
                 f"{urls.public(path)} does not give class names: {error}. Correct or remove it."
             ) from error

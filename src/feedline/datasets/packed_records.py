@@ -34,7 +34,9 @@ def _feature(value: Any) -> Any:
     items = value if isinstance(value, list) else [value]
     if all(isinstance(item, str | bytes) for item in items):
         return [encode(item) if isinstance(item, str) else item for item in items]
-    if isinstance(value, np.ndarray | np.number) or all(isinstance(i, int | float) for i in items):
+    if isinstance(value, np.ndarray | np.number | np.bool_) or all(
+        isinstance(i, int | float) for i in items
+    ):
         return np.ravel(value)
     return [_json(value)]
 

@@ -25,7 +25,8 @@ from feedline.datasets.fetched import FetchedSamples
 from feedline.datasets.listed import Listed
 from feedline.datasets.request import Request
 from feedline.datasets.samples import Samples
-from feedline.datasets.shard_files import base_name, in_threads
+from feedline.datasets.shard_files import base_name
+from feedline.datasets.shard_threads import in_threads
 from feedline.datasets.shards import shards_identity
 from feedline.datasets.source import Source, digest
 from feedline.datasets.stored import Stored, cached

@@ -5,17 +5,15 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from contextvars import ContextVar, copy_context
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
-from typing import Any, TypeVar
 
 from braceexpand import braceexpand
 
 from feedline.datasets.folders import some
 from feedline.datasets.request import Request, absolute, joined
+from feedline.datasets.shard_threads import in_threads
 from feedline.errors import ConfigError, DataError
 from feedline.formats import recognition
 from feedline.formats.names import is_hidden, is_image
@@ -25,10 +23,6 @@ from feedline.storage.store import Storage
 
 MOST_SHARDS = 1_000_000
 _MOST_STRAY_IMAGES = 100
-
-# Given a title and a total, it shows a bar and gives the function that advances it.
-Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
-_progress: ContextVar[Progress] = ContextVar("progress")
 
 _PART = r"[-_.](\d+)[-_]of[-_](\d+)"
 _SHARD = re.compile(
@@ -46,8 +40,6 @@ _SPLIT = re.compile(
 
 _log = logging.getLogger("feedline")
 
-T = TypeVar("T")
-
 
 def base_name(path: str) -> str:
     return urls.public(path).partition("::")[0].rpartition("/")[2]
@@ -60,29 +52,6 @@ def looks_like_shard(path: str) -> bool:
 def container_of(file: Stat, storage: Storage) -> recognition.Container:
     head = storage.blob(file, copied=False).read(0, min(file.size, recognition.HEAD))
     return recognition.recognise(bytes(head), urls.public(file.path))
-
-
-@contextmanager
-def shown_by(progress: Progress) -> Iterator[None]:
-    """Shows the progress of any shards that are opened inside the block."""
-    token = _progress.set(progress)
-    try:
-        yield
-    finally:
-        _progress.reset(token)
-
-
-def in_threads(title: str, work: Callable[[Any], T], items: Sequence[Any], count: int) -> list[T]:
-    progress, results = _progress.get(lambda title, total: nullcontext(lambda done: None)), []
-    pool = ThreadPoolExecutor(count, "feedline-open")
-    try:
-        with progress(title, len(items)) as advance:
-            for result in [pool.submit(copy_context().run, work, item) for item in items]:
-                results.append(result.result())
-                advance(1)
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return results
 
 
 def find_shards(request: Request) -> list[Stat]:

@@ -11,7 +11,8 @@ import numpy as np
 from feedline.datasets.label_reading import labels_of
 from feedline.datasets.labels import Labels
 from feedline.datasets.request import Request
-from feedline.datasets.shard_files import container_of, in_threads
+from feedline.datasets.shard_files import container_of
+from feedline.datasets.shard_threads import in_threads, until_abandoned
 from feedline.datasets.source import UNLABELLED
 from feedline.datasets.stored import Stored, cached
 from feedline.errors import DataError
@@ -67,8 +68,8 @@ def scan_shards(
             _log.warning(
                 "feedline: reading remote or compressed shards through, once, to index them"
             )
-        with closing(Cursor(blob.blocks())) as cursor:
-            return {**scan(file, blob, cursor), "compressed": compressed}
+        with closing(blob.blocks()) as blocks:
+            return {**scan(file, blob, Cursor(until_abandoned(blocks))), "compressed": compressed}
 
     def index(file: Stat) -> Stored:
         return cached(

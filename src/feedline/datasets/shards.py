@@ -73,6 +73,10 @@ class Shards(Listed):
         self.fields, self.has_masks = request.fields or (), len(self.pixel_parts) > 1
 
     @abstractmethod
+    def key_ending(self, shard: int, number: int) -> str:
+        """What follows the shard's name in a relative key."""
+
+    @abstractmethod
     def aim(self, targets: np.ndarray, indices: np.ndarray, part: int) -> object:
         """Sets `unwrap` and `context` for images (part 0) or masks. Returns what they point to."""
 
@@ -106,6 +110,11 @@ class Shards(Listed):
             for index, shard, offsets, sizes in places
             for part in parts
         ]
+
+    def relative_keys(self, indices: np.ndarray) -> list[str]:
+        shards, numbers = (part.tolist() for part in self.locate(indices))
+        names = {shard: base_name(self.files[shard].path) for shard in set(shards)}
+        return [names[s] + self.key_ending(s, n) for s, n in zip(shards, numbers, strict=True)]
 
     def samples(self, indices: np.ndarray) -> Samples:
         return _ShardSamples(self, indices)

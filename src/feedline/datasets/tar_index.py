@@ -11,6 +11,7 @@ import numpy as np
 
 from feedline.datasets.folders import BY_FOLDER
 from feedline.datasets.shard_index import narrowed
+from feedline.datasets.shard_threads import until_abandoned
 from feedline.datasets.source import UNLABELLED
 from feedline.datasets.stored import Stored
 from feedline.datasets.texts import Texts, decode
@@ -104,7 +105,7 @@ def _grouped(read: tar.ReadAt, wanted: Wanted) -> tuple[list[_Sample], dict[int,
     by_name: dict[str, tar.Member] = {}
     contents, label = {}, extension_of(wanted.label or "")
     last = None
-    for member in tar.members(read):
+    for member in until_abandoned(tar.members(read)):
         if isinstance(member, tar.Fault):
             if last and any(part.offset == member.offset for part in last.members.values()):
                 last.fault = member

@@ -10,7 +10,6 @@ import numpy as np
 
 from feedline.datasets.columns import Column, collated
 from feedline.datasets.request import Request
-from feedline.datasets.shard_files import base_name
 from feedline.datasets.shard_index import scan_shards
 from feedline.datasets.shards import Shards
 from feedline.datasets.source import Source
@@ -74,10 +73,8 @@ class Tars(Shards):
         place = f"{name} at offset {self.offsets[index, 0]}".lstrip()
         return f"{urls.public(self.files[shard].path)}, {place}"
 
-    def relative_keys(self, indices: np.ndarray) -> list[str]:
-        shards, numbers = (part.tolist() for part in self.locate(indices))
-        names = {shard: base_name(self.files[shard].path) for shard in set(shards)}
-        return [f"{names[s]}/{self._name(s, n)}" for s, n in zip(shards, numbers, strict=True)]
+    def key_ending(self, shard: int, number: int) -> str:
+        return f"/{self._name(shard, number)}"
 
     def aim(self, targets: np.ndarray, indices: np.ndarray, part: int) -> None:
         targets["unwrap"], targets["context"] = (

@@ -9,7 +9,6 @@ import numpy as np
 
 from feedline.datasets.columns import Column
 from feedline.datasets.request import Request
-from feedline.datasets.shard_files import base_name
 from feedline.datasets.shard_index import narrowed, scan_shards
 from feedline.datasets.shards import Shards
 from feedline.datasets.source import UNLABELLED, Source
@@ -126,10 +125,8 @@ class TFRecords(Shards):
         path = urls.public(self.files[shard].path)
         return f"{path}, record {number} at offset {self.offsets[index, 0]}"
 
-    def relative_keys(self, indices: np.ndarray) -> list[str]:
-        shards, numbers = (part.tolist() for part in self.locate(indices))
-        names = {shard: base_name(self.files[shard].path) for shard in set(shards)}
-        return [f"{names[shard]}#{n}" for shard, n in zip(shards, numbers, strict=True)]
+    def key_ending(self, shard: int, number: int) -> str:
+        return f"#{number}"
 
     def aim(self, targets: np.ndarray, indices: np.ndarray, part: int) -> object:
         names = Names(self._schema.unwrapped(part))

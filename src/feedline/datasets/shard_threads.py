@@ -1,0 +1,54 @@
+"""Work on many shards at once, with a progress bar, and an end soon after Ctrl-C or an error."""
+
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar, copy_context
+from typing import Any, TypeVar
+
+# Given a title and a total, it shows a bar and gives the function that advances it.
+Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
+
+T = TypeVar("T")
+
+_progress: ContextVar[Progress] = ContextVar("progress")
+_abandoned: ContextVar[threading.Event] = ContextVar("abandoned")
+
+
+@contextmanager
+def shown_by(progress: Progress) -> Iterator[None]:
+    """Shows the progress of any shards that are opened inside the block."""
+    token = _progress.set(progress)
+    try:
+        yield
+    finally:
+        _progress.reset(token)
+
+
+def in_threads(title: str, work: Callable[[Any], T], items: Sequence[Any], count: int) -> list[T]:
+    progress, results = _progress.get(lambda title, total: nullcontext(lambda done: None)), []
+    pool, abandoned = ThreadPoolExecutor(count, "feedline-open"), threading.Event()
+
+    def run(item: Any) -> T:
+        _abandoned.set(abandoned)
+        return work(item)
+
+    try:
+        with progress(title, len(items)) as advance:
+            for result in [pool.submit(copy_context().run, run, item) for item in items]:
+                results.append(result.result())
+                advance(1)
+    finally:
+        abandoned.set()
+        pool.shutdown(cancel_futures=True)
+    return results
+
+
+def until_abandoned(steps: Iterator[T]) -> Generator[T, None, None]:
+    """For long work under `in_threads`: the steps, for as long as anyone waits for the result."""
+    abandoned = _abandoned.get()
+    for step in steps:
+        if abandoned.is_set():
+            raise CancelledError
+        yield step
