@@ -38,6 +38,6 @@ def flat(steps):
 def dealt_back(ranks):
     """The global steps, in their own order, from each rank's steps."""
     return [
-        [own[i] for i in range(len(step[0])) for own in step if i < len(own)]
+        [own[i] for i in range(max(map(len, step))) for own in step if i < len(own)]
         for step in zip(*ranks, strict=True)
     ]

@@ -38,6 +38,8 @@ class Loader:
     field, which is False for padding and for the zeroed row of a skipped sample.
     """
 
+    batch_sampler = None  # Lightning reads it from whatever has a sampler
+
     def __init__(
         self,
         dataset: Dataset,

@@ -28,11 +28,14 @@ _THIS_MACHINE = "127.0.0.1", "localhost", "::1"
 
 
 def checked_option(option: Any) -> ShardOption:
-    if option is None or option is ... or (isinstance(option, str) and option == "auto"):
+    if option is None or option is ...:
         return option
+    if isinstance(option, str) and option == "auto":
+        return "auto"
     if not isinstance(option, tuple | list) or len(option) != 2:
         raise ConfigError(f"shard must be 'auto', (rank, world size) or None, not {option!r}.")
-    return _checked(*arguments.numbers("shard", option, (2,), int), "shard")
+    rank, world = arguments.numbers("shard", option, (2,), int)
+    return _checked(rank, world, "shard")
 
 
 def resolve(option: ShardOption) -> Shard:
