@@ -99,6 +99,8 @@ def _plan_view(job: Record, worker: Record, view: int, orientation: int) -> int:
         span = record(job.images, SPAN, worker.row)
         begin(plan, program, operations)
         plan.boxes, plan.box_count, plan.orientation = span.boxes, span.box_count, orientation
+        if span.item:
+            channels, item = span.shape[2], span.item
         if worker.cached:
             left = record(worker.cached, PLAN, 0)  # its addresses may be another process's
             channels, item = left.channels, left.item

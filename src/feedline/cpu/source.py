@@ -30,16 +30,18 @@ _JPEG_START, _PNG_START = 0xD8FF, 0x474E5089
 
 @inlined
 def _give_plain(source: Record, span: Record) -> int:
-    """Takes the uint8 array that a span holds, if its channels need no arithmetic."""
+    """Takes the array that a span holds, if its channels need no arithmetic."""
     given, wanted = source.given, max(source.decoding.channels, 1)
     height, width, stored = span.shape[0], span.shape[1], span.shape[2]
     wanted = 3 if stored >= 3 and not source.decoding.channels else wanted  # a mask in colour
+    wanted, item = stored if span.item else wanted, max(span.item, 1)
     fits = stored == wanted or (wanted == 3 and stored in (1, 4))
     if not fits or not 0 < height * width <= min(MAX_PIXELS, span.length // stored):
         return status.FOREIGN
     given.address, given.width, given.height = span.data, width, height
-    given.channels, given.item = wanted, 1
-    given.x_step, given.y_step, given.c_step = stored, stored * width, stored > 1
+    given.channels, given.item = wanted, item
+    given.x_step, given.y_step = stored * item, stored * item * width
+    given.c_step = item if stored > 1 else 0
     return status.OK
 
 

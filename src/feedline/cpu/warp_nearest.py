@@ -24,9 +24,8 @@ def _fixed(value: float) -> int:
 @inlined
 def _row_start(warp: Record, y: int, down: float) -> tuple[int, int]:
     """Where a row begins in the source, less what the tables of columns add."""
-    a, b, c, d, e, f = (
-        warp.matrix[0], warp.matrix[1], warp.matrix[2], warp.matrix[3], warp.matrix[4], warp.matrix[5],
-    )  # fmt: skip
+    m = warp.matrix
+    a, b, c, d, e, f = m[0], m[1], m[2], m[3], m[4], m[5]
     if b == 0 and d == 0:
         return 0, math.floor(min(max(down, -1.0), 1e9)) << _BITS
     left, top = _fixed(c + a * 0.5 + b * 0.5), _fixed(f + d * 0.5 + e * 0.5)

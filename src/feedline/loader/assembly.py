@@ -11,7 +11,7 @@ from feedline.cpu.outputs import Arrays
 from feedline.cpu.worker import Worker
 from feedline.datasets.dataset import Dataset
 from feedline.errors import ConfigError, SampleError
-from feedline.plan.pipeline import Pipeline
+from feedline.loader.mixing import Mixing
 
 
 @dataclass
@@ -42,15 +42,15 @@ class Assembly:
     """The batches of one job. Whichever thread comes to a batch first puts it together."""
 
     def __init__(
-        self, job: Job, requests: Sequence[Request], dataset: Dataset, pipeline: Pipeline
+        self, job: Job, requests: Sequence[Request], dataset: Dataset, mixing: Mixing | None
     ) -> None:
         self.job, self.requests = job, requests
-        self._dataset, self._pipeline = dataset, pipeline
+        self._dataset, self._mixing = dataset, mixing
         self._ready: dict[int, Result | ConfigError] = {}
 
     def finish(self, worker: Worker) -> None:
         """Takes on what needs copying. The rest is quicker on the consumer, which has the GIL."""
-        slow = self._pipeline.batch_steps or self.job.samples.slow_columns
+        slow = self._mixing or self.job.samples.slow_columns
         if self.job.loose or self.job.failures or slow:
             for batch in range(len(self.requests)):
                 try:
@@ -79,14 +79,16 @@ class Assembly:
             else:
                 outputs = [_blanked(arrays, loaded) for arrays in outputs]
                 columns = {name: _spread(values, loaded) for name, values in columns.items()}
-        batch = {"image": _one_or_all([arrays.images for arrays in outputs]), "index": index}
+        columns = {"index": index} | columns
+        if request.valid is not None:
+            columns["valid"] = request.valid.copy() if loaded is None else request.valid & loaded
+        if self._mixing and len(index):
+            keys = request.keys if len(index) == len(request.keys) else request.keys[loaded]
+            outputs = self._mixing.apply(outputs, columns, keys)
+        batch = {"image": _one_or_all([arrays.images for arrays in outputs])}
         if self.job.samples.masks is not None:
             batch["mask"] = _one_or_all([arrays.masks for arrays in outputs])
         batch |= columns
-        if request.valid is not None:
-            batch["valid"] = request.valid.copy() if loaded is None else request.valid & loaded
-        for step in self._pipeline.batch_steps if len(index) else ():
-            step.apply(batch, int(request.keys[0]), self._pipeline.options)
         wanted = [row for row in failed if request.valid is None or request.valid[row - start]]
         return Result(request, batch, [self._error(row) for row in wanted])
 

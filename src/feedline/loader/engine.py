@@ -29,6 +29,7 @@ from feedline.loader.assembly import Assembly, Request, Result
 from feedline.loader.cores import fair_share
 from feedline.loader.crew import Crew, Task
 from feedline.loader.delivery import Delivery
+from feedline.loader.mixing import Mixing
 from feedline.loader.stats import Stats
 from feedline.plan.pipeline import Builder, Pipeline
 from feedline.transforms import arguments
@@ -74,6 +75,7 @@ class Engine:
         self.seek_store = SeekStore(self.cache, dataset.identity, len(dataset))
         with kernels_in(self.cache):
             self.pipeline = Pipeline(builder)
+            self.mixing = Mixing(self.pipeline, self.dataset) if builder.batch_steps else None
             self.stores: list[BlobStore] = [self.seek_store]
             pixel_cache = 0
             if builder.options.cached_bytes:
@@ -109,6 +111,8 @@ class Engine:
         for running in list(self._passes):
             running.end()
         self.executor.free()
+        if self.mixing:
+            self.mixing.free()
 
     def _fill(self, current: "_Pass", waiting: Iterator[Request]) -> None:
         """Submits jobs until every thread has a long turn in hand and another job waits."""
@@ -164,7 +168,7 @@ class _Work(Assembly):
     """A job as the crew sees it."""
 
     def __init__(self, job: Job, requests: list[Request], engine: Engine) -> None:
-        super().__init__(job, requests, engine.dataset, engine.pipeline)
+        super().__init__(job, requests, engine.dataset, engine.mixing)
         self.turns: list[tuple[Counter[str], int]] = []
 
     def work(self, worker: Worker) -> None:

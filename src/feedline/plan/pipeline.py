@@ -69,6 +69,7 @@ class Builder:
         self.options = Options()
         self.views = [View()]
         self.batch_steps: list[Any] = []
+        self.later: Builder | None = None  # for the steps that are written after those
         self.dataset_views: list[Callable[[Any], Any]] = []  # each keeps every sample in place
         self._salts = itertools.count()
 
@@ -97,7 +98,22 @@ class Builder:
 
     def extend(self, steps: Iterable[Buildable]) -> None:
         for step in steps:
-            step.build(self)
+            if not self.batch_steps:
+                step.build(self)
+                continue
+            later = self.later or self._continuation()
+            later.extend([step])
+            if later.length or len(later.views) > 1:
+                self.later = later
+            else:  # only options, or more mixing, which need no second pass over the pixels
+                self.batch_steps += later.batch_steps
+                self.later = later.later
+
+    def _continuation(self) -> "Builder":
+        later = Builder()
+        later.options, later.dataset_views = self.options, self.dataset_views
+        later._salts = self._salts
+        return later
 
     def extend_optional(self, owner: Any, steps: Iterable[Buildable]) -> None:
         """Adds steps that only some samples take, which cannot change the form of the batch."""
@@ -106,7 +122,7 @@ class Builder:
         if before != self._form():
             raise ConfigError(
                 f"{owner!r} chooses for each sample, so it cannot hold a step that adds views, "
-                "mixes samples, or sets the decoding or the batch's form. Move that step out."
+                "sets the decoding or the batch's form, or mixes beside other steps. Move it out."
             )
 
     def _form(self) -> tuple[Any, ...]:
@@ -122,6 +138,11 @@ class Builder:
             for number, branch in enumerate(branches):
                 self.views = [View(list(view.steps))]
                 self.extend(branch)
+                if self.batch_steps:
+                    raise ConfigError(
+                        f"{self.batch_steps[0]!r} mixes the labels that all views share. "
+                        "Put it after the step that makes the views."
+                    )
                 for inner in self.views:
                     name = view.output, number if own_outputs else 0, inner.output
                     parted.append(replace(inner, output=outputs.setdefault(name, len(outputs))))
@@ -134,6 +155,8 @@ class Pipeline:
     def __init__(self, builder: Builder) -> None:
         self.options, self.views = builder.options, builder.views
         self.batch_steps = builder.batch_steps
+        if builder.later:  # which reads this one's batches, and gives them their final form
+            self.options = replace(self.options, dtype=None, layout="HWC")
         outputs = [view.output for view in self.views]
         self.rows_per_sample = [outputs.count(output) for output in range(max(outputs) + 1)]
         self.row_in_sample = [outputs[:i].count(output) for i, output in enumerate(outputs)]
@@ -143,6 +166,11 @@ class Pipeline:
         )
         shared = self.most_operations, change_geometry.address, self.options.whole_masks
         self.programs = np.array([(address_of(s), len(s), *shared) for s in self._steps], PROGRAM)
+        self.later: Pipeline | None = None
+        if builder.later:
+            channels = int(self.draw(0, *_TRIAL_SIZES[0])[0]["channels"])
+            builder.later.options = replace(builder.options, channels=channels)
+            self.later = Pipeline(builder.later)
 
     def draw(
         self, view: int, height: int, width: int, key: int = 0, boxes: Any = ()

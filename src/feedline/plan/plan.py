@@ -17,6 +17,7 @@ PLAN = np.dtype(
         ("count", "i8"),  # the first is always windowed, and says what has to be decoded
         ("step", "i8"),  # where planning goes on
         ("refused", "i8"),  # THIS_IMAGE or NEVER, from a step that cannot go on; or minus a status
+        ("changes_left", "i8"),  # to a user's fused step
         ("geometry", "i8"),  # the address of `geometry.change_geometry`
         ("mask", "i8"),  # the address of the mask's PIXELS before any operation, or 0
         # With a mask: the executor's table of kernels and their context, for steps that look at it.

@@ -23,6 +23,7 @@ SPAN = np.dtype(
         ("offset", "i8"),  # in the file; or the address of the bytes in memory
         ("size", "i8"),
         ("shape", "i8", 3),  # height, width and channels of plain uint8 pixels; zeros if encoded
+        ("item", "i8"),  # if not 0, those pixels are taken as they are, and have values this large
         ("unwrap", "i8"),  # 0, or an entry point that is given this record, once read, and scratch
         ("context", "i8"),  # for `unwrap`
         # Set by `read_span`, then narrowed to the image by `unwrap`, which returns a status.

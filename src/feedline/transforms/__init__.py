@@ -18,6 +18,7 @@ from feedline.transforms.colour import RandomSolarize as RandomSolarize
 from feedline.transforms.containers import Compose as Compose
 from feedline.transforms.containers import RandomApply as RandomApply
 from feedline.transforms.containers import RandomChoice as RandomChoice
+from feedline.transforms.custom import Fused as Fused
 from feedline.transforms.decoding import Decode as Decode
 from feedline.transforms.erasing import RandomErasing as RandomErasing
 from feedline.transforms.erasing import TimmRandomErasing as TimmRandomErasing
@@ -28,6 +29,9 @@ from feedline.transforms.geometry import RandomHorizontalFlip as RandomHorizonta
 from feedline.transforms.geometry import RandomResizedCrop as RandomResizedCrop
 from feedline.transforms.geometry import RandomVerticalFlip as RandomVerticalFlip
 from feedline.transforms.geometry import Resize as Resize
+from feedline.transforms.mixing import CutMix as CutMix
+from feedline.transforms.mixing import MixUp as MixUp
+from feedline.transforms.mixing import TimmMixup as TimmMixup
 from feedline.transforms.options import OneHot as OneHot
 from feedline.transforms.options import SameDraws as SameDraws
 from feedline.transforms.output import Layout as Layout

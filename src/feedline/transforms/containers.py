@@ -13,6 +13,7 @@ from feedline.order.random import uniform
 from feedline.plan.pipeline import Builder
 from feedline.transforms import arguments
 from feedline.transforms.base import Transform, as_steps
+from feedline.transforms.mixing import MixerChoice
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,6 +67,11 @@ def _add_choice(
     builder: Builder, owner: Transform, branches: Sequence[Sequence[Any]], weights: Sequence[float]
 ) -> None:
     """A jump to one branch; each but the last ends in a jump past the others."""
+    trials = [Builder() for _ in branches]
+    for trial, branch in zip(trials, branches, strict=True):
+        trial.extend(branch)
+    if any(t.batch_steps for t in trials) and not any(t.length or t.later for t in trials):
+        return MixerChoice(owner, [trial.batch_steps for trial in trials], weights).build(builder)
     shares = [*itertools.accumulate(weights)]
     choice = builder.add(owner, _plan_jump, [x for s in shares for x in (s / shares[-1], 0)], 0)
     start, exits = builder.length, []

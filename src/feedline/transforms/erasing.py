@@ -54,7 +54,7 @@ class RandomErasing(Transform):
 
 @dataclass(frozen=True, repr=False)
 class TimmRandomErasing(Transform):
-    """timm's: some rectangles of zeros ("const"), of a random colour ("rand") or of noise ("pixel").
+    """timm's: rectangles of zeros ("const"), of a random colour ("rand") or of noise ("pixel").
 
     It belongs after `Normalize`, since the random values are standard normal.
     """

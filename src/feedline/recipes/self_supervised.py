@@ -1,0 +1,46 @@
+"""Recipes that make several views of each image. `batch["image"]` is a list with one for each."""
+
+from collections.abc import Sequence
+
+from feedline import transforms as T
+from feedline.recipes.classic import IMAGENET_MEAN, IMAGENET_STD
+from feedline.transforms import arguments
+
+
+def simclr(size: int = 224, *, strength: float = 1.0, blur: bool = True) -> list[T.Transform]:
+    """Two views from 0 to 1, as in the SimCLR paper. For CIFAR it has strength 0.5 and no blur."""
+    strength = arguments.within("strength", strength, 0, 2.5)
+    view = [
+        T.RandomResizedCrop(size, interpolation="bicubic"),
+        *_flip_and_colour(T.ColorJitter(*[0.8 * strength] * 3, 0.2 * strength)),
+        *([T.RandomApply([T.GaussianBlur(size // 10 | 1)])] if blur else []),
+    ]
+    return [T.Decode(upright=False), T.Views(view, view), T.ToDtype("float32", scale=True)]
+
+
+def dino(
+    *,
+    size: int = 224,
+    local_size: int = 96,
+    local_crops: int = 8,
+    global_scale: Sequence[float] = (0.4, 1.0),
+    local_scale: Sequence[float] = (0.05, 0.4),
+) -> list[T.Transform]:
+    """DINO's multi-crop: two global views, and then the local ones."""
+
+    def view(side: int, scale: Sequence[float], blur_chance: float) -> list[T.Transform]:
+        return [
+            T.RandomResizedCrop(side, scale, interpolation="bicubic"),
+            *_flip_and_colour(T.ColorJitter(0.4, 0.4, 0.2, 0.1)),
+            T.RandomApply([T.PillowBlur()], blur_chance),
+        ]
+
+    first = view(size, global_scale, 1.0)
+    second = [*view(size, global_scale, 0.1), T.RandomSolarize(128, 0.2)]
+    local = [view(local_size, local_scale, 0.5)] * arguments.count("local_crops", local_crops, 0)
+    views = T.Views(first, second, *local)
+    return [T.Decode(upright=False), views, T.Normalize(IMAGENET_MEAN, IMAGENET_STD)]
+
+
+def _flip_and_colour(jitter: T.ColorJitter) -> list[T.Transform]:
+    return [T.RandomHorizontalFlip(), T.RandomApply([jitter], 0.8), T.RandomGrayscale(0.2)]

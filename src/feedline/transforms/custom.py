@@ -1,0 +1,115 @@
+"""Steps of your own that run on the tuned path, on any device.
+
+A fused step never sees pixels. It draws numbers and says what is to be done, with the functions
+that this module exports. docs/transforms.md has an example.
+"""
+
+from collections.abc import Callable
+from dataclasses import astuple
+from functools import cache
+from typing import Any, ClassVar
+
+from numba import float64
+
+from feedline.jit.kernel import EntryPoint, entry, inlined
+from feedline.jit.memory import Record, pointer, record
+from feedline.order.random import below, between, normal, uniform
+from feedline.plan import adjustments, geometry
+from feedline.plan.adjustments import (
+    AUTOCONTRAST,
+    BRIGHTNESS,
+    CONTRAST,
+    EQUALIZE,
+    HUE,
+    LARGEST_AMOUNT,
+    MOST_PER_ADJUSTMENT,
+    SATURATION,
+    SHARPNESS,
+    SOLARIZE,
+)
+from feedline.plan.pipeline import Builder
+from feedline.plan.plan import PLAN, THIS_IMAGE
+from feedline.plan.weights import BICUBIC, BILINEAR, HAMMING, NEAREST
+from feedline.transforms import arguments
+from feedline.transforms.arguments import LONGEST_SIDE
+from feedline.transforms.base import Transform
+
+__all__ = [
+    "AUTOCONTRAST", "BICUBIC", "BILINEAR", "BRIGHTNESS", "CONTRAST", "EQUALIZE", "HUE", "NEAREST",
+    "SATURATION", "SHARPNESS", "SOLARIZE", "Fused", "adjust", "below", "between", "crop", "flip",
+    "normal", "resize", "uniform",
+]  # fmt: skip
+
+MOST_CHANGES = 16  # that one step may ask for
+_ADJUSTMENTS = AUTOCONTRAST, BRIGHTNESS, CONTRAST, EQUALIZE, HUE, SATURATION, SHARPNESS, SOLARIZE
+
+
+class Fused(Transform):
+    """The base of a frozen dataclass of numbers with a static method `plan(image, settings, key)`.
+
+    Numba compiles that. `image` has `width`, `height` and `channels`; `settings[i]` is field i, as
+    a float; `key` is for the draws, as in `uniform(key, 0)` and `uniform(key, 1)`.
+    """
+
+    plan: ClassVar[Callable[[Any, Any, int], None]]
+
+    def build(self, builder: Builder) -> None:
+        fields = astuple(self)  # type: ignore[call-overload]
+        settings = arguments.numbers(f"The fields of {self!r}", fields, (len(fields),))
+        builder.add(self, _planner(type(self).plan), settings, MOST_CHANGES * MOST_PER_ADJUSTMENT)
+
+    def explain(self, plan: Any) -> str:
+        return (
+            f"asked for a change that an image of {plan['width']}x{plan['height']} pixels cannot "
+            f"take, or for more than {MOST_CHANGES} changes"
+        )
+
+
+@cache
+def _planner(function: Callable[[Any, Any, int], None]) -> EntryPoint:
+    users = inlined(function)
+
+    def run(plan_at: int, settings: int, key: int) -> int:
+        plan = record(plan_at, PLAN, 0)
+        plan.changes_left = MOST_CHANGES
+        users(plan, pointer(settings, float64), key)
+        return 0
+
+    return entry(run)
+
+
+@inlined
+def _allows(image: Record, sound: bool) -> bool:
+    """Kernels trust their operations, so a user's are checked here."""
+    image.changes_left -= 1
+    if image.changes_left < 0 or not sound:
+        image.refused = THIS_IMAGE
+    return not image.refused
+
+
+@inlined
+def crop(image: Record, left: float, top: float, width: float, height: float) -> None:
+    x, y, across, down = int(left), int(top), int(width), int(height)
+    inside = 0 <= x < image.width and 0 <= y < image.height
+    if _allows(image, inside and 0 < across <= image.width - x and 0 < down <= image.height - y):
+        geometry.crop(image, x, y, across, down)
+
+
+@inlined
+def resize(image: Record, width: float, height: float, filter: int) -> None:
+    sized = 1 <= width <= LONGEST_SIDE and 1 <= height <= LONGEST_SIDE
+    if _allows(image, sized and NEAREST <= filter <= HAMMING):
+        geometry.resize(image, int(width), int(height), filter)
+
+
+@inlined
+def flip(image: Record, vertical: bool) -> None:
+    if _allows(image, True):
+        geometry.flip(image, 1 if vertical else 0)
+
+
+@inlined
+def adjust(image: Record, kind: int, amount: float) -> None:
+    """`amount` is the factor, the hue's turn or the threshold; some kinds ignore it."""
+    if _allows(image, kind in _ADJUSTMENTS and abs(amount) <= LARGEST_AMOUNT):
+        adjustments.adjust(image, kind, float(amount))

@@ -1,0 +1,186 @@
+"""Steps that mix the samples of a batch, and their labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.plan.mixing import unmixed
+from feedline.plan.pipeline import Builder
+from feedline.transforms import arguments
+from feedline.transforms.base import Transform
+
+Drawn = tuple[np.ndarray, np.ndarray]  # a MIX for each sample, and the share of its own label
+
+_LARGEST_ALPHA = 1e6
+
+
+class Mixer(Transform):
+    """A step that the loader applies to whole batches."""
+
+    num_classes: int | None
+    label_smoothing: float
+
+    def draw(self, rng: np.random.Generator, count: int, height: int, width: int) -> Drawn:
+        raise NotImplementedError
+
+    @property
+    def blends(self) -> bool:
+        """Whether it may average pixels, which a mask cannot follow."""
+        return False
+
+    def pick(self, rng: np.random.Generator) -> "Sequence[Mixer]":
+        """The steps that one batch takes."""
+        return [self]
+
+    def members(self) -> "Sequence[Mixer]":
+        """All that `pick` may return."""
+        return [self]
+
+    def build(self, builder: Builder) -> None:
+        builder.batch_steps.append(self)
+
+    def _check_labels(self) -> None:
+        arguments.probability("label_smoothing", self.label_smoothing)
+        if self.num_classes is not None:
+            arguments.count("num_classes", self.num_classes)
+
+
+@dataclass(frozen=True, repr=False)
+class MixerChoice(Mixer):
+    """What `RandomChoice` and `RandomApply` become around mixers: a choice for each batch."""
+
+    owner: Transform
+    branches: Sequence[Sequence[Mixer]]
+    weights: Sequence[float]
+
+    def pick(self, rng: np.random.Generator) -> Sequence[Mixer]:
+        branch = rng.choice(len(self.branches), p=np.divide(self.weights, sum(self.weights)))
+        return [mixer for step in self.branches[branch] for mixer in step.pick(rng)]
+
+    def members(self) -> Sequence[Mixer]:
+        return [mixer for branch in self.branches for step in branch for mixer in step.members()]
+
+    def __repr__(self) -> str:
+        return repr(self.owner)
+
+
+def _set_boxes(mixes: np.ndarray, edges: Sequence[Any], height: int, width: int) -> np.ndarray:
+    """Cuts (left, top, right, bottom) to the image; returns the share of it that they leave."""
+    for name, edge, side in zip(
+        ("left", "top", "right", "bottom"), edges, (width, height) * 2, strict=True
+    ):
+        mixes[name] = np.clip(edge, 0, side)
+    return 1 - (mixes["right"] - mixes["left"]) * (mixes["bottom"] - mixes["top"]) / (
+        height * width
+    )
+
+
+@dataclass(frozen=True, repr=False)
+class _WithPrevious(Mixer):
+    alpha: float = 1.0
+    num_classes: int | None = None
+    label_smoothing: float = 0.0
+
+    def __post_init__(self) -> None:
+        arguments.within("alpha", self.alpha, 1 / _LARGEST_ALPHA, _LARGEST_ALPHA)
+        self._check_labels()
+
+    def _pairs(self, count: int) -> np.ndarray:
+        mixes = unmixed(count)
+        mixes["partner"] = (mixes["partner"] - 1) % count
+        return mixes
+
+
+class MixUp(_WithPrevious):
+    """Blends each sample with the one before it, by one Beta(alpha, alpha) draw for the batch."""
+
+    blends = True
+
+    def draw(self, rng: np.random.Generator, count: int, height: int, width: int) -> Drawn:
+        mixes = self._pairs(count)
+        mixes["keep"] = rng.beta(self.alpha, self.alpha)
+        return mixes, mixes["keep"]
+
+
+class CutMix(_WithPrevious):
+    """Pastes a box from the sample before, at one place for the batch. Masks follow."""
+
+    def draw(self, rng: np.random.Generator, count: int, height: int, width: int) -> Drawn:
+        mixes, half = self._pairs(count), 0.5 * np.sqrt(1 - rng.beta(self.alpha, self.alpha))
+        x, y, across, down = (
+            rng.integers(width),
+            rng.integers(height),
+            int(half * width),
+            int(half * height),
+        )
+        return mixes, _set_boxes(mixes, (x - across, y - down, x + across, y + down), height, width)
+
+
+@dataclass(frozen=True, repr=False)
+class TimmMixup(Mixer):
+    """timm's `Mixup`: it switches between MixUp and CutMix, and pairs the batch with its reverse.
+
+    `mode` says what has draws of its own: the "batch", each "pair", or each sample ("elem").
+    """
+
+    mixup_alpha: float = 1.0
+    cutmix_alpha: float = 0.0
+    cutmix_minmax: Sequence[float] | None = None
+    prob: float = 1.0
+    switch_prob: float = 0.5
+    mode: str = "batch"
+    correct_lam: bool = True
+    label_smoothing: float = 0.1
+    num_classes: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("mixup_alpha", "cutmix_alpha"):
+            arguments.within(name, getattr(self, name), 0, _LARGEST_ALPHA)
+        for name in ("prob", "switch_prob"):
+            arguments.probability(name, getattr(self, name))
+        if self.cutmix_minmax is not None:
+            sides = arguments.interval("cutmix_minmax", self.cutmix_minmax, 0, 1)
+            self._settle(cutmix_minmax=sides, cutmix_alpha=1.0)
+        arguments.one_of("mode", self.mode, ("batch", "pair", "elem"))
+        self._require(self.mixup_alpha or self.cutmix_alpha, "one of the alphas must be above 0")
+        self._check_labels()
+
+    @property
+    def blends(self) -> bool:
+        return self._cut_chance < 1
+
+    @property
+    def _cut_chance(self) -> float:
+        return self.switch_prob if self.mixup_alpha and self.cutmix_alpha else not self.mixup_alpha
+
+    def draw(self, rng: np.random.Generator, count: int, height: int, width: int) -> Drawn:
+        rows = np.arange(count)
+        owners = {"batch": 0 * rows, "pair": np.minimum(rows, rows[::-1]), "elem": rows}[self.mode]
+        draws = unmixed(owners.max() + 1)
+        mixed, cuts = rng.random((2, len(draws))) < [[self.prob], [self._cut_chance]]
+        alphas = np.where(cuts, self.cutmix_alpha, self.mixup_alpha)
+        shares = np.where(mixed, rng.beta(alphas, alphas), 1.0)
+        (top, bottom), (left, right) = (
+            self._stretch(rng, shares, side) for side in (height, width)
+        )
+        cuts &= mixed
+        uncut = _set_boxes(draws, np.array([left, top, right, bottom]) * cuts, height, width)
+        draws["keep"] = np.where(cuts, 1.0, shares)
+        if self.correct_lam or self.cutmix_minmax:
+            shares = np.where(cuts, uncut, shares)
+        mixes = draws[owners]
+        mixes["partner"] = rows[::-1]
+        return mixes, shares[owners]
+
+    def _stretch(self, rng: np.random.Generator, shares: np.ndarray, side: int) -> tuple[Any, Any]:
+        """Where each box starts and stops along one axis."""
+        if self.cutmix_minmax:
+            low, high = (int(side * share) for share in self.cutmix_minmax)
+            lengths = rng.integers(low, max(high, low + 1), len(shares))
+            starts = rng.integers(0, side - lengths + 1)
+        else:
+            lengths = (side * np.sqrt(1 - shares)).astype(int)
+            starts = rng.integers(0, side, len(shares)) - lengths // 2
+        return starts, starts + lengths
