@@ -83,7 +83,8 @@ class SummaryWriter:
         final, _ = _run(one, listed[: _through_last(listed, T.Clip) or None], step)
         _, cropping = _run(one, listed[:crop], step)
         source, _ = _run(one, [T.Decode(channels=3)], step)
-        plan, _ = cropping.pipeline.draw(0, *source.shape[1:3], step, original.boxes)
+        _, height, width, _ = source.shape
+        plan, _ = cropping.pipeline.draw(0, height, width, step, original.boxes)
         (x0, y0), (x1, y1) = (np.array([[0], [1]]) - plan["box_shift"]) / plan["box_scale"]
         for tag, images in {
             "image_with_bounding_boxes": _with_boxes(source[0], original.boxes),

@@ -53,26 +53,32 @@ def _scaled(at: int, item: int, scaling: Any) -> Any:
     return _floats(at, item) * scaling[0] + scaling[1]
 
 
-@inlined
-def _begin(pixels: Record, context: Record) -> tuple[int, int, int, int, int]:
-    """Points `pixels` at new floats; returns a status, and the input's address, steps and item."""
-    result = by_rows(pixels, context)
-    source, y_step, c_step, item = pixels.address, pixels.y_step, pixels.c_step, pixels.item
-    result = result or renew(pixels, context, pixels.width, pixels.height, 4)
-    return result, source, y_step, c_step, item
+def _into_new_floats(function: Callable[..., None]) -> EntryPoint:
+    """Makes an operation of `fill(operation, pixels, source, y_step, c_step, item)`.
+
+    That writes `pixels` from the input's rows, which the other arguments describe.
+    """
+    fill = inlined(function)
+
+    def run(operation_at: int, pixels_at: int, context_at: int) -> int:
+        pixels, context = record(pixels_at, PIXELS, 0), record(context_at, CONTEXT, 0)
+        result = by_rows(pixels, context)
+        source, y_step, c_step, item = pixels.address, pixels.y_step, pixels.c_step, pixels.item
+        result = result or renew(pixels, context, pixels.width, pixels.height, 4)
+        if not result:
+            fill(record(operation_at, ADJUSTING, 0), pixels, source, y_step, c_step, item)
+        return result
+
+    return entry(run)
 
 
 def _each_colour(function: Callable[..., Any]) -> EntryPoint:
     """Makes an operation on three channels of `change(red, green, blue, amounts)`."""
     change = inlined(function)
 
-    def run(operation_at: int, pixels_at: int, context_at: int) -> int:
-        operation, pixels = record(operation_at, ADJUSTING, 0), record(pixels_at, PIXELS, 0)
-        result, source, y_step, c_step, item = _begin(pixels, record(context_at, CONTEXT, 0))
-        if result:
-            return result
-        scalings = _scaling(operation, 0), _scaling(operation, 1), _scaling(operation, 2)
-        amounts, plane = _amounts(operation), pixels.c_step
+    def fill(op: Record, pixels: Record, source: int, y_step: int, c_step: int, item: int) -> None:
+        scalings = _scaling(op, 0), _scaling(op, 1), _scaling(op, 2)
+        amounts, plane = _amounts(op), pixels.c_step
         for y in range(pixels.height):
             line, out = source + y * y_step, pixels.address + y * pixels.y_step
             for x in range(0, pixels.width, _LANES):
@@ -85,23 +91,18 @@ def _each_colour(function: Callable[..., Any]) -> EntryPoint:
                 store(out + 4 * x, red)
                 store(out + 4 * x + plane, green)
                 store(out + 4 * x + 2 * plane, blue)
-        return status.OK
 
-    return entry(run)
+    return _into_new_floats(fill)
 
 
 def _each_value(function: Callable[..., Any]) -> EntryPoint:
     """Makes an operation of `change(values, amounts, at)`; `at` is their place in `planes`."""
     change = inlined(function)
 
-    def run(operation_at: int, pixels_at: int, context_at: int) -> int:
-        operation, pixels = record(operation_at, ADJUSTING, 0), record(pixels_at, PIXELS, 0)
-        result, source, y_step, c_step, item = _begin(pixels, record(context_at, CONTEXT, 0))
-        if result:
-            return result
-        amounts, at, width = _amounts(operation), operation.planes, pixels.width
+    def fill(op: Record, pixels: Record, source: int, y_step: int, c_step: int, item: int) -> None:
+        amounts, at, width = _amounts(op), op.planes, pixels.width
         for c in range(pixels.channels):
-            scaling = _scaling(operation, c)
+            scaling = _scaling(op, c)
             for y in range(pixels.height):
                 line = source + c * c_step + y * y_step
                 out = pixels.address + c * pixels.c_step + y * pixels.y_step
@@ -109,9 +110,8 @@ def _each_value(function: Callable[..., Any]) -> EntryPoint:
                     values = _scaled(line + x * item, item, scaling)
                     store(out + 4 * x, change(values, amounts, at + 4 * x))
                 at += 4 * width
-        return status.OK
 
-    return entry(run)
+    return _into_new_floats(fill)
 
 
 @inlined
