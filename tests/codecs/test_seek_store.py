@@ -111,6 +111,15 @@ def test_ranks_share_and_runs_reuse_segments(tmp_path):
     assert len(os.listdir("/dev/fd")) == files
 
 
+def test_ranks_share_one_limit(tmp_path, monkeypatch):
+    monkeypatch.setenv("FEEDLINE_CACHE_LIMIT", "40kB")
+    with run(tmp_path) as first, run(tmp_path) as second:
+        keep(first, NAMES)
+        second.refresh()
+        keep(second, range(40, 80))
+        assert 28_000 < sum(path.stat().st_size for path in tmp_path.glob("seek/*")) < 31_000
+
+
 def test_threads_keep_and_fetch_at_once(tmp_path):
     def work(start):
         keep(store, range(start, 600, 4))

@@ -16,6 +16,10 @@ PIPELINES = {
     "resized first": [T.Resize(50), T.Pad(3, mask_fill=-1), *TRAINING, T.Normalize(0.5, 0.2)],
     "nothing random": [T.Resize(50), T.CenterCrop(40)],
     "full-size masks": [T.Resize((20, 30)), T.FullSizeMasks()],
+    "floats": fl.recipes.cityscapes(True, size=36),
+    "views": [T.Resize(50), T.FiveCrop(30)],
+    "a function": [T.Resize(50), T.Lambda(lambda image: image), *TRAINING],
+    "inside a container": [T.RandomApply([T.Resize(20)]), T.RandomRotation(30), *TRAINING],
 }
 
 

@@ -87,6 +87,7 @@ class BlobStore:
             self._segments.open_others()
             for number, file in self._segments.data.items():
                 self._record["files"][0, number] = file.fileno()
+            self._share_disk(self._segments)
             count, pieces = self._segments.unread()
             table = self._make_room(count)
             for piece in pieces:
@@ -112,16 +113,17 @@ class BlobStore:
         segments = self._segments or Segments(folder, self._namespace, SEGMENTS, SLOT_BYTES)
         self._segments = segments
         segments.take()
-        segments.open_others()
+        if writer := segments.writer:
+            start = writer.start + ALIGNMENT - 1 & -ALIGNMENT
+            self._set(segment=writer.number, list_file=writer.rows.fileno(), file_used=start)
+
+    def _share_disk(self, segments: Segments) -> None:
+        """Lets this process's segment grow by what all of them have left."""
         with suppress(OSError):
-            if writer := segments.writer:
-                room = min(self._disk_bytes - segments.size(), spare_disk(folder))
-                self._set(
-                    segment=writer.number,
-                    list_file=writer.rows.fileno(),
-                    file_used=writer.start + ALIGNMENT - 1 & -ALIGNMENT,
-                    file_room=min(writer.start + room, MAX_SEGMENT_BYTES),
-                )
+            if segments.writer:
+                own = os.fstat(segments.data[segments.writer.number].fileno()).st_size
+                left = min(self._disk_bytes - segments.size(), spare_disk(segments.folder))
+                self._set(file_room=min(own + left, MAX_SEGMENT_BYTES))
 
     def _make_room(self, incoming: int) -> _Table:
         """The table, replaced by a larger one if that many more entries would crowd it."""
