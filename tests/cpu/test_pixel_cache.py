@@ -14,7 +14,7 @@ TRAINING = [T.RandomScale(), T.RandomBalancedCrop(32), T.RandomHorizontalFlip()]
 PIPELINES = {
     "all random": TRAINING,
     "resized first": [T.Resize(50), T.Pad(3, mask_fill=-1), *TRAINING, T.Normalize(0.5, 0.2)],
-    "nothing random": [T.Resize(50), T.CenterCrop(40)],
+    "nothing random": [T.Resize(50), T.Grayscale(), T.CenterCrop(40)],
     "full-size masks": [T.Resize((20, 30)), T.FullSizeMasks()],
     "floats": fl.recipes.cityscapes(True, size=36),
     "views": [T.Resize(50), T.FiveCrop(30)],

@@ -20,6 +20,7 @@ UNBOUNDED = 1 << 62  # the limit of a temporary folder
 
 # A copy unused for so long makes way for others. Linux notes a read only once a day.
 _IDLE_SECONDS = 2 * 24 * 3600
+_NAMES = "[0-9a-f]" * 2 + "/" + "[0-9a-f]" * 32  # of copies; other files may be the user's
 _RECOUNT_SECONDS = 600
 _LOCK_SECONDS = 10
 
@@ -115,7 +116,7 @@ class Copies:
             if self._fits(used, extra, room) or time.monotonic() < self._counted + _RECOUNT_SECONDS:
                 return used
         self._counted = time.monotonic()
-        files = [(path, path.stat()) for path in Path(self.folder).glob("??/*")]
+        files = [(path, path.stat()) for path in Path(self.folder).glob(_NAMES)]
         used = sum(info.st_size for _, info in files)
         if extra <= self.limit and not self._fits(used, extra, room):
             for path, info in files:

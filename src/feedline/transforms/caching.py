@@ -13,7 +13,7 @@ _MOST_GB = 64
 class CachePixels(Transform):
     """Keeps up to `gb` gigabytes of decoded images and masks, in "memory" or on "disk".
 
-    Wherever it stands, they are kept as the leading resizes, centre crops and padding leave them.
+    Wherever it stands, they are kept as the leading steps that draw nothing leave them.
     It changes no pixel. Once it is full, the other samples are decoded as usual.
     """
 

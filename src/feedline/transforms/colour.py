@@ -104,6 +104,7 @@ class Grayscale(_Adjustment):
     num_output_channels: int = 1
 
     p = 1.0
+    cacheable = True
 
     def _kind_and_amount(self) -> tuple[int, float]:
         return GREY, arguments.one_of("num_output_channels", self.num_output_channels, (1, 3))
