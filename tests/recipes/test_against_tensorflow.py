@@ -44,10 +44,16 @@ def files():
     ]
     turned = Image.Exif()
     turned[274] = 6
+    cmyk = encoded(Image.frombytes("CMYK", (70, 90), noise(90, 70, 4)))
+    transform = cmyk.index(b"Adobe") + 11
     return [
         *photos,
         encoded(photo(280, 350)[..., 0]),
         encoded(photo(280, 350), exif=turned),
+        encoded(photo(280, 350), progressive=True),
+        cmyk,
+        cmyk[:transform] + b"\2" + cmyk[transform + 1 :],  # YCCK
+        cmyk.replace(b"Adobe", b"Other"),
         encoded(noise(290, 310, 4), "PNG"),
         *(path.read_bytes() for path in real_files("voc/JPEGImages/*.jpg")),
     ]
@@ -165,7 +171,7 @@ def windowed(image, operation):
 )
 def test_random_recipes_given_their_draws(files, steps, span):
     pipeline = pipeline_of(steps)
-    for key, got in enumerate(images_of(files * 3, steps)):
+    for key, got in enumerate(images_of(files * 2, steps)):
         image = decoded(files[key % len(files)])
         first, *rest = pipeline.draw(0, *image.shape[:2], key)[1]
         want = windowed(image, first)

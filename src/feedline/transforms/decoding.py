@@ -13,8 +13,9 @@ class Decode(Transform):
     """How files are decoded, wherever the step stands. What it leaves as None stays as it was.
 
     `upright` applies the EXIF orientation (the default). `channels` is 3 (the default), 1 or 4.
-    `idct` is "accurate" as in Pillow (the default) or "fast" as in TensorFlow. `draft` is a
-    (height, width) that JPEGs may be decoded down towards, as by Pillow's `draft`.
+    `idct` is "accurate" as in Pillow (the default) or "fast" as in TensorFlow, whose conversion of
+    CMYK comes with it; a JPEG that is left to Pillow cannot have it. `draft` is a (height, width)
+    that JPEGs may be decoded down towards, as by Pillow's `draft`.
     """
 
     upright: bool | None = None

@@ -35,6 +35,7 @@ FRAME = np.dtype(
         ("width", "i8"),
         ("height", "i8"),
         ("space", "i8"),
+        ("has_adobe_marker", "i8"),
         ("components", "i8"),  # 1, 3 or 4
         ("progressive", "i8"),
         ("shrink", "i8"),  # the pixels are 2**shrink times fewer each way, for a draft

@@ -211,6 +211,7 @@ def _read_segments(decoding: Record, frame: Record) -> int:
             return fault
         at = body + size
     frame.space = _colour_space(frame, jfif, transform)
+    frame.has_adobe_marker = transform >= 0
     orientation = metadata.exif_orientation(exif, exif_size)
     if orientation == metadata.ABSENT:
         orientation = metadata.xmp_orientation(xmp, xmp_size)

@@ -10,7 +10,7 @@ from feedline.codecs.jpeg.colour import begin_band, full_column, to_rgb
 from feedline.codecs.jpeg.frame import CMYK, FRAME, GREY, YCC, YCCK
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined
-from feedline.jit.memory import copy, fill, load, record, stack_bytes, store
+from feedline.jit.memory import Record, copy, fill, load, record, stack_bytes, store
 from feedline.jit.target import WIDTH
 from feedline.jit.vector import Vec, convert
 
@@ -24,11 +24,16 @@ def _ints(at: int) -> Any:
 
 
 @inlined
-def _apply_black(colour: int, black: int, flip: int, height: int) -> None:
-    """Files hold inks inverted, and YCCK gives the first three the right way up."""
+def _apply_black(colour: int, black: int, frame: Record, as_tensorflow: bool, height: int) -> None:
+    """Files hold inks inverted, and YCCK gives the first three the right way up.
+
+    TensorFlow rounds down, and takes inks to be inverted only where Adobe's marker says so.
+    """
+    plain = 255 * (as_tensorflow and not frame.has_adobe_marker)
+    flip, bias = 255 * (frame.space == CMYK) ^ plain, 255 if as_tensorflow else 128
     for y in range(0, height, WIDTH // 4):
-        light = _ints(black + y)
-        product = (_ints(colour + y) ^ flip) * light + 128
+        light = _ints(black + y) ^ plain
+        product = (_ints(colour + y) ^ flip) * light + bias
         store(colour + y, convert(light - ((product >> 8) + product >> 8), _Bytes))
 
 
@@ -46,7 +51,8 @@ def paint_any(decoding_at: int, canvas_at: int) -> int:
     if decoding_at == 0:
         return status.OK
     decoding, canvas = record(decoding_at, DECODING, 0), record(canvas_at, CANVAS, 0)
-    space, pixels = record(decoding.header, FRAME, 0).space, decoding.pixels
+    frame, pixels = record(decoding.header, FRAME, 0), decoding.pixels
+    space = frame.space
     out, height, rgb = begin_band(decoding, canvas), canvas.height, stack_bytes(_RGB_BYTES)
     for x in range(decoding.window[0], decoding.window[0] + pixels.width):
         if (space == YCC) | (space == YCCK):
@@ -58,7 +64,7 @@ def paint_any(decoding_at: int, canvas_at: int) -> int:
         if space >= CMYK:
             black = full_column(canvas, 3, x)
             for c in range(3):
-                _apply_black(rgb + c * BAND, black, 255 * (space == CMYK), height)
+                _apply_black(rgb + c * BAND, black, frame, decoding.fast_idct != 0, height)
         if pixels.channels == 1:
             _to_grey(rgb, height, out)
         else:
