@@ -4,11 +4,13 @@ Training is a random resized crop to 224 and a flip; evaluation is the short sid
 centre 224. Both end in normalised float32 batches.
 """
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 BATCH = 100
+DRAFT_SIDE = 756  # a quarter of a 12-megapixel photo's, for the peers that decode it reduced
 MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 STD = np.array([0.229, 0.224, 0.225], np.float32)
 
@@ -29,7 +31,7 @@ def torch_loader(files, load, threads, batch=BATCH):
     return lambda: sum(len(images) for images, _ in loader)
 
 
-def torchvision_pil(files, train, threads, batch=BATCH):
+def torchvision_pil(files, train, threads, batch=BATCH, reduced=False):
     from PIL import Image
     from torchvision import transforms as T
 
@@ -39,7 +41,14 @@ def torchvision_pil(files, train, threads, batch=BATCH):
         else [T.Resize(256), T.CenterCrop(224)]
     )
     steps = T.Compose([*head, T.ToTensor(), T.Normalize(MEAN, STD)])
-    return torch_loader(files, lambda f: steps(Image.open(f).convert("RGB")), threads, batch)
+
+    def load(file):
+        image = Image.open(file)
+        if reduced:
+            image.draft("RGB", (DRAFT_SIDE, DRAFT_SIDE))
+        return steps(image.convert("RGB"))
+
+    return torch_loader(files, load, threads, batch)
 
 
 def torchvision_v2(files, train, threads, batch=BATCH):
@@ -72,7 +81,7 @@ def albumentations(files, train, threads, batch=BATCH):
     )
 
 
-def tf_data(files, train, threads, batch=BATCH, source=None):
+def tf_data(files, train, threads, batch=BATCH, source=None, jpeg=True):
     """`source` is an endless dataset in place of the files, and what gives an item's JPEG."""
     import tensorflow as tf
 
@@ -83,7 +92,8 @@ def tf_data(files, train, threads, batch=BATCH, source=None):
 
     def load(item):
         data = read(item)
-        shape = tf.image.extract_jpeg_shape(data)
+        whole = None if jpeg else tf.io.decode_image(data, 3, expand_animations=False)
+        shape = tf.image.extract_jpeg_shape(data) if jpeg else tf.shape(whole)
         if train:
             begin, size, _ = tf.image.sample_distorted_bounding_box(
                 shape, tf.zeros([1, 0, 4]), min_object_covered=0.0, area_range=(0.08, 1.0),
@@ -93,7 +103,11 @@ def tf_data(files, train, threads, batch=BATCH, source=None):
         else:
             side = tf.minimum(shape[0], shape[1]) * 224 // 256
             window = tf.stack([(shape[0] - side) // 2, (shape[1] - side) // 2, side, side])
-        image = tf.image.resize(tf.io.decode_and_crop_jpeg(data, window, channels=3), [224, 224])
+        if jpeg:
+            crop = tf.io.decode_and_crop_jpeg(data, window, channels=3)
+        else:
+            crop = whole[window[0] : window[0] + window[2], window[1] : window[1] + window[3]]
+        image = tf.image.resize(crop, [224, 224])
         if train:
             image = tf.image.random_flip_left_right(image)
         return tf.reshape(tf.reshape(image, [224, 672]) * scale + shift, [224, 224, 3]), 0
@@ -125,14 +139,14 @@ def dali(files, train, threads, batch=BATCH):
     return lambda: sum(len(pipe.run()[0]) for _ in range(len(files) // batch))
 
 
-def spdl(files, train, threads, batch=BATCH):
+def spdl(files, train, threads, batch=BATCH, reduced=False):
     import cv2
     import simplejpeg
     from spdl.pipeline import PipelineBuilder
 
     cv2.setNumThreads(0)
     scale, shift = np.tile(1 / (255 * STD), 224), np.tile(-MEAN / STD, 224)
-    rng = np.random.default_rng(0)
+    rng, least = np.random.default_rng(0), DRAFT_SIDE * reduced
 
     def window(height, width):
         for _ in range(10 if train else 0):
@@ -146,7 +160,9 @@ def spdl(files, train, threads, batch=BATCH):
     def load(paths):
         images = np.empty((len(paths), 224, 672), np.float32)
         for out, path in zip(images, paths, strict=True):
-            image = simplejpeg.decode_jpeg(Path(path).read_bytes(), strict=False)
+            image = simplejpeg.decode_jpeg(
+                Path(path).read_bytes(), strict=False, min_height=least, min_width=least
+            )
             y, x, h, w = window(*image.shape[:2])
             image = cv2.resize(image[y : y + h, x : x + w], (224, 224))
             if train and rng.random() < 0.5:
@@ -171,6 +187,12 @@ PEERS = {
     "torchvision v2": torchvision_v2,
     "Albumentations": albumentations,
     "torchvision with Pillow": torchvision_pil,
+}
+ANY_FORMAT = {name: peer for name, peer in PEERS.items() if peer is not spdl}
+ANY_FORMAT["tf.data"] = partial(tf_data, jpeg=False)
+REDUCING = {
+    "SPDL": partial(spdl, reduced=True),
+    "torchvision with Pillow": partial(torchvision_pil, reduced=True),
 }
 
 
