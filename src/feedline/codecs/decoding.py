@@ -27,6 +27,7 @@ DECODING = np.dtype(
         ("channels", "i8"),  # 1, 3 or 4, as Pillow converts to L, RGB or RGBA; 0 for a mask's ids
         ("fast_idct", "i8"),  # libjpeg's IFAST, as TensorFlow decodes
         ("draft", "i8", 2),  # the width and height to ask of Pillow's `draft`, or zeros
+        ("as_pillow", "i8"),  # leave to Pillow what its `convert` would give otherwise than we do
         # Set by opening.
         ("width", "i8"),  # as stored, not turned upright
         ("height", "i8"),

@@ -11,11 +11,15 @@ _DECODES_IN_PLACE = {"JPEG", "MPO", "WEBP", "AVIF", "BMP"}  # into memory that t
 
 
 def decode_image(
-    data: bytes | memoryview, channels: int = 3, draft: tuple[int, int] = (0, 0)
+    data: bytes | memoryview,
+    channels: int = 3,
+    draft: tuple[int, int] = (0, 0),
+    as_pillow: bool = False,
 ) -> tuple[np.ndarray, int]:
     """uint8 [H, W, channels] as stored, with any strides, and the EXIF orientation, 1 to 8.
 
-    `draft` is the width and height to ask of Pillow's `draft`. Raises `BadSample`.
+    `draft` is the width and height to ask of Pillow's `draft`. `as_pillow` gives just what
+    `convert` does, though it clips deep grey and turns a TIFF. Raises `BadSample`.
     """
     with opened(bytes(data)) as image:
         if all(draft):
@@ -26,6 +30,8 @@ def decode_image(
             load_whole(image)
             return pixels[..., :3], _orientation(image)
         applied = _load(image)
+        if as_pillow:
+            return np.atleast_3d(np.asarray(image.convert(_MODES[channels]))), 1
         pixels = _as_stored(_channels(image, channels), applied)
         return pixels, applied if applied != 1 else _orientation(image)
 

@@ -53,6 +53,7 @@ class Worker:
             settings["seek_store"], settings["channels"] = seek_store, channels
         settings = self.record["image"]["decoding"]
         settings["fast_idct"], settings["draft"] = options.fast_idct, options.draft
+        settings["as_pillow"] = options.as_pillow
         self._given: dict[str, np.ndarray] = {}  # keeps alive what the record points to
         self.seconds: Any = Counter()  # spent in Python, by stage
         self.by_pillow = 0
@@ -138,7 +139,8 @@ class Worker:
                 self._give("image", _converted(data, span["shape"], self._options.channels), 1)
             else:
                 options = self._options
-                self._give("image", *pillow.decode_image(data, options.channels, options.draft))
+                asked = options.channels, options.draft, options.as_pillow
+                self._give("image", *pillow.decode_image(data, *asked))
                 self.by_pillow += 1
         except BadSample as error:
             raise BadSample(f"its mask: {error}") if is_mask else error from error.__cause__

@@ -34,6 +34,7 @@ class Options:
     channels: int = 3
     fast_idct: bool = False
     draft: tuple[int, int] = (0, 0)  # width, height
+    as_pillow: bool = False  # exactly `convert`: deep grey is clipped, and a TIFF comes turned
     whole_masks: bool = False  # delivered as stored, whatever is done to the image
     cached_bytes: int = 0  # of decoded pixels
     cached_on_disk: bool = False

@@ -84,6 +84,8 @@ def _read_form(decoding: Record, header: Record, at: int) -> int:
         return reasons.INTERLACED if methods == 1 else reasons.DAMAGED
     if max(width, height) > _MAX_SIDE or width * height > MAX_PIXELS:
         return reasons.VERY_LARGE
+    if decoding.as_pillow and depth == 16 and _SAMPLES[colour] == 1:
+        return reasons.DEEP_GREY
     decoding.width, decoding.height = width, height
     header.depth, header.colour, header.samples = depth, colour, _SAMPLES[colour]
     header.row_bytes = width * header.samples * depth + 7 >> 3

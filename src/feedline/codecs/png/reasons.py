@@ -1,6 +1,7 @@
 """Why a PNG is left to Pillow."""
 
 DAMAGED, INTERLACED, ANIMATED, VERY_LARGE, ORIENTATION, COLOUR_KEY, NO_LIBRARY = range(1, 8)
+DEEP_GREY = 8
 
 WORDS = {
     DAMAGED: "it is damaged, or breaks the PNG standard",
@@ -10,4 +11,5 @@ WORDS = {
     ORIENTATION: "its orientation is noted in an unusual way",
     COLOUR_KEY: "its alpha is asked for, and is given as one transparent colour",
     NO_LIBRARY: "libdeflate cannot be called directly on this system",
+    DEEP_GREY: "it is 16-bit grey, and Pillow's own conversion is asked for",
 }
