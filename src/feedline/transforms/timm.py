@@ -19,7 +19,7 @@ from feedline.transforms.warps import warp_fill, warp_filter
 _RANDOM_FILTERS = "bilinear", "bicubic"
 _UNIFORM_NOISE = 100  # a larger mstd asks for uniform levels
 
-_MOVES = {
+MOVES = {
     "AutoContrast": Move(kinds.AUTOCONTRAST),
     "Equalize": Move(kinds.EQUALIZE),
     "Invert": Move(kinds.SOLARIZE, -kinds.LARGEST_AMOUNT),
@@ -39,8 +39,8 @@ _MOVES = {
     "GaussianBlurRand": Move(moves.BLUR_UP_TO, 0, 2, most=2),
 }
 for _name, _kind in moves.ENHANCERS.items():
-    _MOVES[_name] = Move(_kind, 0.1, 1.8)
-    _MOVES[f"{_name}Increasing"] = Move(_kind, 1, 0.9, signed=True, least=0.1)
+    MOVES[_name] = Move(_kind, 0.1, 1.8)
+    MOVES[f"{_name}Increasing"] = Move(_kind, 1, 0.9, signed=True, least=0.1)
 
 _USUAL = (
     "AutoContrast", "Equalize", "Invert", "Rotate", "Posterize", "Solarize", "SolarizeAdd",
@@ -117,7 +117,7 @@ class TimmRandAugment(_TimmPolicy):
         given = _numbers(self.config, [part for part in parts if part[:1] != "t"], known)
         names = _SETS[sets[0]] if sets else _USUAL
         if given.get("inc") and not sets:
-            names = [f"{n}Increasing" if f"{n}Increasing" in _MOVES else n for n in names]
+            names = [f"{n}Increasing" if f"{n}Increasing" in MOVES else n for n in names]
         noise, picks = given.get("mstd", 0), int(given.get("n", 2))
         shared = {
             "chance": arguments.probability("p", given.get("p", 0.5)),
@@ -128,7 +128,7 @@ class TimmRandAugment(_TimmPolicy):
         by_weight = isinstance(names, Mapping)
         self._require(picks <= len(names) or not by_weight, "n is more than the set has")
         weights = names if by_weight else dict.fromkeys(names, 1)
-        groups = [[_MOVES[name]._replace(**shared, weight=w)] for name, w in weights.items()]
+        groups = [[MOVES[name]._replace(**shared, weight=w)] for name, w in weights.items()]
         self._add(builder, groups, picks, by_weight)
 
 
@@ -140,7 +140,7 @@ class TimmAutoAugment(_TimmPolicy):
         text = _POLICIES[arguments.one_of("the policy", name, list(_POLICIES))]
         noise = _numbers(self.config, parts, ["mstd"]).get("mstd", 0)
         groups = [
-            [_MOVES[name]._replace(chance=p, level=level, noise=noise) for name, p, level in group]
+            [MOVES[name]._replace(chance=p, level=level, noise=noise) for name, p, level in group]
             for group in moves.read_groups(text)
         ]
         self._add(builder, groups, 1, False)
