@@ -4,8 +4,10 @@ Numba on its own optimises and assembles every function, then does so again insi
 Here it stops at LLVM IR; an entry point is linked with its callees and optimised once.
 """
 
-from collections.abc import Callable
-from types import SimpleNamespace
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import BuiltinFunctionType, SimpleNamespace
 from typing import Any, NoReturn
 
 from llvmlite import binding, ir
@@ -17,6 +19,8 @@ from feedline.jit import target
 
 SYMBOL = "feedline_entry"
 _WORD = ir.IntType(64)
+_NUMBERS = types.Number, types.Boolean
+_signatures: dict[Any, Any] = {}
 _engines: list[Any] = []  # each owns the memory of its code
 
 
@@ -80,11 +84,44 @@ def machine(triple: str = target.TRIPLE, cpu: str = target.CPU_NAME, features: s
     )
 
 
+@contextmanager
+def _remembered_typing() -> Iterator[None]:
+    """Numba tries dozens of templates on every `+` between numbers: a fifth of its time."""
+    resolve = types.BaseFunction.get_call_type
+
+    def get_call_type(function: Any, context: Any, args: Any, kws: Any) -> Any:
+        is_operator = isinstance(function.typing_key, BuiltinFunctionType)
+        if kws or not is_operator or not all(isinstance(arg, _NUMBERS) for arg in args):
+            return resolve(function, context, args, kws)
+        key = function, context, *args
+        if key not in _signatures:
+            _signatures[key] = resolve(function, context, args, kws)
+        return _signatures[key]
+
+    types.BaseFunction.get_call_type = get_call_type
+    try:
+        yield
+    finally:
+        types.BaseFunction.get_call_type = resolve
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Compiling makes so many objects that the collector would take a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def optimised_module(kernel: Kernel) -> Any:
     """The kernel and all that it calls, as one C function of int64s named `SYMBOL`."""
     arity = kernel.py_func.__code__.co_argcount
     signature = types.int64(*[types.int64] * arity)
-    with global_compiler_lock:
+    with global_compiler_lock, _remembered_typing(), _without_collection():
         kernel.compile(signature)
         result = kernel.overloads[signature.args]
         module = binding.parse_assembly(str(_wrapper(result, signature)))
