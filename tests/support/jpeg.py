@@ -1,19 +1,33 @@
 """Our JPEG decoder called directly, as the executor calls it, and Pillow as its oracle."""
 
 import io
+import re
+import struct
 
 import numpy as np
 from PIL import Image
 
 from feedline.codecs.decoding import DECODING, JPEG_OPEN, SLOTS
 from feedline.codecs.routines import entry_for
+from feedline.codecs.seek_store import SeekStore, checksum, fetch_index, keep_index
 from feedline.jit import status
-from feedline.jit.kernel import address_of
+from feedline.jit.kernel import address_of, entry
 from feedline.jit.scratch import Scratch
 from feedline.jit.table import KernelTable
 from tests.support.guarded import guarded, guarded_copy
 
 ROUTINES = KernelTable(SLOTS, entry_for)
+
+
+@entry
+def _fetch(store, data, size, out, capacity):
+    return fetch_index(store, checksum(data, size), size, out, capacity)
+
+
+@entry
+def _keep(store, data, size, index, length):
+    keep_index(store, checksum(data, size), size, index, length)
+    return 0
 
 
 class Foreign(Exception):
@@ -27,23 +41,25 @@ class Foreign(Exception):
 class Decoder:
     """With `guard`, the file and the least scratch memory that will do both end at a guard page."""
 
-    def __init__(self, store=None, guard=False):
-        self.store, self.guard = store, guard
-        self.scratch = Scratch()
+    def __init__(self, indexed=False, guard=False):
+        self.store, self.guard = SeekStore(None, b"tests", 1 << 20) if indexed else None, guard
+        if indexed:
+            self.store.open()
+        self.scratch, self._guarded = Scratch(), guarded(1 << 31 if guard else 0)
         self.job = np.zeros(1, DECODING)
 
     def decode(self, data, window=None, channels=3, **options):
         """The pixels as [height, width, channels]; `window` may be a function of the size."""
         data = guarded_copy(data) if self.guard else np.frombuffer(data, np.uint8)
         if self.guard:
-            self.scratch.adopt(guarded(0))
+            self._give_room(0)
         while (result := self._attempt(data, window, channels, options)) != status.OK:
             if result == status.FOREIGN:
                 raise Foreign(int(self.job["reason"][0]))
             if result == status.UNCOMPILED:
                 ROUTINES.fill()
             elif self.guard:
-                self.scratch.adopt(guarded(int(self.scratch.record["wanted"][0]) + 63 & -64))
+                self._give_room(int(self.scratch.record["wanted"][0]))
             else:
                 self.scratch.grow()
         found, memory = self.job["pixels"][0], self.scratch.memory
@@ -52,6 +68,19 @@ class Decoder:
         return np.ndarray(
             shape, np.uint8, memory, found["address"] - address_of(memory), steps
         ).copy()
+
+    def _give_room(self, size):
+        """Memory that is not zero, and ends at a guard page."""
+        self.scratch.adopt(self._guarded[len(self._guarded) - (size + 63 & -64) :])
+        self.scratch.memory[: 1 << 18] = 0xA5
+
+    def index_of(self, data):
+        out, data = np.empty(1 << 20, np.uint8), np.frombuffer(data, np.uint8)
+        return out[: _fetch(self.store.address, data, len(data), out, len(out))].tobytes()
+
+    def plant_index(self, data, index):
+        data, index = np.frombuffer(data, np.uint8), np.frombuffer(index, np.uint8)
+        _keep(self.store.address, data, len(data), index, len(index))
 
     def _attempt(self, data, window, channels, options):
         self.scratch.release()
@@ -74,6 +103,16 @@ def with_pillow(data, mode="RGB", draft=None):
     if draft:
         image.draft(None, draft)
     return np.atleast_3d(np.asarray(image.convert(mode)))
+
+
+def resampled(data, factors, width, height):
+    """A file with other sampling factors for luma, which must leave as many blocks in each scan."""
+    at = re.search(rb"\xff[\xc0\xc2]\0\x11\x08", data).end()
+    return data[:at] + struct.pack(">HHBBB", height, width, 3, 1, factors) + data[at + 7 :]
+
+
+def with_segment(data, marker, body):
+    return data[:2] + struct.pack(">BBH", 0xFF, marker, len(body) + 2) + body + data[2:]
 
 
 def random_window(rng, width, height):

@@ -142,6 +142,9 @@ def _read_sequential_scan(frame: Record, at: int, size: int) -> int:
         return reasons.BAD_HEADER
     if byte(at) != frame.components:
         return reasons.SCANS
+    for i in range(4):
+        if frame.huffman[2 * i - (i & 1)] == 0:
+            frame.huffman[2 * i - (i & 1)] = address(STANDARD_TABLES) + STANDARD_STARTS[i]
     for c in range(frame.components):
         part, tables = component(frame, c), byte(at + 2 + 2 * c)
         if byte(at + 1 + 2 * c) != part.id or tables & 0xCC:
@@ -244,8 +247,6 @@ def open_jpeg(decoding_at: int) -> int:
     fill(decoding.header, 0, _FRAME_BYTES)
     frame = record(decoding.header, FRAME, 0)
     frame.end = decoding.data + decoding.size
-    for i in range(4):  # until the file defines its own
-        frame.huffman[2 * i - (i & 1)] = address(STANDARD_TABLES) + STANDARD_STARTS[i]
     fault = _read_segments(decoding, frame) or _check_use(decoding, frame)
     if fault:
         return refuse(decoding, fault)

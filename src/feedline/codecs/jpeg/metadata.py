@@ -25,6 +25,7 @@ PHOTOSHOP = text(b"Photoshop 3.0\0")
 _RESOURCE, _XMP_TAG = text(b"8BIM"), text(b"tiff:Orientation")
 _ORIENTATION, _SHORT, _LONG = 0x0112, 3, 4
 _TYPE_BYTES = np.array([0, 1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4, 0, 0, 8], np.uint8)
+_CAPITAL_O, _ZERO, _TAG_END = b"O0>"
 _Chunk = Vec(uint8, 32)
 
 
@@ -79,14 +80,14 @@ def xmp_orientation(at: int, size: int) -> int:
     end = at + size
     while at + 18 <= end:
         if at + 37 <= end:  # skip to where a capital O stands in the right place
-            ahead = trailing_zeros(lanes_equal(load(at + 5, _Chunk), ord("O")) | 1 << 32)
+            ahead = trailing_zeros(lanes_equal(load(at + 5, _Chunk), _CAPITAL_O) | 1 << 32)
             if ahead:
                 at += ahead
                 continue
         if begins(at, end - at, address(_XMP_TAG)):
             quoted = word(at + 16) == 0x3D22 and at + 19 <= end
-            digit = byte(at + 17 + quoted) - ord("0")
-            if (quoted or byte(at + 16) == ord(">")) and 0 <= digit <= 9:
+            digit = byte(at + 17 + quoted) - _ZERO
+            if (quoted or byte(at + 16) == _TAG_END) and 0 <= digit <= 9:
                 return digit
         at += 1
     return ABSENT

@@ -129,7 +129,7 @@ def _accept(
             paint_to(decoding, frame, canvas, row + 1)
         at, count, row, column = at + taken * stride, count - taken, row + 1, 0
     walk.position, end, total = after, _end_of(walk, walk.interval), frame.columns * frame.rows
-    if after > end or (walk.mcu == walk.last_mcu < total and end - after >= 8):
+    if after > end:
         walk.fault = reasons.BAD_SCAN
     elif walk.mcu == walk.last_mcu:
         walk.position, walk.interval = end if walk.mcu < total else after, walk.interval + 1
