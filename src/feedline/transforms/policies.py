@@ -37,6 +37,7 @@ class AutoAugmentPolicy(enum.StrEnum):
 
 def _bin(start: float, end: float, index: int, bins: int) -> float:
     """As `torch.linspace` rounds it, which decides the level where solarizing starts."""
+    end = float(np.float32(end))
     step = float(np.float32(end - start) / np.float32(bins - 1))
     near_start = index < bins // 2
     return float(
