@@ -1,8 +1,11 @@
 """Which kernel carries out which operation."""
 
 from importlib import import_module
+from itertools import chain
 
+from feedline.codecs import decoding, routines
 from feedline.cpu import images, output
+from feedline.jit.aside import compile_aside
 from feedline.jit.kernel import EntryPoint
 from feedline.jit.table import KernelTable
 from feedline.plan import adjustments, erasing, operations, warps
@@ -65,4 +68,15 @@ def _entry_for(slot: int) -> EntryPoint:
     return getattr(import_module(f"feedline.{module}"), name)
 
 
+def _decoder_for(slot: int) -> EntryPoint:
+    if slot == decoding.JPEG_OPEN:
+        # The sequential decoder takes as long to compile as all else that the first batch needs.
+        decoders = decoding.JPEG_OPEN, decoding.JPEG_IDCT, decoding.JPEG_PAINT
+        operators = operations.RESAMPLE, images.FILL_TAPS, images.TRANSPOSE
+        usual = chain(map(routines.entry_for, decoders), map(_entry_for, operators))
+        compile_aside(routines.entry_for(decoding.JPEG_BASELINE), usual)
+    return routines.entry_for(slot)
+
+
+DECODERS = KernelTable(decoding.SLOTS, _decoder_for)
 TABLE = KernelTable(images.WRITERS + len(output.VARIANTS), _entry_for)

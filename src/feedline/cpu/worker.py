@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from feedline.codecs import decoding, pillow, routines
+from feedline.codecs import pillow
 from feedline.codecs.pixels import MAX_PIXELS
 from feedline.cpu import kernels
 from feedline.cpu.records import CURSOR, STAGES, VIEW_STATE, WORKER
@@ -18,12 +18,10 @@ from feedline.errors import BadSample
 from feedline.jit import status
 from feedline.jit.kernel import address_of
 from feedline.jit.scratch import Scratch
-from feedline.jit.table import KernelTable
 from feedline.plan.boxes import stored_boxes
 from feedline.plan.pipeline import Options
 from feedline.plan.plan import shape_of
 
-DECODERS = KernelTable(decoding.SLOTS, routines.entry_for)
 _NO_ROWS = np.zeros(1, CURSOR)
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
@@ -49,7 +47,10 @@ class Worker:
         self.record["context"] = self.scratch.address, kernels.TABLE.address, 0
         for name, channels in (("image", options.channels), ("mask", 0)):
             settings = self.record[name]["decoding"]
-            settings["scratch"], settings["routines"] = self.scratch.address, DECODERS.address
+            settings["scratch"], settings["routines"] = (
+                self.scratch.address,
+                kernels.DECODERS.address,
+            )
             settings["seek_store"], settings["channels"] = seek_store, channels
         settings = self.record["image"]["decoding"]
         settings["fast_idct"], settings["draft"] = options.fast_idct, options.draft
@@ -65,7 +66,7 @@ class Worker:
             if result == status.NO_ROOM:
                 self.scratch.grow()
             elif result == status.UNCOMPILED:
-                DECODERS.fill()
+                kernels.DECODERS.fill()
                 kernels.TABLE.fill()
             elif result == status.FOREIGN:
                 self._decode_with_pillow(job.samples)

@@ -5,6 +5,7 @@ Here it stops at LLVM IR; an entry point is linked with its callees and optimise
 """
 
 import gc
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import BuiltinFunctionType, SimpleNamespace
@@ -22,6 +23,13 @@ _WORD = ir.IntType(64)
 _NUMBERS = types.Number, types.Boolean
 _signatures: dict[Any, Any] = {}
 _engines: list[Any] = []  # each owns the memory of its code
+
+if hasattr(os, "register_at_fork"):  # a child could never take the lock from a thread that it lacks
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 class _UnoptimisedLibrary(codegen.JITCodeLibrary):

@@ -64,12 +64,14 @@ class EntryPoint:
         _ = self.address
         return self._call(*[address_of(a) if isinstance(a, np.ndarray) else a for a in args])
 
-    def _object_code(self) -> bytes:
+    def stored(self) -> Entry:
+        """Its place in the cache. A user's kernel can depend on anything, so it has none."""
         identity = _identity(self.function)
-        if _UNKNOWN_SOURCE in identity:  # a user's kernel can depend on anything, so it is not kept
-            return compiler.object_code(kernel(self.function))
-        key = f"{identity} {target.describe()}".encode()
-        stored = Entry(_chosen_root.get(cache_root()), "kernels", key)
+        root = None if _UNKNOWN_SOURCE in identity else _chosen_root.get(cache_root())
+        return Entry(root, "kernels", f"{identity} {target.describe()}".encode())
+
+    def _object_code(self) -> bytes:
+        stored = self.stored()
         if (code := stored.read()) is None:
             _say_compiling(stored.path is not None)
             with stored.building():
@@ -114,5 +116,5 @@ def _say_compiling(kept: bool) -> None:
     global _last_notice
     if time.monotonic() - _last_notice > _QUIET_SECONDS:
         _last_notice = time.monotonic()
-        when = "once on this machine" if kept else "at each start while there is no cache"
+        when = "once on this machine" if kept else "at each start for those that cannot be cached"
         _log.warning("feedline: compiling kernels, which happens %s", when)

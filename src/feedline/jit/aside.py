@@ -1,0 +1,33 @@
+"""Compiling on a second core. Numba works on one function at a time in a process."""
+
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+
+from feedline.jit.kernel import EntryPoint
+
+_started = threading.Lock()  # taken for good, since the threads of a pass all come here at once
+
+
+def compile_aside(slow: EntryPoint, meanwhile: Iterable[EntryPoint]) -> None:
+    """Has another process put `slow`, a module's own name, in the cache, if it is not there.
+
+    This only saves time: whatever that process fails to do is done here on first use.
+    """
+    stored, function = slow.stored(), slow.function
+    if stored.path is None or stored.path.exists() or not _started.acquire(blocking=False):
+        return
+    code = f"from {function.__module__} import {function.__name__} as entry; entry.address"
+    # -P keeps the working directory, which may be a download, off the path.
+    command = [sys.executable, "-P", "-c", code]
+    settings = os.environ | {"FEEDLINE_CACHE": str(stored.path.parents[1])}
+    with (
+        suppress(OSError),
+        subprocess.Popen(command, env=settings, stderr=subprocess.DEVNULL) as process,
+    ):
+        for entry in meanwhile:
+            _ = entry.address
+        process.wait()
