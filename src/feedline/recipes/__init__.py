@@ -2,6 +2,7 @@
 
 from feedline.recipes.classic import imagenet as imagenet
 from feedline.recipes.masks import segmentation as segmentation
+from feedline.recipes.models import for_model as for_model
 from feedline.recipes.self_supervised import dino as dino
 from feedline.recipes.self_supervised import simclr as simclr
 from feedline.recipes.supervised import cifar as cifar

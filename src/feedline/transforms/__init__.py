@@ -22,6 +22,8 @@ from feedline.transforms.custom import Fused as Fused
 from feedline.transforms.decoding import Decode as Decode
 from feedline.transforms.erasing import RandomErasing as RandomErasing
 from feedline.transforms.erasing import TimmRandomErasing as TimmRandomErasing
+from feedline.transforms.fitting import CenterCropOrPad as CenterCropOrPad
+from feedline.transforms.fitting import ResizeKeepRatio as ResizeKeepRatio
 from feedline.transforms.geometry import CenterCrop as CenterCrop
 from feedline.transforms.geometry import Pad as Pad
 from feedline.transforms.geometry import RandomCrop as RandomCrop

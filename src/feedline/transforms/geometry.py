@@ -84,11 +84,11 @@ class CenterCrop(Transform):
 
     def build(self, builder: Builder) -> None:
         size = arguments.height_and_width("size", self.size)
-        builder.add(self, _plan_center_crop, (*size, *fill_settings(0, IGNORE)), 2)
+        builder.add(self, plan_center_crop, (*size, *fill_settings(0, IGNORE)), 2)
 
 
 @entry
-def _plan_center_crop(plan_at: int, settings: int, key: int) -> int:
+def plan_center_crop(plan_at: int, settings: int, key: int) -> int:
     plan, given = record(plan_at, PLAN, 0), pointer(settings, float64)
     height, width = int(given[0]), int(given[1])
     across, down = max(width - plan.width, 0), max(height - plan.height, 0)

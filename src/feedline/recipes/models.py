@@ -1,0 +1,140 @@
+"""The preprocessing that a pretrained model came with."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from feedline import transforms as T
+from feedline.datasets.open import open as open_dataset
+from feedline.errors import ConfigError
+from feedline.loader.loader import Loader
+from feedline.transforms import arguments
+
+_TIMM_CROP_SHARE = 0.875  # where a model names none
+_CONVNEXT_WARPS_FROM = 384
+_TRIAL_SIZES = (301, 413), (459, 310), (288, 331)
+_TRIAL_LEVELS = 1.0  # of mean difference: resizers differ by less, a window a pixel off by more
+
+
+class _Preprocessing(NamedTuple):
+    geometry: list[T.Transform]
+    values: list[T.Transform]
+    size: Sequence[int] | None  # of the input, if it is fixed
+    interpolation: Any
+    channels: int = 3
+
+
+def for_model(model: Any, train: bool = False) -> list[T.Transform]:
+    """The steps of a timm model, of torchvision weights or of a Hugging Face image processor.
+
+    With `train`, a random resized crop and a flip take the place of the resize and the crop.
+    """
+    packages = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
+    if getattr(model, "pretrained_cfg", None):
+        found = _of_timm(model.pretrained_cfg)
+    elif "torchvision" in packages and hasattr(model, "meta"):
+        found = _of_torchvision(model.transforms())
+    elif "transformers" in packages and hasattr(model, "image_processor"):
+        return for_model(model.image_processor, train)
+    elif "transformers" in packages and hasattr(model, "do_resize"):
+        found = _of_processor(model)
+        _try_out(model, [*found.geometry, *found.values])
+    else:
+        raise ConfigError(
+            f"A {type(model).__name__} does not say how its images are prepared. Pass a timm "
+            "model, torchvision weights such as ResNet50_Weights.DEFAULT, or a Hugging Face "
+            "image processor."
+        )
+    geometry = found.geometry
+    if train:
+        if found.size is None:
+            raise ConfigError(f"{model!r:.60} has no input size to train at. Write its steps out.")
+        crop = T.RandomResizedCrop(found.size, interpolation=found.interpolation)
+        geometry = [crop, T.RandomHorizontalFlip()]
+    # None of the three libraries turns an image by its EXIF orientation.
+    decode = T.Decode(upright=False, channels=None if found.channels == 3 else found.channels)
+    return [decode, *geometry, *found.values]
+
+
+def _of_timm(config: dict[str, Any]) -> _Preprocessing:
+    channels, *size = config["input_size"]
+    filter, mode = config["interpolation"], config.get("crop_mode") or "center"
+    scaled = [math.floor(side / (config.get("crop_pct") or _TIMM_CROP_SHARE)) for side in size]
+    geometry: list[T.Transform]
+    if arguments.one_of("crop_mode", mode, ("center", "squash", "border")) == "border":
+        fill = tuple(round(255 * mean) for mean in config["mean"])
+        geometry = [T.ResizeKeepRatio(scaled, 1, filter), T.CenterCropOrPad(size, fill)]
+    elif mode == "center" and scaled[0] != scaled[1]:
+        geometry = [T.ResizeKeepRatio(scaled, 0, filter), T.CenterCrop(size)]
+    else:
+        geometry = [T.Resize(scaled if mode == "squash" else scaled[0], filter), T.CenterCrop(size)]
+    return _Preprocessing(
+        geometry, [T.Normalize(config["mean"], config["std"])], size, filter, channels
+    )
+
+
+def _of_torchvision(preset: Any) -> _Preprocessing:
+    kind = type(preset).__name__
+    if kind == "ObjectDetection":  # whose models resize and normalise for themselves
+        return _Preprocessing([], [T.ToDtype("float32", scale=True)], None, None)
+    if kind not in ("ImageClassification", "SemanticSegmentation"):
+        raise ConfigError(f"These weights take {kind} input, not single images.")
+    size, filter = getattr(preset, "crop_size", None), preset.interpolation
+    geometry: list[T.Transform] = []
+    if preset.resize_size is not None:
+        geometry.append(T.Resize(preset.resize_size, filter))
+    if size is not None:
+        geometry.append(T.CenterCrop(size))
+    return _Preprocessing(geometry, [T.Normalize(preset.mean, preset.std)], size, filter)
+
+
+def _of_processor(processor: Any) -> _Preprocessing:
+    def setting(name: str) -> Any:
+        return getattr(processor, name, None)
+
+    def sides(given: Any) -> tuple[int, int] | None:
+        return (given["height"], given["width"]) if given and given.get("height") else None
+
+    geometry: list[T.Transform] = []
+    size, filter = None, setting("resample")
+    if processor.do_resize:
+        size, shortest = sides(processor.size), processor.size.get("shortest_edge")
+        if shortest and setting("crop_pct"):
+            size = shortest, shortest
+            if shortest < _CONVNEXT_WARPS_FROM:
+                geometry += [T.Resize(int(shortest / processor.crop_pct), filter)]
+                geometry += [T.LegacyCenterCrop(size)]
+            else:
+                geometry += [T.Resize(size, filter)]
+        elif size or shortest:
+            geometry += [T.Resize(size or shortest, filter)]
+    if setting("do_center_crop") and (crop := sides(processor.crop_size)):
+        size = crop
+        geometry.append(T.LegacyCenterCrop(crop))  # which rounds down, as the processors do
+    scale = processor.rescale_factor if setting("do_rescale") else 1.0
+    values: list[T.Transform] = [T.Rescale(scale)]
+    if setting("do_normalize"):
+        normalize = T.Normalize(processor.image_mean, processor.image_std)
+        values = [normalize] if math.isclose(scale, 1 / 255) else [*values, normalize]
+    return _Preprocessing(geometry, values, size, filter)
+
+
+def _try_out(processor: Any, steps: list[T.Transform]) -> None:
+    """Each model's processor reads the same settings in its own way, so its output is the judge."""
+    rng, bicubic = np.random.default_rng(0), Image.Resampling.BICUBIC
+    coarse = Image.fromarray(rng.integers(0, 256, (32, 32, 3), np.uint8))
+    images = [coarse.resize(size, bicubic) for size in _TRIAL_SIZES]
+    with Loader(open_dataset(images), steps, 1, threads=1, shard=None, on_error="skip") as loader:
+        ours = [batch["image"] for batch in loader]
+    for number, image in enumerate(images):
+        theirs = np.asarray(processor(images=image).get("pixel_values", ()))
+        level = np.ptp(theirs) / 255 if theirs.size else 0
+        alike = len(ours) == len(images) and ours[number].shape == theirs.shape
+        if not alike or np.abs(ours[number] - theirs).mean() > _TRIAL_LEVELS * level:
+            raise ConfigError(
+                f"{type(processor).__name__} does something other than {steps}, which is all "
+                "that its settings say. Write its steps out, or call it in a function as a step."
+            )

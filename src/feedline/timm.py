@@ -1,0 +1,138 @@
+"""A stand-in for `timm.data.create_loader`."""
+
+import copy
+import inspect
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from typing import Any
+
+import torch
+from timm.data import FastCollateMixup
+from timm.data import loader as original
+
+from feedline import transforms as T
+from feedline.errors import ConfigError
+from feedline.torch.loader import DataLoader
+from feedline.torch.recognition import is_altered
+from feedline.torch.route import Route
+from feedline.torch.rules import name_of, timm_erasing
+from feedline.torch.stream import Ending
+
+_CARRIED = "num_workers", "collate_fn", "pin_memory", "worker_init_fn", "persistent_workers"
+
+
+def create_loader(*args: Any, **kwargs: Any) -> Any:
+    """Takes the arguments of `timm.data.create_loader`, and gives its batches.
+
+    timm itself chooses the transform, the sampler and the collate_fn.
+    """
+    made = original.create_loader(*args, **kwargs)
+    prefetches = isinstance(made, original.PrefetchLoader)
+    theirs = made.loader if prefetches else made
+    options = {name: getattr(theirs, name) for name in _CARRIED}
+    endless = isinstance(theirs, original.MultiEpochsDataLoader)
+    if theirs.batch_size is None:
+        options["batch_sampler"] = theirs.batch_sampler
+    else:
+        options |= {"batch_size": theirs.batch_size, "drop_last": theirs.drop_last}
+        if not isinstance(theirs.dataset, torch.utils.data.IterableDataset):
+            options["sampler"] = theirs.sampler
+    kind = _MultiEpochsLoader if endless else _Loader
+    if not prefetches:
+        return kind(theirs.dataset, **options)
+    prefetcher = _PrefetchLoader.__new__(_PrefetchLoader)
+    vars(prefetcher).update(vars(made))
+    prefetcher.loader = kind(theirs.dataset, prefetcher=made, **options)
+    return prefetcher
+
+
+create_loader.__signature__ = inspect.signature(original.create_loader)  # type: ignore[attr-defined]
+
+
+class _Finished(tuple):
+    """A batch that has had all that timm's prefetcher would do to it."""
+
+
+class _Loader(DataLoader):
+    """Under a prefetcher, its threads also mix, normalise and erase, in timm's order."""
+
+    def __init__(self, *args: Any, prefetcher: Any = None, **kwargs: Any) -> None:
+        self._prefetcher = prefetcher
+        self._finishing = prefetcher and _finishing_steps(prefetcher)
+        super().__init__(*args, **kwargs)
+
+    def _ending(self, route: Route) -> Ending | None:
+        if self._prefetcher is None:
+            return super()._ending(route)
+        if not self._finishing or not route.is_whole or route.groups[0].fused.form.floats:
+            return None
+        if self.collate_fn is original.fast_collate:
+            return Ending(self._finishing, _with_targets)
+        if route.groups[0].has_class_numbers and (mixer := _mixer(self.collate_fn)):
+            return Ending((mixer, *self._finishing), _with_soft_labels)
+        return None
+
+    def _engine(self, route: Route, ending: Ending, pinned: bool) -> Any:
+        if self._prefetcher is not None and self._prefetcher.is_cuda:
+            device = torch.empty(0, device=self._prefetcher.device).device
+            return route.groups[0].engine(ending.steps, device)
+        return super()._engine(route, ending, pinned)
+
+
+class _MultiEpochsLoader(original.MultiEpochsDataLoader, _Loader):
+    pass
+
+
+class _PrefetchLoader(original.PrefetchLoader):
+    def __iter__(self) -> Iterator[Any]:
+        for finished, batches in groupby(self.loader, lambda batch: type(batch) is _Finished):
+            if finished:
+                for batch in batches:
+                    yield tuple(tensor.to(self.device) for tensor in batch)
+            else:
+                theirs = copy.copy(self)
+                theirs.loader = batches
+                yield from original.PrefetchLoader.__iter__(theirs)
+                self.stream = getattr(theirs, "stream", None)
+
+
+def _finishing_steps(prefetcher: Any) -> tuple[T.Transform, ...] | None:
+    erasing = prefetcher.random_erasing
+    if erasing is not None and (name_of(erasing) != "timm.RandomErasing" or erasing.num_splits > 1):
+        return None
+    mean, std = ((x.cpu().double() / 255).flatten() for x in (prefetcher.mean, prefetcher.std))
+    try:
+        erased = [] if erasing is None else [timm_erasing(erasing)]
+        return T.Normalize(mean, std), *erased, T.ToDtype(prefetcher.img_dtype)
+    except ConfigError:
+        return None
+
+
+def _mixer(collate: Any) -> T.Transform | None:
+    if type(collate) is not FastCollateMixup or is_altered(collate):
+        return None
+    if getattr(collate, "multi_label", False):
+        return None
+    try:
+        return T.TimmMixup(
+            collate.mixup_alpha,
+            collate.cutmix_alpha,
+            collate.cutmix_minmax,
+            collate.mix_prob if collate.mixup_enabled else 0,
+            collate.switch_prob,
+            collate.mode,
+            collate.correct_lam,
+            collate.label_smoothing,
+            collate.num_classes,
+        )
+    except ConfigError:
+        return None
+
+
+def _with_targets(batch: dict[str, Any], targets: Callable[[], Any]) -> _Finished:
+    collated = targets()
+    return _Finished((batch["image"], collated.long() if collated.ndim == 1 else collated))
+
+
+def _with_soft_labels(batch: dict[str, Any], targets: Callable[[], Any]) -> _Finished:
+    return _Finished((batch["image"], batch["label"]))

@@ -1,0 +1,3 @@
+"""A stand-in for PyTorch's DataLoader."""
+
+from feedline.torch.loader import DataLoader as DataLoader

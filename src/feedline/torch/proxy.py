@@ -1,0 +1,110 @@
+"""The `dataset` of our DataLoader: fast in any loader that is built from it."""
+
+import copy
+import operator
+from collections.abc import Sequence
+from multiprocessing.context import get_spawning_popen
+from typing import Any
+
+import torch
+from torch.utils.data import Dataset, default_collate, get_worker_info
+
+from feedline.errors import ConfigError
+from feedline.torch.leaves import Wrapper
+from feedline.torch.route import Route, Samples
+from feedline.torch.seeding import own_rank
+
+
+class TunedDataset(Wrapper, Dataset):
+    """Passes for the original, and reads and sets its attributes. Only `__getitems__` is ours."""
+
+    _route: Route | None
+    _rank: int | None  # where this process cannot find it out
+
+    def __init__(self, original: Any, route: Route | None = None, rank: int | None = None) -> None:
+        vars(self).update(original=original, _route=route, _rank=rank)
+
+    def current_route(self) -> Route:
+        if self._route is None or not self._route.is_current():
+            vars(self)["_route"] = Route(self.original)
+        return vars(self)["_route"]
+
+    def __getitems__(self, indices: Sequence[Any]) -> list[Any]:
+        route = self._route or self.current_route()
+        pieces = route.locate(indices)
+        if pieces is None or not route.is_current(pieces):
+            route = self.current_route()
+            pieces = route.locate(indices)
+        if pieces is not None and route.groups:
+            return route.samples(pieces, self._rank or own_rank())
+        if several := getattr(self.original, "__getitems__", None):
+            return several(indices)
+        return [self.original[index] for index in indices]
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.original[index]
+
+    def __len__(self) -> int:
+        return len(self.original)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("original"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.original, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self.original, name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.original)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or self.original == other
+
+    def __hash__(self) -> int:
+        return hash(self.original)
+
+    def __repr__(self) -> str:
+        return repr(self.original)
+
+    def __copy__(self) -> "TunedDataset":
+        return TunedDataset(copy.copy(self.original))
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        """A spawned worker is in no process group, so it is told its rank."""
+        spawning = get_spawning_popen() is not None
+        rank = (self._rank or own_rank()) if spawning else None
+        return TunedDataset, (self.original, None, rank)
+
+
+def collate(samples: Sequence[Any]) -> Any:
+    """`default_collate`, without its copy where the images are stacked already."""
+    if isinstance(samples, Samples) and samples.images:
+        images = [sample[0] for sample in samples]
+        untouched = len(images) == len(samples.images) and {*map(len, samples)} == {2}
+        if (
+            samples.stack is not None
+            and untouched
+            and all(map(operator.is_, images, samples.images))
+        ):
+            return [_shared(samples.stack), default_collate([sample[1] for sample in samples])]
+    if isinstance(samples, Samples):
+        shapes = {tuple(s[0].shape) for s in samples if type(s) is tuple and torch.is_tensor(s[0])}
+        if len(shapes) > 1:
+            raise MixedSizes(
+                f"The images of a batch differ after the transform: {shapes.pop()} and "
+                f"{shapes.pop()}. Add a transform that gives one size, such as "
+                "Resize((height, width)) or CenterCrop, or use batch_size=1."
+            )
+    return default_collate(samples)
+
+
+class MixedSizes(ConfigError, RuntimeError):
+    """PyTorch raises a RuntimeError for this."""
+
+
+def _shared(stack: torch.Tensor) -> torch.Tensor:
+    """A worker's batch must leave in shared memory, and our buffer is then free for the next."""
+    return stack.share_memory_() if get_worker_info() else stack

@@ -1,0 +1,51 @@
+"""Knowing other libraries' objects for certain, without importing those libraries."""
+
+import enum
+from typing import Any
+
+import numpy as np
+import torch
+
+_MODULE_INTERNALS = frozenset(vars(torch.nn.Module())) - {"_modules"}
+_LIBRARIES = "torchvision.transforms.", "timm.data.", "torch.nn.modules.container."
+_PLAIN = int, float, str, type(None), enum.Enum, torch.dtype
+
+
+class Unfused(Exception):
+    """This runs in its own library's code. The argument, if any, says why."""
+
+
+def full_name(thing: Any) -> str:
+    """Of a class or a function. A wrapper does not pass for what it wraps."""
+    wraps = "wrapped " * hasattr(thing, "__wrapped__")
+    return f"{wraps}{getattr(thing, '__module__', '')}.{getattr(thing, '__qualname__', '')}"
+
+
+def has_method(instance: Any, name: str, owner: str) -> bool:
+    """Whether the method is the one that the class named `owner` defines."""
+    return full_name(getattr(type(instance), name, None)) == f"{owner}.{name}"
+
+
+def is_altered(transform: Any) -> bool:
+    """Whether this instance has a hook, or a method of its own."""
+    own = getattr(transform, "__dict__", {})
+    hooked = own.get("_forward_hooks") or own.get("_forward_pre_hooks")
+    return bool(hooked) or any(callable(getattr(type(transform), name, None)) for name in own)
+
+
+def snapshot(value: Any) -> Any:
+    """What compares equal for as long as a transform's translation stays right."""
+    if isinstance(value, _PLAIN):
+        return value
+    if isinstance(value, list | tuple):
+        return [*map(snapshot, value)]
+    if isinstance(value, dict):
+        return [*value], [*map(snapshot, value.values())]
+    if isinstance(value, np.ndarray | np.generic | torch.Tensor):
+        return value.tolist()
+    if not f"{type(value).__module__}.".startswith(_LIBRARIES):
+        return id(value)  # it runs as it is; the translation keeps it alive
+    own = vars(value)
+    settings = {name: x for name, x in own.items() if name not in _MODULE_INTERNALS}
+    hooked = bool(own.get("_forward_hooks") or own.get("_forward_pre_hooks"))
+    return id(value), hooked, snapshot(settings)

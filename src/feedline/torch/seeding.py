@@ -1,0 +1,40 @@
+"""Where the draws come from, when they cannot come from where PyTorch's do."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+import torch
+
+from feedline.errors import ConfigError
+from feedline.loader import ranks
+
+
+def keys_from(generator: np.random.Generator, count: int) -> np.ndarray:
+    return generator.bit_generator.random_raw(count).view(np.int64)
+
+
+def own_rank(sampler: Any = None) -> int:
+    """Ranks often share a seed, and must still draw differently."""
+    if isinstance(rank := getattr(sampler, "rank", None), int):
+        return rank
+    with suppress(ConfigError):
+        return ranks.resolve("auto").rank
+    return 0
+
+
+@contextmanager
+def as_in_a_worker(seed: int) -> Iterator[None]:
+    """Seeds the global generators for a while, and leaves them as they were."""
+    python, numpy = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng(devices=[]):
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        torch.default_generator.manual_seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(python)
+            np.random.set_state(numpy)

@@ -1,0 +1,225 @@
+"""A pass whose batches threads make whole, ahead of time, with no image in a worker process."""
+
+import copy
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, nullcontext, suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_map_only
+from torch.utils.data import default_collate
+from torch.utils.data._utils.pin_memory import pin_memory
+from torch.utils.data.dataloader import _BaseDataLoaderIter, _MultiProcessingDataLoaderIter
+
+from feedline.errors import ConfigError
+from feedline.loader.assembly import Request, Result
+from feedline.loader.cores import fair_share
+from feedline.torch.route import Piece, Route
+from feedline.torch.seeding import as_in_a_worker, keys_from, own_rank
+from feedline.transforms.base import Transform
+
+
+class Ending(NamedTuple):
+    """What stands in for the collate_fn."""
+
+    steps: tuple[Transform, ...]  # after the transform's
+    # The loader's batch, from the engine's and a function that gives the collated targets.
+    finish: Callable[[dict[str, Any], Callable[[], Any]], Any]
+
+
+def stacked(batch: dict[str, Any], targets: Callable[[], Any]) -> Any:
+    return [batch["image"], targets()]
+
+
+def moved(batch: Any, device: torch.device | None) -> Any:
+    if device is None:
+        return batch
+    return tree_map_only(torch.Tensor, lambda x: x.to(device, non_blocking=x.is_pinned()), batch)
+
+
+@dataclass(eq=False)
+class _Order:
+    """One batch that the sampler has asked for."""
+
+    indices: Any = None
+    pieces: list[Piece] | None = None
+    targets: Any = None  # collated, if a worker has made them
+    keys: np.ndarray | None = None
+    error: Exception | None = None  # to raise when it is due
+
+
+class _Orders(_BaseDataLoaderIter):
+    """Starts the sampler, and draws from torch's generator, just when PyTorch's iterators do."""
+
+    _sampler_iter: Iterator[Any]
+
+    def __init__(self, loader: Any) -> None:
+        super().__init__(loader)
+        if loader.num_workers:
+            self._reset(loader)
+
+    def _reset(self, loader: Any, first_iter: bool = False) -> None:
+        super()._reset(loader, first_iter)
+        early = [*islice(self._sampler_iter, loader.prefetch_factor * loader.num_workers)]
+        self._sampler_iter = chain(early, self._sampler_iter)
+
+    def __next__(self) -> _Order:
+        return _Order(next(self._sampler_iter))
+
+
+class _Targets:
+    """A dataset of orders, so that a target_transform has the workers it would have had."""
+
+    def __init__(self, route: Route) -> None:
+        self._route = route
+
+    def __getitems__(self, indices: Sequence[Any]) -> _Order:
+        pieces = self._route.locate(indices)
+        return _Order(indices, pieces, pieces and default_collate(self._route.targets(pieces)))
+
+    def __getattr__(self, name: str) -> Any:
+        """For a worker_init_fn that looks at its dataset."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._route.dataset, name)
+
+
+def _unchanged(order: _Order) -> _Order:
+    return order
+
+
+class Stream:
+    """Worker processes would have had copies of the dataset, so with `num_workers` it is taken as
+    it stood at the start. Without them, a change shows in the very next batch."""
+
+    def __init__(self, loader: Any, route: Route) -> None:
+        self._loader = loader = copy.copy(loader)  # persistent workers would make a cycle
+        self._route, self._passes = route, 0
+        if loader.num_workers and any(
+            x.target_transform is not None for x in route.leaves.values()
+        ):
+            helper = copy.copy(loader)
+            vars(helper).update(dataset=_Targets(route), collate_fn=_unchanged, pin_memory=False)
+            self._orders = _MultiProcessingDataLoaderIter(helper)
+        else:
+            self._orders = _Orders(loader)
+        accelerator = loader.pin_memory and torch.accelerator.current_accelerator(True)
+        self._pins = bool(accelerator) and accelerator.type != "mps"
+        self._begin()
+
+    def _reset(self, loader: Any) -> None:
+        self._made.close()
+        self._orders._reset(self._loader)
+        self._begin()
+
+    def _begin(self) -> None:
+        self._passes += 1
+        seeds = self._orders._base_seed, self._passes, own_rank(self._loader.sampler)
+        self._seeds = np.random.default_rng([*seeds, 0])
+        self._made = _Pass(self._loader, self._route, self._orders, seeds, self._pins).run()
+
+    def __iter__(self) -> "Stream":
+        return self
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __next__(self) -> Any:
+        make, loader = next(self._made), self._loader
+        if make.func is _slowly and loader.num_workers:
+            context: Any = as_in_a_worker(int(self._seeds.integers(1 << 63)))
+        else:
+            context = nullcontext()
+        with context:
+            batch = make()
+        return moved(
+            pin_memory(batch) if self._pins and not loader.device else batch, loader.device
+        )
+
+
+class _Pass:
+    def __init__(
+        self, loader: Any, route: Route, orders: Any, seeds: tuple[int, ...], pins: bool
+    ) -> None:
+        self._loader, self._route, self._orders, self._pins = loader, route, orders, pins
+        self._keys = np.random.default_rng([*seeds, 1])
+        self._waiting: deque[_Order] = deque()
+
+    def run(self) -> Generator["partial[Any]", None, None]:
+        """A function for each batch, so that one that raises does not end the pass.
+
+        Whatever interrupts the engine, that one batch is made the slow way and the engine resumes.
+        """
+        while self._waiting or self._take():
+            if not self._loader.num_workers:
+                self._route = self._loader.dataset.current_route()
+            if (ending := self._loader._ending(self._route)) is not None:
+                with suppress(ConfigError):  # images of several sizes, which collating reports
+                    yield from self._stream(ending)
+            if self._waiting:
+                yield partial(_slowly, self._loader, self._waiting.popleft())
+
+    def _take(self) -> _Order | None:
+        try:
+            order = next(self._orders, None)
+        except Exception as error:
+            order = _Order(error=error)
+        if order is not None:
+            self._waiting.append(order)
+        return order
+
+    def _requests(self) -> Iterator[Request]:
+        for order in chain([*self._waiting], iter(self._take, None)):
+            if order.targets is None:
+                order.pieces = self._route.locate(order.indices)
+            if order.pieces is None:
+                return
+            rows = self._route.rows(order.pieces)
+            if order.keys is None:
+                order.keys = keys_from(self._keys, len(rows))
+            yield Request(rows, order.keys)
+
+    def _stream(self, ending: Ending) -> Iterator["partial[Any]"]:
+        loader, route = self._loader, self._route
+        engine = loader._engine(route, ending, self._pins)
+        engine.threads = fair_share()
+        with closing(engine.run(self._requests())) as results:
+            for result in results:
+                order = self._waiting[0]
+                if not loader.num_workers and not self._is_current(order):
+                    return
+                if loader._ending(route) != ending:
+                    return
+                self._waiting.popleft()
+                if result.errors:  # the dataset's own loader has the last word on those
+                    yield partial(_slowly, loader, order)
+                else:
+                    yield partial(_finished, route, ending, order, result)
+
+    def _is_current(self, order: _Order) -> bool:
+        pieces = self._route.locate(order.indices)
+        return pieces == order.pieces and self._route.is_current(pieces)
+
+
+def _finished(route: Route, ending: Ending, order: _Order, result: Result) -> Any:
+    def targets() -> Any:
+        assert order.pieces is not None
+        made = order.targets is not None
+        return order.targets if made else default_collate(route.targets(order.pieces))
+
+    images = result.batch["image"]
+    if isinstance(images, np.ndarray):  # a pinned batch goes out as the tensor that owns it
+        pinned = torch.is_tensor(images.base)
+        result.batch["image"] = images.base if pinned else torch.from_numpy(images)
+    return ending.finish(result.batch, targets)
+
+
+def _slowly(loader: Any, order: _Order) -> Any:
+    if order.error is not None:
+        raise order.error
+    return loader.collate_fn(loader.dataset.__getitems__(order.indices))

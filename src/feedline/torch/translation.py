@@ -1,0 +1,90 @@
+"""A transform, divided into the steps that fuse and the rest, which runs as it is."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from feedline import transforms as T
+from feedline.errors import ConfigError
+from feedline.torch.recognition import Unfused, is_altered, snapshot
+from feedline.torch.rules import RULES, Form, name_of
+
+_SEQUENCES = "v1.Compose", "v2.Compose", "nn.Sequential"
+_CHOICES = "v1.RandomApply", "v2.RandomApply", "v1.RandomChoice", "v2.RandomChoice"
+
+
+@dataclass(frozen=True)
+class Fused:
+    steps: tuple[T.Transform, ...]
+    form: Form  # of what they leave
+    draws: bool = False
+
+
+class Translation:
+    def __init__(self, transform: Any, channels: int) -> None:
+        self.transform, self.state = transform, snapshot(transform)
+        self._parts = [*_flattened([] if transform is None else [transform])]
+        stages, self.obstacle = [Fused((), Form(channels))], ""
+        for part in self._parts:
+            try:
+                stages.append(_after(stages[-1], part))
+            except Unfused as why:
+                name = getattr(part, "__name__", type(part).__name__)
+                self.obstacle = f"{name} {why}".strip()
+                break
+        # Our levels / 255 can be one unit in the last place off, which code that multiplies
+        # them back and truncates would turn into a whole level.
+        while self.obstacle and _are_scaled_levels(stages[-1]):
+            stages.pop()
+        self.fused, self.rest = stages[-1], self._parts[len(stages) - 1 :]
+
+    @property
+    def worthwhile(self) -> bool:
+        """Handing over a whole decoded image saves too little over the dataset's own loading."""
+        return bool(self.fused.steps) or (not self.rest and bool(self._parts))
+
+
+def _are_scaled_levels(fused: Fused) -> bool:
+    return fused.form.floats and not any(isinstance(step, T.Normalize) for step in fused.steps)
+
+
+def _flattened(transforms: Iterable[Any]) -> Iterator[Any]:
+    for transform in transforms:
+        name = name_of(transform)
+        if name in _SEQUENCES and not is_altered(transform):
+            yield from _flattened(transform if name == "nn.Sequential" else transform.transforms)
+        else:
+            yield transform
+
+
+def _after(before: Fused, transform: Any) -> Fused:
+    name = name_of(transform)
+    if name not in RULES and name not in _CHOICES:
+        raise Unfused
+    if is_altered(transform):
+        raise Unfused("with a hook or a method of its own")
+    try:
+        if name in _CHOICES:
+            steps, form, draws = [_choice(transform, before.form)], before.form, True
+        else:
+            (steps, form), draws = RULES[name].rule(transform, before.form), RULES[name].draws
+    except ConfigError:  # past our limits, or wrong: its own code is the judge
+        raise Unfused("with these arguments") from None
+    return Fused((*before.steps, *steps), form, before.draws or draws)
+
+
+def _choice(transform: Any, form: Form) -> T.Transform:
+    def branch(transforms: Iterable[Any]) -> tuple[T.Transform, ...]:
+        fused = Fused((), form)
+        for part in _flattened(transforms):
+            try:
+                fused = _after(fused, part)
+            except Unfused:
+                raise Unfused(f"around {type(part).__name__}") from None
+        if replace(fused, steps=(), draws=False) != Fused((), form):
+            raise Unfused("around a change of type")
+        return fused.steps
+
+    if name_of(transform).endswith("RandomApply"):
+        return T.RandomApply(branch(transform.transforms), transform.p)
+    return T.RandomChoice([branch([part]) for part in transform.transforms], transform.p)

@@ -1,0 +1,53 @@
+"""Our DataLoader beside PyTorch's."""
+
+import torch
+from PIL import Image
+from torch.utils import data
+
+from feedline.torch import DataLoader
+
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+ROUNDING = 2e-6  # we scale and shift in one step, and torch in three
+
+
+def resize_width_first(monkeypatch):
+    """Makes any Pillow resize as version 12 does."""
+    whole = Image.Image.resize
+
+    def resize(image, size, *args, **options):
+        return whole(whole(image, (size[0], image.height), *args, **options), size, *args, **options)
+
+    monkeypatch.setattr(Image.Image, "resize", resize)
+
+
+def epochs(loader, count=1, seed=0):
+    """The batches, and then a draw that shows what became of torch's generator."""
+    torch.manual_seed(seed)
+    return [[*loader] for _ in range(count)], torch.rand(1)
+
+
+def assert_same(ours, theirs, atol=ROUNDING):
+    assert type(ours) is type(theirs)
+    if isinstance(theirs, list | tuple):
+        for mine, other in zip(ours, theirs, strict=True):
+            assert_same(mine, other, atol)
+    elif torch.is_tensor(theirs):
+        torch.testing.assert_close(ours, theirs, atol=atol, rtol=0)
+    else:
+        assert ours == theirs
+
+
+def compare(dataset, *args, count=1, atol=ROUNDING, **options):
+    """Asserts that the two loaders give the same, and returns ours."""
+    ours = DataLoader(dataset, *args, **options)
+    theirs = data.DataLoader(dataset, *args, **options)
+    assert len(ours) == len(theirs)
+    assert_same(epochs(ours, count), epochs(theirs, count), atol)
+    return ours
+
+
+def opened_by_pillow(monkeypatch):
+    """A list that gains an entry whenever this process opens an image as the datasets do."""
+    calls, open_image = [], Image.open
+    monkeypatch.setattr(Image, "open", lambda file: calls.append(file) or open_image(file))
+    return calls

@@ -1,0 +1,346 @@
+# ruff: noqa: E402
+import copy
+import os
+import pickle
+import random
+import threading
+
+import numpy as np
+import pytest
+
+torch = pytest.importorskip("torch")
+pytest.importorskip("torchvision")
+
+from PIL import Image, ImageFile, ImageOps
+from torch.utils import data
+from torchvision import datasets
+from torchvision import transforms as v1
+from torchvision.datasets import ImageFolder
+
+import feedline as fl
+from feedline.torch import DataLoader
+from tests.support.images import encoded, noise, photo, write_photos
+from tests.support.pytorch import MEAN, STD, assert_same, compare, epochs
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")
+
+
+def evaluation(size=24):
+    return v1.Compose([v1.Resize(28), v1.CenterCrop(size), v1.ToTensor(), v1.Normalize(MEAN, STD)])
+
+
+def training():
+    return v1.Compose([v1.RandomResizedCrop(16), v1.RandomHorizontalFlip(), v1.PILToTensor()])
+
+
+@pytest.fixture
+def folder(photos):
+    return ImageFolder(photos, evaluation())
+
+
+def loads_without_pillow(loader, opened):
+    opened.clear()
+    return sum(len(batch[1]) for batch in loader) > 0 and not opened
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"batch_size": 5, "shuffle": True},
+        {"batch_size": 5, "shuffle": True, "drop_last": True, "num_workers": 1},
+        {"batch_size": 5, "shuffle": True, "num_workers": 1, "persistent_workers": True},
+        {"batch_size": 4, "sampler": data.WeightedRandomSampler([1.0] * 12, 20)},
+        {"batch_size": 4, "sampler": data.SubsetRandomSampler(np.arange(3, 9))},
+        {"batch_sampler": [[3, 3, -1], [0], torch.tensor([5, 2])]},
+    ],
+)
+def test_batches_order_and_generator_are_pytorchs(folder, options, opened, advice):
+    loader = compare(folder, count=3, **options)
+    assert isinstance(loader, data.DataLoader)
+    assert loads_without_pillow(loader, opened)
+    assert not advice()
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_the_shuffle_is_drawn_when_pytorch_draws_it(folder, workers):
+    def labels(kind):
+        torch.manual_seed(0)
+        batches = iter(kind(folder, 12, True, num_workers=workers))
+        torch.rand(3)
+        return next(batches)[1].tolist()
+
+    assert labels(DataLoader) == labels(data.DataLoader)
+
+
+def test_a_generator_of_its_own_is_used(folder):
+    ours, theirs = (
+        kind(folder, 5, True, generator=torch.Generator().manual_seed(3))
+        for kind in (DataLoader, data.DataLoader)
+    )
+    assert_same(epochs(ours, 2), epochs(theirs, 2))
+
+
+def test_subsets_and_concatenations(folder, photos, opened):
+    other = ImageFolder(photos, evaluation())
+    other.samples = [(path, label + 10) for path, label in other.samples[::-1]]
+    first, second = data.random_split(folder + other, [15, 9])
+    nested = data.ConcatDataset([data.Subset(first, torch.tensor([4, -1, 0])), second, folder])
+    assert loads_without_pillow(compare(nested, 5, True, count=2), opened)
+
+
+def test_parts_keep_their_own_transforms(folder, photos, opened):
+    flipped = ImageFolder(photos, v1.Compose([v1.RandomVerticalFlip(1), evaluation()]))
+    flipped.target_transform = lambda label: -label
+    loader = DataLoader(folder + flipped, 7, sampler=[*range(0, 24, 2), *range(1, 24, 2)])
+    assert_same([*loader], [*data.DataLoader(folder + flipped, 7, sampler=loader.sampler)])
+    assert loads_without_pillow(loader, opened)
+    compare(folder + [(torch.ones(3, 24, 24), 7)], 7, True)  # noqa: RUF005
+
+
+class Renamed(ImageFolder):
+    def find_classes(self, directory):
+        return ["class2", "class0"], {"class2": 5, "class0": 1}
+
+
+class WithIndex(ImageFolder):
+    def __getitem__(self, index):
+        return *super().__getitem__(index), index
+
+
+class Shifted(data.Subset):
+    def __getitem__(self, index):
+        return self.dataset[index + 1]
+
+    def __getitems__(self, indices):
+        return [self[index] for index in indices]
+
+
+class Alternating(ImageFolder):
+    @property
+    def transform(self):
+        return v1.Compose([v1.RandomVerticalFlip(int(torch.rand(1) < 0.5)), evaluation()])
+
+    @transform.setter
+    def transform(self, value):
+        pass
+
+
+def test_a_subclass_that_only_lists_differently_is_tuned(photos, opened):
+    assert loads_without_pillow(compare(Renamed(photos, evaluation()), 3), opened)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda root: WithIndex(root, evaluation()),
+        lambda root: Alternating(root),
+        lambda root: Shifted(ImageFolder(root, evaluation()), range(5)),
+        lambda root: ImageFolder(root, evaluation(), loader=lambda p: Image.open(p).rotate(9)),
+        lambda root: data.TensorDataset(torch.arange(9)),
+    ],
+)
+def test_what_cannot_be_seen_into_runs_in_pytorch_and_says_so_once(photos, make, advice):
+    dataset = make(photos)
+    assert compare(dataset, 4, True, count=2).dataset is dataset
+    (line,) = advice()
+    assert type(dataset).__name__ in line
+
+
+def test_iterable_and_unbatched_loading(folder):
+    class Counting(data.IterableDataset):
+        def __iter__(self):
+            return iter(range(5))
+
+        def __len__(self):
+            return 5
+
+    compare(Counting(), 2)
+    compare(folder, None)
+
+
+class Jumpy(v1.CenterCrop):
+    """Draws from all three global generators, and shows where it ran."""
+
+    def forward(self, image):
+        assert type(image) is Image.Image and image.mode == "RGB"
+        worker = data.get_worker_info()
+        noted = random.random() + np.random.rand() if worker else 0
+        angle = 90 * torch.rand(1).item() + 9 * noted + (worker.id if worker else 0)
+        return super().forward(image.rotate(angle))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_an_unknown_transform_gets_pytorchs_image_and_seeds(photos, workers, advice):
+    transform = v1.Compose([v1.Resize(30), Jumpy(20), v1.RandomHorizontalFlip(), v1.ToTensor()])
+    loader = compare(ImageFolder(photos, transform), 5, True, num_workers=workers, count=2)
+    assert ["Jumpy cannot be fused" in line for line in advice()] == [True]
+    engine = loader.dataset.current_route().groups[0].engine()
+    assert engine.stats.samples >= 24
+
+
+def test_an_unknown_transform_gets_exact_tensors_and_the_files_notes(tmp_path):
+    (tmp_path / "a").mkdir()
+    exif = Image.Exif()
+    exif[0x0112] = 3
+    (tmp_path / "a/0.jpg").write_bytes(encoded(photo(40, 40), exif=exif))
+    for tail in (
+        [ImageOps.exif_transpose, v1.PILToTensor()],
+        [v1.ToTensor(), v1.ToPILImage(), v1.PILToTensor()],
+        [v1.FiveCrop(8), lambda crops: torch.stack([*map(v1.PILToTensor(), crops)])],
+    ):
+        compare(ImageFolder(tmp_path, v1.Compose([v1.Resize(30), *tail])), atol=0)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_target_transforms_run_where_pytorch_runs_them(folder, workers, opened):
+    folder.target_transform = lambda label: (f"c{label}", torch.rand(2), os.getpid() == parent)
+    parent = os.getpid()
+    assert loads_without_pillow(compare(folder, 5, True, num_workers=workers, count=2), opened)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_collate_fn_gets_a_list_of_samples_of_any_size(photos, workers):
+    def collate(samples):
+        samples.sort(key=lambda sample: sample[0].shape[2])
+        return tuple(zip(*samples, strict=True)), torch.rand(1)
+
+    varied = ImageFolder(photos, v1.Compose([v1.Resize(20), v1.ToTensor()]))
+    compare(varied, 5, collate_fn=collate, num_workers=workers)
+
+
+def test_mixed_sizes_and_wrong_arguments_say_what_to_do(photos):
+    varied = ImageFolder(photos, v1.Compose([v1.Resize(20), v1.ToTensor()]))
+    with pytest.raises(fl.ConfigError, match="CenterCrop"):
+        next(iter(DataLoader(varied, 4)))
+    compare(varied, 1)
+    wrong = v1.Compose([v1.ToTensor(), v1.Normalize((0, 0), (1, 1))])
+    with pytest.raises(fl.ConfigError, match="channels"):
+        DataLoader(ImageFolder(photos, wrong))
+    with pytest.raises(fl.ConfigError, match="device"):
+        DataLoader(varied, device="abacus")
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"num_workers": 1}, {"num_workers": 1, "persistent_workers": True}]
+)
+def test_changes_show_when_they_would_under_pytorch(photos, options):
+    def run(kind):
+        folder = ImageFolder(photos)
+        subset = data.Subset(folder, [*range(12)])
+        loader, seen = kind(subset, 3, **options), []
+        folder.transform = evaluation()
+        for batch in loader:
+            seen.append(batch)
+            folder.transform.transforms[1].size = (20 - len(seen),) * 2
+        loader.dataset.dataset.transform = evaluation(10)
+        seen += loader
+        folder.samples[0] = folder.samples[-1][0], 77
+        return [*seen, *loader]
+
+    assert_same(run(DataLoader), run(data.DataLoader))
+
+
+def test_augmentations_repeat_by_seed_and_differ_by_epoch_rank_and_repeat(photos):
+    folder = ImageFolder(photos, training())
+
+    def crops(seed, rank=0, **options):
+        class Repeats(list):
+            pass
+
+        sampler = Repeats([0] * 8)
+        sampler.rank = rank
+        passes, _ = epochs(DataLoader(folder, 4, sampler=sampler, **options), 2, seed)
+        return [x.numpy().tobytes() for batches in passes for images, _ in batches for x in images]
+
+    for options in (
+        {},
+        {"num_workers": 1, "persistent_workers": True},
+        {"num_workers": 2, "collate_fn": lambda samples: data.default_collate(samples)},
+    ):
+        first = crops(0, **options)
+        assert first == crops(0, **options)
+        assert len({*first, *crops(1, **options), *crops(0, rank=1, **options)}) == 48
+
+
+def odd_files():
+    exif, deep = Image.Exif(), noise(30, 34, 0).astype(np.uint16) * 3
+    exif[0x0112] = 6
+    colour = Image.fromarray(photo(30, 34))
+    return {
+        "turned.jpg": encoded(colour, exif=exif),
+        "turned.tif": encoded(colour, "TIFF", exif=exif),
+        "turned.webp": encoded(colour, "WEBP", exif=exif),
+        "cmyk.jpg": encoded(colour.convert("CMYK")),
+        "progressive.jpg": encoded(colour, progressive=True),
+        "deep.png": encoded(deep, "PNG"),
+        "deep-png.jpg": encoded(deep, "PNG"),
+        "deep.tif": encoded(deep, "TIFF"),
+        "float.tif": encoded(deep.astype(np.float32), "TIFF"),
+        "palette.png": encoded(colour.quantize(9), "PNG"),
+        "alpha.png": encoded(noise(30, 34, 4), "PNG"),
+        "bits.png": encoded(colour.convert("1"), "PNG"),
+    }
+
+
+def test_odd_files_come_out_as_the_datasets_loader_gives_them(tmp_path, opened):
+    (tmp_path / "a").mkdir()
+    for name, content in odd_files().items():
+        (tmp_path / "a" / name).write_bytes(content)
+    assert loads_without_pillow(compare(ImageFolder(tmp_path, v1.PILToTensor()), atol=0), opened)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_the_datasets_loader_judges_a_bad_file(tmp_path, monkeypatch, workers):
+    path = write_photos(tmp_path, 6)[2]
+    path.write_bytes(path.read_bytes()[:1500])
+    folder = ImageFolder(tmp_path, evaluation())
+    batches = iter(DataLoader(folder, 2, sampler=[0, 1, 2, 3, 4, 99, 5], num_workers=workers))
+    next(batches)
+    with pytest.raises(OSError, match="truncated"):
+        next(batches)
+    with pytest.raises(IndexError):
+        next(batches)
+    assert [labels.tolist() for _, labels in batches] == [[2]]
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    compare(folder, 2, True, num_workers=workers, count=2)
+
+
+def test_cifar(opened):
+    cifar = datasets.CIFAR10.__new__(datasets.CIFAR10)
+    cifar.data = noise(20 * 3, 32 * 32, 0).reshape(20, 3, 32, 32).transpose(0, 2, 3, 1)
+    cifar.targets, cifar.transform, cifar.target_transform = [*range(20)], evaluation(), None
+    loader = compare(cifar, 8, True)
+    assert loader.dataset.current_route().is_whole
+    cifar.data[0], cifar.targets = 0, torch.arange(20) * 2
+    assert_same(epochs(loader), epochs(data.DataLoader(cifar, 8, True)))
+
+
+def test_the_dataset_passes_for_the_original(folder):
+    proxy = DataLoader(folder, 4).dataset
+    assert isinstance(proxy, ImageFolder) and proxy.classes is folder.classes and proxy == folder
+    other = copy.copy(proxy)
+    other.transform = None
+    assert folder.transform is not None
+    proxy.transform = evaluation(9)
+    assert folder[0][0].shape == (3, 9, 9)
+    assert_same([*pickle.loads(pickle.dumps(DataLoader(proxy, 4)))], [*data.DataLoader(folder, 4)])
+
+
+def test_spawned_workers(photos):
+    folder = ImageFolder(photos, v1.Compose([v1.CenterCrop(30), ImageOps.mirror, v1.PILToTensor()]))
+    ours = DataLoader(folder, 6, num_workers=1, multiprocessing_context="spawn")
+    assert_same([*ours], [*data.DataLoader(folder, 6)])
+
+
+def test_batches_arrive_on_the_device(folder):
+    for dataset in folder, data.TensorDataset(torch.zeros(4), torch.zeros(4)):
+        assert {x.device.type for x in next(iter(DataLoader(dataset, 2, device="meta")))} == {"meta"}
+
+
+def test_leaving_an_endless_pass_stops_the_threads(folder):
+    before = set(threading.enumerate())
+    for _ in DataLoader(folder, 2, sampler=iter(int, 1)):
+        assert set(threading.enumerate()) > before
+        break
+    assert set(threading.enumerate()) <= before
