@@ -9,7 +9,7 @@ from PIL import Image
 
 from feedline import transforms as T
 from feedline.datasets.open import open as open_dataset
-from feedline.errors import ConfigError
+from feedline.errors import ConfigError, SampleError
 from feedline.loader.loader import Loader
 from feedline.transforms import arguments
 
@@ -127,12 +127,14 @@ def _try_out(processor: Any, steps: list[T.Transform]) -> None:
     rng, bicubic = np.random.default_rng(0), Image.Resampling.BICUBIC
     coarse = Image.fromarray(rng.integers(0, 256, (32, 32, 3), np.uint8))
     images = [coarse.resize(size, bicubic) for size in _TRIAL_SIZES]
-    with Loader(open_dataset(images), steps, 1, threads=1, shard=None, on_error="skip") as loader:
-        ours = [batch["image"] for batch in loader]
+    try:
+        ours = [b["image"] for b in Loader(open_dataset(images), steps, 1, threads=1, shard=None)]
+    except SampleError:
+        ours = []
     for number, image in enumerate(images):
         theirs = np.asarray(processor(images=image).get("pixel_values", ()))
         level = np.ptp(theirs) / 255 if theirs.size else 0
-        alike = len(ours) == len(images) and ours[number].shape == theirs.shape
+        alike = ours and ours[number].shape == theirs.shape
         if not alike or np.abs(ours[number] - theirs).mean() > _TRIAL_LEVELS * level:
             raise ConfigError(
                 f"{type(processor).__name__} does something other than {steps}, which is all "
