@@ -1,3 +1,4 @@
+from collections import UserList
 from functools import cache
 from itertools import islice
 
@@ -7,6 +8,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import feedline as fl
+from tests.support.images import noise
 from tests.support.loaders import AUGMENTING, dealt_back, flat, steps_of, tiny_dataset
 
 dataset_of = cache(tiny_dataset)
@@ -54,6 +56,21 @@ def test_a_skipped_sample_keeps_its_row_and_every_rank_its_steps(caplog):
     assert [[error.index for error in rank.errors] for rank in ranks] == [[0, 2, 8], []]
     assert [(rank.stats.samples, rank.stats.skipped) for rank in ranks] == [(2, 3), (4, 0)]
     assert caplog.text.count("False in batch['valid']") == 1
+
+
+def test_a_batch_of_failures_has_the_shapes_of_the_other_ranks():
+    items = [
+        {"image": noise(9, 7) if i % 2 else b"junk", "label": 1, "box": np.ones(4), "text": "a"}
+        for i in range(4)
+    ]
+    data = fl.open(UserList(items), fields=["box", "text"])
+    ranks = [fl.Loader(data, [], 2, shard=(rank, 2), on_error="skip") for rank in range(2)]
+    (failed,), (loaded,) = ranks
+    assert (failed.pop("index").tolist(), failed.pop("text")) == ([0, 2], [None, None])
+    assert failed.keys() == {"image", "label", "box", "valid"}
+    for name, values in failed.items():
+        np.testing.assert_array_equal(values, np.zeros_like(loaded[name]), strict=True)
+    assert (ranks[0].stats.batches, ranks[0].stats.samples, ranks[0].stats.skipped) == (1, 0, 2)
 
 
 def test_only_batches_that_may_hold_a_marked_row_have_the_field():

@@ -12,6 +12,7 @@ from feedline.errors import ConfigError, SampleError
 from feedline.jit.kernel import kernels_in
 from feedline.loader import ranks
 from feedline.loader.assembly import Request
+from feedline.loader.blanks import in_shape
 from feedline.loader.cores import fair_share
 from feedline.loader.engine import Engine
 from feedline.loader.failures import Failures
@@ -151,9 +152,10 @@ class Loader:
         with closing(self._engine.run(requests)) as results:
             for result in results:
                 self._failures.note(result)
+                batch = in_shape(result, self._engine)
                 self._progress.deliver(result.request.tag)
-                if len(result.batch["index"]):
-                    yield result.batch
+                if len(batch["index"]):
+                    yield batch
         self._progress.end_pass()
 
     def close(self) -> None:

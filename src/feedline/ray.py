@@ -1,0 +1,201 @@
+"""A dataset after its steps, as a Ray Dataset for bulk jobs."""
+
+import logging
+import math
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from feedline.cache.location import CacheOption
+from feedline.cpu.output import ITEM_BYTES
+from feedline.datasets import texts
+from feedline.datasets.dataset import Dataset
+from feedline.errors import ConfigError
+from feedline.jit.kernel import kernels_in
+from feedline.loader.assembly import Request, Result
+from feedline.loader.blanks import in_shape
+from feedline.loader.engine import Engine
+from feedline.order.sampling import Order
+from feedline.order.sharding import Shard, Steps
+from feedline.plan.pipeline import Pipeline
+from feedline.transforms import arguments
+from feedline.transforms.base import as_steps
+
+try:
+    import ray
+    from ray.data import Datasource, ReadTask
+    from ray.data.block import BlockAccessor, BlockMetadata
+except ImportError as error:
+    raise ImportError("feedline.ray needs Ray Data: pip install 'feedline[ray]'") from error
+
+_log = logging.getLogger("feedline")
+_OWN_COLUMNS = "key", "error"
+# Ray's own choice of at least 200 tasks would spend more on starting them than on their images.
+_FEWEST_TASK_ROWS, _MOST_TASK_ROWS, _TASKS_A_CORE = 64, 2048, 4
+
+
+def read(
+    dataset: Dataset,
+    steps: Any,
+    *,
+    seed: int = 0,
+    dtype: Any = None,
+    layout: str | None = None,
+    on_error: str = "raise",
+    batch_size: int = 32,
+    threads: int = 1,
+    cache: CacheOption = None,
+    **ray_options: Any,
+) -> "ray.data.Dataset":
+    """A row for each sample: "key", "index", "image", and "label", "mask" and the fields.
+
+    A row holds what an unshuffled `Loader` with this seed gives in its first epoch, whichever task
+    makes it. With `on_error="skip"` a failed sample keeps a row of zeros, and there are two more
+    columns: "valid", and "error" with the cause. `batch_size` rows are made together, and a task
+    has `threads` cores. `ray_options` go to `ray.data.read_datasource`.
+    """
+    job = _Job(
+        dataset,
+        as_steps(steps),
+        arguments.numbers("seed", seed, (1,), int)[0],
+        arguments.count("batch_size", batch_size),
+        arguments.one_of("on_error", on_error, ("raise", "skip")) == "skip",
+        {"dtype": dtype, "layout": layout, "threads": arguments.count("threads", threads)},
+        cache,
+    )
+    pipeline = job.engine().pipeline
+    _check(dataset, pipeline)
+    # Put once, so that a node holds one copy of the listing however many tasks it runs.
+    source = _Source(ray.put(job), len(dataset), _row_bytes(pipeline, dataset.has_masks))
+    cores = int(ray.cluster_resources().get("CPU", 1))
+    busy = min(_TASKS_A_CORE * cores // threads, math.ceil(len(dataset) / _FEWEST_TASK_ROWS))
+    tasks = max(busy, math.ceil(len(dataset) / _MOST_TASK_ROWS))
+    defaults = {"override_num_blocks": tasks, "num_cpus": threads}
+    return ray.data.read_datasource(source, **defaults | ray_options)
+
+
+@dataclass
+class _Job:
+    dataset: Dataset
+    steps: Any
+    seed: int
+    batch_size: int
+    skips: bool
+    options: dict[str, Any]
+    cache: CacheOption
+
+    def engine(self) -> Engine:
+        return Engine(self.dataset, self.steps, cache=self.cache, **self.options)
+
+    def requests(self, engine: Engine, start: int, stop: int) -> Iterator[Request]:
+        order = Order(len(self.dataset), same_draws=engine.pipeline.options.same_draws)
+        for block in Steps(start, stop, self.batch_size, Shard(0, 1)).blocks():
+            for places, valid in zip(block.places, block.valid, strict=True):
+                with kernels_in(engine.cache):
+                    indices, keys = order.at(self.seed, 0, places)
+                yield Request(indices, keys, valid if self.skips else None)
+
+    def columns(self, result: Result, engine: Engine) -> dict[str, Any]:
+        if result.errors and not self.skips:
+            raise result.errors[0]
+        indices = result.request.indices.tolist()
+        columns: dict[str, Any] = {"key": [_as_utf8(self.dataset.key(i)) for i in indices]}
+        for name, values in in_shape(result, engine).items():
+            if name in ("image", "mask"):
+                columns |= _by_sample(name, values, engine.pipeline.rows_per_sample)
+            else:
+                columns[name] = values
+        if self.skips:
+            causes = {error.index: _as_utf8(error.cause) for error in result.errors}
+            columns["error"] = [causes.get(i, "") for i in indices]
+        return columns
+
+
+class _Source(Datasource):
+    def __init__(self, job: "ray.ObjectRef", count: int, row_bytes: int | None) -> None:
+        super().__init__()
+        self._job, self._count, self._row_bytes = job, count, row_bytes
+
+    def get_name(self) -> str:
+        return "Feedline"
+
+    def estimate_inmemory_data_size(self) -> int | None:
+        return self._row_bytes and self._row_bytes * self._count
+
+    def get_read_tasks(
+        self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
+    ) -> list[ReadTask]:
+        parts, tasks = min(parallelism, self._count), []
+        for start, stop in pairwise(self._count * i // parts for i in range(parts + 1)):
+            size = self._row_bytes and self._row_bytes * (stop - start)
+            about = BlockMetadata(
+                num_rows=stop - start, size_bytes=size, input_files=None, exec_stats=None
+            )
+            reader = partial(_blocks, self._job, start, stop)
+            tasks.append(ReadTask(reader, about, per_task_row_limit=per_task_row_limit))
+        return tasks
+
+
+def _blocks(reference: "ray.ObjectRef", start: int, stop: int) -> Iterator[Any]:
+    job: _Job = ray.get(reference)
+    engine, failed = job.engine(), []
+    with closing(engine.run(job.requests(engine, start, stop))) as results:
+        for result in results:
+            failed += result.errors
+            yield BlockAccessor.batch_to_block(job.columns(result, engine))
+    if failed:
+        _log.warning(
+            "feedline: %d samples, the first %s, are rows of zeros. See the columns 'valid' and "
+            "'error'.",
+            len(failed),
+            failed[0].key,
+        )
+
+
+def _by_sample(name: str, outputs: Any, rows_per_sample: list[int]) -> dict[str, np.ndarray]:
+    """A column for each view, in which a sample's crops share its row."""
+    several = isinstance(outputs, list)
+    columns = {}
+    for i, array in enumerate(outputs if several else [outputs]):
+        crops = rows_per_sample[i]
+        shaped = array.reshape(-1, crops, *array.shape[1:]) if crops > 1 else array
+        columns[f"{name}_{i}" if several else name] = shaped
+    return columns
+
+
+def _as_utf8(text: str) -> str:
+    """Arrow holds only valid text, and a file's name may be any bytes."""
+    return texts.encode(text).decode(errors="backslashreplace")
+
+
+def _row_bytes(pipeline: Pipeline, has_masks: bool) -> int | None:
+    total = 0
+    for output, rows in enumerate(pipeline.rows_per_sample):
+        if (shape := pipeline.fixed_shape(output)) is None:
+            return None
+        height, width, channels, item = shape
+        item = ITEM_BYTES.get(pipeline.options.dtype or "", item)
+        total += rows * height * width * (channels * item + 8 * has_masks)
+    return total
+
+
+def _check(dataset: Dataset, pipeline: Pipeline) -> None:
+    if not len(dataset):
+        raise ConfigError("A dataset of 0 samples gives no rows.")
+    if pipeline.batch_steps:
+        raise ConfigError(
+            f"{pipeline.batch_steps[0]!r} works across a batch, so rows would depend on how Ray "
+            "divides the work. Leave it out."
+        )
+    if pipeline.options.dtype == "bfloat16":
+        raise ConfigError("Arrow has no bfloat16. Use float16, or cast where the model runs.")
+    if taken := [name for name in _OWN_COLUMNS if name in dataset.fields]:
+        raise ConfigError(
+            f"The field {taken[0]!r} has the name of a column that Feedline adds. Open the dataset "
+            "without it."
+        )

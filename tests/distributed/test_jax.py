@@ -1,0 +1,129 @@
+import os
+import re
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import feedline as fl
+from feedline import transforms as T
+from tests.support.images import noise, write_photos
+from tests.support.launching import ROOT, as_json, finish, free_port, reports, start
+from tests.support.loaders import AUGMENTING, dealt_back, steps_of, tiny_dataset
+
+os.environ |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}
+jax = pytest.importorskip("jax")
+
+from feedline.jax import Loader  # noqa: E402
+
+
+def along(*axes):
+    mesh = jax.sharding.Mesh(jax.devices(), "data")
+    return jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(*axes))
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("photos")
+    write_photos(folder, 19)
+    return folder
+
+
+def test_batches_lie_on_the_sharding_and_keep_their_shape():
+    data, options = tiny_dataset(13, bad={3}), {"shuffle": True, "on_error": "skip"}
+    batches = list(Loader(data, AUGMENTING, 8, sharding=along("data"), **options))
+    assert steps_of(batches) == steps_of(fl.Loader(data, AUGMENTING, 8, **options))
+    for batch in batches:
+        assert isinstance(batch.pop("index"), np.ndarray)
+        assert {name: [len(s.data) for s in a.addressable_shards] for name, a in batch.items()} == {
+            name: [2, 2, 2, 2] for name in ("image", "label", "valid")
+        }
+
+
+def test_the_state_counts_what_jax_was_given():
+    first, second = (Loader(tiny_dataset(13), AUGMENTING, 4, True) for _ in range(2))
+    running = iter(first)
+    next(running)
+    second.load_state_dict(first.state_dict())
+    assert steps_of(second) == steps_of(running) != []
+
+
+def test_a_batch_is_not_copied_and_not_overwritten(monkeypatch):
+    pixels = np.stack([noise(128, 128, seed=i) for i in range(80)])
+    put, addresses = jax.device_put, []
+
+    def noting(array, sharding):
+        addresses.extend([array.ctypes.data] * (array.ndim == 4))
+        return put(array, sharding)
+
+    monkeypatch.setattr(jax, "device_put", noting)
+    kept = [
+        b["image"] for b in Loader(fl.open(pixels), [], 4, layout="HWC", sharding=along("data"))
+    ]
+    assert [a.addressable_shards[0].data.unsafe_buffer_pointer() for a in kept] == addresses
+    np.testing.assert_array_equal(np.concatenate(kept), pixels)
+
+
+def test_bfloat16_is_the_rounded_float32():
+    steps = [T.Normalize((0.5, 0.4, 0.3), (0.2, 0.3, 0.4))]
+    (wide,), (narrow,) = (
+        Loader(tiny_dataset(2), steps, 2, dtype=d) for d in (None, jax.numpy.bfloat16)
+    )
+    assert narrow["image"].dtype == jax.numpy.bfloat16
+    assert (narrow["image"] == wide["image"].astype(jax.numpy.bfloat16)).all()
+
+
+def test_an_integer_that_jax_would_wrap_is_refused():
+    data = fl.open([noise(4, 4)], label=[1 << 40])
+    with pytest.raises(fl.DataError, match="'label' holds 1099511627776"):
+        list(Loader(data, [], 1))
+
+
+def test_bad_arguments_fail_at_construction():
+    for options, message in [
+        ({"sharding": along("data")}, "4 parts, which does not divide its 6 rows"),
+        ({"sharding": along(None, "data")}, "batch axis alone"),
+        ({"sharding": "data"}, "batch axis alone"),
+        ({"pad": False}, "pad stays on"),
+    ]:
+        with pytest.raises(fl.ConfigError, match=message):
+            Loader(tiny_dataset(6), [], 6, **options)
+
+
+def test_two_processes_read_what_the_sharding_gives_them(photos, tmp_path):
+    program = Path(__file__).parent / "programs/jax_process.py", photos, tmp_path, free_port()
+    for process in [start(*program, rank) for rank in range(2)]:
+        finish(process)
+    ranks = reports(tmp_path, 2)
+    whole = {n: as_json(steps_of(fl.Loader(fl.open(photos), AUGMENTING, n, True))) for n in (4, 8)}
+    assert dealt_back(rank["divided"] for rank in ranks) == whole[8]
+    for rank in ranks:
+        assert rank["shared"] == whole[4]
+        assert (rank["divided sizes"], rank["shared sizes"]) == ([8] * 3, [4] * 5)
+
+
+@pytest.fixture(scope="module")
+def colours(tmp_path_factory):
+    """Classes that any model can tell apart: each is bright in one channel."""
+    folder = tmp_path_factory.mktemp("colours")
+    for i in range(45):
+        pixels = noise(40, 40, seed=i) // 2 + 127 * (np.arange(3) == i % 3).astype(np.uint8)
+        (folder / str(i % 3)).mkdir(exist_ok=True)
+        Image.fromarray(pixels).save(folder / f"{i % 3}/{i}.jpg")
+    return folder
+
+
+def test_the_jax_example_learns(colours):
+    output = finish(start(ROOT / "examples/jax_training.py", colours))
+    first, second, third = map(float, re.findall(r"loss (\S+)", output))
+    assert np.log(3) > first > second > third
+
+
+def test_the_keras_example_learns(colours, tmp_path):
+    backend = {"KERAS_BACKEND": "jax", "KERAS_HOME": tmp_path}
+    if find_spec("keras") is None:
+        pytest.skip("Keras is not installed")
+    output = finish(start(ROOT / "examples/keras_fit.py", colours, "--epochs=8", **backend))
+    assert "accuracy on the training images: 1.0000" in output

@@ -1,0 +1,144 @@
+import os
+import runpy
+import signal
+import sys
+
+import numpy as np
+import pytest
+
+import feedline as fl
+from feedline import transforms as T
+from tests.support.images import encoded, noise, write_photos
+from tests.support.launching import ROOT
+from tests.support.loaders import AUGMENTING
+from tests.support.ray_cluster import local_cluster
+
+ray = pytest.importorskip("ray")
+pytest.importorskip("ray.data")
+
+from feedline.ray import read  # noqa: E402
+
+BAD = 4
+
+
+@pytest.fixture(scope="module", autouse=True)
+def two_nodes():
+    with local_cluster(1, 1):
+        yield
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    root = tmp_path_factory.mktemp("photos")
+    write_photos(root, 21)[BAD].write_bytes(b"no image")
+    return root
+
+
+def collected(table):
+    """The columns, in the order of the dataset."""
+    rows = sorted(table.take_all(), key=lambda row: row["index"])
+    return {name: [row[name] for row in rows] for name in rows[0]}
+
+
+@pytest.mark.parametrize(("tasks", "batch_size"), [(1, 32), (4, 2), (21, 32)])
+def test_rows_are_the_loaders_however_the_work_is_divided(folder, tasks, batch_size):
+    data, options = fl.open(folder), {"seed": 3, "on_error": "skip"}
+    table = read(data, AUGMENTING, batch_size=batch_size, override_num_blocks=tasks, **options)
+    got, (want,) = collected(table), fl.Loader(data, AUGMENTING, 21, pad=True, **options)
+    for name, values in want.items():
+        np.testing.assert_array_equal(got[name], values)
+    assert got["key"] == [data.key(i) for i in range(21)]
+    assert [i for i, cause in enumerate(got["error"]) if cause] == [BAD]
+    assert "not a raster image" in got["error"][BAD]
+
+
+def test_a_bad_file_stops_the_job_by_default(folder):
+    data = fl.open(folder)
+    with pytest.raises(Exception, match=f"{data.key(BAD)}: it is not a raster image"):
+        read(data, AUGMENTING).take_all()
+
+
+def test_a_killed_workers_task_is_made_again_on_two_nodes(tmp_path):
+    files, mark = [encoded(noise(20, 24, seed=i)) for i in range(40)], tmp_path / "killed"
+
+    class Fatal:
+        """Kills the first worker that comes to sample 17, midway through its task."""
+
+        driver = os.getpid()
+
+        def __len__(self):
+            return len(files)
+
+        def __getitem__(self, i):
+            if i == 17 and os.getpid() != self.driver and not mark.exists():
+                mark.touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            return files[i], i
+
+    def with_node(batch):
+        return batch | {"node": [ray.get_runtime_context().get_node_id()] * len(batch["key"])}
+
+    data = fl.open(Fatal())
+    table = read(data, AUGMENTING, batch_size=2, override_num_blocks=4)
+    got, (want,) = collected(table.map_batches(with_node)), fl.Loader(data, AUGMENTING, 40)
+    assert mark.exists()
+    assert len(set(got["node"])) == 2
+    for name, values in want.items():
+        np.testing.assert_array_equal(got[name], values)
+
+
+def test_masks_and_images_of_their_own_sizes_with_odd_names(tmp_path):
+    names, images = ["a.png", "b.png", os.fsdecode(b"caf\xe9.png")], []
+    for kind in ("images", "masks"):
+        (tmp_path / kind).mkdir()
+    for i, name in enumerate(names):
+        images.append(noise(9 + i, 12, seed=i))
+        (tmp_path / "images" / name).write_bytes(encoded(images[i], "PNG"))
+        (tmp_path / "masks" / name).write_bytes(encoded(images[i][..., 0], "PNG"))
+    data = fl.open(tmp_path / "images", mask=tmp_path / "masks")
+    got = collected(read(data, [], layout="HWC", batch_size=1))
+    assert got["key"][2].endswith(r"caf\xe9.png")
+    for image, mask, want in zip(got["image"], got["mask"], images, strict=True):
+        np.testing.assert_array_equal(image, want)
+        np.testing.assert_array_equal(mask, want[..., 0])
+
+
+def test_the_crops_of_a_sample_share_its_row(folder):
+    data, steps = fl.open(folder)[:3], [T.FiveCrop(8)]
+    (want,) = fl.Loader(data, steps, 3)
+    got = collected(read(data, steps))
+    np.testing.assert_array_equal(got["image"], want["image"].reshape(3, 5, 3, 8, 8))
+    assert got["label"] == data.labels.tolist()
+
+
+def test_what_a_table_cannot_hold_is_refused_at_once(folder):
+    data = fl.open(folder)
+    for arguments, options, message in [
+        ((data, [T.MixUp(num_classes=3)]), {}, "works across a batch"),
+        ((data[:0], []), {}, "0 samples"),
+        ((data, []), {"dtype": "bfloat16"}, "no bfloat16"),
+        ((data, []), {"on_error": "ignore"}, "on_error"),
+    ]:
+        with pytest.raises(fl.ConfigError, match=message):
+            read(*arguments, **options)
+
+
+def test_the_embedding_example_writes_parquet(folder, tmp_path, monkeypatch):
+    torch, torchvision = pytest.importorskip("torch"), pytest.importorskip("torchvision")
+    import pyarrow.parquet
+
+    model, data = torchvision.models.resnet18().eval(), fl.open(folder)
+    torch.save(model.state_dict(), tmp_path / "weights.pt")
+    arguments = folder, tmp_path / "out", "--weights", tmp_path / "weights.pt"
+    monkeypatch.setattr(sys, "argv", ["example", *map(str, arguments)])
+    runpy.run_path(str(ROOT / "examples/ray_embeddings.py"), run_name="__main__")
+
+    rows = pyarrow.parquet.read_table(tmp_path / "out").sort_by("key").to_pylist()
+    assert [row["key"] for row in rows] == [data.key(i) for i in range(21)]
+    assert [i for i, row in enumerate(rows) if row["embedding"] is None] == [BAD]
+    assert rows[BAD]["error"]
+    (batch,) = fl.Loader(data[-2:], fl.recipes.imagenet(train=False), 2, device="cpu")
+    model.fc = torch.nn.Identity()
+    want = model(batch["image"]).detach().numpy()
+    # The batch's size changes the order of float32 sums.
+    np.testing.assert_allclose([row["embedding"] for row in rows[-2:]], want, atol=1e-4)
