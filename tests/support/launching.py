@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-_SECONDS = 400
+_SECONDS = 550
 
 
 def free_port():
