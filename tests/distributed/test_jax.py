@@ -13,8 +13,10 @@ from tests.support.images import noise, write_photos
 from tests.support.launching import ROOT, as_json, finish, free_port, reports, start
 from tests.support.loaders import AUGMENTING, dealt_back, steps_of, tiny_dataset
 
-os.environ |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}
+os.environ["JAX_PLATFORMS"] = "cpu"
 jax = pytest.importorskip("jax")
+jax.config.update("jax_platforms", "cpu")  # TensorFlow may have imported JAX already
+jax.config.update("jax_num_cpu_devices", 4)
 
 from feedline.jax import Loader  # noqa: E402
 
@@ -116,7 +118,7 @@ def colours(tmp_path_factory):
 
 
 def test_the_jax_example_learns(colours):
-    output = finish(start(ROOT / "examples/jax_training.py", colours))
+    output = finish(start(ROOT / "examples/jax_training.py", colours, JAX_NUM_CPU_DEVICES=2))
     first, second, third = map(float, re.findall(r"loss (\S+)", output))
     assert np.log(3) > first > second > third
 

@@ -1,6 +1,7 @@
 import multiprocessing
 import runpy
 from concurrent.futures import ProcessPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -36,7 +37,8 @@ def test_three_ranks_on_an_empty_cache_are_killed_and_two_go_on(tmp_path):
 
 
 def test_lightning_resumes_from_its_own_checkpoints_wherever_they_were_taken(tmp_path):
-    pytest.importorskip("lightning")
+    if find_spec("lightning") is None:
+        pytest.skip("Lightning is not installed")
     write_photos(tmp_path / "data", 13)
     meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
     finish(start(PROGRAMS / "lightning_training.py", tmp_path / "data", tmp_path, **meeting))

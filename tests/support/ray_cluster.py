@@ -1,4 +1,4 @@
-"""A Ray cluster that stays on loopback. Import this module before Ray, which reads its settings."""
+"""A Ray cluster that stays on loopback."""
 
 import os
 import secrets
@@ -23,7 +23,7 @@ def local_cluster(*cores, store_bytes=200 << 20):
     from ray._private.node import Node
     from ray.cluster_utils import Cluster
 
-    assert not ray_constants.ENABLE_RAY_CLUSTER, "Ray was imported before this module"
+    ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported before this module
     node = {"node_ip_address": "127.0.0.1", "object_store_memory": store_bytes}
     node["resources"] = {"TPU": 0}  # finding one would ask a metadata server about it
     # Even with the dashboard and usage reports off, this server asks three clouds' metadata
