@@ -1,6 +1,7 @@
 """Every test of the recipes and their steps that needs TensorFlow, which is slow to import."""
 
 import io
+import struct
 
 import numpy as np
 import pytest
@@ -45,12 +46,16 @@ def files():
     turned = Image.Exif()
     turned[274] = 6
     cmyk = encoded(Image.frombytes("CMYK", (70, 90), noise(90, 70, 4)))
+    turned_twice = b"Exif\0\0MM" + struct.pack(
+        ">HIH" + "HHIH2x" * 2 + "I", 42, 8, 2, *[274, 3, 1, 6] * 2, 0
+    )
     transform = cmyk.index(b"Adobe") + 11
     return [
         *photos,
         encoded(photo(280, 350)[..., 0]),
         encoded(photo(280, 350), exif=turned),
         encoded(photo(280, 350), progressive=True),
+        encoded(photo(90, 70), exif=turned_twice),
         cmyk,
         cmyk[:transform] + b"\2" + cmyk[transform + 1 :],  # YCCK
         cmyk.replace(b"Adobe", b"Other"),

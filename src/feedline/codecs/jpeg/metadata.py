@@ -64,10 +64,13 @@ def exif_orientation(at: int, size: int) -> int:
         field = at + first + 12 * i
         kind, count = _short(field + 2, big), _long(field + 4, big)
         if _short(field, big) == _ORIENTATION:
-            # Pillow stops at a field that points outside, and its versions differ on repeats.
-            if not sound or found != ABSENT or count != 1 or (kind != _SHORT and kind != _LONG):
+            # Pillow stops at a field that points outside, and its versions differ on conflicts.
+            if not sound or count != 1 or (kind != _SHORT and kind != _LONG):
                 return ODD
-            found = _short(field + 8, big) if kind == _SHORT else _long(field + 8, big)
+            value = _short(field + 8, big) if kind == _SHORT else _long(field + 8, big)
+            if found != ABSENT and found != value:
+                return ODD
+            found = value
         elif kind <= 16 and count * byte(address(_TYPE_BYTES) + kind) > 4:
             total = count * byte(address(_TYPE_BYTES) + kind)
             sound = sound and _long(field + 8, big) + total <= size
