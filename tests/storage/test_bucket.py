@@ -12,8 +12,9 @@ import pytest
 
 import feedline as fl
 from feedline import transforms as T
-from feedline.storage import remote
+from feedline.storage import fetch, remote
 from tests.support.bucket import BUCKET, ENVIRONMENT, Bucket
+from tests.support.images import encoded
 from tests.support.shards import assert_holds, jpeg, slim_records, tar_bytes, webdataset_members
 
 pytest.importorskip("moto")
@@ -98,8 +99,33 @@ def test_data_is_downloaded_once_and_again_if_the_copy_is_lost(bucket, source, t
     assert bucket.downloads > 0
 
 
+@pytest.mark.parametrize("source", ["records", "tars/{0..1}.tar"])
+def test_neighbouring_records_share_a_request(bucket, source):
+    dataset, order = bucket.open(source, copy_gb=0), [9, 0, 4, 11, 4, 1, 6]
+    bucket.reset()
+    assert_holds(dataset[order], order)
+    assert bucket.downloads == 2
+
+
+def test_lists_and_pairs(bucket):
+    masks = np.zeros((3, 4, 4, 3), np.uint8)
+    masks[1, ..., 0] = masks[2, ..., 1] = 255
+    files = {f"pairs/masks/é {n}.png": encoded(masks[n], "PNG") for n in range(3)}
+    files |= {f"pairs/images/é {n}.png": encoded(masks[n] // 2, "PNG") for n in range(3)}
+    rows = [f"images/é {n}.png    masks/é {n}.png\r\n" for n in range(3)]
+    bucket.put(files | {"pairs/all.txt": "".join(rows).encode()})
+    for pairs in bucket.open("pairs", image="images", mask="masks"), bucket.open("pairs/all.txt"):
+        painted = pairs.map_masks({(0, 0, 0): 5, (255, 0, 0): 7})
+        loader = fl.Loader(painted, [], 3, layout="HWC", threads=2, on_error="skip")
+        [batch] = loader
+        np.testing.assert_array_equal(batch["image"], masks[:2] // 2)
+        assert batch["mask"].reshape(2, -1).tolist() == [[5] * 16, [7] * 16]
+        assert len(loader.errors) == 1
+
+
 @pytest.mark.parametrize("source", ["records", "loose"])
-def test_many_reads_are_in_flight(bucket, source):
+def test_many_reads_are_in_flight(bucket, source, monkeypatch):
+    monkeypatch.setattr(fetch, "_GAP", -1)  # as if the records lay far apart
     dataset = bucket.open(source, copy_gb=0)
     bucket.delay = 0.5
     check(dataset, source)

@@ -12,12 +12,13 @@ from feedline.errors import BadSample
 from feedline.jit.kernel import address_of
 from feedline.jit.scratch import SLACK, Scratch
 from feedline.storage import pages, spans
-from feedline.storage.blobs import Blob, LocalBlob
+from feedline.storage.blobs import BLOCK, Blob, LocalBlob, RemoteBlob
 from feedline.storage.copies import Bytes, stored_size
 from feedline.storage.stat import MissingFile
 
 _THREAD_NAME = "feedline-read"
 _IN_FLIGHT = 32  # for each fetch, of which the loader has a few under way
+_GAP = 1 << 18  # bytes that cost less to download than another request does
 
 
 class Range(NamedTuple):
@@ -53,7 +54,7 @@ class Fetch:
         self._stop = threading.Event()
         self._closed: Future[Bytes | Unreadable] = Future()
         self._pools: list[ThreadPoolExecutor] = []
-        self._replies: dict[int, Future[Bytes | Unreadable]] = {}
+        self._replies: dict[int, tuple[Future[Bytes | Unreadable], Range]] = {}
         self._missed: list[int] = []
         if fetcher.cold:  # the requests get a head start; copies are better read when needed
             self._submit(range(len(ranges)))
@@ -80,20 +81,25 @@ class Fetch:
             pool.shutdown(wait=not on_reader, cancel_futures=True)
 
     def _wait(self, row: int) -> Bytes | Unreadable:
-        reply = self._replies.pop(row)
+        reply, whole = self._replies.pop(row)
         if not reply.done():
             wait([reply, self._closed], return_when=FIRST_COMPLETED)
-        return _ENDED if self._stop.is_set() else reply.result()
+        data, wanted = _ENDED if self._stop.is_set() else reply.result(), self._ranges[row]
+        if isinstance(data, Unreadable) or whole == wanted:
+            return data
+        return memoryview(data)[wanted.offset - whole.offset :][: wanted.size]
 
     def _submit(self, rows: Sequence[int]) -> None:
         if rows:
             pool = ThreadPoolExecutor(_IN_FLIGHT, _THREAD_NAME)
             self._pools.append(pool)
-            self._replies.update({row: pool.submit(self._read, row) for row in rows})
+            for whole, some in _requests(self._ranges, rows):
+                reply = pool.submit(self._read, whole, some)
+                self._replies.update(dict.fromkeys(some, (reply, whole)))
             pool.shutdown(wait=False)
 
-    def _read(self, row: int) -> Bytes | Unreadable:
-        blob, offset, size = self._ranges[row]
+    def _read(self, whole: Range, rows: list[int]) -> Bytes | Unreadable:
+        blob, offset, size = whole
         if self._stop.is_set():
             return _ENDED
         if size == 0:
@@ -102,7 +108,7 @@ class Fetch:
             return Unreadable(f"it is larger than the limit of {spans.MAX_BYTES:,} bytes")
         if size > 0 and (copied := blob.copied(offset, size)) is not None:
             return copied
-        self._missed.append(row)
+        self._missed.extend(rows)
         try:
             data = blob.fetch(offset, size, self._stop)
         except MissingFile:
@@ -110,6 +116,22 @@ class Fetch:
         except BadSample as error:
             return Unreadable(str(error))
         return data if len(data) >= size else Unreadable("the file ends before this sample does")
+
+
+def _requests(ranges: Sequence[Range], rows: Sequence[int]) -> list[tuple[Range, list[int]]]:
+    """What to read, and for which rows, the first wanted first. Remote neighbours go together."""
+    requests: list[tuple[Range, list[int]]] = []
+    for row in sorted(rows, key=lambda row: (id(ranges[row].blob), ranges[row].offset)):
+        blob, offset, size = ranges[row]
+        if requests and isinstance(blob, RemoteBlob) and size > 0:
+            (before, start, length), some = requests[-1]
+            whole = max(length, offset + size - start)
+            if before is blob and length > 0 and offset <= start + length + _GAP and whole <= BLOCK:
+                some.append(row)
+                requests[-1] = Range(blob, start, whole), some
+                continue
+        requests.append((ranges[row], [row]))
+    return sorted(requests, key=lambda request: min(request[1]))
 
 
 def _read_nearby(ranges: Sequence[Range]) -> dict[int, Bytes]:
