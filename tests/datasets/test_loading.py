@@ -98,6 +98,34 @@ def test_field_functions_run_in_the_threads(root):
 
 
 @pytest.mark.parametrize("batch_size", [1, 4])
+def test_a_failing_field_function_loses_only_its_sample(root, batch_size):
+    fields = {"text": lambda text: 12 // (int(text[-1]) - 2)}
+    dataset = fl.open([root / "table.csv"] * 2, fields=fields)
+    found = loaded(dataset, batch_size, on_error="skip")
+    assert found["index"].tolist() == [i for i in range(14) if i % COUNT != 2]
+    assert found["text"].tolist() == [-6, -12, 12, 6, 4, 3] * 2
+
+
+@pytest.mark.parametrize("one_hot", [False, True])
+def test_a_label_that_is_found_wrong_when_read_loses_only_its_sample(one_hot):
+    dataset = fl.open(Own()).one_hot(1) if one_hot else fl.open(Own(), classes=["cat"])
+    assert loaded(dataset, on_error="skip")["index"].tolist() == [0, 1, 2, 3, 4]
+    with pytest.raises(fl.SampleError, match=r"Own\[5\]: its label (is )?1"):
+        loaded(dataset)
+
+
+def test_a_state_is_refused_by_other_images_in_memory():
+    images = noise(300 * 2, 4).reshape(300, 2, 4, 3)
+    changed = images.copy()
+    changed[151, 1, 2, 0] ^= 1
+    state = fl.Loader(fl.open(images), [], 4).state_dict()
+    fl.Loader(fl.open(list(images)), [], 4).load_state_dict(state)
+    for other in changed, images.reshape(300, 4, 2, 3):
+        with pytest.raises(fl.ConfigError):
+            fl.Loader(fl.open(other), [], 4).load_state_dict(state)
+
+
+@pytest.mark.parametrize("batch_size", [1, 4])
 def test_skipped_samples_take_their_labels_with_them(root, batch_size):
     names = ["images/0/0.png", "gone.png", "images/0/2.png"]
     files = fl.open(names, root=root, label=[5, 6, 7], check=False)

@@ -67,6 +67,29 @@ def test_a_cut_shard_is_raised_or_counted(tmp_path, kind):
     assert found["index"].tolist() == list(range(40)) and len(loader.errors) == 1
 
 
+@pytest.mark.parametrize("kind", ["tfrecord", "tar"])
+def test_a_cut_record_is_neither_a_class_nor_a_missing_label(tmp_path, kind):
+    write_shard(tmp_path / f"a.{kind}", range(30))
+    write_shard(cut := tmp_path / f"b.{kind}", [30])
+    write(cut, cut.read_bytes()[:600])
+    dataset = fl.open(tmp_path)[::-1]
+    np.testing.assert_allclose((dataset + dataset).balanced().weights, 1 / 20)
+    found, loader = epoch(dataset.one_hot(), on_error="skip")
+    np.testing.assert_array_equal(found["label"], np.eye(3)[np.arange(30)[::-1] % 3])
+    assert len(loader.errors) == 1
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\n\n"])
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [("labels.txt", ["0:a", "1:b é", "2:c"]), ("label.labels.txt", ["a", "b é", "c"])],
+)
+def test_class_names_with_any_line_ends(tmp_path, name, lines, end):
+    write(tmp_path / "a.tfrecord", record({"image": jpeg(0), "label": 2}))
+    (tmp_path / name).write_bytes(end.join(lines).encode("utf-8-sig"))
+    assert fl.open(tmp_path).classes == ["a", "b é", "c"]
+
+
 def test_kernels_check_crcs_at_every_epoch(tmp_path):
     write_shard(path := tmp_path / "a.tfrecord", range(20))
     dataset, data = fl.open(path), bytearray(path.read_bytes())

@@ -73,6 +73,13 @@ def test_pairs(opened, gap):
     assert (read_names(dataset), read_names(dataset, "mask")) == ([A, B], ["m/1 1.png", "m/0.png"])
 
 
+@pytest.mark.parametrize(("text", "column"), [("p.jpg m/0.png 7", 2), ("7\tp.jpg\tm/0.png", 0)])
+def test_a_third_column_beside_a_pair_is_a_label_only_on_request(opened, text, column):
+    for label, expected in (column, [7]), (False, [-1]):
+        dataset = opened(text, label=label)
+        assert (read_names(dataset, "mask"), read_labels(dataset)) == (["m/0.png"], expected)
+
+
 def test_columns_by_number_and_other_encodings(opened):
     dataset = opened(f"0\t5\t{A}\n1\t3\t{B}\n".encode("utf-16"), label=1, encoding="utf-16")
     assert (read_names(dataset), read_labels(dataset)) == ([A, B], [5, 3])
@@ -93,6 +100,9 @@ def test_absolute_paths_give_the_same_dataset(opened, root, tmp_path):
         (["dog", "cat"], {"classes": ["dog", "ox", "cat"]}, [0, 2], ["dog", "ox", "cat"]),
         ([2, -1], {"classes": ["x", "y", "z"]}, [2, -1], ["x", "y", "z"]),
         (["1.0", "0.0"], {"classes": ["x", "y"]}, [1, 0], ["x", "y"]),
+        (["2.0", "-1.0", "0"], {}, [2, -1, 0], ["0", "1", "2"]),
+        (["2.0", "1.0"], {"label_kind": "float"}, [2, 1], []),
+        (["2.0", "-3.0"], {}, [2, -3], []),
         ([10, 9], {"label_kind": "name"}, [0, 1], ["10", "9"]),
         ([0.5, 2, "1e1"], {}, [0.5, 2, 10], []),
         (["0,5", "2"], {"label_kind": "float"}, [0.5, 2], []),
@@ -123,6 +133,8 @@ def test_kinds_of_label(opened, cells, arguments, labels, classes):
         ("gone 1\nq 2", {}, r"line 1: .*gone' does not exist"),
         ("p.jpg m/0.png\nq.png m/9.png", {}, r"line 2: .*9\.png' does not exist"),
         ("p.jpg m/0.png\nq.png", {}, "line 2: the file name '' is empty"),
+        ("p.jpg m/0.png 0.5", {}, "which column is the label.*label=False"),
+        ("17\tp.jpg\tm/0.png", {}, "which column is the label.*label=False"),
         ("masks/0.png p.jpg", {}, "each mask before its image"),
         ("id,label\ntwo,1", {}, "line 2: 'two' could be any of 'two.jpg', 'two.png'"),
         ("p.jpg 1\nq.png", {}, "line 2: the label '' is missing"),
@@ -179,7 +191,8 @@ test,gone.jpg,,,4,3
 def test_fields_and_splits(opened):
     for _ in "built", "cached":
         train = opened(TABLE, split="train", fields={"caption": None, "size": float, "code": None})
-        columns = train.samples(np.arange(2)).columns(np.array([1, 0]))
+        (samples := train.samples(np.arange(2))).prepare(0, 2)
+        columns = samples.columns(np.array([1, 0]))
         assert columns["caption"] == ["", 'Two\nlines, "quoted" too']
         assert (columns["size"].dtype, columns["size"].tolist()) == (np.float64, [3, 1])
         assert columns["code"] == ["2", "007"]

@@ -1,5 +1,6 @@
 """Class names in a file beside the shards: TF-Slim's, TFDS's or the ShuffleNet pipeline's."""
 
+import io
 import json
 import re
 
@@ -31,7 +32,8 @@ def class_names(shard: Stat, label: str, request: Request) -> list[str]:
         except DataError:  # a bucket may refuse to say that a file is absent
             continue
         try:
-            if names := read(request.storage.read(file).decode("utf-8-sig", "surrogateescape")):
+            data = io.BytesIO(request.storage.read(file))
+            if names := read(io.TextIOWrapper(data, "utf-8-sig", "surrogateescape").read()):
                 return [names.get(number, str(number)) for number in range(max(names) + 1)]
         except (ValueError, RecursionError) as error:
             raise DataError(
@@ -41,7 +43,8 @@ def class_names(shard: Stat, label: str, request: Request) -> list[str]:
 
 
 def _lines(text: str) -> dict[int, str]:
-    return dict(enumerate(map(str.strip, text.strip().split("\n")))) if text.strip() else {}
+    """Blank lines do not count, as in TFDS."""
+    return dict(enumerate(filter(None, map(str.strip, text.split("\n")))))
 
 
 def _numbered_lines(text: str) -> dict[int, str]:

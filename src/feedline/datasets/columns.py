@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from feedline.datasets.texts import Texts
-from feedline.formats.lists import is_number
+from feedline.formats.lists import INTEGER, is_number
 
 Column = np.ndarray | Texts | list[Any]
 
-_INTEGER = re.compile(r"[-+]?\d{1,18}", re.ASCII)
 _CODE = re.compile(r"0\d+|\d{19,}")  # digits that a number would not keep
 
 
@@ -39,7 +38,7 @@ def collated(values: Sequence[Any] | np.ndarray) -> np.ndarray | list[Any]:
 def typed(cells: Texts) -> np.ndarray | Texts:
     """A text table's column, as numbers if it holds only those. Empty cells then become NaN."""
     if all(not c or (is_number(c) and not _CODE.fullmatch(c)) for c in cells) and any(cells):
-        if all(map(_INTEGER.fullmatch, cells)):
+        if all(map(INTEGER.fullmatch, cells)):
             return np.fromiter(map(int, cells), np.int64, len(cells))
         return np.fromiter((float(cell or "nan") for cell in cells), np.float64, len(cells))
     return cells

@@ -62,7 +62,7 @@ class Dataset:
 
     @property
     def labels(self) -> np.ndarray:
-        """Every sample's label, before any `one_hot`. Record files are scanned once for these."""
+        """Every sample's label, before any `one_hot`. Your own source is read once for these."""
         return self.source.labels()
 
     @property
@@ -92,10 +92,9 @@ class Dataset:
         # Some sources turn indices into addresses, so one out of range must never reach them.
         if len(indices) and not 0 <= indices.min() <= indices.max() < len(self):
             indices = self._rows(indices)
-        samples = self.source.samples(indices)
         if self.one_hot_width is None:
-            return samples
-        return relabel.one_hot(samples, indices, self.one_hot_width, self.source)
+            return self.source.samples(indices)
+        return relabel.one_hot(self.source, indices, self.one_hot_width)
 
     @overload
     def __getitem__(self, indices: int) -> dict[str, Any]: ...
@@ -212,15 +211,20 @@ class Dataset:
             )
         if not isinstance(width, Integral) or width < 1:
             raise ConfigError(f"one_hot() needs at least one class, not {width!r}.")
-        if self.source.label_form is not None and self.source.class_count is not None:
-            relabel.refuse_outside(self.labels, int(width), self.key)
+        if self.source.holds_labels:
+            labels = np.where(self.source.faulty(), 0, self.labels)
+            relabel.refuse_outside(labels, int(width), self.key)
         return Dataset(self.source, self.weights, int(width))
 
     def balanced(self) -> "Dataset":
         """A shuffled epoch draws from every class equally often, with replacement."""
         labels = selection.class_labels(self.source, "balanced()")
-        _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-        return self.weighted(1 / sizes[classes])
+        sound = ~self.source.faulty()
+        _, classes, sizes = np.unique(labels[sound], return_inverse=True, return_counts=True)
+        # A damaged record is no class of its own, and is drawn as often as the average sample.
+        weights = np.full(len(self), len(sizes) / max(len(classes), 1))
+        weights[sound] = 1 / sizes[classes]
+        return self.weighted(weights)
 
     def weighted(self, weights: str | Sequence[float] | np.ndarray) -> "Dataset":
         """A shuffled epoch draws samples in these proportions, or a field's, with replacement."""

@@ -97,11 +97,7 @@ class Files(Listed):
 class _LocalFiles(Samples):
     def __init__(self, parts: list[list[str]]) -> None:
         """`parts` are the images' paths, and perhaps the masks'."""
-        self._names = np.frombuffer(
-            os.fsencode("\0".join(["", *(path for part in parts for path in part), ""])), np.uint8
-        )
         files = np.zeros((len(parts), len(parts[0])), spans.SPAN)
-        starts = 1 + np.flatnonzero(self._names == 0)[:-1]
-        files["path"] = self._names.ctypes.data + starts.reshape(files.shape)
+        self._names = list(map(spans.point_at_files, files, parts))
         files["size"] = spans.WHOLE_FILE
         super().__init__(*files)

@@ -85,5 +85,5 @@ def _read(table: Any) -> tuple[list[str], list[int] | None]:
     first = int(0 not in numbers)  # the devkit counts from 1
     if not all(n in numbers for n in range(first, first + COUNT)):
         raise DataError(f"{name} does not give each class its own number up to {COUNT}. Repair it.")
-    numbers = [number - first for number in numbers]
+    numbers = [int(number) - first for number in numbers]
     return synsets, None if numbers == list(range(COUNT)) else numbers  # which is Caffe's own

@@ -28,6 +28,7 @@ class Joined(Source):
         self.identity = digest(*identities) if len(identities) > 1 else identities[0]
         self.classes, self.fields, self.has_masks = first.classes, first.fields, first.has_masks
         self.label_form = next((p.label_form for p in self.parts if p.label_form), None)
+        self.holds_labels = all(part.holds_labels for part in self.parts)
         counts = [part.class_count for part in self.parts if part.class_count is not None]
         self.class_count = max(counts) if len(counts) == len(self.parts) else None
 
@@ -55,6 +56,9 @@ class Joined(Source):
 
     def labels(self) -> np.ndarray:
         return np.concatenate([part.labels() for part in self.parts])
+
+    def faulty(self) -> np.ndarray:
+        return np.concatenate([part.faulty() for part in self.parts])
 
     def column(self, name: str) -> Column:
         return concatenated([part.column(name) for part in self.parts])
@@ -98,7 +102,6 @@ class _JoinedSamples(Samples):
         super().__init__(*np.zeros((parts, count), spans.SPAN))
         self._pieces = pieces
         self.needs_preparing = any(piece.needs_preparing for piece, _ in pieces)
-        self.slow_columns = any(piece.slow_columns for piece, _ in pieces)
         for piece, rows in pieces:
             self._adopt(piece, rows, 0, len(rows))
             self.mask_tables += [(table, rows[own]) for table, own in piece.mask_tables]
@@ -115,7 +118,6 @@ class _JoinedSamples(Samples):
     def columns(self, rows: np.ndarray) -> dict[str, Any]:
         found, places = [], []
         for piece, own in self._pieces:
-            piece.images[:] = self.images[own]  # kernels may have left findings in the spans
             if len(asking := np.flatnonzero(np.isin(rows, own))) or len(rows) == 0:
                 found.append(piece.columns(np.searchsorted(own, rows[asking])))
                 places.append(asking)
@@ -124,9 +126,7 @@ class _JoinedSamples(Samples):
 
     def explain(self, row: int, problem: int) -> str:
         piece, rows = next(pair for pair in self._pieces if row in pair[1])
-        own = int(np.searchsorted(rows, row))
-        piece.images[own] = self.images[row]
-        return piece.explain(own, problem)
+        return piece.explain(int(np.searchsorted(rows, row)), problem)
 
     def close(self) -> None:
         for piece, _ in self._pieces:

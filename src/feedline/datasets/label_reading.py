@@ -14,7 +14,7 @@ import numpy as np
 from feedline.datasets.labels import Labels, runs
 from feedline.datasets.source import UNLABELLED
 from feedline.errors import ConfigError, DataError
-from feedline.formats.lists import is_number, is_undecoded
+from feedline.formats.lists import INTEGER, is_number, is_undecoded
 
 Place = Callable[[int], str]  # words for where a row was listed
 
@@ -22,7 +22,6 @@ KINDS = ("integer", "name", "float", "set")
 MOST_SET_CLASSES = 1 << 20
 
 _NO_VALUE = {"nan", "na", "n/a", "#n/a", "<na>", "null", "?", "-"}
-_INTEGER = re.compile(r"[-+]?\d{1,18}", re.ASCII)
 _BOXED_SYNSET = re.compile(r"n\d{8}(?=( \d+){4}( |$))")  # ImageNet's LOC_*_solution.csv
 _GROUPED_DIGITS = re.compile(r"[-+]?[1-9]\d{0,2}([\s,.']\d{3})+([.,]\d+)?")
 _BRACKETED = re.compile(r"\[.*\]|\(.*\)|\{.*\}", re.DOTALL)
@@ -88,7 +87,7 @@ def _scalar(cell: Any) -> Any:
     if not isinstance(cell, str):
         return cell
     text = cell.strip()
-    if _INTEGER.fullmatch(text):
+    if INTEGER.fullmatch(text):
         return int(text)
     if is_number(text):
         return float(text)
@@ -112,6 +111,11 @@ def _members(cell: Any) -> tuple[Any, ...]:
             return tuple(_scalar(single or double) for single, double in quoted)
     separator = next((mark for mark in "|;," if mark in text), None)
     return tuple(_scalar(part) for part in text.split(separator) if part.strip())
+
+
+def _is_written_integer(cell: Any) -> bool:
+    """pandas saves class 3 as `3.0` once its column has had an empty cell."""
+    return isinstance(cell, str) and re.fullmatch(r"(\d{1,9}|-1)(\.0+)?", cell.strip()) is not None
 
 
 def _is_numeric(value: Any) -> bool:
@@ -160,6 +164,8 @@ class _Cells:
             return self.names(names)
         self.refuse(texts, "is not a number like the others. Correct it, or pass label_kind='name'")
         self.refuse_missing(values)
+        if kind is None and all(map(_is_written_integer, self.cells)):
+            kind = "integer"
         return self.numbers(np.array([v if _is_numeric(v) else 0 for v in values], object), kind)
 
     def value(self, cell: Any) -> Any:

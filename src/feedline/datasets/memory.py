@@ -15,7 +15,7 @@ from feedline.errors import BadSample, DataError
 from feedline.storage import spans
 
 _CHANNELS = (1, 3, 4)
-_HASHED_IMAGES = 64  # hashing all of a large set would take longer than an epoch
+_HASHED_BYTES = 1 << 30  # hashing all of a larger set would hold up its first checkpoint
 
 
 def is_in_memory(value: Any) -> bool:
@@ -111,8 +111,9 @@ class _Pictures:
         return found
 
     def summary(self) -> bytes:
-        step = -(-len(self.arrays) // _HASHED_IMAGES)
-        return digest(len(self.arrays), *self.arrays[::step])
+        found = self.spans(np.arange(len(self.arrays)))
+        step = int(found["size"].sum()) // _HASHED_BYTES + 1
+        return digest(found["size"], found["shape"], *self.arrays[::step])
 
 
 class Memory(Listed):

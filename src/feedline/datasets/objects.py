@@ -35,6 +35,8 @@ class _Item(NamedTuple):
 
 
 class Objects(Source):
+    holds_labels = False
+
     def __init__(self, request: Request) -> None:
         self._items, self._storage = request.source, request.storage
         self._root = request.root or absolute(".")

@@ -61,12 +61,14 @@ def open(
     `cache` moves the cache or turns it off. `storage_options` go to fsspec, and `copy_gb` bounds
     the local copies of remote files. Other options belong to one layout; see docs/datasets.md.
     """
+    if not isinstance(root, str | os.PathLike | None):
+        raise ConfigError(f"root= is the path of a folder, not {root!r:.60}.")
     functions = _field_functions(fields)
     request = Request(
         source=absolute(source) if isinstance(source, str | os.PathLike) else source,
         root=None if root is None else absolute(root),
         classes=class_names(classes),
-        split=split,
+        split=None if split is None else str(split),
         image=image,
         label=label,
         mask=mask,

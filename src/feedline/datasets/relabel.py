@@ -1,18 +1,17 @@
 """Views that change labels, masks' ids, or fields."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from feedline.datasets.columns import collated
 from feedline.datasets.mask_tables import MaskTable
-from feedline.datasets.samples import EditedSamples, Samples
+from feedline.datasets.samples import EditedSamples, ExaminedSamples, Samples
 from feedline.datasets.source import UNLABELLED, Source, digest
 from feedline.datasets.views import View
-from feedline.errors import ConfigError, DataError
+from feedline.errors import BadSample, ConfigError, DataError
 from feedline.formats.names import some
 
 ABSENT = -2  # in a table of labels: meeting this one is an error
@@ -29,13 +28,22 @@ class Renumbered(View):
             self.label_form = "f", (self.class_count,)
 
     def samples(self, indices: np.ndarray) -> Samples:
-        return EditedSamples(self.inner.samples(indices), indices, self._edit)
+        samples = self.inner.samples(indices)
+        if not self.holds_labels and not holds_sets(self.inner):
+            samples = ExaminedSamples(samples, self._examine)
+        return EditedSamples(samples, indices, self._edit)
 
     def labels(self) -> np.ndarray:
         return self._mapped(self.inner.labels(), range(len(self)))
 
     def fingerprint(self) -> bytes:
         return digest(self.inner.fingerprint(), self._table)
+
+    def _examine(self, sample: dict[str, Any]) -> dict[str, Any]:
+        label = sample["label"]
+        if label != UNLABELLED and (label >= len(self._table) or self._table[label] == ABSENT):
+            raise BadSample(_unmapped(label))
+        return {}
 
     def _edit(self, columns: dict[str, Any], indices: np.ndarray) -> dict[str, Any]:
         return {**columns, "label": self._mapped(columns["label"], indices)}
@@ -53,13 +61,17 @@ class Renumbered(View):
         if len(faults := np.argwhere(new == ABSENT)):
             row = faults[0][0] if moved is None else rows[faults[0][0]]
             raise DataError(
-                f"{self.key(int(indices[row]))}: its label {labels[tuple(faults[0])]} is outside "
-                "classes= or the label map. Correct the label, or add its class."
+                f"{self.key(int(indices[row]))}: {_unmapped(labels[tuple(faults[0])])}. "
+                "Correct the label, or add its class."
             )
         if moved is None:
             return new
         moved[rows[new >= 0], new[new >= 0]] = 1
         return moved
+
+
+def _unmapped(label: int) -> str:
+    return f"its label {label} is outside classes= or the label map"
 
 
 class MasksMapped(View):
@@ -91,23 +103,16 @@ class FieldsMapped(View):
         self._functions = dict(functions)
 
     def samples(self, indices: np.ndarray) -> Samples:
-        samples = EditedSamples(self.inner.samples(indices), indices, self._edit)
-        samples.slow_columns = True
-        return samples
+        return ExaminedSamples(self.inner.samples(indices), self._examine, self._functions)
 
-    def _edit(self, columns: dict[str, Any], indices: np.ndarray) -> dict[str, Any]:
+    def _examine(self, sample: dict[str, Any]) -> dict[str, Any]:
+        results = {}
         for name, function in self._functions.items():
-            results = []
-            for index, value in zip(indices.tolist(), columns[name], strict=True):
-                try:
-                    results.append(function(value))
-                except Exception as error:
-                    raise DataError(
-                        f"{self.key(index)}: the function for its field {name!r} raised {error!r}. "
-                        "Correct the function or the value."
-                    ) from error
-            columns = {**columns, name: collated(results)}
-        return columns
+            try:
+                results[name] = function(sample[name])
+            except Exception as error:
+                raise BadSample(f"the function for its field {name!r} raised {error!r}") from error
+        return results
 
 
 def holds_sets(source: Source) -> bool:
@@ -161,6 +166,8 @@ def mapped_labels(source: Source, mapping: Any, count: int, classes: list[str] |
         used = np.unique(source.labels()).tolist() if not holds_sets(source) else []
         old = range(count) if names or holds_sets(source) else [n for n in used if n >= 0]
         mapping = {number: mapping(number) for number in old}
+    if not isinstance(mapping, Iterable):
+        raise ConfigError(f"A label map is a dict, a sequence or a function, not {mapping!r:.60}.")
     pairs = mapping.items() if isinstance(mapping, Mapping) else enumerate(mapping)
     numbers = {name: number for number, name in enumerate(names)}
     targets = {numbers.get(k, k) if isinstance(k, str) else k: v for k, v in pairs}
@@ -182,22 +189,32 @@ def mapped_labels(source: Source, mapping: Any, count: int, classes: list[str] |
     return result
 
 
-def one_hot(samples: Samples, indices: np.ndarray, width: int, source: Source) -> Samples:
-    def edit(columns: dict[str, Any], chosen: np.ndarray) -> dict[str, Any]:
+def one_hot(source: Source, indices: np.ndarray, width: int) -> Samples:
+    def examine(sample: dict[str, Any]) -> dict[str, Any]:
+        if not 0 <= sample["label"] < width:
+            raise BadSample(_without_row(sample["label"], width))
+        return {}
+
+    def edit(columns: dict[str, Any], _: np.ndarray) -> dict[str, Any]:
         labels = columns["label"]
-        refuse_outside(labels, width, lambda row: source.key(int(chosen[row])))
         rows = np.zeros((len(labels), width), np.float32)
         rows[np.arange(len(labels)), labels] = 1
         return {**columns, "label": rows}
 
+    samples = source.samples(indices)
+    if not source.holds_labels:
+        samples = ExaminedSamples(samples, examine)
     return EditedSamples(samples, indices, edit)
 
 
 def refuse_outside(labels: np.ndarray, width: int, key: Callable[[int], str]) -> None:
     if len(faults := np.flatnonzero((labels < 0) | (labels >= width))):
-        label = labels[faults[0]]
-        cause = "it has no label" if label == UNLABELLED else f"its label is {label}"
         raise DataError(
-            f"{key(int(faults[0]))}: {cause}, so it has no one-hot row of {width} classes. "
+            f"{key(int(faults[0]))}: {_without_row(labels[faults[0]], width)}. "
             "Correct the label, or filter the sample out."
         )
+
+
+def _without_row(label: int, width: int) -> str:
+    cause = "it has no label" if label == UNLABELLED else f"its label is {label}"
+    return f"{cause}, so it has no one-hot row of {width} classes"

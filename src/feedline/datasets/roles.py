@@ -63,6 +63,7 @@ def find_roles(table: str, columns: list[str], example: Sequence[Any], request: 
     def pictures() -> list[int]:
         return [i for i in free if is_picture(example[i])]
 
+    headless = columns[0] == "0"
     fields = {name: number(name) for name in request.fields or ()}
     claimed = {number(column) for column in wanted_columns(request) if column not in fields}
     free = [i for i in range(len(columns)) if i not in claimed]
@@ -70,7 +71,7 @@ def find_roles(table: str, columns: list[str], example: Sequence[Any], request: 
     image = None if request.image is None else number(request.image)
     if image is None:
         among = [i for i in pictures() if not names.likeliest([columns[i]], names.MASK_COLUMNS)]
-        if len(among) > 1 and columns[0] == "0":  # no header
+        if headless:
             among = among[:1]
         among = among or pictures()
         image = (
@@ -78,7 +79,7 @@ def find_roles(table: str, columns: list[str], example: Sequence[Any], request: 
             if len(among) == 1
             else take(names.IMAGE_COLUMNS, among or free, "image")
         )
-        if image is None and columns[0] == "0" and 0 in free:
+        if image is None and headless and 0 in free:
             image = claim(0)
         if image is None:
             raise unclear("image")
@@ -87,7 +88,9 @@ def find_roles(table: str, columns: list[str], example: Sequence[Any], request: 
     mask = None if request.mask is None or request.mask is False else number(request.mask)
     if request.mask is None and pictures():
         mask = take(names.MASK_COLUMNS, pictures(), "mask")
-        if mask is None and len(columns) == 2:
+        if mask is None and (len(columns) == 2 or headless):
+            if len(pictures()) > 1:
+                raise unclear("mask")
             mask = claim(pictures()[0])
         if (
             mask is not None
@@ -114,9 +117,9 @@ def find_roles(table: str, columns: list[str], example: Sequence[Any], request: 
     else:
         never = (*names.OTHER_COLUMNS, *names.SPLIT_COLUMNS, *names.IMAGE_COLUMNS[:2], "id")
         labels = [i for i in free if not names.likeliest([columns[i]], never)]
-        if mask is not None:
+        if mask is not None and (not headless or request.mask is not None):
             labels = []
-        elif len(labels) > 1:
+        elif len(labels) > (mask is None):
             raise unclear("label")
     return Roles(image, mask, labels, split, fields)
 

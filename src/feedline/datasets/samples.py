@@ -1,12 +1,14 @@
 """What a dataset hands to the loader for one job."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
+from feedline.datasets.columns import collated
 from feedline.datasets.mask_tables import MaskTable
+from feedline.errors import BadSample
 from feedline.storage import spans
 
 
@@ -19,8 +21,6 @@ class Samples:
 
     # Preparing takes the GIL, so layouts that kernels can read unaided leave this off.
     needs_preparing = False
-    # Whether `columns` runs users' functions, and so belongs in one of the loader's threads.
-    slow_columns = False
 
     def __init__(self, images: np.ndarray, masks: np.ndarray | None = None) -> None:
         self.images, self.masks = images, masks  # arrays of `SPAN`
@@ -35,7 +35,7 @@ class Samples:
         """Drops the bytes that `prepare` fetched for these rows, whose spans have been read."""
 
     def columns(self, rows: np.ndarray) -> dict[str, Any]:
-        """The label and the other fields of these rows: arrays, or lists of objects."""
+        """The label and the other fields of these prepared rows: arrays, or lists of objects."""
         return {}
 
     def explain(self, row: int, problem: int) -> str:
@@ -52,7 +52,26 @@ class Samples:
         """Abandons any reads that are still in flight."""
 
 
-class EditedSamples(Samples):
+class _Wrapped(Samples):
+    def __init__(self, inner: Samples) -> None:
+        super().__init__(inner.images, inner.masks)
+        self.failures, self.needs_preparing = inner.failures, inner.needs_preparing
+        self.mask_tables, self._inner = inner.mask_tables, inner
+
+    def prepare(self, start: int, stop: int) -> None:
+        self._inner.prepare(start, stop)
+
+    def release(self, start: int, stop: int) -> None:
+        self._inner.release(start, stop)
+
+    def explain(self, row: int, problem: int) -> str:
+        return self._inner.explain(row, problem)
+
+    def close(self) -> None:
+        self._inner.close()
+
+
+class EditedSamples(_Wrapped):
     """Other samples, whose columns go through `edit` with their indices."""
 
     def __init__(
@@ -61,22 +80,41 @@ class EditedSamples(Samples):
         indices: np.ndarray,
         edit: Callable[[dict[str, Any], np.ndarray], dict[str, Any]],
     ) -> None:
-        super().__init__(inner.images, inner.masks)
-        self.failures, self.needs_preparing = inner.failures, inner.needs_preparing
-        self.mask_tables, self.slow_columns = inner.mask_tables, inner.slow_columns
-        self._inner, self._indices, self._edit = inner, indices, edit
-
-    def prepare(self, start: int, stop: int) -> None:
-        self._inner.prepare(start, stop)
-
-    def release(self, start: int, stop: int) -> None:
-        self._inner.release(start, stop)
+        super().__init__(inner)
+        self._indices, self._edit = indices, edit
 
     def columns(self, rows: np.ndarray) -> dict[str, Any]:
         return self._edit(self._inner.columns(rows), self._indices[rows])
 
-    def explain(self, row: int, problem: int) -> str:
-        return self._inner.explain(row, problem)
 
-    def close(self) -> None:
-        self._inner.close()
+class ExaminedSamples(_Wrapped):
+    """Other samples, each of whose columns go through `examine` when the row is prepared.
+
+    It gives new values for the columns in `changed`, or raises `BadSample` to fail that row.
+    """
+
+    def __init__(
+        self,
+        inner: Samples,
+        examine: Callable[[dict[str, Any]], dict[str, Any]],
+        changed: Collection[str] = (),
+    ) -> None:
+        super().__init__(inner)
+        self.needs_preparing, self._examine, self._changed = True, examine, changed
+        self._values: dict[int, dict[str, Any]] = {}
+
+    def prepare(self, start: int, stop: int) -> None:
+        if self._inner.needs_preparing:
+            self._inner.prepare(start, stop)
+        rows = [row for row in range(start, stop) if row not in self.failures]
+        columns = self._inner.columns(np.array(rows, np.int64))
+        for i, row in enumerate(rows):
+            try:
+                self._values[row] = self._examine({name: c[i] for name, c in columns.items()})
+            except BadSample as problem:
+                self.failures[row] = str(problem)
+
+    def columns(self, rows: np.ndarray) -> dict[str, Any]:
+        found = [self._values[row] for row in rows.tolist()]
+        changed = {name: collated([values[name] for values in found]) for name in self._changed}
+        return self._inner.columns(rows) | changed

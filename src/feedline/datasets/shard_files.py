@@ -11,12 +11,11 @@ from itertools import islice
 
 from braceexpand import braceexpand
 
-from feedline.datasets.folders import some
 from feedline.datasets.request import Request, absolute, joined
 from feedline.datasets.shard_threads import in_threads
 from feedline.errors import ConfigError, DataError
 from feedline.formats import recognition
-from feedline.formats.names import is_hidden, is_image
+from feedline.formats.names import is_hidden, is_image, some
 from feedline.storage import urls
 from feedline.storage.stat import MissingFile, Stat
 from feedline.storage.store import Storage

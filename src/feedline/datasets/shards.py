@@ -123,6 +123,9 @@ class Shards(Listed):
         names = [base_name(file.path) for file in self.files]
         return digest(names, self.starts, self.checks, self._labels.fingerprint())
 
+    def faulty(self) -> np.ndarray:
+        return np.isin(np.arange(len(self)), list(self.faults))
+
     def column(self, name: str) -> Column:
         if name not in self.fields:
             return super().column(name)

@@ -30,6 +30,8 @@ class Source(ABC):
     # The columns that `samples` delivers besides "label".
     fields: Sequence[str] = ()
     has_masks = False
+    # Whether `labels` is at hand. Otherwise a wrong label is found only when its sample is read.
+    holds_labels = True
     # The dtype's kind and the shape of one label, if that is known without a scan.
     label_form: tuple[str, tuple[int, ...]] | None = None
 
@@ -58,6 +60,10 @@ class Source(ABC):
     def labels(self) -> np.ndarray:
         """Every sample's label. Only selection asks, so it may scan the data and cache that."""
         return np.full(len(self), UNLABELLED, np.int64)
+
+    def faulty(self) -> np.ndarray:
+        """For each sample, whether it is known to fail, so that its label means nothing."""
+        return np.zeros(len(self), bool)
 
     def column(self, name: str) -> np.ndarray | Texts | list[Any]:
         """Every sample's value of a field. As with `labels`, it may scan."""

@@ -1,7 +1,6 @@
 """Groups the members of a tar into samples, by the part of their names before the first dot."""
 
 import json
-import re
 import zlib
 from collections import Counter
 from dataclasses import dataclass, field
@@ -17,6 +16,7 @@ from feedline.datasets.stored import Stored
 from feedline.datasets.texts import Texts, decode
 from feedline.errors import DataError
 from feedline.formats import tar
+from feedline.formats.lists import INTEGER
 from feedline.formats.names import IMAGE_SUFFIXES, is_hidden
 from feedline.formats.streams import Cursor
 from feedline.storage import spans, urls
@@ -27,7 +27,6 @@ USUAL_LABEL = "cls"
 JSON_LABEL = "label.json"  # in its place, where `pack` had a label that is not one integer
 
 _IMAGES = {suffix[1:] for suffix in IMAGE_SUFFIXES}
-_INTEGER = re.compile(r"[-+]?\d{1,18}", re.ASCII)
 _MOST_LABEL_BYTES = 1 << 24
 _NOTHING = tar.Member("", 0, 0, 0)
 
@@ -223,4 +222,4 @@ def _label(sample: _Sample, contents: dict[int, bytes], name: str) -> Any:
     )
     if value in ("", None):
         raise ValueError("it is empty")
-    return int(value) if isinstance(value, str) and _INTEGER.fullmatch(value) else value
+    return int(value) if isinstance(value, str) and INTEGER.fullmatch(value) else value

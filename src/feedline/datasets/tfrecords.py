@@ -36,7 +36,7 @@ _BAD_BOXES = "its lists of box sides differ in length"
 _STATES = {
     tfrecord_scan.BAD_LENGTH: "the record's length is damaged, so the record is lost",
     tfrecord_scan.TOO_LARGE: f"the record is larger than the limit of {spans.MAX_BYTES:,} bytes",
-    tfrecord_scan.CUT: "the file is cut short in this record",
+    tfrecord_scan.CUT: "the file is cut short in this record, and any after it are lost too",
 }
 _PROBLEMS = {
     tfrecord_unwrap.DAMAGED: DAMAGED,

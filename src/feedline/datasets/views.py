@@ -14,7 +14,7 @@ class View(Source):
         self.inner = inner
         self.identity, self.fields, self.has_masks = inner.identity, inner.fields, inner.has_masks
         self.classes, self.class_count = inner.classes, inner.class_count
-        self.label_form = inner.label_form
+        self.label_form, self.holds_labels = inner.label_form, inner.holds_labels
 
     def __len__(self) -> int:
         return len(self.inner)
@@ -33,6 +33,9 @@ class View(Source):
 
     def labels(self) -> np.ndarray:
         return self.inner.labels()
+
+    def faulty(self) -> np.ndarray:
+        return self.inner.faulty()
 
     def column(self, name: str) -> Column:
         return self.inner.column(name)
@@ -64,6 +67,9 @@ class Selected(View):
 
     def labels(self) -> np.ndarray:
         return self.inner.labels()[self.rows]
+
+    def faulty(self) -> np.ndarray:
+        return self.inner.faulty()[self.rows]
 
     def column(self, name: str) -> Column:
         return take(self.inner.column(name), self.rows)

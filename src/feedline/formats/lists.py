@@ -34,6 +34,7 @@ _USUAL_LINE = re.compile(rf"([\w/-]++\.(?i:{_SUFFIX}))[ \t,]([0-9]+)\n")  # only
 _WORD = re.compile(r"()()([^\s,;|]*)")
 _GAP = re.compile(r"[^\S\t]*+([,;|\t]?)\s*+")
 _ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
+INTEGER = re.compile(r"[-+]?\d{1,18}", re.ASCII)  # that int64 holds
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 
@@ -265,7 +266,6 @@ def _as_list(lines: Iterable[Line], name: str) -> Table:
     )
     head = list(islice(rows, _HEAD_LINES))
     used = [i for i in range(3) if i == 0 or any(cells[i] for _, cells in head)]
-
     unused = [i for i in range(3) if i not in used]
 
     def narrowed() -> Iterator[Row]:
@@ -278,7 +278,8 @@ def _as_list(lines: Iterable[Line], name: str) -> Table:
                     )
             yield number, cells
 
-    return Table([LIST_COLUMNS[i] for i in used], narrowed())
+    # What follows a mask is seldom a label, so such columns go by number.
+    return Table([LIST_COLUMNS[i] if unused else str(i) for i in used], narrowed())
 
 
 def _list_row(line: str, name: str, number: int) -> list[str]:

@@ -50,8 +50,7 @@ class Assembly:
 
     def finish(self, worker: Worker) -> None:
         """Takes on what needs copying. The rest is quicker on the consumer, which has the GIL."""
-        slow = self._mixing or self.job.samples.slow_columns
-        if self.job.loose or self.job.failures or slow:
+        if self.job.loose or self.job.failures or self._mixing:
             for batch in range(len(self.requests)):
                 try:
                     self._ready[batch] = self._assemble(batch, worker)
