@@ -30,6 +30,7 @@ def silent(title: str, total: int | None) -> AbstractContextManager[Callable[[in
 
 def bench(dataset: Dataset, steps: Any, progress: Progress = silent, **options: Any) -> Rates:
     """`options` are the loader's."""
+    options.setdefault("shard", None)
     with Loader(dataset[:_WARMING_SAMPLES], steps, **options) as loader:
         _rate(loader, progress("Loading kernels", None))
     with Loader(dataset, steps, shuffle=True, **options | {"cache": False}) as loader:

@@ -25,7 +25,7 @@ def cache_to_fill() -> Path:
 def fill_cache(dataset: Dataset, advance: Callable[[int], None]) -> list[SampleError]:
     """Loads every sample once; returns those that fail. The recipe's kernels are compiled too."""
     steps = recipes.imagenet(train=True)
-    with Loader(dataset, steps, _BATCH, on_error="skip", max_error_share=1) as loader:
+    with Loader(dataset, steps, _BATCH, on_error="skip", shard=None, max_error_share=1) as loader:
         for batch in loader:
             advance(len(batch["index"]))
         return loader.errors
