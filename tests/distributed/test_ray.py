@@ -103,12 +103,14 @@ def test_masks_and_images_of_their_own_sizes_with_odd_names(tmp_path):
         np.testing.assert_array_equal(mask, want[..., 0])
 
 
-def test_the_crops_of_a_sample_share_its_row(folder):
-    data, steps = fl.open(folder)[:3], [T.FiveCrop(8)]
-    (want,) = fl.Loader(data, steps, 3)
-    got = collected(read(data, steps))
-    np.testing.assert_array_equal(got["image"], want["image"].reshape(3, 5, 3, 8, 8))
-    assert got["label"] == data.labels.tolist()
+def test_views_are_columns_and_a_samples_crops_share_its_row(folder):
+    data, steps = fl.open(folder)[2:6], [T.Views([T.FiveCrop(8)], [T.CenterCrop(6)])]
+    (want,) = fl.Loader(data, steps, 4, on_error="skip")
+    loaded = read(data, steps, on_error="skip").filter(expr=ray.data.expressions.col("valid"))
+    got = collected(loaded)
+    np.testing.assert_array_equal(got["image_0"], want["image"][0].reshape(3, 5, 3, 8, 8))
+    np.testing.assert_array_equal(got["image_1"], want["image"][1])
+    assert got["label"] == want["label"].tolist()
 
 
 def test_what_a_table_cannot_hold_is_refused_at_once(folder):
