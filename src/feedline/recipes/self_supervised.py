@@ -10,9 +10,10 @@ from feedline.transforms import arguments
 def simclr(size: int = 224, *, strength: float = 1.0, blur: bool = True) -> list[T.Transform]:
     """Two views from 0 to 1, as in the SimCLR paper. For CIFAR it has strength 0.5 and no blur."""
     strength = arguments.within("strength", strength, 0, 2.5)
+    tone = 0.8 * strength
     view = [
         T.RandomResizedCrop(size, interpolation="bicubic"),
-        *_flip_and_colour(T.ColorJitter(*[0.8 * strength] * 3, 0.2 * strength)),
+        *_flip_and_colour(T.ColorJitter(tone, tone, tone, hue=0.2 * strength)),
         *([T.RandomApply([T.GaussianBlur(size // 10 | 1)])] if blur else []),
     ]
     return [T.Decode(upright=False), T.Views(view, view), T.ToDtype("float32", scale=True)]

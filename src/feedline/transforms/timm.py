@@ -119,7 +119,7 @@ class TimmRandAugment(_TimmPolicy):
         if given.get("inc") and not sets:
             names = [f"{n}Increasing" if f"{n}Increasing" in MOVES else n for n in names]
         noise, picks = given.get("mstd", 0), int(given.get("n", 2))
-        shared = {
+        shared: dict[str, Any] = {
             "chance": arguments.probability("p", given.get("p", 0.5)),
             "level": given.get("m", FULL_LEVEL),
             "noise": math.inf if noise > _UNIFORM_NOISE else noise,
@@ -127,7 +127,7 @@ class TimmRandAugment(_TimmPolicy):
         }
         by_weight = isinstance(names, Mapping)
         self._require(picks <= len(names) or not by_weight, "n is more than the set has")
-        weights = names if by_weight else dict.fromkeys(names, 1)
+        weights = names if isinstance(names, Mapping) else dict.fromkeys(names, 1)
         groups = [[MOVES[name]._replace(**shared, weight=w)] for name, w in weights.items()]
         self._add(builder, groups, picks, by_weight)
 
