@@ -118,3 +118,12 @@ def test_matrices_are_distributed_as_torchvisions():
 def test_bad_arguments_fail_at_once(make):
     with pytest.raises(fl.ConfigError):
         make()
+
+
+@pytest.mark.parametrize("filter", FILTERS)
+def test_extreme_warps_give_only_the_image_or_the_fill(filter):
+    for size in [(2, 200_001), (33, 31)]:
+        image = np.full((*size, 3), 200, np.uint8)
+        for given in [(0, 1e-6, (0, 0)), (45, 1e6, (0, 0)), (0, 1, (90, 0)), (10, 1, (0, 90))]:
+            got = through(image, [fixed_affine(*given, interpolation=filter, fill=7)])
+            assert np.isin(got, (7, 200)).all()

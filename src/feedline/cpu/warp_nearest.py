@@ -22,6 +22,13 @@ def _fixed(value: float) -> int:
 
 
 @inlined
+def _step(value: float, count: int) -> int:
+    """Cut so that `count` of them cannot overflow. One so large leaves any image at once."""
+    limit = (1 << 61) // count
+    return min(max(_fixed(value), -limit), limit)
+
+
+@inlined
 def _row_start(warp: Record, y: int, down: float) -> tuple[int, int]:
     """Where a row begins in the source, less what the tables of columns add."""
     m = warp.matrix
@@ -29,7 +36,7 @@ def _row_start(warp: Record, y: int, down: float) -> tuple[int, int]:
     if b == 0 and d == 0:
         return 0, math.floor(min(max(down, -1.0), 1e9)) << _BITS
     left, top = _fixed(c + a * 0.5 + b * 0.5), _fixed(f + d * 0.5 + e * 0.5)
-    return left + y * _fixed(b), top + y * _fixed(e)
+    return left + y * _step(b, warp.height), top + y * _step(e, warp.height)
 
 
 @entry
@@ -45,10 +52,14 @@ def warp(operation_at: int, pixels_at: int, context_at: int) -> int:
     if renew(pixels, context, width, warp.height, item):
         return status.NO_ROOM
     xs, offsets = pointer(columns, int64), pointer(columns + 8 * width, int64)
-    a, rise, upright = warp.matrix[0], _fixed(warp.matrix[3]), warp.matrix[1] == warp.matrix[3] == 0
+    a, rise, upright = (
+        warp.matrix[0],
+        _step(warp.matrix[3], width),
+        warp.matrix[1] == warp.matrix[3] == 0,
+    )
     across, down = warp.matrix[2] + a * 0.5, warp.matrix[5] + warp.matrix[4] * 0.5
     for x in range(width):  # without a turn, Pillow adds its steps up in doubles
-        xs[x] = math.floor(min(max(across, -1.0), 1e9)) << _BITS if upright else x * _fixed(a)
+        xs[x] = math.floor(min(max(across, -1.0), 1e9)) << _BITS if upright else x * _step(a, width)
         across += a
     for y in range(warp.height):
         left, top = _row_start(warp, y, down)
