@@ -54,7 +54,7 @@ def _give_buffers(decoder: int, stride: int, runs: int, count: int, scratch: int
     # The lanes' data come first, then their coefficients. A coefficient takes four bytes of data
     # at most, so a lane that a wrong index has misled still reads inside this memory.
     size = most_mcus * stride + _OVERRUN + entropy.PERIOD & -entropy.PERIOD
-    data_size = most_bytes + 64 + entropy.PERIOD & -entropy.PERIOD
+    data_size = most_bytes + 128 + entropy.PERIOD & -entropy.PERIOD
     room = take(scratch, entropy.LANES * (size + data_size) + entropy.PERIOD)
     if room == 0:
         return False

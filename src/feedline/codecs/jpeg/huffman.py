@@ -24,7 +24,7 @@ from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import Record, address, fill, load, record, stack_bytes, store
 from feedline.jit.vector import Vec, lanes_equal, shuffle, splat, where_equal, where_less
 
-DC_WIDTH = 8
+DC_WIDTH = 9
 MOST_BITS = 15  # that an entry drops: three and the next index fit the 56 bits of one refill
 MOST_SIZE = 11  # bits in a value that an entry decodes
 PREFIX = 2

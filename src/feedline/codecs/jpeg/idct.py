@@ -66,14 +66,16 @@ def from_zigzag(places: list[list[int]]) -> Any:
     )
 
 
-# The columns are put in the order of `_PAIRS` too, so that the second pass needs no pairing.
+# Four vectors hold the first column of each of `_PAIRS`, and four the second, so that `descaled`
+# pairs them for the second pass.
 paired_rows = from_zigzag(
     [
-        [8 * row + column for column in a + b for row in pair]
-        for a, b in (_PAIRS[:2], _PAIRS[2:])
+        [8 * row + column for column in columns for row in pair]
+        for columns in zip(*_PAIRS, strict=True)
         for pair in _PAIRS
     ]
 )
+_alternate = shuffle(lambda count, size: [i + i % 2 * count for i in range(count)])
 _low_half = shuffle(lambda count, size: range(count // 2))
 _high_half = shuffle(lambda count, size: range(count // 2, count))
 
@@ -128,26 +130,31 @@ def _dot(pairs: Any, output: int, pair: int) -> Any:
 
 
 @inlined
-def _butterflies(p04: Any, p26: Any, p13: Any, p57: Any, shift: int, added: int) -> Any:
+def _butterflies(p04: Any, p26: Any, p13: Any, p57: Any, added: int) -> Any:
     plus, minus = _dot(p04, 0, 0) + added, _dot(p04, 1, 0) + added
     wide, tall = _dot(p26, 0, 1), _dot(p26, 1, 1)
     e0, e1, e2, e3 = plus + wide, minus + tall, minus - tall, plus - wide
     o0, o1 = _dot(p13, 0, 2) + _dot(p57, 0, 3), _dot(p13, 1, 2) + _dot(p57, 1, 3)
     o2, o3 = _dot(p13, 2, 2) + _dot(p57, 2, 3), _dot(p13, 3, 2) + _dot(p57, 3, 3)
-    return (
-        e0 + o0 >> shift, e1 + o1 >> shift, e2 + o2 >> shift, e3 + o3 >> shift,
-        e3 - o3 >> shift, e2 - o2 >> shift, e1 - o1 >> shift, e0 - o0 >> shift,
-    )  # fmt: skip
+    return e0 + o0, e1 + o1, e2 + o2, e3 + o3, e3 - o3, e2 - o2, e1 - o1, e0 - o0
+
+
+@inlined
+def descaled(a: Any, b: Any, shift: int) -> Any:
+    """Two vectors of int32, shifted right, as the even and the odd lanes of one of int16."""
+    if shift > 16:
+        return _alternate(view(a >> 16, Shorts), view(b, Shorts)) >> shift - 16
+    return _alternate(view(a >> shift, Shorts), view(b << 16 - shift, Shorts))
 
 
 @inlined
 def _accurate_pass(p: Any, shift: int, added: int) -> Any:
-    a = _butterflies(p[0], p[1], p[2], p[3], shift, added)
-    b = _butterflies(p[4], p[5], p[6], p[7], shift, added)
+    a = _butterflies(p[0], p[1], p[2], p[3], added)
+    b = _butterflies(p[4], p[5], p[6], p[7], added)
     return (
-        pack_shorts(a[0], b[0]), pack_shorts(a[1], b[1]), pack_shorts(a[2], b[2]),
-        pack_shorts(a[3], b[3]), pack_shorts(a[4], b[4]), pack_shorts(a[5], b[5]),
-        pack_shorts(a[6], b[6]), pack_shorts(a[7], b[7]),
+        descaled(a[0], b[0], shift), descaled(a[1], b[1], shift), descaled(a[2], b[2], shift),
+        descaled(a[3], b[3], shift), descaled(a[4], b[4], shift), descaled(a[5], b[5], shift),
+        descaled(a[6], b[6], shift), descaled(a[7], b[7], shift),
     )  # fmt: skip
 
 
@@ -165,7 +172,7 @@ def transposed_pairs(r0: Any, r1: Any, r2: Any, r3: Any) -> Any:
 @inlined
 def _accurate(zigzag: Any) -> Any:
     r = _accurate_pass(paired_rows(zigzag), 11, 1 << 10)
-    pairs = transposed_pairs(r[0], r[1], r[2], r[3]) + transposed_pairs(r[4], r[5], r[6], r[7])
+    pairs = transposed_pairs(r[0], r[2], r[4], r[6]) + transposed_pairs(r[1], r[3], r[5], r[7])
     return _accurate_pass(pairs, 18, (1 << 17) + (128 << 18))
 
 

@@ -8,7 +8,7 @@ from numba import int16, uint8, uint16, uint32
 from feedline.codecs.jpeg import idct
 from feedline.codecs.jpeg.canvas import PLANE, RING_ROWS
 from feedline.codecs.jpeg.frame import ZIGZAG
-from feedline.codecs.jpeg.idct import GROUP, dot
+from feedline.codecs.jpeg.idct import GROUP, descaled, dot
 from feedline.codecs.jpeg.operations import high_product
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined
@@ -123,8 +123,8 @@ def reduced_idct(plane_at: int, at: int, step: int, count: int, x: int, y: int) 
         a = _reduced_pass((p[0], p[1], p[2], p[3]), half, 12, 0)
         b = _reduced_pass((p[4], p[5], p[6], p[7]), half, 12, 0)
         rows = idct.transposed_pairs(
-            pack_shorts(a[0], b[0]), pack_shorts(a[1], b[1]),
-            pack_shorts(a[2], b[2]), pack_shorts(a[3], b[3]),
+            descaled(a[0], b[0], 0), descaled(a[1], b[1], 0),
+            descaled(a[2], b[2], 0), descaled(a[3], b[3], 0),
         )  # fmt: skip
         c = _reduced_pass(rows, half, 19, 128)
         store(samples, pack_bytes(pack_shorts(c[0], c[1]), pack_shorts(c[2], c[3])))

@@ -5,7 +5,8 @@ from numba import uint8
 from feedline.codecs.jpeg import reasons
 from feedline.codecs.jpeg.frame import byte, word
 from feedline.codecs.jpeg.header import RST0, next_marker
-from feedline.jit.bits import trailing_zeros
+from feedline.codecs.jpeg.operations import rarely
+from feedline.jit.bits import shift_right, trailing_zeros
 from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import load, store
 from feedline.jit.vector import Vec, lanes_equal
@@ -18,25 +19,34 @@ _Chunk = Vec(uint8, _CHUNK)
 def unstuff(at: int, stop: int, end: int, out: int) -> tuple[int, int]:
     """Copies data from `at` until `stop` or a marker; returns where reading and writing ended.
 
-    Needs: stop <= end, where the file ends, and room for `stop - at + 64` bytes. It may copy up to
+    Needs: stop <= end, where the file ends, and room for `stop - at + 128` bytes. It may copy up to
     64 bytes more than it was asked to.
     """
+    carried = 0  # whether the last chunk ended in FF
+    while at < stop and at + 2 * _CHUNK < end:
+        chunk = load(at, _Chunk)
+        found = lanes_equal(chunk, 255)
+        stuffed = found << 1 | carried
+        if rarely(stuffed & ~lanes_equal(chunk, 0) != 0):
+            break
+        store(out, chunk)
+        while True:  # once even for none, since a branch for that would often be guessed wrong
+            place = trailing_zeros(stuffed)
+            store(out + place, load(at + place + 1, _Chunk))
+            out, stuffed = out - (stuffed != 0), stuffed & stuffed - 1
+            if stuffed == 0:
+                break
+        at, out, carried = at + _CHUNK, out + _CHUNK, shift_right(found, 63)
+    at, out, stop = at - carried, out - carried, max(stop, at * carried)
     while at < stop:
-        if at + _CHUNK <= end:
-            chunk = load(at, _Chunk)
-            store(out, chunk)
-            plain = trailing_zeros(lanes_equal(chunk, 255))
-            at, out = at + plain, out + plain
-            if plain == _CHUNK:
-                continue
+        if byte(at) == 255:
+            if at + 2 > end or byte(at + 1) != 0:
+                break
+            store(out, uint8(255))
+            at, out = at + 2, out + 1
         else:
             store(out, uint8(byte(at)))
-            if byte(at) != 255:
-                at, out = at + 1, out + 1
-                continue
-        if at + 2 > end or byte(at + 1) != 0:
-            break
-        at, out = at + 2, out + 1
+            at, out = at + 1, out + 1
     return at, out
 
 
