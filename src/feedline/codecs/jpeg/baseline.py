@@ -15,7 +15,8 @@ from feedline.jit.kernel import entry, inlined
 from feedline.jit.memory import Record, address, fill, load, record, stack_bytes, store
 from feedline.jit.scratch import SCRATCH, take
 
-_LONGEST_RUN = 32  # MCUs
+_LONGEST_RUN = 64  # MCUs
+_SHORT_ROWS, _SHORT_RUN = 2, 8
 _SHORTEST_SCAN = 2048  # bytes; below this, finding an index costs what it saves
 _POINT_BYTES, _RUN_BYTES = seek_index.POINT.itemsize, seek_index.RUN.itemsize
 _OVERRUN = 3 * entropy.STEP_BYTES
@@ -92,6 +93,16 @@ def _decode_runs(frame: Record, canvas: Record, decoder: int, runs: int, count: 
 
 
 @inlined
+def _plan(frame: Record, points: int, band: Record, runs: int) -> int:
+    """The last rows are cut into short runs, so that the lanes finish together."""
+    bottom = band.bottom
+    band.bottom = max(bottom - _SHORT_ROWS, band.top)
+    count = seek_index.plan_runs(frame, points, band, _LONGEST_RUN, runs)
+    band.top, band.bottom = band.bottom, bottom
+    return count + seek_index.plan_runs(frame, points, band, _SHORT_RUN, runs + count * _RUN_BYTES)
+
+
+@inlined
 def _decode_indexed(
     decoding: Record, frame: Record, canvas: Record, decoder: int, points: int, count: int
 ) -> int:
@@ -100,7 +111,7 @@ def _decode_indexed(
     used = scratch.used
     while band.bottom:
         band.top, drawn = max(band.top, drawn), band.bottom
-        planned = seek_index.plan_runs(frame, points, band, _LONGEST_RUN, runs) if runs else 0
+        planned = _plan(frame, points, band, runs) if runs else 0
         if not _give_buffers(decoder, canvas.stride, runs, planned, decoding.scratch):
             return status.NO_ROOM
         _decode_runs(frame, canvas, decoder, runs, planned)

@@ -72,7 +72,7 @@ def make_decoder(frame: Record, canvas: Record, scratch: int) -> int:
     Tells the canvas where the blocks of an MCU will lie.
     """
     # Wide tables repay their making only on a long scan.
-    widest = min(max(59 - leading_zeros(frame.end - frame.scan), 8), 11)
+    widest = min(max(59 - leading_zeros(frame.end - frame.scan), 9), 11)
     start, book_bytes = take(scratch, _DECODER_BYTES), huffman.book_bytes(widest)
     books = take(scratch, (2 * frame.components + 2) * book_bytes)
     if books == 0:
@@ -85,12 +85,11 @@ def make_decoder(frame: Record, canvas: Record, scratch: int) -> int:
         # Gaps go where they do not make two tables of one.
         gap = int(block == 0 if frame.blocks == 3 else block >= 2 * frame.blocks - slots)
         if part.dc != dc_spec or gap != dc_gap:
-            dc = huffman.build_singles(part.dc, 2 + 128 * gap, min(widest, huffman.DC_WIDTH), books)
+            dc = huffman.build_singles(part.dc, 2 + 128 * gap, huffman.DC_WIDTH, books)
             dc_spec, dc_gap, books = part.dc, gap, books + book_bytes
         if part.ac != ac_spec:
-            width = widest - (block > 0)
-            ac_spec, ac = part.ac, huffman.build_merged(part.ac, width, books)
-            tail = huffman.table_of(books, width, 0)
+            ac_spec, ac = part.ac, huffman.build_merged(part.ac, widest, books)
+            tail = huffman.table_of(books, widest, 0)
             books += book_bytes
         for first in range(64 * slot, PERIOD // 2, 64 * slots):
             last = first + 64 * gap + 63

@@ -16,13 +16,14 @@ All of this relies on the checks of `header.define_huffman`.
 """
 
 import numpy as np
-from numba import int32, int64
+from numba import int64, uint8, uint16
 
 from feedline.codecs.jpeg.frame import byte
-from feedline.jit.bits import shift_right, trailing_zeros
+from feedline.codecs.jpeg.operations import bit_count
+from feedline.jit.bits import shift_right
 from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import Record, address, fill, load, record, stack_bytes, store
-from feedline.jit.vector import Vec, lanes_equal, shuffle, splat, where_equal, where_less
+from feedline.jit.vector import Vec, lanes_equal, shuffle, splat, view, where_equal, where_less
 
 DC_WIDTH = 9
 MOST_BITS = 15  # that an entry drops: three and the next index fit the 56 bits of one refill
@@ -35,7 +36,7 @@ DC_MARK = 1 << 14
 
 CODE_BOOK = np.dtype(
     [
-        ("limit", "i4", 16),  # 16 bits of scan below limit[i] begin with a code of at most i + 1
+        ("limit", "u2", 16),  # 16 bits of scan below limit[i] begin with a code of at most i + 1
         ("offset", "i4", 16),  # such a code plus offset[i] is the number of its symbol
         ("spec", "i8"),
         ("dc_advance", "i8"),  # for DC codes, bytes from one block's last coefficient to the next
@@ -43,7 +44,8 @@ CODE_BOOK = np.dtype(
     align=True,
 )
 
-_Limits, _Controls = Vec(int32, 16), Vec(int64, 4)
+_Bytes = Vec(uint8, 32)
+_Limits, _Controls = Vec(uint16, 16), Vec(int64, 4)
 _evens = shuffle(lambda count, size: range(0, 2 * count, 2))
 _odds = shuffle(lambda count, size: range(1, 2 * count, 2))
 
@@ -63,8 +65,13 @@ def read_code_book(spec: int, dc_advance: int, book: Record) -> None:
 @inlined
 def next_code(book: Record, bits: int) -> tuple[int, int]:
     """The length and symbol of the code in the top of `bits`; 17 and 0 if there is none."""
-    longer = where_less(load(address(book), _Limits), shift_right(bits, 48) + 1, 0, 1)
-    i = trailing_zeros(lanes_equal(longer, 1) | 1 << 16)
+    top = splat(shift_right(bits, 48), _Limits)
+    i = (
+        bit_count(
+            lanes_equal(view(where_less(top, load(address(book), _Limits), 0, 65535), _Bytes), 255)
+        )
+        >> 1
+    )
     if i == 16:
         return 17, 0
     return i + 1, byte(book.spec + 16 + book.offset[i] + shift_right(bits, 63 - i))

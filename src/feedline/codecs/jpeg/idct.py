@@ -19,7 +19,6 @@ from feedline.jit.vector import (
     Vec,
     join,
     pack_bytes,
-    pack_shorts,
     pair_products,
     shuffle,
     splat,
