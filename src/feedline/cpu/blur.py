@@ -67,7 +67,7 @@ def _sharpness(item: int) -> EntryPoint:
 
 
 @kernel
-def _fill_bell(weights: Any, radius: int, sigma: float) -> None:
+def fill_bell(weights: Any, radius: int, sigma: float) -> None:
     """The weights from the centre outwards."""
     total = -1.0
     for i in range(radius + 1):
@@ -98,8 +98,8 @@ def _gaussian(item: int) -> EntryPoint:
         result = result or renew_alike(pixels, context)  # fails if any piece before it did
         if result:
             return result
-        _fill_bell(across, wide, blur.sigma)
-        _fill_bell(down, tall, blur.sigma)
+        fill_bell(across, wide, blur.sigma)
+        fill_bell(down, tall, blur.sigma)
         for c in range(distinct_channels(pixels)):
             plane = source + c * c_step
             for y in range(height):

@@ -31,6 +31,8 @@ class MixedShapes(Exception):
 
 
 class Job:
+    on_card = False
+
     def __init__(
         self,
         pipeline: Pipeline,

@@ -11,7 +11,7 @@ from feedline.jit.table import KernelTable
 from feedline.plan import adjustments, erasing, operations, warps
 
 # By module and name, so that only the kernels in use are imported.
-_KERNELS = {
+KERNELS = {
     operations.VIEW: "cpu.arrange.show",
     operations.RESAMPLE: "cpu.resample.resample",
     operations.RESAMPLE_FLOAT: "cpu.resample.resample_floats",
@@ -56,7 +56,7 @@ _TWINNED = {
     warps.WARP_BICUBIC: "cpu.warp.bicubic",
     adjustments.GREY: "cpu.colour.grey",
 }
-_KERNELS |= _TWINNED | {
+KERNELS |= _TWINNED | {
     kind + adjustments.ON_FLOATS: f"{at}_floats" for kind, at in _TWINNED.items()
 }
 
@@ -64,7 +64,7 @@ _KERNELS |= _TWINNED | {
 def _entry_for(slot: int) -> EntryPoint:
     if slot >= images.WRITERS:
         return output.writer(*output.VARIANTS[slot - images.WRITERS])
-    module, _, name = _KERNELS[slot].rpartition(".")
+    module, _, name = KERNELS[slot].rpartition(".")
     return getattr(import_module(f"feedline.{module}"), name)
 
 

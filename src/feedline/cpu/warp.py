@@ -18,7 +18,7 @@ from feedline.plan.operations import PREMULTIPLY, UNPREMULTIPLY
 from feedline.plan.warps import WARP
 
 _MARGIN = 2  # repeated pixels around the source, which is as far as a tap reaches
-_NUDGE = 1e-3  # keeps float32's error from truncating a whole level to the one below
+NUDGE = 1e-3  # keeps float32's error from truncating a whole level to the one below
 _Doubles, _Pixel, _Pixels = Vec(float64, COUNT), Vec(float32, 4), Vec(float32, 4 * COUNT)
 _Fill = Vec(float64, 4)
 _TABLE = 5 * 4 * COUNT  # bytes: a vector of first taps and four of weights
@@ -81,7 +81,7 @@ def _inside(matrix: Any, y: int, count: int, width: int, height: int) -> tuple[i
 
 def _slider(item: int, taps: int) -> Any:
     _, read, write, _ = LEVELS[item]
-    weigh, nudge = _linear if taps == 2 else _cubic, _NUDGE if item == 1 else 0.0
+    weigh, nudge = _linear if taps == 2 else _cubic, NUDGE if item == 1 else 0.0
 
     @inlined
     def slide(matrix: Any, fill: int, pixels: Record, context: Record) -> int:
@@ -124,7 +124,7 @@ def _sampler(item: int, taps: int) -> Any:
     kind, write = uint8 if item == 1 else float32, LEVELS[item].write
     stored, row, row_floats = Vec(kind, COUNT), Vec(kind, 4 * taps), Vec(float32, 4 * taps)
     weigh, across = (_linear, _across_two) if taps == 2 else (_cubic, _across_four)
-    nudge, size = _NUDGE if item == 1 else 0.0, 4 * item
+    nudge, size = NUDGE if item == 1 else 0.0, 4 * item
 
     @inlined
     def interleave(pixels: Record, first: int, pitch: int) -> None:
@@ -203,6 +203,14 @@ def _sampler(item: int, taps: int) -> Any:
     return sample
 
 
+@inlined
+def only_slides(warp: Record, pixels: Record) -> bool:
+    """Whether it shears or shifts along one axis, and does nothing else."""
+    m = warp.matrix
+    unscaled = m[0] == m[4] == 1 and warp.width == pixels.width and warp.height == pixels.height
+    return unscaled and (m[3] == m[5] == 0 or m[1] == m[2] == 0)
+
+
 def _warp(item: int, taps: int) -> EntryPoint:
     slide, sample = _slider(item, taps), _sampler(item, taps)
 
@@ -213,9 +221,8 @@ def _warp(item: int, taps: int) -> EntryPoint:
         result = dispatch(context.kernels, PREMULTIPLY, arguments) if has_alpha else status.OK
         if result:
             return result
-        unscaled = m[0] == m[4] == 1 and warp.width == pixels.width and warp.height == pixels.height
-        sideways, upwards = m[3] == m[5] == 0, m[1] == m[2] == 0
-        if unscaled and (sideways or upwards):
+        if only_slides(warp, pixels):
+            sideways = m[3] == m[5] == 0
             if not sideways:
                 swap_axes(pixels)
             slope, shift = (m[1], m[2]) if sideways else (m[3], m[5])

@@ -1,6 +1,7 @@
 """Affine warps that copy values, for images of either type and for masks."""
 
 import math
+from typing import Any
 
 from numba import float32, float64, int32, int64, uint8
 
@@ -13,30 +14,39 @@ from feedline.jit.scratch import take
 from feedline.plan.operations import MASK_FILL
 from feedline.plan.warps import WARP
 
-_BITS = 16
+BITS = 16
 
 
 @inlined
 def _fixed(value: float) -> int:
-    return math.floor(min(max(value, -1e9), 1e9) * (1 << _BITS) + 0.5)
+    return math.floor(min(max(value, -1e9), 1e9) * (1 << BITS) + 0.5)
 
 
 @inlined
-def _step(value: float, count: int) -> int:
+def step_for(value: float, count: int) -> int:
     """Cut so that `count` of them cannot overflow. One so large leaves any image at once."""
     limit = (1 << 61) // count
     return min(max(_fixed(value), -limit), limit)
 
 
 @inlined
-def _row_start(warp: Record, y: int, down: float) -> tuple[int, int]:
+def row_start(warp: Record, y: int, down: float) -> tuple[int, int]:
     """Where a row begins in the source, less what the tables of columns add."""
     m = warp.matrix
     a, b, c, d, e, f = m[0], m[1], m[2], m[3], m[4], m[5]
     if b == 0 and d == 0:
-        return 0, math.floor(min(max(down, -1.0), 1e9)) << _BITS
+        return 0, math.floor(min(max(down, -1.0), 1e9)) << BITS
     left, top = _fixed(c + a * 0.5 + b * 0.5), _fixed(f + d * 0.5 + e * 0.5)
-    return left + y * _step(b, warp.height), top + y * _step(e, warp.height)
+    return left + y * step_for(b, warp.height), top + y * step_for(e, warp.height)
+
+
+@inlined
+def fill_columns(warp: Record, xs: Any) -> None:
+    a, upright = warp.matrix[0], warp.matrix[1] == warp.matrix[3] == 0
+    across, step = warp.matrix[2] + a * 0.5, step_for(a, warp.width)
+    for x in range(warp.width):  # without a turn, Pillow adds its steps up in doubles
+        xs[x] = math.floor(min(max(across, -1.0), 1e9)) << BITS if upright else x * step
+        across += a
 
 
 @entry
@@ -45,24 +55,18 @@ def warp(operation_at: int, pixels_at: int, context_at: int) -> int:
     warp, pixels = record(operation_at, WARP, 0), record(pixels_at, PIXELS, 0)
     context, width, value = record(context_at, CONTEXT, 0), warp.width, stack_bytes(4)
     source, x_step, y_step, c_step = pixels.address, pixels.x_step, pixels.y_step, pixels.c_step
-    right, bottom, old_item = pixels.width << _BITS, pixels.height << _BITS, pixels.item
+    right, bottom, old_item = pixels.width << BITS, pixels.height << BITS, pixels.item
     ignore = int(load(warp.fill + 8 * MASK_FILL, float64))
     item = 4 if context.is_mask and not 0 <= ignore <= 255 else old_item
     columns = take(context.scratch, 16 * width)
     if renew(pixels, context, width, warp.height, item):
         return status.NO_ROOM
     xs, offsets = pointer(columns, int64), pointer(columns + 8 * width, int64)
-    a, rise, upright = (
-        warp.matrix[0],
-        _step(warp.matrix[3], width),
-        warp.matrix[1] == warp.matrix[3] == 0,
-    )
-    across, down = warp.matrix[2] + a * 0.5, warp.matrix[5] + warp.matrix[4] * 0.5
-    for x in range(width):  # without a turn, Pillow adds its steps up in doubles
-        xs[x] = math.floor(min(max(across, -1.0), 1e9)) << _BITS if upright else x * _step(a, width)
-        across += a
+    a, rise = warp.matrix[0], step_for(warp.matrix[3], width)
+    down = warp.matrix[5] + warp.matrix[4] * 0.5
+    fill_columns(warp, xs)
     for y in range(warp.height):
-        left, top = _row_start(warp, y, down)
+        left, top = row_start(warp, y, down)
         down += warp.matrix[4]
         start, stop = 0, width
         while start < stop and not (
@@ -74,7 +78,7 @@ def warp(operation_at: int, pixels_at: int, context_at: int) -> int:
         ):
             stop -= 1
         for x in range(start, stop):
-            column, row = int32(left + xs[x] >> _BITS), int32(top + x * rise >> _BITS)
+            column, row = int32(left + xs[x] >> BITS), int32(top + x * rise >> BITS)
             offsets[x] = column * x_step + row * y_step
         unbroken = a == 1 and rise == 0 and x_step == item == old_item and start < stop
         for c in range(pixels.channels):

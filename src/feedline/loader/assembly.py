@@ -13,6 +13,8 @@ from feedline.datasets.dataset import Dataset
 from feedline.errors import ConfigError, SampleError
 from feedline.loader.mixing import Mixing
 
+_MOVED_AT_ONCE = 16
+
 
 @dataclass
 class Request:
@@ -51,11 +53,16 @@ class Assembly:
     def finish(self, worker: Worker) -> None:
         """Takes on what needs copying. The rest is quicker on the consumer, which has the GIL."""
         if self.job.loose or self.job.failures or self._mixing:
-            for batch in range(len(self.requests)):
-                try:
-                    self._ready[batch] = self._assemble(batch, worker)
-                except MixedShapes as mixed:
-                    self._ready[batch] = self._explain(mixed)
+            self.assemble_all(worker)
+
+    def assemble_all(self, worker: Worker) -> list[Result]:
+        """Those that can be made; `take` raises for the rest."""
+        for batch in range(len(self.requests)):
+            try:
+                self._ready[batch] = self._ready.get(batch) or self._assemble(batch, worker)
+            except MixedShapes as mixed:
+                self._ready[batch] = self._explain(mixed)
+        return [result for result in self._ready.values() if isinstance(result, Result)]
 
     def take(self, batch: int) -> Result:
         result = self._ready.pop(batch, None) or self._assemble(batch, None)
@@ -122,10 +129,15 @@ def _without(arrays: Arrays, loaded: np.ndarray) -> Arrays:
 
     def closed(array: np.ndarray) -> np.ndarray:
         grouped, kept = _by_sample(array, len(loaded)), np.flatnonzero(loaded)
-        for target, source in enumerate(kept.tolist()):
-            if target != source and array.size:
-                # Through memoryviews, because NumPy would give up the GIL for each row.
-                grouped[target].data.cast("B")[:] = grouped[source].data.cast("B")
+        if not isinstance(array, np.ndarray):  # on a card, where each copy is a launch
+            for start in range(0, len(kept), _MOVED_AT_ONCE):
+                rows = kept[start : start + _MOVED_AT_ONCE]
+                grouped[start : start + len(rows)] = grouped[rows]
+        elif array.size:
+            for target, source in enumerate(kept.tolist()):
+                if target != source:
+                    # Through memoryviews, because NumPy would give up the GIL for each row.
+                    grouped[target].data.cast("B")[:] = grouped[source].data.cast("B")
         return array[: len(kept) * grouped.shape[1]]
 
     return Arrays(closed(arrays.images), None if arrays.masks is None else closed(arrays.masks))

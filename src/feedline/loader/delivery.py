@@ -1,36 +1,119 @@
-"""Hands finished arrays over as NumPy arrays or torch tensors, without a copy."""
+"""Where batches are made, and how they are handed over: as NumPy arrays or as torch tensors."""
 
+import logging
+import re
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from feedline.cpu.executor import Executor
 from feedline.errors import ConfigError
-from feedline.plan.pipeline import Options
+from feedline.loader.stats import Stats
+from feedline.plan.pipeline import Options, Pipeline
+
+_log = logging.getLogger("feedline")
 
 
 class Delivery:
+    """`card` is set for a CUDA device, whose batches go through `send` on a loader's thread."""
+
     def __init__(self, device: Any, options: Options) -> None:
-        self._options, self._torch = options, None
-        if device is not None:
-            self._torch = import_torch(device)
-            if str(device) != "cpu":
-                raise ConfigError(f"device must be None or 'cpu', not {device!r}.")
-        elif options.dtype == "bfloat16":
-            _numpy_bfloat16()
+        self._options, self._torch, self._is_mps = options, None, False
+        self.card: Any = None
+        self.senders = 0
+        if device is None:
+            if options.dtype == "bfloat16":
+                _numpy_bfloat16()
+            return
+        name = f"cuda:{device}" if type(device) is int else str(device)
+        if not re.fullmatch(r"(cpu|mps)(:0)?|cuda(:(0|[1-9]\d?))?|interpreter", name):
+            raise ConfigError(
+                f"device must be None, 'cpu', 'cuda', 'cuda:N' or 'mps', not {device!r}."
+            )
+        self._torch = import_torch(device)
+        if name.startswith("mps"):
+            self._is_mps = True
+            if not self._torch.backends.mps.is_available():
+                raise ConfigError(
+                    "device='mps' cannot be used: PyTorch finds no Apple GPU. Pass device='cpu'."
+                )
+        elif not name.startswith("cpu"):
+            from feedline.cuda.device import LANES, open_device
 
-    def images(self, images: np.ndarray) -> Any:
-        if self._options.layout == "channels_last":
-            images = images.transpose(0, 3, 1, 2)
-        tensor = self.column(images)
-        if self._options.dtype == "bfloat16":
-            return tensor.view(self._torch.bfloat16 if self._torch else _numpy_bfloat16())
-        return tensor
+            self.card, self.senders = open_device(name), LANES
 
-    def column(self, values: Any) -> Any:
+    def executor(
+        self, pipeline: Pipeline, has_masks: bool, stores: tuple[int, int], stats: Stats
+    ) -> Executor:
+        """The card's, unless `stats.gpu_fallback` is given the reason why it cannot be."""
+        executor = Executor(pipeline, *stores)
+        if self._is_mps:
+            stats.gpu_fallback = "there are no kernels for Apple's GPUs"
+        elif self.card:
+            from feedline.cuda.device import Pool
+            from feedline.cuda.executor import CardExecutor
+            from feedline.cuda.trial import obstacle
+
+            stats.gpu_fallback = obstacle(self.card, pipeline, has_masks)
+            if stats.gpu_fallback is None:
+                return CardExecutor(self.card, pipeline, *stores)
+            executor.pool = partial(Pool, self.card, on_card=False)
+            _log.warning(
+                "feedline: batches are made on the CPU and copied to the GPU, because %s",
+                stats.gpu_fallback,
+            )
+        return executor
+
+    def send(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """In a lane: the batch on the card. The caller keeps the old one until the lane ends."""
+        return self._each(batch, self.card.upload)
+
+    def hand_over(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """On the consumer's thread."""
+        torch = self._torch
+        if torch is None:
+            return batch | {"image": _map(self._arranged, batch["image"])}
+        if self._is_mps:  # whose backend is not safe for threads, and has no float64
+            batch = self._each(batch, self._to_mps)
+        batch = {name: _map(self._tensor, values, name) for name, values in batch.items()}
+        return batch | {"image": _map(self._arranged, batch["image"])}
+
+    def _each(self, batch: dict[str, Any], move: Any) -> dict[str, Any]:
+        def moved(values: Any) -> Any:
+            return move(values) if _is_numeric(values) else values
+
+        return {n: v if n == "index" else _map(moved, v, n) for n, v in batch.items()}
+
+    def _to_mps(self, values: np.ndarray) -> Any:
+        tensor = self._tensor(values)
+        return (tensor.float() if values.dtype == np.float64 else tensor).to("mps")
+
+    def _tensor(self, values: Any) -> Any:
         """Lists, and arrays of text, stay as they are."""
-        if self._torch and isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
-            return self._torch.from_numpy(values)
+        torch: Any = self._torch
+        if _is_numeric(values):
+            return torch.from_numpy(values)
+        if self.card and isinstance(values, torch.Tensor):
+            self.card.lend(values)
         return values
+
+    def _arranged(self, images: Any) -> Any:
+        if self._options.layout == "channels_last":
+            images = images.swapaxes(1, 3).swapaxes(2, 3)
+        if self._options.dtype == "bfloat16":
+            return images.view(self._torch.bfloat16 if self._torch else _numpy_bfloat16())
+        return images
+
+
+def _is_numeric(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
+
+
+def _map(function: Any, values: Any, name: str = "image") -> Any:
+    """Images and masks are lists where the steps give several outputs."""
+    several = name in ("image", "mask") and isinstance(values, list)
+    return [*map(function, values)] if several else function(values)
 
 
 def _numpy_bfloat16() -> Any:

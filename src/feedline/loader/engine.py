@@ -30,6 +30,7 @@ from feedline.loader.cores import fair_share
 from feedline.loader.crew import Crew, Task
 from feedline.loader.delivery import Delivery
 from feedline.loader.mixing import Mixing
+from feedline.loader.sending import Senders
 from feedline.loader.stats import Stats
 from feedline.plan.pipeline import Builder, Pipeline
 from feedline.transforms import arguments
@@ -82,7 +83,9 @@ class Engine:
                 pixels = PixelCache(self.cache, self.pipeline, dataset.identity, len(dataset))
                 self.stores.append(pixels)
                 pixel_cache = pixels.record_address
-            self.executor = Executor(self.pipeline, self.seek_store.address, pixel_cache)
+            self.executor = self.delivery.executor(
+                self.pipeline, dataset.has_masks, (self.seek_store.address, pixel_cache), self.stats
+            )
         self._row_seconds = 0.0  # of one thread; 0 until measured
         self._passes: weakref.WeakSet[_Pass] = weakref.WeakSet()
 
@@ -113,6 +116,8 @@ class Engine:
         self.executor.free()
         if self.mixing:
             self.mixing.free()
+        if self.delivery.card:
+            self.delivery.card.free()
 
     def _fill(self, current: "_Pass", waiting: Iterator[Request]) -> None:
         """Submits jobs until every thread has a long turn in hand and another job waits."""
@@ -140,26 +145,24 @@ class Engine:
             return False  # until the first job has shown what shape to allocate
         spare_hands = sum(task.hands for task in tasks) - (tasks[-1].hands if tasks else 0)
         ahead = sum(len(task.work.requests) for task in tasks)
-        return spare_hands < self.threads or ahead < self._prefetch
+        return spare_hands < self.threads + self.delivery.senders or ahead < self._prefetch
 
     def _rows_in_a_turn(self) -> int:
         return max(int(_TURN_SECONDS / self._row_seconds), 1) if self._row_seconds else 1
 
     def _hand_over(self, result: Result) -> Result:
-        batch, delivery = result.batch, self.delivery
         self.stats.batches += 1
         self.stats.samples += result.request.samples - len(result.errors)
         self.stats.skipped += len(result.errors)
-        for name, values in batch.items():
-            convert = delivery.images if name == "image" else delivery.column
-            several = name in ("image", "mask") and isinstance(values, list)
-            batch[name] = [*map(convert, values)] if several else convert(values)
+        result.batch = self.delivery.hand_over(result.batch)
         return result
 
     def _count(self, work: "_Work") -> None:
         for seconds, by_pillow in work.turns:
             self.stats.seconds.update(seconds)
             self.stats.decoded_by_pillow += by_pillow
+        self.stats.decoded_on_gpu += work.card_counts[0]
+        self.stats.ran_on_cpu.update(work.card_counts[1])
         measured = sum(seconds.total() for seconds, _ in work.turns) / work.job.bounds[-1]
         self._row_seconds = (measured + (self._row_seconds or measured)) / 2
 
@@ -170,10 +173,27 @@ class _Work(Assembly):
     def __init__(self, job: Job, requests: list[Request], engine: Engine) -> None:
         super().__init__(job, requests, engine.dataset, engine.mixing)
         self.turns: list[tuple[Counter[str], int]] = []
+        self.card_counts: tuple[int, Counter[str]] = 0, Counter()
+        self._delivery = engine.delivery
 
     def work(self, worker: Worker) -> None:
         self.job.work(worker)
         self.turns.append(worker.take_counts())
+
+    def finish(self, worker: Worker) -> None:
+        if not self.job.on_card:
+            super().finish(worker)
+
+    def send(self, worker: Worker) -> None:
+        """Leaves every batch complete on the card."""
+        with self._delivery.card.lane():
+            if self.job.on_card:
+                self.card_counts = self.job.launch(worker)  # type: ignore[attr-defined]
+                self.turns.append(worker.take_counts())
+            results = self.assemble_all(worker)
+            sent = [self._delivery.send(result.batch) for result in results]
+        for result, batch in zip(results, sent, strict=True):
+            result.batch = batch
 
     def cancel(self) -> None:
         self.job.cancel()
@@ -185,12 +205,16 @@ class _Pass:
     def __init__(self, engine: Engine) -> None:
         self.tasks: deque[Task] = deque()
         self.process, self._engine = os.getpid(), engine
-        self._crew = Crew(engine.threads, partial(_hired, engine.executor, engine.cache))
+        hired = partial(_hired, engine.executor, engine.cache)
+        self._crew = Crew(engine.threads, hired)
+        self._senders = Senders(engine.delivery.senders, hired)
         with kernels_in(engine.cache):
             for store in engine.stores:
                 store.open()
         # A finalizer also runs at exit, before the memory that kernels write to can be freed.
-        self.end = weakref.finalize(self, _end, self.process, self._crew, self.tasks, engine.stores)
+        self.end = weakref.finalize(
+            self, _end, self.process, self._crew, self._senders, self.tasks, engine.stores
+        )
 
     @property
     def ended(self) -> bool:
@@ -202,15 +226,16 @@ class _Pass:
 
     def next_work(self) -> _Work:
         task, began = self.tasks[0], time.perf_counter()
-        while not task.done.wait(_WAKE_SECONDS):
+        last = self._senders.next_of(self.tasks)
+        while not last.done.wait(_WAKE_SECONDS):
             if self.ended:
                 break
         if self.ended:
             raise ConfigError("The loader was closed during this pass.")
         self.tasks.popleft()
         task.work.job.samples.close()
-        if task.error is not None:
-            raise task.error
+        if error := task.error or last.error:
+            raise error
         self._engine.stats.seconds_waited += time.perf_counter() - began
         self._engine._count(task.work)
         with kernels_in(self._engine.cache):
@@ -227,14 +252,18 @@ def _hired(executor: Executor, cache: Path | None) -> Iterator[Worker]:
     executor.dismiss(worker)
 
 
-def _end(process: int, crew: Crew, tasks: "deque[Task]", stores: list[BlobStore]) -> None:
+def _end(
+    process: int, crew: Crew, senders: Senders, tasks: "deque[Task]", stores: list[BlobStore]
+) -> None:
     if process != os.getpid():
         return
-    if crew.includes_this_thread():  # the garbage collector can run on any thread
-        return threading.Thread(target=_end, args=(process, crew, tasks, stores)).start()
+    # The garbage collector can run on any thread.
+    if crew.includes_this_thread() or senders.crew.includes_this_thread():
+        return threading.Thread(target=_end, args=(process, crew, senders, tasks, stores)).start()
     for task in list(tasks):
         task.work.cancel()
     crew.stop()
+    senders.stop(tasks)
     tasks.clear()
     for store in stores:
         store.close()

@@ -9,20 +9,20 @@ from feedline.jit.bits import shift_right
 from feedline.jit.kernel import inlined
 
 # SplitMix64's constants, as signed integers.
-_GAMMA, _FIRST, _SECOND = -0x61C8864680B583EB, -0x40A7B892E31B1A47, -0x6B2FB644ECCEEE15
+GAMMA, FIRST, SECOND = -0x61C8864680B583EB, -0x40A7B892E31B1A47, -0x6B2FB644ECCEEE15
 
 
 @inlined
 def scramble(value: int) -> int:
-    value = (value ^ shift_right(value, 30)) * _FIRST
-    value = (value ^ shift_right(value, 27)) * _SECOND
+    value = (value ^ shift_right(value, 30)) * FIRST
+    value = (value ^ shift_right(value, 27)) * SECOND
     return value ^ shift_right(value, 31)
 
 
 @inlined
 def fold(key: int, number: int) -> int:
     """The key that `number` selects under `key`."""
-    return scramble(key ^ scramble((number + 1) * _GAMMA))
+    return scramble(key ^ scramble((number + 1) * GAMMA))
 
 
 @inlined

@@ -1,0 +1,1 @@
+"""Kernels for the card. Importing any of them imports Triton."""

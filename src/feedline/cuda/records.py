@@ -1,0 +1,202 @@
+"""The records that staging writes and the card reads.
+
+A row becomes a *parcel*: the bytes to upload, and the *tasks* that turn them into its views. A task
+is one kernel's work on one image. Its addresses count from the start of the parcel, or from `WORK`
+for memory that only the card touches, until linking gives the parcel a place on the card.
+"""
+
+import numpy as np
+
+from feedline.codecs.pixels import PIXELS
+from feedline.plan.operations import MOST_CHANNELS, OPERATION
+
+WORK = 1 << 44
+
+# The kernels, by module and name. A task gives its kernel's place in this list.
+KERNELS = (
+    "memory.clear",
+    "huffman.walk",
+    "huffman.add_up",
+    "huffman.decode_and_check",
+    "huffman.decode",
+    "idct.accurate",
+    "idct.fast",
+    "paint.paint",
+    "memory.pack",
+    "resample.words",
+    "resample.floats",
+    "pad.pad",
+    "values.scale",
+    "values.premultiply",
+    "values.unpremultiply",
+    "measure.summarise",
+    "measure.flatten_histogram",
+    "colour.curve",
+    "colour.mix",
+    "float_colour.curve",
+    "float_colour.mix",
+    "blur.sharpen",
+    "blur.bell",
+    "blur.box",
+    "warp.nearest",
+    "warp.slide",
+    "warp.bilinear",
+    "warp.bicubic",
+    "erase.erase",
+    "output.write",
+    "output.write_mask",
+)
+number_of = KERNELS.index
+
+# On the card, a uint8 image has a 32-bit word for each pixel, and a float32 one a plane for each
+# channel. What was uploaded is [H, W, C] until some kernel needs words.
+TASK = np.dtype(
+    [
+        ("kernel", "i8"),
+        ("level", "i8"),  # it runs after every task of a lower level
+        ("size", "i8"),  # in the kernel's own units; most count the pixels of the result
+        ("parcel", "i8"),  # addresses within `details` count from here
+        ("source", PIXELS),
+        ("target", "i8"),
+        ("extra", "i8"),  # more working memory, for kernels that need it
+        ("width", "i8"),  # of the result
+        ("height", "i8"),
+        ("channels", "i8"),
+        ("item", "i8"),
+        ("details", "u1", OPERATION.itemsize),  # the plan's operation, or one of the records below
+    ],
+    align=True,
+)
+DETAILS_AT = TASK.fields["details"][1]  # type: ignore[index]
+
+
+def _words(*fields: str | tuple[str, int], kind: str = "i8") -> np.dtype:
+    return np.dtype([(f, kind) if isinstance(f, str) else (f[0], kind, f[1]) for f in fields])
+
+
+PARCEL = _words(
+    "row",
+    "size",  # of all that is uploaded, from this record to the last task
+    "work",
+    "tasks",
+    "count",
+    # For a JPEG that has no seek index yet:
+    "pieces",
+    "piece_count",
+    "data",
+    "file_key",
+    "file_size",
+    "scan_size",
+)
+
+# Pinned memory that the threads of a job append parcels to.
+BLOCK = _words("start", "size", "claimed", "filled", "tasks")
+
+ROWS_OF_TAPS = _words("taps", "pitch", "most", "origin", "is_down")
+
+# One pass of a blur. A bell has float32 `weights`, and a box has the rest of a `BOXES`.
+BLUR_PASS = _words("is_down", "radius", "weights", "inner", "outer")
+
+# A nearest warp reads output (x, y) at column x's place plus row y's: pairs of int64s, as x and y.
+WARP_PLACES = _words("columns", "rows", "fill")
+
+# What `measure.summarise` leaves in a task's `extra`.
+SUMMARY = _words(*[(name, MOST_CHANNELS) for name in ("mean", "low", "high")], "grey", kind="f8")
+
+UINT8, FLOAT32, FLOAT16, BFLOAT16 = range(4)
+DTYPES = "uint8", "float32", "float16", "bfloat16"
+WRITING = np.dtype(
+    [
+        ("slot", "i8"),  # in the job's table of targets
+        ("dtype", "i8"),
+        ("interleaved", "i8"),
+        ("scale", "f8", MOST_CHANNELS),
+        ("shift", "f8", MOST_CHANNELS),
+    ]
+)
+
+SCAN = _words(
+    "data",  # unstuffed
+    "codes",  # int16s: the entries of all Huffman tables
+    ("dc", 3),  # for each component: its table's first entry << 16 | its `slide`
+    ("ac", 3),
+    "places",  # for each component and coefficient, an int32 as described below
+    "runs",  # RUNs, or PIECEs
+    "answers",  # set by linking, and no offset in the parcel
+    "luma",  # blocks in an MCU
+    "blocks",
+    "columns",
+    "left",  # the MCUs whose coefficients are kept
+    "top",
+    "right",
+    "bottom",
+)
+
+# A table's entry for the 16 bits `w` is number max(w >> SHORT_SHIFT, w - slide): short codes share
+# entries and long ones do not. It is: bits to drop | value's bits << 5 | zeros before it << 9.
+SHORT_SHIFT = 6
+END_OF_BLOCK = 63  # as a number of zeros
+NO_CODE = -(1 << 15) | 16
+
+# A coefficient's entry in `places` is: its place in the block | quantiser << 6 | factor << 17.
+# The factor is what the IDCT wants it multiplied by; the quantiser is for checking it.
+
+# What one thread decodes. Bits count from `SCAN.data`, and none from `limit` on begins a code.
+RUN = _words("bit", "limit", "mcu", "count", ("dc", 3), kind="i4")
+
+# Without an index, a scan is cut anywhere into pieces. None spans two restart intervals.
+PIECE = _words(
+    "bit",
+    "stop",  # it ends with the first MCU that ends here or later; 0 if it is its interval's last
+    "limit",  # where the interval's data ends
+    "head",  # the interval's first piece
+    "mcu",  # the interval's first MCU, and the one after its last
+    "last_mcu",
+    "in_file",  # where `bit` is in the stuffed scan, in bytes
+    kind="i4",
+)
+# What walking a piece found. `sums` are its MCUs, and the DC differences of each component.
+FOUND = _words("walked", "end", ("sums", 4), ("before", 4), kind="i4")
+# The seek point at which a piece begins. `bit` is -1 if the card could not vouch for the piece.
+ANSWER = _words("bit", "mcu", ("dc", 3), kind="i4")
+
+PAINTING = _words(
+    "across",  # 1 where chroma is subsampled, else 0
+    "down",
+    "blocks",
+    "columns",  # of the MCUs that were kept
+    "left",  # of the window, from the first of those, in pixels
+    "top",
+    "last_x",  # the image's last chroma sample, from the same place
+    "last_y",
+)
+
+# What all rows of a job are staged with.
+STAGE = _words(
+    "block",
+    "wanted",  # the size of a parcel that did not fit the block
+    "room",  # for making a parcel in; it grows
+    "most_work",  # for one row
+    "most_tasks",
+    "least_on_cpu",  # one of the three below
+    "dtype",  # -1 for the type that the plan leaves
+    "interleaved",
+    "shapes",  # a `Shape` for each row and view
+    "notes",  # for each row: whether the card decodes it, and an operation it lacks, or NO_KIND
+    "twins",  # a byte for each kind of operation: whether the card has it
+    "stagers",  # the table of entry points that add their tasks
+)
+NOTHING, DECODING, EVERYTHING = range(3)
+
+# Statuses of our own, after those of `jit.status`.
+BLOCK_FULL, PARCEL_FULL, DECLINED = 100, 101, 102
+
+# Some parcels of a block, which are on the card together.
+WAVE = _words(
+    "start",  # their addresses in the block
+    "stop",
+    "memory",  # on the card: tasks, parcels, answers and work, in that order
+    "task_bytes",
+    "answer_bytes",
+)
+LAUNCH = _words("first", "count", "largest", "total")

@@ -1,0 +1,118 @@
+"""The tasks that change values and leave every pixel in its place."""
+
+from numba import float32
+
+from feedline.cpu.blur import fill_bell
+from feedline.cuda.records import BLUR_PASS, PARCEL_FULL, SUMMARY, number_of
+from feedline.cuda.staging.parcel import (
+    DRAFT,
+    add_alike,
+    add_change,
+    add_remake,
+    add_task,
+    carry,
+    details,
+    reserve,
+    send,
+    work,
+)
+from feedline.jit import status
+from feedline.jit.kernel import entry, inlined
+from feedline.jit.memory import Record, address, pointer, record
+from feedline.plan import adjustments, operations
+from feedline.plan.erasing import ERASURE, noise_levels
+
+_SCALE, _ERASE = number_of("values.scale"), number_of("erase.erase")
+_SUMMARISE, _FLATTEN = number_of("measure.summarise"), number_of("measure.flatten_histogram")
+_CURVE, _MIX, _SHARPEN = (number_of(n) for n in ("colour.curve", "colour.mix", "blur.sharpen"))
+_FLOAT_CURVE, _FLOAT_MIX = number_of("float_colour.curve"), number_of("float_colour.mix")
+_BELL, _BOX = number_of("blur.bell"), number_of("blur.box")
+_NOISE = noise_levels()
+_NOISE_BYTES, _SUMMARY_BYTES = _NOISE.nbytes, SUMMARY.itemsize
+_TABLE_BYTES = 256 * operations.MOST_CHANNELS
+
+
+@inlined
+def _measure(draft: Record, number: int, size: int) -> int:
+    task = add_task(draft, number, draft.pixels.width * draft.pixels.height)
+    task.extra = work(draft, size)
+    return task.extra
+
+
+@entry
+def scale(operation_at: int, draft_at: int) -> int:
+    scaling, draft = record(operation_at, operations.SCALING, 0), record(draft_at, DRAFT, 0)
+    item = 1 if scaling.kind == operations.TO_BYTES else 4
+    carry(add_change(draft, _SCALE, scaling.width, scaling.height, item), scaling)
+    return status.OK
+
+
+@entry
+def adjust(operation_at: int, draft_at: int) -> int:
+    operation, draft = record(operation_at, adjustments.ADJUSTMENT, 0), record(draft_at, DRAFT, 0)
+    item, channels, number, extra = draft.pixels.item, draft.pixels.channels, _CURVE, 0
+    kind = operation.kind - adjustments.ON_FLOATS * (item != 1)
+    if kind in (adjustments.CONTRAST, adjustments.AUTOCONTRAST):
+        extra = _measure(draft, _SUMMARISE, _SUMMARY_BYTES)
+    elif kind == adjustments.EQUALIZE:
+        extra = _measure(draft, _FLATTEN, _TABLE_BYTES)
+    elif kind == adjustments.SHARPNESS:
+        number = _SHARPEN
+    elif kind in (adjustments.SATURATION, adjustments.HUE):
+        number = _MIX
+    elif kind == adjustments.GREY:
+        number, channels = _MIX, int(operation.amount)
+    task = add_remake(draft, number, operation.width, operation.height, channels, item)
+    carry(task, operation)
+    task.extra = extra
+    return status.OK
+
+
+@entry
+def adjust_floats(operation_at: int, draft_at: int) -> int:
+    operation, draft = record(operation_at, operations.ADJUSTING, 0), record(draft_at, DRAFT, 0)
+    kind, width, height, extra = operation.kind, operation.width, operation.height, 0
+    if kind == operations.FLOAT_CONTRAST:
+        extra = _measure(draft, _SUMMARISE, _SUMMARY_BYTES)
+    mixes = kind in (operations.FLOAT_SATURATION, operations.FLOAT_HUE, operations.FLOAT_GREY)
+    item = draft.pixels.item if kind == operations.REVERSE_CHANNELS else 4
+    task = add_change(draft, _FLOAT_MIX if mixes else _FLOAT_CURVE, width, height, item)
+    carry(task, operation)
+    task.extra = extra
+    if kind == operations.FLOAT_SUBTRACT:
+        size = 4 * width * height * draft.pixels.channels
+        details(task, operations.ADJUSTING).planes = send(draft, operation.planes, size)
+    return status.OK
+
+
+@entry
+def gaussian(operation_at: int, draft_at: int) -> int:
+    """Down into float32, and then across."""
+    blur, draft = record(operation_at, adjustments.GAUSSIAN, 0), record(draft_at, DRAFT, 0)
+    for is_down, radius, item in ((1, blur.y_radius, 4), (0, blur.x_radius, draft.pixels.item)):
+        weights = reserve(draft, 4 * (radius + 1))
+        if weights == 0:
+            return PARCEL_FULL
+        fill_bell(pointer(draft.parcel + weights, float32), radius, blur.sigma)
+        one = details(add_change(draft, _BELL, blur.width, blur.height, item), BLUR_PASS)
+        one.is_down, one.radius, one.weights = is_down, radius, weights
+    return status.OK
+
+
+@entry
+def boxes(operation_at: int, draft_at: int) -> int:
+    blur, draft = record(operation_at, adjustments.BOXES, 0), record(draft_at, DRAFT, 0)
+    for i in range(2 * adjustments.BOX_PASSES):
+        one = details(add_alike(draft, _BOX), BLUR_PASS)
+        one.is_down, one.radius = i >= adjustments.BOX_PASSES, blur.radius
+        one.inner, one.outer = blur.inner, blur.outer
+    return status.OK
+
+
+@entry
+def erase(operation_at: int, draft_at: int) -> int:
+    erasure, draft = record(operation_at, ERASURE, 0), record(draft_at, DRAFT, 0)
+    task = add_alike(draft, _ERASE)
+    carry(task, erasure)
+    task.extra = send(draft, address(_NOISE), _NOISE_BYTES) if erasure.noisy else 0
+    return status.OK

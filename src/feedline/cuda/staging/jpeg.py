@@ -1,0 +1,185 @@
+"""The bytes and the tasks that decode a window of a sequential JPEG on the card.
+
+With a seek index, only the runs under the window are sent. Without one, the whole scan is.
+"""
+
+from feedline.codecs.decoding import DECODING
+from feedline.codecs.jpeg import seek_index
+from feedline.codecs.jpeg.frame import AREA, FRAME, YCC, component, cover, word
+from feedline.codecs.jpeg.header import EOI, RST0, next_marker
+from feedline.codecs.jpeg.stuffing import unstuff
+from feedline.codecs.seek_store import checksum, fetch_index
+from feedline.cuda.records import (
+    DECLINED,
+    FOUND,
+    PAINTING,
+    PARCEL_FULL,
+    PIECE,
+    RUN,
+    SCAN,
+    number_of,
+)
+from feedline.cuda.staging.codes import stage_tables
+from feedline.cuda.staging.parcel import (
+    DRAFT,
+    add_change,
+    add_task,
+    aligned,
+    details,
+    next_memory,
+    parcel_of,
+    reserve,
+)
+from feedline.jit import status
+from feedline.jit.kernel import entry, inlined, kernel
+from feedline.jit.memory import Record, address, copy, fill, record, stack_bytes
+from feedline.jit.scratch import take
+
+_CLEAR, _WALK, _ADD_UP = (number_of(n) for n in ("memory.clear", "huffman.walk", "huffman.add_up"))
+_DECODE, _CHECK = number_of("huffman.decode"), number_of("huffman.decode_and_check")
+_IDCT, _FAST_IDCT = number_of("idct.accurate"), number_of("idct.fast")
+_PAINT = number_of("paint.paint")
+_WALKS = 3  # each carries the truth over at least one more group of pieces
+_MOST_SCAN = 1 << 26  # bytes, so that bits count in an int32
+_PIECE_DATA = seek_index.SPACING // 8 - 32  # unstuffing adds half a vector to it, on average
+_OVERRUN = 128  # of unstuffing here, and of reading ahead on the card
+_RUN_BYTES, _PIECE_BYTES, _FOUND_BYTES = RUN.itemsize, PIECE.itemsize, FOUND.itemsize
+_SCAN_BYTES = SCAN.itemsize
+_POINT_BYTES, _PLANNED_BYTES = seek_index.POINT.itemsize, seek_index.RUN.itemsize
+
+
+@inlined
+def _suits_the_card(decoding: Record, frame: Record) -> bool:
+    size, is_grey = frame.end - frame.scan, frame.components == 1
+    if decoding.draft[0] or decoding.fast_idct or size > _MOST_SCAN:
+        return False
+    if frame.columns * frame.rows * frame.blocks > 4 * size:  # it is cut
+        return False
+    if is_grey:
+        return decoding.channels <= 3
+    luma = component(frame, 0)
+    plain = frame.blocks == luma.h * luma.v + 2 and luma.h <= 2 and luma.v <= 2
+    # libjpeg does not interpolate chroma that is under three samples wide.
+    return plain and frame.space == YCC and decoding.channels == 3 and frame.width > 4
+
+
+@kernel
+def _stage_runs(frame: Record, planned: int, count: int, draft: Record, scan: Record) -> int:
+    size = _OVERRUN
+    for i in range(count):
+        size += record(planned, seek_index.RUN, i).stop - record(planned, seek_index.RUN, i).start
+    if size > 2 * _MOST_SCAN:
+        return DECLINED
+    scan.runs, scan.data = reserve(draft, count * _RUN_BYTES), reserve(draft, size)
+    if scan.data == 0:
+        return PARCEL_FULL
+    at = 0
+    for i in range(count):
+        given, run = record(planned, seek_index.RUN, i), record(draft.parcel + scan.runs, RUN, i)
+        unstuff(given.start, given.stop, frame.end, draft.parcel + scan.data + at)
+        run.bit, run.count = 8 * at + given.bit, given.skip + given.count
+        run.mcu = given.row * frame.columns + given.column - given.skip
+        at += given.stop - given.start
+        run.limit = 8 * at
+        for c in range(3):
+            run.dc[c] = given.dc[c]
+    return status.OK
+
+
+@kernel
+def _stage_pieces(frame: Record, draft: Record, scan: Record) -> int:
+    """Declines a scan whose markers are not all as they should be."""
+    total, size, parcel = frame.columns * frame.rows, frame.end - frame.scan, parcel_of(draft)
+    interval = frame.restart or total
+    scan.runs = reserve(draft, (size // _PIECE_DATA + total // interval + 2) * _PIECE_BYTES)
+    scan.data = reserve(draft, size + _OVERRUN)
+    if scan.data == 0:
+        return PARCEL_FULL
+    pieces, data = draft.parcel + scan.runs, draft.parcel + scan.data
+    at, out, count = frame.scan, data, 0
+    for mcu in range(0, total, interval):
+        head, last = count, min(mcu + interval, total)
+        while at + 2 <= frame.end and (count == head or word(at) <= 0xFF00):
+            piece = record(pieces, PIECE, count)
+            piece.bit, piece.in_file, count = 8 * (out - data), at - frame.scan, count + 1
+            at, out = unstuff(at, min(at + _PIECE_DATA, frame.end), frame.end, out)
+        limit, parcel.scan_size = 8 * (out - data), at - frame.scan
+        at = next_marker(at, frame.end)
+        marker = EOI if last == total else RST0 + (mcu // interval & 7)
+        if at + 2 > frame.end or word(at) != 0xFF00 + marker:
+            return DECLINED
+        at += 2
+        for i in range(head, count):
+            piece = record(pieces, PIECE, i)
+            piece.limit, piece.head, piece.mcu, piece.last_mcu = limit, head, mcu, last
+            # The last seven bits may be padding, which only the count of MCUs tells from data.
+            after = record(pieces, PIECE, i + 1).bit
+            piece.stop = max(min(after, limit - 7), 1) if i + 1 < count else 0
+    parcel.pieces, parcel.piece_count, parcel.data = scan.runs, count, scan.data
+    return status.OK
+
+
+@kernel
+def _add_scan_task(draft: Record, number: int, count: int, scan: Record, found: int) -> None:
+    task = add_task(draft, number, count)
+    task.target, task.extra = draft.owned[0], found
+    copy(address(details(task, SCAN)), address(scan), _SCAN_BYTES)
+
+
+@inlined
+def _add_tasks(decoding: Record, frame: Record, draft: Record, scan: Record, runs: int) -> None:
+    """Each step has the same level with and without an index, so that all files share launches."""
+    columns, pieces = scan.right - scan.left, parcel_of(draft).piece_count
+    blocks, window = columns * (scan.bottom - scan.top) * frame.blocks, decoding.window
+    zeroed = 128 * blocks + aligned(pieces * _FOUND_BYTES)
+    coefficients = next_memory(draft, max(zeroed, 4 * window[2] * window[3]))  # the pixels, later
+    add_task(draft, _CLEAR, zeroed >> 3).target = coefficients
+    for i in range(_WALKS + 2):
+        if pieces:
+            number = _WALK if i < _WALKS else _ADD_UP if i == _WALKS else _CHECK
+            _add_scan_task(draft, number, pieces, scan, coefficients + 128 * blocks)
+        elif i <= _WALKS:
+            draft.level += 1
+        else:
+            _add_scan_task(draft, _DECODE, runs, scan, 0)
+    pixels = draft.pixels
+    pixels.address, pixels.channels = coefficients, decoding.channels
+    task = add_task(draft, _FAST_IDCT if decoding.fast_idct else _IDCT, blocks)
+    task.target = pixels.address = next_memory(draft, 64 * blocks)
+    painting = details(add_change(draft, _PAINT, window[2], window[3], 1), PAINTING)
+    painting.across, painting.down = frame.h - 1, frame.v - 1
+    painting.blocks, painting.columns = frame.blocks, columns
+    painting.left = window[0] - 8 * frame.h * scan.left
+    painting.top = window[1] - 8 * frame.v * scan.top
+    painting.last_x = (frame.width - 1 >> frame.h - 1) - 8 * scan.left
+    painting.last_y = (frame.height - 1 >> frame.v - 1) - 8 * scan.top
+
+
+@entry
+def stage_jpeg(decoding_at: int, draft_at: int) -> int:
+    """Leaves the draft's image as the window, or returns DECLINED to have the CPU decode it."""
+    decoding, draft = record(decoding_at, DECODING, 0), record(draft_at, DRAFT, 0)
+    frame, scratch, window = record(decoding.header, FRAME, 0), decoding.scratch, decoding.window
+    if not _suits_the_card(decoding, frame):
+        return DECLINED
+    scan, area = record(stack_bytes(_SCAN_BYTES), SCAN, 0), record(stack_bytes(32), AREA, 0)
+    fill(address(scan), 0, _SCAN_BYTES)
+    cover(frame, window[0], window[1], window[2], window[3], area)
+    scan.left, scan.top, scan.right, scan.bottom = area.left, area.top, area.right, area.bottom
+    scan.luma, scan.blocks, scan.columns = frame.h * frame.v, frame.blocks, frame.columns
+    most, parcel = seek_index.most_points(frame), parcel_of(draft)
+    points, index = take(scratch, most * _POINT_BYTES), take(scratch, 8 * most)
+    planned = take(scratch, seek_index.most_runs(most, area) * _PLANNED_BYTES)
+    if planned == 0:
+        return status.NO_ROOM
+    parcel.file_key, parcel.file_size = checksum(decoding.data, decoding.size), decoding.size
+    length = fetch_index(decoding.seek_store, parcel.file_key, decoding.size, index, 8 * most)
+    result, runs = stage_tables(frame, draft, scan, decoding.fast_idct), 0
+    if seek_index.read_index(frame, index, length, points):
+        runs = seek_index.plan_runs(frame, points, area, 1, planned)
+        result = result or _stage_runs(frame, planned, runs, draft, scan)
+    else:
+        result = result or _stage_pieces(frame, draft, scan)
+    if result == status.OK:
+        _add_tasks(decoding, frame, draft, scan, runs)
+    return result

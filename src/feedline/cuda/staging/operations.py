@@ -1,0 +1,125 @@
+"""The tasks that crop, resize, pad and warp.
+
+A stager is an entry point (operation, draft) that returns a status.
+"""
+
+from numba import int32, int64
+
+from feedline.cpu.images import CONTEXT, FILL_TAPS, mirror, narrow_to_reach
+from feedline.cpu.warp import only_slides
+from feedline.cpu.warp_nearest import fill_columns, row_start, step_for
+from feedline.cuda.records import PARCEL_FULL, ROWS_OF_TAPS, WARP_PLACES, number_of
+from feedline.cuda.staging.parcel import (
+    DRAFT,
+    add_alike,
+    add_change,
+    as_words,
+    carry,
+    details,
+    reserve,
+    send,
+)
+from feedline.jit import status
+from feedline.jit.kernel import entry, inlined, kernel
+from feedline.jit.memory import Record, address, load, pointer, record
+from feedline.jit.table import dispatch
+from feedline.plan.adjustments import ON_FLOATS
+from feedline.plan.operations import MOST_CHANNELS, PADDING, RESAMPLE, RESAMPLE_TO_FLOAT, WINDOWED
+from feedline.plan.warps import WARP, WARP_BILINEAR
+from feedline.plan.weights import NEAREST, tap_bytes, tap_pitch
+
+_WORDS, _FLOATS = number_of("resample.words"), number_of("resample.floats")
+_PREMULTIPLY, _UNPREMULTIPLY = number_of("values.premultiply"), number_of("values.unpremultiply")
+_PAD, _NEAREST, _SLIDE = number_of("pad.pad"), number_of("warp.nearest"), number_of("warp.slide")
+_BILINEAR, _BICUBIC = number_of("warp.bilinear"), number_of("warp.bicubic")
+_FILL_BYTES = 8 * MOST_CHANNELS
+
+
+@entry
+def view(operation_at: int, draft_at: int) -> int:
+    operation, pixels = record(operation_at, WINDOWED, 0), record(draft_at, DRAFT, 0).pixels
+    narrow_to_reach(pixels, operation)
+    mirror(pixels, operation.x.reversed != 0, operation.y.reversed != 0)
+    return status.OK
+
+
+@kernel
+def _resample_axis(draft: Record, operation: Record, origin: int, is_down: int) -> int:
+    axis, filter, pixels = operation.y if is_down else operation.x, operation.filter, draft.pixels
+    taps, pitch = reserve(draft, tap_bytes(axis, filter)), tap_pitch(axis, filter)
+    if taps == 0:
+        return PARCEL_FULL
+    kernels = record(draft.context, CONTEXT, 0).kernels
+    result = dispatch(kernels, FILL_TAPS, (address(axis), filter, draft.parcel + taps))
+    width, height = (pixels.width, axis.count) if is_down else (axis.count, pixels.height)
+    number, item = (_WORDS, 1) if operation.kind == RESAMPLE else (_FLOATS, 4)
+    rows, most = details(add_change(draft, number, width, height, item), ROWS_OF_TAPS), 0
+    for i in range(axis.count):
+        most = max(most, load(draft.parcel + taps + 4 * pitch * i + 4, int32))
+    rows.taps, rows.pitch, rows.most, rows.origin, rows.is_down = taps, pitch, most, origin, is_down
+    return result
+
+
+@inlined
+def _add_if(condition: bool, draft: Record, number: int) -> None:
+    if condition:
+        add_alike(draft, number)
+
+
+@entry
+def resample(operation_at: int, draft_at: int) -> int:
+    operation, draft = record(operation_at, WINDOWED, 0), record(draft_at, DRAFT, 0)
+    origin = narrow_to_reach(draft.pixels, operation)
+    first = int(operation.kind == RESAMPLE_TO_FLOAT and not draft.in_columns)
+    if operation.kind == RESAMPLE:
+        as_words(draft)
+    has_alpha = operation.kind == RESAMPLE and draft.pixels.channels == 4
+    has_alpha &= operation.filter != NEAREST
+    _add_if(has_alpha, draft, _PREMULTIPLY)
+    result = _resample_axis(draft, operation, origin[first], first)
+    result = result or _resample_axis(draft, operation, origin[1 - first], 1 - first)
+    _add_if(has_alpha, draft, _UNPREMULTIPLY)
+    return result
+
+
+@entry
+def pad(operation_at: int, draft_at: int) -> int:
+    padding, draft = record(operation_at, PADDING, 0), record(draft_at, DRAFT, 0)
+    task = add_change(draft, _PAD, padding.width, padding.height, draft.pixels.item)
+    carry(task, padding)
+    details(task, PADDING).fill = send(draft, padding.fill, _FILL_BYTES)
+    return status.OK
+
+
+@entry
+def warp_nearest(operation_at: int, draft_at: int) -> int:
+    warp, draft = record(operation_at, WARP, 0), record(draft_at, DRAFT, 0)
+    task = add_change(draft, _NEAREST, warp.width, warp.height, draft.pixels.item)
+    places = details(task, WARP_PLACES)
+    places.columns, places.rows = reserve(draft, 16 * warp.width), reserve(draft, 16 * warp.height)
+    places.fill = send(draft, warp.fill, _FILL_BYTES)
+    if places.fill == 0:
+        return PARCEL_FULL
+    columns = pointer(draft.parcel + places.columns, int64)
+    fill_columns(warp, columns)
+    for x in range(warp.width - 1, -1, -1):
+        columns[2 * x], columns[2 * x + 1] = columns[x], x * step_for(warp.matrix[3], warp.width)
+    rows, down = pointer(draft.parcel + places.rows, int64), warp.matrix[5] + warp.matrix[4] * 0.5
+    for y in range(warp.height):
+        rows[2 * y], rows[2 * y + 1] = row_start(warp, y, down)
+        down += warp.matrix[4]
+    return status.OK
+
+
+@entry
+def warp(operation_at: int, draft_at: int) -> int:
+    warp, draft = record(operation_at, WARP, 0), record(draft_at, DRAFT, 0)
+    pixels, is_linear = draft.pixels, warp.kind in (WARP_BILINEAR, WARP_BILINEAR + ON_FLOATS)
+    number = _SLIDE if only_slides(warp, pixels) else _BILINEAR if is_linear else _BICUBIC
+    has_alpha = pixels.channels == 4 and pixels.item == 1
+    _add_if(has_alpha, draft, _PREMULTIPLY)
+    task = add_change(draft, number, warp.width, warp.height, pixels.item)
+    carry(task, warp)
+    details(task, WARP).fill = send(draft, warp.fill, _FILL_BYTES)
+    _add_if(has_alpha, draft, _UNPREMULTIPLY)
+    return status.OK

@@ -1,0 +1,232 @@
+"""The kernel that takes rows of a job from bytes to parcels. It reads and plans as the CPU does."""
+
+from numba import int64, uint8
+
+from feedline.codecs.decoding import JPEG_BASELINE
+from feedline.codecs.pixels import PIXELS
+from feedline.cpu.images import WRITE_MASK, assign, narrow, narrow_to_reach, run_operations
+from feedline.cpu.records import AUGMENTING, DECODING, JOB, VIEW_STATE, WORKER
+from feedline.cpu.rows import charge, claim_row, plain_writer, plan_row
+from feedline.cpu.source import as_whole_image, decode_source, set_window
+from feedline.cuda import records
+from feedline.cuda.records import BLOCK, PARCEL, STAGE, TASK, WRITING, number_of
+from feedline.cuda.staging.parcel import DRAFT, add_task, aligned, details, parcel_of, reserve
+from feedline.jit import status
+from feedline.jit.kernel import entry, inlined, kernel
+from feedline.jit.libc import nanoseconds
+from feedline.jit.memory import (
+    Record,
+    address,
+    copy,
+    fetch_add,
+    fill,
+    load,
+    pointer,
+    record,
+    stack_bytes,
+)
+from feedline.jit.scratch import SCRATCH, take
+from feedline.jit.table import dispatch
+from feedline.plan.operations import (
+    AFFINE,
+    KINDS,
+    MOST_CHANNELS,
+    NO_KIND,
+    OPERATION,
+    SCALING,
+    VIEW,
+    WINDOWED,
+)
+from feedline.plan.plan import turns
+from feedline.plan.weights import reach
+
+FIRST_LEVEL = 8  # of a view's own tasks; decoding has those below
+_WRITE, _WRITE_MASK = number_of("output.write"), number_of("output.write_mask")
+_DRAFT_BYTES, _PARCEL_BYTES, _PIXELS_BYTES = DRAFT.itemsize, PARCEL.itemsize, PIXELS.itemsize
+_TASK_BYTES = TASK.itemsize
+_CLAIMED, _FILLED, _TASKS = (BLOCK.fields[name][1] for name in ("claimed", "filled", "tasks"))  # type: ignore[index]
+
+
+@kernel
+def _upload(job: Record, context: Record, draft: Record, pixels: Record, is_mask: int) -> int:
+    """Makes the draft's image a copy of these pixels. Masks of int32 are sent as int64."""
+    width, height, channels, sent = pixels.width, pixels.height, pixels.channels, draft.pixels
+    item = 8 if is_mask and pixels.item == 4 else pixels.item
+    sent.address = reserve(draft, width * height * channels * item)
+    if sent.address == 0:
+        return records.PARCEL_FULL
+    draft.in_columns = abs(pixels.y_step) <= MOST_CHANNELS * pixels.item
+    sent.width, sent.height, sent.channels, sent.item = width, height, channels, item
+    sent.x_step, sent.y_step, sent.c_step = channels * item, width * channels * item, item
+    out = draft.parcel + sent.address
+    if item == 8:
+        return dispatch(context.kernels, WRITE_MASK, (address(pixels), address(context), out))
+    writer = plain_writer(job, pixels)
+    return dispatch(context.kernels, writer, (0, address(pixels), address(context), out))
+
+
+@kernel
+def _add_writing(stage: Record, draft: Record, number: int, slot: int) -> Record:
+    task = add_task(draft, number, draft.pixels.width * draft.pixels.height)
+    task.level, task.width = -1, draft.pixels.width  # the last level, for every view alike
+    writing = details(task, WRITING)
+    writing.slot, writing.interleaved = slot, stage.interleaved
+    return writing
+
+
+@kernel
+def _lacking(stage: Record, plan: Record) -> int:
+    """How many operations there are up to the last that the card does not have."""
+    for i in range(plan.count, 0, -1):
+        if not load(stage.twins + record(plan.operations, OPERATION, i - 1).kind, uint8):
+            return i
+    return 0
+
+
+@inlined
+def _share_of_cpu(stage: Record, plan: Record, on_cpu: int) -> int:
+    """How many operations to run before uploading. A much smaller upload is worth a resize."""
+    first = record(plan.operations, WINDOWED, 0)
+    if on_cpu == records.EVERYTHING:
+        return plan.count
+    read = reach(first.x, first.filter)[1] * reach(first.y, first.filter)[1]
+    shrinks = first.kind == VIEW or read > 4 * first.width * first.height
+    return max(_lacking(stage, plan), int(shrinks))
+
+
+@inlined
+def _upload_view(job: Record, worker: Record, draft: Record, plan: Record, count: int) -> int:
+    pixels, first = (
+        record(stack_bytes(_PIXELS_BYTES), PIXELS, 0),
+        record(plan.operations, WINDOWED, 0),
+    )
+    assign(pixels, worker.image.decoding.pixels)
+    result = run_operations(plan, count, pixels, worker.context, 0)
+    left, top = narrow_to_reach(pixels, first) if count == 0 else (0, 0)
+    result = result or _upload(job, worker.context, draft, pixels, 0)
+    narrow(draft.pixels, -left, -top, draft.pixels.width, draft.pixels.height)
+    return result
+
+
+@inlined
+def _stage_view(
+    job: Record, worker: Record, stage: Record, draft: Record, view: int, on_cpu: int
+) -> int:
+    plan, slot = record(worker.states, VIEW_STATE, view).plan, worker.row * job.views + view
+    done = _share_of_cpu(stage, plan, on_cpu) if on_cpu else 0
+    result = _upload_view(job, worker, draft, plan, done) if on_cpu else status.OK
+    final = record(plan.operations, SCALING, plan.count - 1)
+    scales = final.kind == AFFINE and done < plan.count
+    draft.level = FIRST_LEVEL
+    for i in range(done, plan.count - scales):
+        operation = record(plan.operations, OPERATION, i)
+        arguments = address(operation), address(draft)
+        result = result or dispatch(stage.stagers, operation.kind, arguments)
+    if result:
+        return result
+    writing = _add_writing(stage, draft, _WRITE, 2 * slot)
+    writing.dtype = stage.dtype if stage.dtype >= 0 else records.FLOAT32 * (plan.item == 4)
+    for c in range(MOST_CHANNELS):
+        writing.scale[c] = final.scale[c] if scales else 1.0
+        writing.shift[c] = final.shift[c] if scales else 0.0
+    shape = pointer(stage.shapes + 48 * slot, int64)
+    shape[0], shape[1], shape[2], shape[3] = plan.height, plan.width, plan.channels, plan.item
+    if job.masks:
+        mask = record(stack_bytes(_PIXELS_BYTES), PIXELS, 0)
+        assign(mask, worker.mask.decoding.pixels)
+        result = run_operations(plan, plan.count, mask, worker.context, 1)
+        result = result or _upload(job, worker.context, draft, mask, 1)
+        _add_writing(stage, draft, _WRITE_MASK, 2 * slot + 1)
+        shape[4], shape[5] = mask.height, mask.width
+    return result
+
+
+@inlined
+def _post(stage: Record, draft: Record) -> int:
+    """Appends the parcel to the job's block. Once one has not fitted, no other does."""
+    parcel, block = parcel_of(draft), record(stage.block, BLOCK, 0)
+    parcel.tasks = parcel.size
+    parcel.size += aligned(parcel.count * _TASK_BYTES)
+    start = fetch_add(address(block) + _CLAIMED, parcel.size)
+    if start + parcel.size > block.size:
+        stage.wanted = parcel.size
+        return records.BLOCK_FULL
+    copy(block.start + start, draft.parcel, parcel.tasks)
+    copy(block.start + start + parcel.tasks, draft.tasks, parcel.count * _TASK_BYTES)
+    fetch_add(address(block) + _FILLED, parcel.size)
+    fetch_add(address(block) + _TASKS, parcel.count)
+    return status.OK
+
+
+@inlined
+def _begin(worker: Record, stage: Record, draft: Record) -> bool:
+    fill(address(draft), 0, _DRAFT_BYTES)
+    draft.room, draft.context = stage.room, address(worker.context)
+    draft.parcel = take(worker.context.scratch, draft.room)
+    draft.tasks = take(worker.context.scratch, stage.most_tasks * _TASK_BYTES)
+    if draft.tasks:
+        fill(draft.parcel, 0, _PARCEL_BYTES)
+        parcel_of(draft).row, parcel_of(draft).size = worker.row, aligned(_PARCEL_BYTES)
+    return draft.tasks != 0
+
+
+@inlined
+def _stage_row(job: Record, worker: Record, stage: Record, draft: Record, on_cpu: int) -> int:
+    """Returns DECLINED if more of the row has to be done on the CPU."""
+    result, orientation, window = plan_row(job, worker)
+    if result or not _begin(worker, stage, draft):
+        return result or status.NO_ROOM
+    source, notes = worker.image, pointer(stage.notes + 16 * worker.row, int64)
+    notes[1] = NO_KIND
+    for view in range(job.views):
+        plan = record(worker.states, VIEW_STATE, view).plan
+        count = _lacking(stage, plan)
+        if count:
+            notes[1] = record(plan.operations, OPERATION, count - 1).kind
+    if source.given.address or source.decoding.decoder != JPEG_BASELINE or notes[1] != NO_KIND:
+        on_cpu = max(on_cpu, records.DECODING)
+    notes[0] = on_cpu
+    if on_cpu:
+        result = decode_source(source, orientation, window)
+    else:
+        set_window(source, orientation, window)
+        result = dispatch(stage.stagers, KINDS, (address(source.decoding), address(draft)))
+        assign(source.decoding.pixels, draft.pixels)
+        as_whole_image(source.decoding, orientation)
+    charge(worker, DECODING)
+    scratch = record(worker.context.scratch, SCRATCH, 0)
+    for view in range(0 if result else job.views):
+        used = scratch.used
+        assign(draft.pixels, source.decoding.pixels)
+        draft.in_columns = not turns(orientation)[2]
+        if job.views > 1:  # views run side by side, so none takes memory that another has used
+            draft.owned[1] = draft.spare[1] = 0
+        result = result or _stage_view(job, worker, stage, draft, view, on_cpu)
+        scratch.used = used
+    parcel = parcel_of(draft)
+    if not result and parcel.size > draft.room:
+        return records.PARCEL_FULL
+    if not result and on_cpu < records.EVERYTHING and parcel.size + parcel.work > stage.most_work:
+        return records.DECLINED
+    result = result or _post(stage, draft)
+    charge(worker, AUGMENTING)
+    return result
+
+
+@entry
+def stage_rows(job_at: int, worker_at: int, cursor_at: int, stage_at: int) -> int:
+    """Stages the row in hand and then the cursor's. One whose status is not OK stays in hand."""
+    job, worker = record(job_at, JOB, 0), record(worker_at, WORKER, 0)
+    stage, draft = record(stage_at, STAGE, 0), record(stack_bytes(_DRAFT_BYTES), DRAFT, 0)
+    worker.clock, on_cpu = nanoseconds(), stage.least_on_cpu
+    while claim_row(job, worker, cursor_at):
+        result = _stage_row(job, worker, stage, draft, on_cpu)
+        if result == records.PARCEL_FULL:
+            stage.room = max(stage.room, 2 * parcel_of(draft).size)
+        elif result == records.DECLINED:
+            on_cpu = load(stage.notes + 16 * worker.row, int64) + 1
+        elif result:
+            return result
+        else:
+            worker.row, on_cpu = -1, stage.least_on_cpu
+    return status.OK

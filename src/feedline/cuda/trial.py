@@ -1,0 +1,126 @@
+"""Tries the card on a small built-in batch before it is trusted with a user's images."""
+
+import io
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from feedline.codecs.seek_store import SeekStore
+from feedline.cpu.executor import Executor
+from feedline.cpu.outputs import Arrays
+from feedline.cuda.device import Device
+from feedline.cuda.executor import CardExecutor
+from feedline.datasets.fetched import point_at_bytes
+from feedline.datasets.samples import Samples
+from feedline.plan.pipeline import Builder, Pipeline
+from feedline.storage.spans import SPAN
+from feedline.transforms import Normalize, RandomHorizontalFlip, RandomResizedCrop
+
+SIDE = 280  # of the images, which then have several groups of pieces
+DRAWS = 6  # for each image, with the loader's own steps
+
+_SAVED_AS: tuple[tuple[str, str, dict[str, Any]], ...] = (
+    ("RGB", "JPEG", {"subsampling": 2}),
+    ("RGB", "JPEG", {"subsampling": 1, "optimize": True}),
+    ("RGB", "JPEG", {"subsampling": 0, "restart_marker_rows": 2}),
+    ("L", "JPEG", {}),
+    ("RGB", "PNG", {}),
+)
+_JPEGS = 4
+_verdicts: dict[Device, str | None] = {}
+
+
+def obstacle(device: Device, pipeline: Pipeline, has_masks: bool) -> str | None:
+    """Why this pipeline cannot run on the card, if it cannot."""
+    steps = [step.transform for view in pipeline.views for step in view.steps if step.function]
+    if steps := steps + pipeline.batch_steps:
+        return f"{steps[0]!r} has no kernel for the GPU"
+    # The interpreter would take minutes over the trial.
+    return device.obstacle() or (fault(device, pipeline, has_masks) if device.is_card else None)
+
+
+def fault(device: Device, pipeline: Pipeline, has_masks: bool) -> str | None:
+    """What went wrong with the usual steps, which are tried once in a process, or with these."""
+    try:
+        if device not in _verdicts:
+            builder = Builder()
+            builder.extend([RandomResizedCrop(40), RandomHorizontalFlip(), Normalize([0.4], [0.2])])
+            _verdicts[device] = _compare(device, Pipeline(builder), True, 1, decodes=True)
+        return _verdicts[device] or _compare(device, pipeline, has_masks, DRAWS, decodes=False)
+    except Exception as error:  # whatever Triton, its compilers or the driver raise
+        last_line = str(error).strip().rpartition("\n")[2]
+        return f"the kernels cannot be compiled or run ({type(error).__name__}: {last_line})"
+
+
+def _files() -> tuple[list[bytes], bytes]:
+    """Smooth colour with grain in each format, and a mask for any of them."""
+
+    def saved(image: Image.Image, kind: str, options: dict[str, Any]) -> bytes:
+        stream = io.BytesIO()
+        image.save(stream, kind, **options)
+        return stream.getvalue()
+
+    random, size = np.random.default_rng(0), (SIDE + 5, SIDE)
+    coarse = Image.fromarray(random.integers(0, 256, (SIDE // 9, SIDE // 9, 3), np.uint8))
+    grain = Image.fromarray(random.integers(0, 256, (*size[::-1], 3), np.uint8))
+    photo = Image.blend(coarse.resize(size, Image.Resampling.BICUBIC), grain, 0.2)
+    images = [saved(photo.convert(mode), kind, options) for mode, kind, options in _SAVED_AS]
+    return images, saved(photo.convert("L"), "PNG", {})
+
+
+def _spans(files: list[bytes]) -> np.ndarray:
+    spans = np.zeros(len(files), SPAN)
+    point_at_bytes(spans, dict(enumerate(files)))
+    return spans
+
+
+def _compare(
+    device: Device, pipeline: Pipeline, has_masks: bool, draws: int, decodes: bool
+) -> str | None:
+    """Makes the batch without seek indexes, and again with those that the card found."""
+    (images, mask), store = _files(), SeekStore(None, b"trial")
+    images, masks = images * draws, [mask] * len(images) * draws
+    on_cpu, on_card = Executor(pipeline, 0), CardExecutor(device, pipeline, store.address)
+    keys, worker = np.arange(len(images)), on_card.hire()
+
+    def start(executor: Executor) -> Any:
+        samples = Samples(_spans(images), _spans(masks) if has_masks else None)
+        job = executor.job(samples, keys, [1] * len(keys), len(keys), 0)  # their sizes may differ
+        job.work(executor.hire())
+        return job
+
+    expected = start(on_cpu)
+    rows = [row for row in range(len(keys)) if row not in expected.failures]
+    wanted = [expected.arrays(row, worker) for row in rows]
+    store.open()
+    try:
+        for _ in range(2):
+            job = start(on_card)
+            with device.lane():
+                decoded, _ = job.launch(worker)
+                made = [job.arrays(row, None) for row in rows]
+                if not all(map(_agree, made, wanted)):
+                    return "its pixels differ from the CPU's on a built-in batch"
+            if decodes and decoded != _JPEGS:
+                return "it does not decode the built-in JPEGs"
+    finally:
+        store.close()
+    return None
+
+
+def _agree(made: list[Arrays], wanted: list[Arrays]) -> bool:
+    pairs: list[Any] = [
+        p for a, b in zip(made, wanted, strict=True) for p in zip(a, b, strict=True)
+    ]
+    return all(_close(tensor.cpu().numpy(), array) for tensor, array in pairs if array is not None)
+
+
+def _close(made: np.ndarray, wanted: np.ndarray) -> bool:
+    """Integers are equal, and floats are so to rounding."""
+    if made.shape != wanted.shape or wanted.dtype in (np.uint8, np.int64):
+        return np.array_equal(made, wanted)
+    tolerance = {"float32": 1e-5, "float16": 1e-3, "int16": 1e-2}[wanted.dtype.name]
+    if wanted.dtype == np.int16:  # bfloat16, which is the top of a float32
+        made, wanted = ((x.astype(np.int32) << 16).view(np.float32) for x in (made, wanted))
+    return np.allclose(made, wanted, rtol=0, atol=tolerance * float(np.abs(wanted).max()))

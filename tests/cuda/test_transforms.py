@@ -1,0 +1,150 @@
+"""Every public step, dtype and layout gives on the card what it gives on the CPU."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytest
+
+import feedline as fl
+from feedline import transforms as T
+from tests.support.card import compare
+from tests.support.images import encoded, noise, photo
+from tests.support.masks import write_pairs
+
+FLOATS = T.ToDtype("float32", scale=True)
+NORMALIZE = T.Normalize((0.4, 0.5, 0.6), (0.2, 0.3, 0.25))
+FILTERS = "nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"
+WARPS = FILTERS[:3]
+ROUNDING = 1e-6  # for sums of floats that the CPU takes in an order of its own
+
+
+class Case(NamedTuple):
+    """Each of `views` is a step or a list of them. All are made of the same two images."""
+
+    views: list[Any]
+    before: Any = ()
+    options: Any = None
+    tolerance: float = 0
+    masks: bool = False
+
+
+def both_types(*steps, **options):
+    return Case([*steps, *[[FLOATS, step] for step in steps]], **options)
+
+
+def on_floats(*steps, **options):
+    return Case([*[[FLOATS, step] for step in steps], [FLOATS, T.Pad(1), steps[0]]], **options)
+
+
+def halve(image, *_):
+    return image // 2
+
+
+# A step's name, then perhaps a slash and what else the case is about.
+CASES = {
+    "AutoAugment": Case([T.AutoAugment()] * 2),
+    "CachePixels": Case([T.RandomCrop(7)], [T.Resize(11), T.CachePixels(0.01)], {"passes": 2}),
+    "CenterCrop": Case([T.CenterCrop(9), T.CenterCrop((20, 5))], masks=True),
+    "CentralFractionCrop": Case([T.CentralFractionCrop(0.7)]),
+    "Clip": on_floats(T.Clip(0.2, 0.7)),
+    "ColorJitter": both_types(T.ColorJitter(0.6, 0.6, 0.9, 0.5), tolerance=4 * ROUNDING),
+    "ColorJitter/hue": both_types(T.ColorJitter(hue=0.5), T.ColorJitter(hue=0.1)),
+    "ColorJitter/alpha": Case([T.ColorJitter(0.5, 0.5, 0.5, 0.3)], [T.Decode(channels=4)]),
+    "ColorJitter/grey": Case([T.ColorJitter(0.5, 0.5, 0.5, 0.3)], [T.Decode(channels=1)]),
+    "Compose": Case([T.Compose([T.Resize(9), T.RandomCrop(6), T.Resize(8)])]),
+    "Decode/grey": Case([T.Resize(9), [T.Pad(1), T.Normalize([0.5], [0.2])]], [T.Decode(channels=1)]),
+    "Decode/alpha": Case([T.Resize(9), T.RandomRotation(40, "bilinear")], [T.Decode(channels=4)]),
+    "DistortedBoxCrop": Case([[T.DistortedBoxCrop(), T.LegacyResize((8, 8))]]),
+    "FiveCrop": Case([T.FiveCrop(5)], masks=True),
+    "FullSizeMasks": Case([T.Resize(8)], [T.FullSizeMasks()], masks=True),
+    "GaussianBlur": both_types(T.GaussianBlur((5, 3), (0.8, 2))),
+    "Grayscale": both_types(T.Grayscale(1), T.Grayscale(3)),
+    "Layout": Case([T.Resize(7)], [T.Layout("HWC")]),
+    "LegacyCenterCrop": Case([T.LegacyCenterCrop(8)]),
+    "LegacyRandomResize": Case([[T.LegacyRandomResize(9, 20), T.CenterCrop(8)]]),
+    "LegacyResize": Case(
+        [T.LegacyResize((9, 21), m) for m in ("bilinear", "nearest", "bicubic", "area")], masks=True
+    ),
+    "Normalize": Case([NORMALIZE, [NORMALIZE, T.Resize(9, "bicubic")]]),
+    "OneHot": Case([()], [T.OneHot(3)]),
+    "Pad": both_types(T.Pad((1, 2, 3, 0), (9, 200, 30), mask_fill=-1), masks=True),
+    "Pad/modes": Case(
+        [[T.CenterCrop(4), T.Pad((2, 3), 0, mode)] for mode in ("edge", "reflect", "symmetric")]
+    ),
+    "PillowBlur": both_types(T.PillowBlur((1, 2)), tolerance=ROUNDING),
+    "RandAugment": Case([T.RandAugment(magnitude=20)] * 2, masks=True),
+    "RandomAdjustSharpness": both_types(T.RandomAdjustSharpness(1.8, p=1)),
+    "RandomAffine": Case(
+        [T.RandomAffine(30, (0.2, 0.2), (0.7, 1.3), 10, f, (1, 99, 200)) for f in WARPS], masks=True
+    ),
+    "RandomAffine/sliding": both_types(
+        T.RandomAffine(0, shear=20, interpolation="bicubic", fill=1),
+        T.RandomAffine(0, shear=(0, 0, 10, 20), interpolation="bilinear"),
+        T.RandomAffine(0, (0.3, 0.3)),
+    ),
+    "RandomApply": Case([T.RandomApply([T.RandomInvert(1)])] * 2),
+    "RandomAutocontrast": both_types(T.RandomAutocontrast(1)),
+    "RandomBalancedCrop": Case([T.RandomBalancedCrop(8)], masks=True),
+    "RandomBrightness": on_floats(T.RandomBrightness(0.3)),
+    "RandomChoice": Case([T.RandomChoice([T.Resize((6, 6)), T.CenterCrop(6)])] * 2),
+    "RandomColorShift": on_floats(T.RandomColorShift(1)),
+    "RandomContrast": on_floats(T.RandomContrast(0.5, 1.5), tolerance=ROUNDING),
+    "RandomCrop": Case([T.RandomCrop(12, 3), T.RandomCrop(19, pad_if_needed=True)], masks=True),
+    "RandomEqualize": Case([T.RandomEqualize(1), [FLOATS, T.RandomEqualize(1)]], [T.Resize(22)]),
+    "RandomErasing": both_types(T.RandomErasing(1, value=(1, 2, 3)), T.RandomErasing(1, value="random")),
+    "RandomGrayscale": Case([T.RandomGrayscale(1)]),
+    "RandomHorizontalFlip": Case([T.RandomHorizontalFlip(1)], masks=True),
+    "RandomHue": on_floats(T.RandomHue(0.5)),
+    "RandomInvert": both_types(T.RandomInvert(1)),
+    "RandomPosterize": both_types(T.RandomPosterize(3, 1)),
+    "RandomResizedCrop": Case([[T.RandomResizedCrop(9), T.RandomHorizontalFlip(1)]], masks=True),
+    "RandomResizedCropAndInterpolation": Case(
+        [T.RandomResizedCropAndInterpolation(9, interpolation="random")]
+    ),
+    "RandomRotation": on_floats(*[T.RandomRotation((25, 25), f, True, fill=1) for f in WARPS]),
+    "RandomSaturation": on_floats(T.RandomSaturation(0.3, 2)),
+    "RandomScale": Case([[T.RandomScale(), T.RandomCrop(6)]], masks=True),
+    "RandomSolarize": Case([T.RandomSolarize(99.5, 1), [FLOATS, T.RandomSolarize(0.4, 1)]]),
+    "RandomVerticalFlip": Case([[T.RandomVerticalFlip(1), T.Resize(20)]], masks=True),
+    "RandomWeightedGrayscale": on_floats(T.RandomWeightedGrayscale(1)),
+    "Repeat": Case([T.Repeat(2, [T.RandomResizedCrop(6)])]),
+    "Rescale": Case([T.Rescale(2, -1)]),
+    "Resize": Case([T.Resize((20, 9), name) for name in FILTERS], masks=True),
+    "Resize/shrinking on the CPU": Case([T.Resize(3)]),
+    "ReverseChannels": both_types(T.ReverseChannels()),
+    "SameDraws": Case([T.RandomCrop(5)], [T.SameDraws()], {"passes": 2}),
+    "SubtractMean": Case([T.SubtractMean((1, 2, 3), True), T.SubtractMean(noise(13, 17) / 2)]),
+    "TenCrop": Case([T.TenCrop(4)]),
+    "TimmAutoAugment": Case([T.TimmAutoAugment("v0")] * 2),
+    "TimmRandAugment": Case([T.TimmRandAugment("rand-m9-n4-mstd0.5-inc1-p1")] * 2),
+    "TimmRandomErasing": on_floats(T.TimmRandomErasing(1, mode="pixel", max_count=2)),
+    "ToDtype": Case([[NORMALIZE, T.ToDtype("uint8", True), T.Pad(1)], T.ToDtype("float32")]),
+    "TrivialAugmentWide": Case([T.TrivialAugmentWide(interpolation="bilinear")] * 3),
+    "Views": Case([T.Resize(9), [T.Resize(8), T.Resize(14)], ()], [T.RandomCrop(11)]),
+    "Lambda": Case([T.Resize(9)], [T.Lambda(halve)], {"fallback": "has no kernel for the GPU"}),
+    **{
+        f"Layout/{layout} {dtype}": Case([(), NORMALIZE], (), {"layout": layout, "dtype": dtype})
+        for layout in ("CHW", "HWC", "channels_last")
+        for dtype in ("uint8", "float32", "float16", "bfloat16")
+    },
+}
+
+
+def test_every_step_has_a_case():
+    kinds = {n: k for n, k in vars(T).items() if isinstance(k, type) and k is not T.Transform}
+    steps = {name for name, kind in kinds.items() if issubclass(kind, T.Transform)}
+    assert steps - {name.partition("/")[0] for name in CASES} == set()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_card_gives_what_the_cpu_gives(name, tmp_path):
+    case = CASES[name]
+    if case.masks:
+        dataset = write_pairs(tmp_path, [noise(13, 17, 0, seed) % 5 for seed in range(2)])
+    else:
+        images = noise(13, 17, 4) // 2 + 30, photo(13, 17)
+        dataset = fl.open([encoded(image, "PNG") for image in images], label=np.arange(2))
+    views = [view if isinstance(view, list | tuple) else [view] for view in case.views]
+    steps = [*case.before, T.Views(*views)] if len(views) > 1 else [*case.before, *views[0]]
+    card = compare(dataset, steps, tolerance=case.tolerance, **case.options or {})
+    assert not card.stats.ran_on_cpu
