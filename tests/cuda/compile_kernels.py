@@ -14,7 +14,9 @@ from feedline.cuda.records import KERNELS
 def compiled(name, capability):
     kernel = kernel_named(name)
     aligned = {(0,): [["tt.divisibility", 16]]}
-    source = triton.compiler.ASTSource(kernel.function, {"memory": "*u8", "tasks": "i32"}, {}, aligned)
+    source = triton.compiler.ASTSource(
+        kernel.function, {"memory": "*u8", "tasks": "i32"}, {}, aligned
+    )
     return triton.compile(source, GPUTarget("cuda", capability, 32), kernel.options)
 
 

@@ -42,6 +42,8 @@ def test_every_sampling_without_and_with_an_index(steps):
 def test_one_channel_and_the_fast_idct():
     files = [coarse(20, 19, mode="L", quality=60)]
     assert compare(fl.open(files), [T.Decode(channels=1)]).stats.decoded_on_gpu == 1
+    files = [coarse(16, 16, quality=q, subsampling=0) for q in (5, 50)]
+    assert compare(fl.open(files), [T.Decode(idct="fast")]).stats.decoded_on_gpu == 2
 
 
 def test_every_exif_turn():
@@ -133,4 +135,6 @@ def test_a_wrong_index_stays_in_bounds(monkeypatch):
 
     monkeypatch.setattr(job, "run_block", scrambled)
     (second,) = loader
-    assert second["image"].shape == first["image"].shape and (second["image"] != first["image"]).any()
+    assert (
+        second["image"].shape == first["image"].shape and (second["image"] != first["image"]).any()
+    )

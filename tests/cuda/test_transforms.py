@@ -1,5 +1,6 @@
 """Every public step, dtype and layout gives on the card what it gives on the CPU."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import feedline as fl
 from feedline import transforms as T
+from feedline.transforms import custom
 from tests.support.card import compare
 from tests.support.images import encoded, noise, photo
 from tests.support.masks import write_pairs
@@ -36,6 +38,15 @@ def on_floats(*steps, **options):
     return Case([*[[FLOATS, step] for step in steps], [FLOATS, T.Pad(1), steps[0]]], **options)
 
 
+@dataclass(frozen=True, repr=False)
+class Dimmed(T.Fused):
+    factor: float
+
+    @staticmethod
+    def plan(image, settings, key):
+        custom.adjust(image, custom.BRIGHTNESS, settings[0])
+
+
 def halve(image, *_):
     return image // 2
 
@@ -52,7 +63,21 @@ CASES = {
     "ColorJitter/alpha": Case([T.ColorJitter(0.5, 0.5, 0.5, 0.3)], [T.Decode(channels=4)]),
     "ColorJitter/grey": Case([T.ColorJitter(0.5, 0.5, 0.5, 0.3)], [T.Decode(channels=1)]),
     "Compose": Case([T.Compose([T.Resize(9), T.RandomCrop(6), T.Resize(8)])]),
-    "Decode/grey": Case([T.Resize(9), [T.Pad(1), T.Normalize([0.5], [0.2])]], [T.Decode(channels=1)]),
+    "CutMix": Case([T.CutMix(9, 2)], masks=True, options={"passes": 2}),
+    "Fused": Case([Dimmed(0.7)]),
+    "MixUp": Case([T.MixUp(9, 2, 0.1)]),
+    "MixUp/then a step": Case([[T.MixUp(9, 2), NORMALIZE]], options={"fallback": "steps follow"}),
+    **{
+        f"TimmMixup/{dtype}": Case(
+            [T.TimmMixup(9, 9, mode="elem", num_classes=2)],
+            [T.Views([NORMALIZE], [T.Resize(9), NORMALIZE])],
+            {"dtype": dtype, "layout": layout, "passes": 2},
+        )
+        for dtype, layout in (("float32", "CHW"), ("float16", "HWC"), ("bfloat16", "channels_last"))
+    },
+    "Decode/grey": Case(
+        [T.Resize(9), [T.Pad(1), T.Normalize([0.5], [0.2])]], [T.Decode(channels=1)]
+    ),
     "Decode/alpha": Case([T.Resize(9), T.RandomRotation(40, "bilinear")], [T.Decode(channels=4)]),
     "DistortedBoxCrop": Case([[T.DistortedBoxCrop(), T.LegacyResize((8, 8))]]),
     "FiveCrop": Case([T.FiveCrop(5)], masks=True),
@@ -91,7 +116,9 @@ CASES = {
     "RandomContrast": on_floats(T.RandomContrast(0.5, 1.5), tolerance=ROUNDING),
     "RandomCrop": Case([T.RandomCrop(12, 3), T.RandomCrop(19, pad_if_needed=True)], masks=True),
     "RandomEqualize": Case([T.RandomEqualize(1), [FLOATS, T.RandomEqualize(1)]], [T.Resize(22)]),
-    "RandomErasing": both_types(T.RandomErasing(1, value=(1, 2, 3)), T.RandomErasing(1, value="random")),
+    "RandomErasing": both_types(
+        T.RandomErasing(1, value=(1, 2, 3)), T.RandomErasing(1, value="random")
+    ),
     "RandomGrayscale": Case([T.RandomGrayscale(1)]),
     "RandomHorizontalFlip": Case([T.RandomHorizontalFlip(1)], masks=True),
     "RandomHue": on_floats(T.RandomHue(0.5)),

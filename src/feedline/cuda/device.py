@@ -145,6 +145,10 @@ def open_device(name: Any) -> Device:
     return _devices.get(place) or _devices.setdefault(place, Device(place))
 
 
+def open_device_of(tensor: torch.Tensor) -> Device:
+    return _devices[tensor.device]
+
+
 def _index_of(asked: torch.device) -> int:
     if not torch.cuda.is_available():
         cause = (

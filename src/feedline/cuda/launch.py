@@ -52,9 +52,8 @@ def run_block(
         memory[:task_bytes].copy_(tasks[:task_bytes], non_blocking=True)
         parcels = block.memory[start - base : stop - base]
         memory[task_bytes:answers_at].copy_(parcels, non_blocking=True)
-        with _launching:
-            for i in np.flatnonzero(launches["total"]).tolist():
-                _launch(kernel_named(KERNELS[i % len(KERNELS)]), memory, *launches[i].item())
+        for i in np.flatnonzero(launches["total"]).tolist():
+            launch(KERNELS[i % len(KERNELS)], memory, *launches[i].item())
         if answers is not None:
             answers.copy_(memory[answers_at : answers_at + answer_bytes], non_blocking=True)
         device.wait()
@@ -63,10 +62,11 @@ def run_block(
             keep_answers(waves, answers.data_ptr(), seek_store, room, doubted)
 
 
-def _launch(kernel: Any, memory: Any, first: int, count: int, largest: int, total: int) -> None:
+def launch(name: str, memory: Any, first: int, count: int, largest: int, total: int) -> None:
     """Programs loop over a task, so one giant does not fill the grid with idle ones."""
-    size = min(largest, 4 * total // count + 1)
+    kernel, size = kernel_named(name), min(largest, 4 * total // count + 1)
     programs = min(-(-size // (kernel.units or size)), _MOST_PROGRAMS)
     for start in range(first, first + count, _MOST_TASKS):
         grid = programs, min(first + count - start, _MOST_TASKS)
-        kernel.function[grid](memory, start * TASK.itemsize, **kernel.options)
+        with _launching:
+            kernel.function[grid](memory, start * TASK.itemsize, **kernel.options)

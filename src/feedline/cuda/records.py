@@ -45,6 +45,7 @@ KERNELS = (
     "erase.erase",
     "output.write",
     "output.write_mask",
+    "mixing.mix",
 )
 number_of = KERNELS.index
 
@@ -114,6 +115,8 @@ WRITING = np.dtype(
         ("shift", "f8", MOST_CHANNELS),
     ]
 )
+
+MIXING = _words("first", "length", "dtype")  # a cycle of partners
 
 SCAN = _words(
     "data",  # unstuffed

@@ -7,12 +7,15 @@ import numpy as np
 from PIL import Image
 
 from feedline.codecs.seek_store import SeekStore
+from feedline.cpu import mixing as cpu_mixing
 from feedline.cpu.executor import Executor
 from feedline.cpu.outputs import Arrays
+from feedline.cuda import mixing
 from feedline.cuda.device import Device
 from feedline.cuda.executor import CardExecutor
 from feedline.datasets.fetched import point_at_bytes
 from feedline.datasets.samples import Samples
+from feedline.plan.mixing import MIX
 from feedline.plan.pipeline import Builder, Pipeline
 from feedline.storage.spans import SPAN
 from feedline.transforms import Normalize, RandomHorizontalFlip, RandomResizedCrop
@@ -27,15 +30,16 @@ _SAVED_AS: tuple[tuple[str, str, dict[str, Any]], ...] = (
     ("L", "JPEG", {}),
     ("RGB", "PNG", {}),
 )
-_JPEGS = 4
 _verdicts: dict[Device, str | None] = {}
 
 
 def obstacle(device: Device, pipeline: Pipeline, has_masks: bool) -> str | None:
     """Why this pipeline cannot run on the card, if it cannot."""
     steps = [step.transform for view in pipeline.views for step in view.steps if step.function]
-    if steps := steps + pipeline.batch_steps:
+    if steps:
         return f"{steps[0]!r} has no kernel for the GPU"
+    if pipeline.later:
+        return f"steps follow {pipeline.batch_steps[-1]!r}, which has to be the last on the GPU"
     # The interpreter would take minutes over the trial.
     return device.obstacle() or (fault(device, pipeline, has_masks) if device.is_card else None)
 
@@ -47,7 +51,8 @@ def fault(device: Device, pipeline: Pipeline, has_masks: bool) -> str | None:
             builder = Builder()
             builder.extend([RandomResizedCrop(40), RandomHorizontalFlip(), Normalize([0.4], [0.2])])
             _verdicts[device] = _compare(device, Pipeline(builder), True, 1, decodes=True)
-        return _verdicts[device] or _compare(device, pipeline, has_masks, DRAWS, decodes=False)
+        found = _verdicts[device] or _compare(device, pipeline, has_masks, DRAWS, decodes=False)
+        return found or (_compare_mixing(device) if pipeline.batch_steps else None)
     except Exception as error:  # whatever Triton, its compilers or the driver raise
         last_line = str(error).strip().rpartition("\n")[2]
         return f"the kernels cannot be compiled or run ({type(error).__name__}: {last_line})"
@@ -102,10 +107,23 @@ def _compare(
                 made = [job.arrays(row, None) for row in rows]
                 if not all(map(_agree, made, wanted)):
                     return "its pixels differ from the CPU's on a built-in batch"
-            if decodes and decoded != _JPEGS:
+            if decodes and decoded != sum(kind == "JPEG" for _, kind, _ in _SAVED_AS):
                 return "it does not decode the built-in JPEGs"
     finally:
         store.close()
+    return None
+
+
+def _compare_mixing(device: Device) -> str | None:
+    mixes = np.array([(1, 0.3, 0, 0, 0, 0), (2, 1, 2, 3, 20, 9), (0, 0.8, 0, 0, 0, 0)], MIX)
+    values = np.random.default_rng(0).uniform(1, 255, (len(mixes), 2, 11, 30, 1))
+    for dtype in (np.uint8, np.float32, np.float16, np.int16):
+        batch = values.astype(dtype) + dtype(0x4000 if dtype is np.int16 else 0)
+        with device.lane():
+            mixing.mix(tensor := device.upload(batch), mixes)
+            cpu_mixing.mix(batch, mixes)
+            if not _close(tensor.cpu().numpy(), batch):
+                return "it mixes a built-in batch otherwise than the CPU does"
     return None
 
 

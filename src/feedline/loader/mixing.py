@@ -136,7 +136,12 @@ def _mix_scaled(batch: np.ndarray, mixes: np.ndarray, height: int, width: int) -
             mixes[name] = np.rint(mixes[name] * (batch.shape[2] / height))
         for name in ("left", "right"):
             mixes[name] = np.rint(mixes[name] * (batch.shape[3] / width))
-    mix(batch, mixes)
+    if isinstance(batch, np.ndarray):
+        mix(batch, mixes)
+    else:
+        from feedline.cuda.mixing import mix as mix_on_card
+
+        mix_on_card(batch, mixes)
 
 
 def _spans(rows: np.ndarray) -> np.ndarray:

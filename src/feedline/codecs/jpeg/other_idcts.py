@@ -17,7 +17,7 @@ from feedline.jit.vector import pack_bytes, pack_shorts, zip_high, zip_low
 
 # The fast IDCT of Arai, Agui and Nakajima leaves these factors to dequantising.
 _SCALE = np.append(1, np.sqrt(2) * np.cos(np.arange(1, 8) * np.pi / 16))
-_SCALES = np.rint(16384 * np.outer(_SCALE, _SCALE)).astype(np.int64).ravel()[ZIGZAG]
+FAST_SCALES = np.rint(16384 * np.outer(_SCALE, _SCALE)).astype(np.int64).ravel()[ZIGZAG]
 _rows = idct.from_zigzag([list(range(8 * row, 8 * row + 8)) for row in range(8)])
 
 # The first two outputs of libjpeg's IDCT to four samples, then both of that to two.
@@ -73,7 +73,10 @@ def fast_idct(plane_at: int, at: int, step: int, count: int, x: int, y: int) -> 
     plane, scaled = record(plane_at, PLANE, 0), stack_bytes(128)
     if count == 0:
         for k in range(64):
-            store(scaled + 2 * k, int16(load(plane.quant + 2 * k, int16) * _SCALES[k] + 2048 >> 12))
+            store(
+                scaled + 2 * k,
+                int16(load(plane.quant + 2 * k, int16) * FAST_SCALES[k] + 2048 >> 12),
+            )
         idct.set_factors(plane, scaled)
     for last in range(count - 1, -1, -GROUP):
         rows = _fast_pass(_rows(idct.take_group(plane, at, step, last)))

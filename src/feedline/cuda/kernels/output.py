@@ -22,6 +22,13 @@ DTYPE = constants(**{name: code for code, name in enumerate(records.DTYPES)})
 
 
 @triton.jit
+def to_bfloat16(values):
+    """Its bits, rounded to the nearest even as the CPU has it."""
+    bits = values.to(tl.int32, bitcast=True)
+    return (bits + (bits >> 16 & 1) + 0x7FFF >> 16).to(tl.int16)
+
+
+@triton.jit
 def _write(memory, task, x, y, i):
     channels, dtype = number(task + T.source_channels), number(task + W.dtype)
     out, interleaved = tl.load(task + T.target), number(task + W.interleaved) != 0
@@ -35,10 +42,8 @@ def _write(memory, task, x, y, i):
             tl.store(out.to(tl.pointer_type(tl.uint8)) + place, float_to_byte(values).to(tl.uint8))
         elif dtype == DTYPE.float16:
             tl.store(out.to(tl.pointer_type(tl.float16)) + place, values.to(tl.float16))
-        else:  # to the nearest even, as the CPU has it
-            bits = values.to(tl.int32, bitcast=True)
-            rounded = bits + (bits >> 16 & 1) + 0x7FFF >> 16
-            tl.store(out.to(tl.pointer_type(tl.int16)) + place, rounded.to(tl.int16))
+        else:
+            tl.store(out.to(tl.pointer_type(tl.int16)) + place, to_bfloat16(values))
 
 
 @kernel()

@@ -4,8 +4,7 @@ from numba import int16, int32
 
 from feedline.codecs.jpeg.frame import ZIGZAG, byte, component
 from feedline.codecs.jpeg.idct import MOST_NORM
-
-FAST_SCALES = ZIGZAG  # TEMP
+from feedline.codecs.jpeg.other_idcts import FAST_SCALES
 from feedline.cuda.records import DECLINED, END_OF_BLOCK, NO_CODE, PARCEL_FULL, SHORT_SHIFT
 from feedline.cuda.staging.parcel import reserve
 from feedline.jit import status

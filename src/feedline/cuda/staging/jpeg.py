@@ -51,12 +51,10 @@ _POINT_BYTES, _PLANNED_BYTES = seek_index.POINT.itemsize, seek_index.RUN.itemsiz
 @inlined
 def _suits_the_card(decoding: Record, frame: Record) -> bool:
     size, is_grey = frame.end - frame.scan, frame.components == 1
-    if decoding.draft[0] or decoding.fast_idct or size > _MOST_SCAN:
-        return False
-    if frame.columns * frame.rows * frame.blocks > 4 * size:  # it is cut
+    if frame.shrink or size > _MOST_SCAN:
         return False
     if is_grey:
-        return decoding.channels <= 3
+        return decoding.channels in (1, 3)
     luma = component(frame, 0)
     plain = frame.blocks == luma.h * luma.v + 2 and luma.h <= 2 and luma.v <= 2
     # libjpeg does not interpolate chroma that is under three samples wide.
