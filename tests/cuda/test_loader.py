@@ -11,8 +11,10 @@ import pytest
 
 import feedline as fl
 from feedline import transforms as T
+from feedline.codecs import pillow
 from feedline.cuda import device, job, launch, records, trial
 from feedline.cuda.staging import twins
+from feedline.errors import BadSample
 from feedline.plan import adjustments
 from tests.support.card import DEVICE, INTERPRETED, assert_same, compare, needs_card, torch
 from tests.support.images import encoded, noise, photo, write_photos
@@ -68,15 +70,18 @@ def test_an_operation_without_a_twin_runs_on_the_cpu_and_is_counted(monkeypatch)
     assert card.stats.ran_on_cpu == {"solarize": 2}
 
 
-def test_images_of_different_sizes_are_explained_unless_the_odd_one_fails():
+def test_images_of_different_sizes_are_explained_unless_the_odd_one_fails(monkeypatch):
     files = [encoded(noise(8, 8), "PNG"), encoded(noise(8, 9), "PNG")]
     with pytest.raises(fl.ConfigError, match="differ after the steps"):
         list(fl.Loader(fl.open(files), (), 2, device=DEVICE))
     compare(fl.open(files), (), 1)
-    odd = encoded(noise(16, 8, 0), quality=5)
-    # Only the card finds that this scan stops early, and Pillow then refuses the second frame.
-    odd = odd[:-4] + b"\xff\xd9"
-    compare(fl.open([odd, files[0], files[0]]), (), 1, on_error="skip")
+
+    def refuse(*_):
+        raise BadSample("Pillow refuses it")
+
+    monkeypatch.setattr(pillow, "decode_image", refuse)
+    odd = encoded(noise(16, 8, 0), quality=5)[:-4] + b"\xff\xd9"  # only decoding shows the cut
+    assert len(compare(fl.open([odd, files[0], files[0]]), (), on_error="skip").errors) == 1
 
 
 def test_without_triton_the_cpu_makes_the_batches(monkeypatch, caplog):

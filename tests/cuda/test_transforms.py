@@ -63,7 +63,7 @@ CASES = {
     "ColorJitter/alpha": Case([T.ColorJitter(0.5, 0.5, 0.5, 0.3)], [T.Decode(channels=4)]),
     "ColorJitter/grey": Case([T.ColorJitter(0.5, 0.5, 0.5, 0.3)], [T.Decode(channels=1)]),
     "Compose": Case([T.Compose([T.Resize(9), T.RandomCrop(6), T.Resize(8)])]),
-    "CutMix": Case([T.CutMix(9, 2)], masks=True, options={"passes": 2}),
+    "CutMix": Case([T.CutMix(9)], masks=True, options={"passes": 2}),
     "Fused": Case([Dimmed(0.7)]),
     "MixUp": Case([T.MixUp(9, 2, 0.1)]),
     "MixUp/then a step": Case([[T.MixUp(9, 2), NORMALIZE]], options={"fallback": "steps follow"}),
