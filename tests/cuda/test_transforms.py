@@ -56,6 +56,8 @@ CASES = {
     "AutoAugment": Case([T.AutoAugment()] * 2),
     "CachePixels": Case([T.RandomCrop(7)], [T.Resize(11), T.CachePixels(0.01)], {"passes": 2}),
     "CenterCrop": Case([T.CenterCrop(9), T.CenterCrop((20, 5))], masks=True),
+    "CenterCropOrPad": Case([T.CenterCropOrPad((9, 20))]),
+    "ResizeKeepRatio": Case([[T.ResizeKeepRatio(12), T.CenterCrop(9)]]),
     "CentralFractionCrop": Case([T.CentralFractionCrop(0.7)]),
     "Clip": on_floats(T.Clip(0.2, 0.7)),
     "ColorJitter": both_types(T.ColorJitter(0.6, 0.6, 0.9, 0.5), tolerance=4 * ROUNDING),

@@ -18,7 +18,7 @@ import torch
 from feedline.errors import ConfigError
 
 LANES = 3  # so that one batch's upload and launches overlap the kernels of two others
-LANE_BYTES = 208 << 20
+LANE_BYTES = 192 << 20
 INTERPRETER = "interpreter"
 _SMALL_BYTES = 16 << 20  # all that a lane takes until it needs more
 _OLDEST_CAPABILITY = 8, 0  # that Triton supports
@@ -41,6 +41,8 @@ class Device:
         """Why Triton's kernels cannot run here, if it is known without trying."""
         if find_spec("triton") is None:
             return "Triton is not installed"
+        if self.is_card and os.environ.get("TRITON_INTERPRET") == "1":
+            return "TRITON_INTERPRET is set"
         if self.is_card and torch.version.hip:
             return "the kernels are written for NVIDIA's cards"
         if self.is_card and torch.cuda.get_device_capability(self.place) < _OLDEST_CAPABILITY:

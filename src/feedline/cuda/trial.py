@@ -22,6 +22,7 @@ from feedline.transforms import Normalize, RandomHorizontalFlip, RandomResizedCr
 
 SIDE = 280  # of the images, which then have several groups of pieces
 DRAWS = 6  # for each image, with the loader's own steps
+_MANY_PIXELS = 1 << 18  # in a sample; more are drawn only once
 
 _SAVED_AS: tuple[tuple[str, str, dict[str, Any]], ...] = (
     ("RGB", "JPEG", {"subsampling": 2}),
@@ -51,7 +52,9 @@ def fault(device: Device, pipeline: Pipeline, has_masks: bool) -> str | None:
             builder = Builder()
             builder.extend([RandomResizedCrop(40), RandomHorizontalFlip(), Normalize([0.4], [0.2])])
             _verdicts[device] = _compare(device, Pipeline(builder), True, 1, decodes=True)
-        found = _verdicts[device] or _compare(device, pipeline, has_masks, DRAWS, decodes=False)
+        height, width, *_ = pipeline.fixed_shape(0) or (SIDE, SIDE)
+        draws = DRAWS if height * width * len(pipeline.views) <= _MANY_PIXELS else 1
+        found = _verdicts[device] or _compare(device, pipeline, has_masks, draws, decodes=False)
         return found or (_compare_mixing(device) if pipeline.batch_steps else None)
     except Exception as error:  # whatever Triton, its compilers or the driver raise
         last_line = str(error).strip().rpartition("\n")[2]
