@@ -51,7 +51,10 @@ def sanitizer(monkeypatch):
         return tensor
 
     def check(pointers, mask):
-        places, size = pointers.data[mask.data], pointers.get_element_ty().primitive_bitwidth // 8
+        places, size = (
+            pointers.data[mask.data != 0],
+            pointers.get_element_ty().primitive_bitwidth // 8,
+        )
         if places.size:
             low, high = int(places.min()), int(places.max()) + size
             assert any(start <= low and high <= stop for start, stop, _ in reversed(allowed))

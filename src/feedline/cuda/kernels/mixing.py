@@ -59,8 +59,9 @@ def _go_round(memory, task, kind: tl.constexpr):
             other = tl.load(batch + (partner * size + i), (i < size) & (partner != first), saved)
             inside = (x >= tl.load(mix + M.left)) & (x < tl.load(mix + M.right))
             inside &= (y >= tl.load(mix + M.top)) & (y < tl.load(mix + M.bottom))
-            result = tl.where(inside | (keep >= 1), other, _blended(own, other, keep).to(kind))
-            tl.store(batch + (sample * size + i), result, (i < size) & (inside | (keep < 1)))
+            blends = tl.full((BLOCK,), keep, tl.float64) < 1
+            result = tl.where(blends, _blended(own, other, keep).to(kind), other)
+            tl.store(batch + (sample * size + i), result, (i < size) & (inside | blends))
             own, sample = other, partner
 
 

@@ -1,0 +1,214 @@
+"""The GPU path beside nvImageCodec and nvJPEG, and under a ResNet-50. All but one job need a card.
+
+The peers only decode, and from bytes already in memory, so a pipeline on them can only be slower.
+"""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from benchmarks.harness import Measure, MissingInput, Race, epochs_of
+
+BATCH = 256
+_PASS_IMAGES = 50_000  # so that starting a pass's threads does not count for much
+_COPIES = 10  # of the photos, for a first pass
+_READY_LOADERS = 40
+# The hardware decoder's share, threads for each decoder, and decoders.
+_SETTINGS = (1, 2, 1), (1, 2, 2), (0.75, 8, 2), (0.5, 8, 2), (0.5, 4, 4), (0, 15, 1)
+
+
+def _torch():
+    import torch
+
+    if not torch.cuda.is_available():
+        raise MissingInput("a CUDA card")
+    return torch
+
+
+def _loader(setup, steps=None, folder=None, **options):
+    import feedline as fl
+
+    _torch()
+    data, steps = fl.open(folder or setup.photos), steps or fl.recipes.imagenet(train=True)
+    options = {"epochs": max(_PASS_IMAGES // len(data), 1), "threads": setup.threads} | options
+    loader = fl.Loader(data, steps, BATCH, shuffle=True, device="cuda", **options)
+    if loader.stats.gpu_fallback:
+        raise RuntimeError(f"the card's kernels are not in use: {loader.stats.gpu_fallback}")
+    return loader
+
+
+def later_epochs(setup):
+    return epochs_of(_loader(setup))
+
+
+def deit(setup):
+    import feedline as fl
+
+    return epochs_of(_loader(setup, fl.recipes.deit(train=True)))
+
+
+def first_pass(setup):
+    def copy(folder):
+        for i, path in enumerate(setup.files() * _COPIES):  # a suffix gives each its own checksum
+            (folder / f"{i}{path.suffix}").write_bytes(path.read_bytes() + b"%d" % i)
+
+    def new():
+        return _loader(setup, folder=setup.made("distinct", copy), epochs=1, cache=False)
+
+    later_epochs(setup)()  # loads the kernels, which are not what is timed
+    ready = [new() for _ in range(_READY_LOADERS)]
+    return lambda: epochs_of(ready.pop() if ready else new())()
+
+
+def _peer_files(setup):
+    from PIL import Image
+
+    files = [f for f in setup.files() if Image.open(f).mode in ("RGB", "L")]
+    return (files * BATCH)[:BATCH]
+
+
+def _in_threads(*jobs):
+    """Each job decodes one batch."""
+    torch, pool, rounds = _torch(), ThreadPoolExecutor(len(jobs)), 20
+
+    def repeat(job):
+        for _ in range(rounds):
+            assert all(image is not None for image in job())
+            torch.cuda.current_stream().synchronize()
+        return rounds * BATCH
+
+    return lambda: sum(pool.map(repeat, jobs))
+
+
+def nvjpeg(setup):
+    from torchvision.io import decode_jpeg, read_file
+
+    data = [read_file(str(path)) for path in _peer_files(setup)]
+    return _in_threads(lambda: decode_jpeg(data, mode="RGB", device="cuda"))
+
+
+def nvimagecodec(share, threads, decoders):
+    def start(setup):
+        from nvidia import nvimgcodec as nv
+        from PIL import Image
+        from torchvision.transforms import RandomResizedCrop
+
+        files, kind, crops = _peer_files(setup), nv.BackendKind, []
+        whole = [nv.CodeStream(path.read_bytes()) for path in files]
+        for stream, path in zip(whole, files, strict=True):
+            y, x, h, w = RandomResizedCrop.get_params(Image.open(path), (0.08, 1), (3 / 4, 4 / 3))
+            crops.append(stream.get_sub_code_stream(region=nv.Region(y, x, y + h, x + w)))
+        backends = [nv.Backend(kind.HW_GPU_ONLY, load_hint=share)] if share else []
+        backends += [nv.Backend(k) for k in (kind.GPU_ONLY, kind.HYBRID_CPU_GPU, kind.CPU_ONLY)]
+        options = ":enable_roi_fancy_upsampling=1"  # without it, crops leave the fast back ends
+        made = [nv.Decoder(0, threads, backends, options) for _ in range(decoders)]
+        return _in_threads(*[lambda d=d, kept=whole: d.decode(crops) for d in made])
+
+    return start
+
+
+def card_time(setup):
+    torch, epoch = (
+        _torch(),
+        later_epochs(replace(setup, threads=1)),
+    )  # so that kernels never overlap
+    epoch()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        images = epoch()
+    times = {
+        e.key: e.device_time_total / images for e in profile.key_averages() if e.device_time_total
+    }
+    kernels = sum(spent for name, spent in times.items() if not name.startswith("Memcpy"))
+    parts = ", ".join(f"{name[:24]} {spent:.2f}" for name, spent in times.items())
+    return f"{kernels:.1f} us an image in kernels on {torch.cuda.get_device_name()} ({parts})"
+
+
+def card_memory(setup):
+    torch, epoch, peaks = _torch(), later_epochs(setup), []
+    for _ in range(5):
+        epoch()
+        peaks.append(f"{torch.cuda.max_memory_allocated() / 1e6:.0f}")
+    held = 2 * BATCH * 3 * 224 * 224 * 4 / 1e6
+    return f"{', '.join(peaks)} MB at most after each pass, with {held:.0f} of delivered batches"
+
+
+def resnet50(constant):
+    def start(setup):
+        import torchvision
+
+        torch, steps = _torch(), 40
+        torch.backends.cudnn.benchmark = True
+        model = torchvision.models.resnet50().cuda().to(memory_format=torch.channels_last)
+        optimiser = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
+        form = {"dtype": "bfloat16", "layout": "channels_last", "drop_last": True}
+        batches = iter(_loader(setup, epochs=None, threads=2, **form))
+        for _ in range(len(setup.files()) // BATCH + 1):
+            first = next(batches)
+
+        def epoch():
+            for _ in range(steps):
+                batch = first if constant else next(batches)
+                with torch.autocast("cuda", torch.bfloat16):
+                    scores = model(batch["image"])
+                    loss = torch.nn.functional.cross_entropy(scores, labels)
+                optimiser.zero_grad()
+                loss.backward()
+                optimiser.step()
+            torch.cuda.synchronize()
+            return steps * BATCH
+
+        labels = torch.randint(1000, (BATCH,), device="cuda")
+        return epoch
+
+    return start
+
+
+def staging(setup):
+    """One thread's work for each image, which bounds the rate per core. It needs no card."""
+    import numpy as np
+    import torch
+
+    import feedline as fl
+    from feedline.codecs.seek_store import SeekStore
+    from feedline.cuda.device import Device
+    from feedline.cuda.executor import CardExecutor
+    from feedline.loader.engine import Engine
+
+    data, steps = fl.open(setup.photos), fl.recipes.imagenet(train=True)
+    epochs_of(fl.Loader(data, steps, BATCH))()
+    engine, device, found = Engine(data, steps), Device(torch.device("cpu")), []
+    blocks = [torch.ones(32 << 20, dtype=torch.uint8) for _ in range(8)]
+    device.pinned = lambda size: (
+        blocks.append(blocks.pop(0)) or blocks[-1][:size]
+    )  # as torch reuses
+    for name, store in (("later", engine.seek_store), ("first", SeekStore(None, b"empty"))):
+        executor, rounds = CardExecutor(device, engine.pipeline, store.address), []
+        worker = executor.hire()
+        store.open()
+        for seed in range(6):
+            began = time.thread_time()
+            for rows in np.split(np.arange(len(data)), range(BATCH, len(data), BATCH)):
+                keys = rows + seed * len(data)
+                executor.job(data.samples(rows), keys, [len(rows)], BATCH, 0).work(worker)
+            rounds.append((time.thread_time() - began, worker.take_counts()[0]))
+        store.close()
+        seconds, stages = min(rounds, key=lambda timed: timed[0])
+        parts = ", ".join(f"{stage} {1e6 * s / len(data):.0f}" for stage, s in stages.items())
+        found.append(f"{name} epoch {1e6 * seconds / len(data):.0f} us an image ({parts})")
+    return "; ".join(found)
+
+
+PEERS = {"nvJPEG": nvjpeg} | {
+    "nvImageCodec {}, {}x{}".format(*setting): nvimagecodec(*setting) for setting in _SETTINGS
+}
+
+JOBS = [
+    Race("gpu-train", later_epochs, PEERS),
+    Race("gpu-one-thread", lambda setup: later_epochs(replace(setup, threads=1)), {}),
+    Race("gpu-first-pass", first_pass, PEERS),
+    Race("gpu-deit", deit, {}),
+    Race("gpu-resnet50", resnet50(False), {"a constant batch": resnet50(True)}),
+    Measure("gpu-time", card_time),
+    Measure("gpu-memory", card_memory),
+    Measure("gpu-staging", staging),
+]
