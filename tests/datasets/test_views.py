@@ -120,7 +120,7 @@ def test_imagenet_label_spaces(tmp_path):
     synsets = [f"n{number:08}" for number in range(1000)]
     order = random.Random(0).sample(range(1000), 1000)
     tables = [tmp_path / name for name in ("encoding.json", "map_clsloc.txt", "words.txt")]
-    tables[0].write_text(json.dumps(dict(zip(synsets, order, strict=True))))
+    tables[0].write_text(json.dumps(dict(zip(synsets, map(float, order), strict=True))))
     tables[1].write_text("".join(f"{s} {n + 1} x\r\n" for s, n in zip(synsets, order, strict=True)))
     tables[2].write_text("".join(f"{synset} a, b\n" for synset in synsets), "utf-8-sig")
     whole = with_labels(synsets)
@@ -139,6 +139,7 @@ def test_imagenet_label_spaces(tmp_path):
         (lambda: part.imagenet_labels("caffe"), "table="),
         (lambda: whole.imagenet_labels("shufflenet", table=tables[2]), "follow no rule"),
         (lambda: with_labels([3]).imagenet_labels("slim"), "origin="),
+        (lambda: part.map_labels(3), "a dict, a sequence or a function"),
         (lambda: with_labels([0]).imagenet_labels("caffe", origin="slim"), "label 0 is outside"),
     ]:
         with pytest.raises(fl.FeedlineError, match=advice):

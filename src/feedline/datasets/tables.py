@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import logging
 import os
 from array import array
 from collections.abc import Callable, Mapping, Sequence
@@ -29,6 +30,7 @@ from feedline.storage import urls
 
 _ARGUMENTS = ("root", "split", "image", "label", "mask", "fields", "label_kind", "check")
 _BLOCK_ROWS = 4096
+_LONG_LIST = 50 * 10**6  # bytes, which take some ten seconds
 _NOT_TABLES = (
     ".json",
     ".jsonl",
@@ -44,6 +46,8 @@ _NOT_TABLES = (
     ".h5",
     ".pkl",
 )
+
+_log = logging.getLogger("feedline")
 
 
 def recognise(request: Request) -> Source | None:
@@ -126,6 +130,8 @@ def _open_file(path: str, request: Request) -> Source:
             return _gather(table, roles, lambda n: f"{name}, line {n}", request, root, text=True)
 
     def build() -> Stored:
+        if os.path.getsize(path) > _LONG_LIST:
+            _log.warning("feedline: reading the long list %r, once, to index it", name)
         before = _checksum(path)
         with open(path, "rb") as file:
             stored = read(file)
