@@ -18,9 +18,10 @@ from feedline.cpu.images import (
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined, kernel
 from feedline.jit.memory import Record, load, record, store
+from feedline.jit.riffle import riffle
 from feedline.jit.scratch import take
 from feedline.jit.table import dispatch
-from feedline.jit.vector import Vec, join, shuffle, view, zip_high, zip_low
+from feedline.jit.vector import Vec, join, shuffle, view
 from feedline.plan.operations import MOST_CHANNELS, WINDOWED
 
 TILE = 16  # lines and bytes that are transposed at once
@@ -37,21 +38,13 @@ def show(operation_at: int, pixels_at: int, context_at: int) -> int:
 
 
 @inlined
-def _riffle(r: Any) -> Any:
-    return (
-        zip_low(r[0], r[4]), zip_high(r[0], r[4]), zip_low(r[1], r[5]), zip_high(r[1], r[5]),
-        zip_low(r[2], r[6]), zip_high(r[2], r[6]), zip_low(r[3], r[7]), zip_high(r[3], r[7]),
-    )  # fmt: skip
-
-
-@inlined
 def _two_lines(at: int, step: int, i: int, last: int) -> Any:
     return join(load(at + min(i, last) * step, _Line), load(at + min(i + 8, last) * step, _Line))
 
 
 @inlined
 def _transpose_tile(at: int, step: int, last: int, out: int, pitch: int) -> None:
-    r = _riffle(_riffle(_riffle((
+    r = riffle(riffle(riffle((
         _two_lines(at, step, 0, last), _two_lines(at, step, 1, last),
         _two_lines(at, step, 2, last), _two_lines(at, step, 3, last),
         _two_lines(at, step, 4, last), _two_lines(at, step, 5, last),

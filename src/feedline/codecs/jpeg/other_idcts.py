@@ -13,7 +13,8 @@ from feedline.codecs.jpeg.operations import high_product
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined
 from feedline.jit.memory import Record, fill, load, record, stack_bytes, store
-from feedline.jit.vector import pack_bytes, pack_shorts, zip_high, zip_low
+from feedline.jit.riffle import riffle
+from feedline.jit.vector import pack_bytes, pack_shorts
 
 # The fast IDCT of Arai, Agui and Nakajima leaves these factors to dequantising.
 _SCALE = np.append(1, np.sqrt(2) * np.cos(np.arange(1, 8) * np.pi / 16))
@@ -54,15 +55,6 @@ def _fast_pass(r: Any) -> Any:
 
 
 @inlined
-def _riffle(r: Any) -> Any:
-    """Three riffles transpose each block."""
-    return (
-        zip_low(r[0], r[4]), zip_high(r[0], r[4]), zip_low(r[1], r[5]), zip_high(r[1], r[5]),
-        zip_low(r[2], r[6]), zip_high(r[2], r[6]), zip_low(r[3], r[7]), zip_high(r[3], r[7]),
-    )  # fmt: skip
-
-
-@inlined
 def _level(value: Any) -> Any:
     return (value >> 5) + 128
 
@@ -80,7 +72,7 @@ def fast_idct(plane_at: int, at: int, step: int, count: int, x: int, y: int) -> 
         idct.set_factors(plane, scaled)
     for last in range(count - 1, -1, -GROUP):
         rows = _fast_pass(_rows(idct.take_group(plane, at, step, last)))
-        c = _fast_pass(_riffle(_riffle(_riffle(rows))))
+        c = _fast_pass(riffle(riffle(riffle(rows))))
         columns = (
             _level(c[0]), _level(c[1]), _level(c[2]), _level(c[3]),
             _level(c[4]), _level(c[5]), _level(c[6]), _level(c[7]),
