@@ -1,9 +1,10 @@
 """Huffman decoding of a sequential scan, on several lanes at once.
 
-A lane decodes unstuffed data into zeroed memory, as int16 in zigzag order, with DC differences in
-place of DC values. Its state is `bits`, the next bits of the scan above a marker bit, and `at`, the
-address of the last coefficient that it wrote. MCUs are a power of two apart, so the low bits of
-`at` tell which table comes next, and a step has no branch but that for a long code.
+A lane decodes unstuffed data into zeroed memory, as int16 in zigzag order, with marked DC
+differences in place of DC values. Its state is `bits`, the next bits of the scan above a lone set
+bit, and `at`, the address of the last coefficient that it wrote. Gaps keep MCUs a power of two
+apart, so the low bits of `at` tell which table comes next, and a step has no branch but that for a
+long code.
 
 Bounds: a step moves `at` forward by at most `STEP_BYTES` (and by at least one coefficient), writes
 no further than that, and drops at most 32 bits. Callers stop on `at`, and leave room for both.
@@ -104,14 +105,17 @@ def make_decoder(frame: Record, canvas: Record, scratch: int) -> int:
 
 
 @inlined
-def start_lane(lane: Record, bit: int, coefficients: int) -> None:
-    """`bit` is eight times the address of the data, plus the bits of that byte to skip."""
-    lane.source, lane.bits, lane.at = bit >> 3, 1 << (bit & 7), coefficients - 2
+def start_lane(lane: Record, position: int, coefficients: int) -> None:
+    """A position is eight times an address, plus the bits of that byte to skip."""
+    lane.source, lane.bits, lane.at = position >> 3, 1 << (position & 7), coefficients - 2
 
 
 @inlined
 def retire(decoder: int, index: int, busy: int) -> int:
-    """Moves a lane behind the `busy` ones, and returns how many of those remain."""
+    """Moves a lane behind the `busy` ones, and returns how many of those remain.
+
+    The first lane always makes progress in `advance`, so it must be one with work to do.
+    """
     leaving, staying = address(lane_of(decoder, index)), address(lane_of(decoder, busy - 1))
     saved = load(leaving, _Lane)
     store(leaving, load(staying, _Lane))
@@ -183,9 +187,8 @@ def step(decoder: int, state: State) -> State:
 
 @inlined
 def _resume(decoder: int, i: int) -> State:
-    return look_up(
-        decoder, refill(lane_of(decoder, i), lane_of(decoder, i).bits), lane_of(decoder, i).at
-    )
+    lane = lane_of(decoder, i)
+    return look_up(decoder, refill(lane, lane.bits), lane.at)
 
 
 @inlined
@@ -241,12 +244,8 @@ def advance(decoder: int) -> None:
     """
     keep_apart()
     while True:
-        a, b, c, d = (
-            _resume(decoder, 0),
-            _resume(decoder, 1),
-            _resume(decoder, 2),
-            _resume(decoder, 3),
-        )
+        a, b = _resume(decoder, 0), _resume(decoder, 1)
+        c, d = _resume(decoder, 2), _resume(decoder, 3)
         stuck = -1
         while not (
             _is_done(decoder, 0, a)

@@ -1,7 +1,7 @@
 """What opening a JPEG file finds: the record at `DECODING.header`."""
 
 import numpy as np
-from numba import uint8
+from numba import int64, uint8, uint64
 
 from feedline.jit.bits import trailing_zeros
 from feedline.jit.kernel import inlined, kernel
@@ -79,7 +79,7 @@ def word(at: int) -> int:
 @inlined
 def divide(count: int, size: int) -> int:
     """`count // size` for numbers that are not negative, without the code for those that are."""
-    return np.int64(np.uint64(count) // np.uint64(size))
+    return int64(uint64(count) // uint64(size))
 
 
 @kernel

@@ -186,15 +186,8 @@ def _harvest(decoding: Record, frame: Record, canvas: Record, walk: Record, i: i
     ):
         if began == walk.position:
             accepted = min(end - at >> trailing_zeros(stride), walk.last_mcu - walk.mcu)
-            _accept(
-                decoding,
-                frame,
-                canvas,
-                walk,
-                at,
-                accepted,
-                _position_before(walk, at + accepted * stride),
-            )
+            after = _position_before(walk, at + accepted * stride)
+            _accept(decoding, frame, canvas, walk, at, accepted, after)
             break
         if began < walk.position:
             at += stride
@@ -202,7 +195,7 @@ def _harvest(decoding: Record, frame: Record, canvas: Record, walk: Record, i: i
                 at < end and _cell(walk, at).at >= at and _cell(walk, at).position < walk.position
             ):
                 at += stride  # this MCU began before the truth's position
-            began = _position_before(walk, at) % entropy.OVERRUN
+            began = _position_before(walk, at) % entropy.OVERRUN  # so 0 after an overrun
         else:
             _decode_one(decoding, frame, canvas, walk)
     fill(lane.buffer, 0, at - lane.buffer)
@@ -229,10 +222,9 @@ def walk_scan(
     wanted = min(max(frame.columns, 128), 512, total)  # MCUs for each lane in a round
     capacity = 4 * wanted * canvas.stride + _SPARE & -PERIOD
     walk = record(take(scratch, _WALK_BYTES), WALK, 0)
-    ends, buffers = (
-        take(scratch, 8 * intervals),
-        take(scratch, (LANES + 1) * (capacity + PERIOD) + 6 * PERIOD),
-    )
+    ends = take(scratch, 8 * intervals)
+    # The lanes' buffers, then the spare one, which takes a replay as long as any of them.
+    buffers = take(scratch, (LANES + 1) * (capacity + PERIOD) + 6 * PERIOD)
     cells = take(scratch, LANES * (capacity + PERIOD) >> CELL_SHIFT << 4)
     # A coefficient takes four bytes at most, so a lane's buffer is full before the data runs out.
     data = take(scratch, frame.end - frame.scan + 2 * capacity + PERIOD)
