@@ -15,7 +15,9 @@ def resize_width_first(monkeypatch):
     whole = Image.Image.resize
 
     def resize(image, size, *args, **options):
-        return whole(whole(image, (size[0], image.height), *args, **options), size, *args, **options)
+        return whole(
+            whole(image, (size[0], image.height), *args, **options), size, *args, **options
+        )
 
     monkeypatch.setattr(Image.Image, "resize", resize)
 

@@ -335,7 +335,9 @@ def test_spawned_workers(photos):
 
 def test_batches_arrive_on_the_device(folder):
     for dataset in folder, data.TensorDataset(torch.zeros(4), torch.zeros(4)):
-        assert {x.device.type for x in next(iter(DataLoader(dataset, 2, device="meta")))} == {"meta"}
+        assert {x.device.type for x in next(iter(DataLoader(dataset, 2, device="meta")))} == {
+            "meta"
+        }
 
 
 def test_leaving_an_endless_pass_stops_the_threads(folder):

@@ -72,7 +72,9 @@ def test_a_whole_recipe_runs_in_threads_and_repeats(photos, opened, advice):
         mixup = FastCollateMixup(0.8, 1.0, num_classes=3)
         recipe = {"auto_augment": "rand-m9-mstd0.5-inc1", "interpolation": "random"}
         erasing = {"re_prob": 1.0, "re_mode": "const"}
-        loader = made(create_loader, photos, is_training=True, collate_fn=mixup, **recipe, **erasing)
+        loader = made(
+            create_loader, photos, is_training=True, collate_fn=mixup, **recipe, **erasing
+        )
         return torch.cat([images for images, _ in epochs(loader, 1, seed)[0][0]])
 
     images = run(0)

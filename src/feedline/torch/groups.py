@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -26,7 +27,12 @@ from feedline.torch.recognition import Unfused
 from feedline.torch.rules import PILLOW, TV_IMAGE
 from feedline.torch.translation import Translation
 
-_WARMING_ROWS = 32
+_SAMPLED_ROWS = 32
+# What one call of the engine costs, and what Pillow takes to open a file, in the bytes of JPEG
+# that Pillow decodes in that time. Going by sizes, and not by a clock, lets a run repeat.
+_CALL_BYTES, _OPENING_BYTES = 40_000, 10_000
+_FEWEST_IN_MEMORY = 16
+_SHARED_FROM = 4  # times the fewest rows, where starting threads begins to pay
 
 
 class Leaf:
@@ -107,11 +113,12 @@ class Group:
         self.leaves: list[Leaf] = []
         self.fused, self._first = first.translation.fused, first
         self._engines: list[tuple[Any, Engine]] = []
-        self._process, self._singly, self._warm = 0, False, False
+        self._opened: Any = None
+        self._singly = self._warm = False
 
     def __getstate__(self) -> dict[str, Any]:
         """Engines hold addresses, so a copy makes its own."""
-        return {name: x for name, x in vars(self).items() if name != "dataset"} | {"_engines": []}
+        return {name: x for name, x in vars(self).items() if name != "dataset"} | {"_engines": [], "_opened": None}
 
     def takes(self, leaf: Leaf) -> bool:
         own, other = self._first.contents, leaf.contents
@@ -160,23 +167,36 @@ class Group:
         if self._warm:
             return
         self._warm = True
-        rows = np.linspace(0, len(self.dataset) - 1, _WARMING_ROWS, dtype=np.int64)
+        rows = np.linspace(0, len(self.dataset) - 1, _SAMPLED_ROWS, dtype=np.int64)
         for _ in self.engine().run(
             Request(rows[i : i + 1], np.array([i])) for i in range(len(rows))
         ):
             pass
         self.engine().close()
 
+    @cached_property
+    def fewest_rows(self) -> int:
+        """The least for which `images` saves more than its call costs."""
+        if not self._first.samples:
+            return _FEWEST_IN_MEMORY
+        sizes = []
+        for path, _ in self._first.samples[:: math.ceil(self._first.count / _SAMPLED_ROWS)]:
+            with suppress(OSError):
+                sizes.append(os.path.getsize(path))
+        return math.ceil(_CALL_BYTES / (_OPENING_BYTES + sum(sizes) / max(len(sizes), 1)))
+
     def images(self, rows: np.ndarray, keys: np.ndarray) -> tuple[list[Any], Any]:
         """Each row's pixels, or None where loading fails; and their stack, if they are one."""
-        engine = self._own_engine()
         size = 1 if self._singly else len(rows)
         requests = [
             Request(rows[i : i + size], keys[i : i + size], np.ones(size, bool))
             for i in range(0, len(rows), size)
         ]
+        engine = self._own_engine()
+        alone = engine.threads == 1 or len(rows) < _SHARED_FROM * self.fewest_rows
         try:
-            batches = [result.batch for result in engine.run(requests)]
+            results = engine.make(requests) if alone else engine.run(requests)
+            batches = [result.batch for result in results]
         except ConfigError:  # they differ in size, which later code may allow for
             if self._singly:
                 raise
@@ -190,9 +210,8 @@ class Group:
 
     def _own_engine(self) -> Engine:
         engine = self.engine()
-        if self._process != os.getpid():
-            self._process, worker = os.getpid(), torch.utils.data.get_worker_info()
+        if self._opened != (os.getpid(), engine):
+            self._opened, worker = (os.getpid(), engine), torch.utils.data.get_worker_info()
             engine.threads = math.ceil(fair_share() / (worker.num_workers if worker else 1))
-            for store in engine.stores if worker else ():
-                store.open()  # for the worker's life, as each of its batches is a pass
+            engine.stay_open()
         return engine

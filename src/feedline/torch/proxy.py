@@ -31,12 +31,13 @@ class TunedDataset(Wrapper, Dataset):
 
     def __getitems__(self, indices: Sequence[Any]) -> list[Any]:
         route = self._route or self.current_route()
-        pieces = route.locate(indices)
-        if pieces is None or not route.is_current(pieces):
-            route = self.current_route()
+        if len(indices) >= route.fewest_rows:
             pieces = route.locate(indices)
-        if pieces is not None and route.groups:
-            return route.samples(pieces, self._rank or own_rank())
+            if pieces is None or not route.is_current(pieces):
+                route = self.current_route()
+                pieces = route.locate(indices)
+            if pieces is not None and route.groups:
+                return route.samples(pieces, self._rank or own_rank())
         if several := getattr(self.original, "__getitems__", None):
             return several(indices)
         return [self.original[index] for index in indices]
@@ -90,15 +91,17 @@ def collate(samples: Sequence[Any]) -> Any:
             and all(map(operator.is_, images, samples.images))
         ):
             return [_shared(samples.stack), default_collate([sample[1] for sample in samples])]
-    if isinstance(samples, Samples):
+    try:
+        return default_collate(samples)
+    except RuntimeError as error:
         shapes = {tuple(s[0].shape) for s in samples if type(s) is tuple and torch.is_tensor(s[0])}
-        if len(shapes) > 1:
-            raise MixedSizes(
-                f"The images of a batch differ after the transform: {shapes.pop()} and "
-                f"{shapes.pop()}. Add a transform that gives one size, such as "
-                "Resize((height, width)) or CenterCrop, or use batch_size=1."
-            )
-    return default_collate(samples)
+        if len(shapes) < 2:
+            raise
+        raise MixedSizes(
+            f"The images of a batch differ after the transform: {shapes.pop()} and "
+            f"{shapes.pop()}. Add a transform that gives one size, such as "
+            "Resize((height, width)) or CenterCrop, or use batch_size=1."
+        ) from error
 
 
 class MixedSizes(ConfigError, RuntimeError):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from feedline.torch.recognition import Unfused, snapshot
 from feedline.torch.rules import PILLOW
 from feedline.torch.seeding import keys_from
 from feedline.torch.translation import Translation
+
+_FEWEST_CHECKED = 16  # where nothing fuses, smaller batches do not pay for seeing if that has changed
 
 
 class Piece(NamedTuple):
@@ -83,6 +86,11 @@ class Route:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._numbers = {id(source): number for number, source in enumerate(self._sources)}
+
+    @cached_property
+    def fewest_rows(self) -> int:
+        """A smaller batch, made on demand, is quicker from the dataset itself."""
+        return min((group.fewest_rows for group in self.groups), default=_FEWEST_CHECKED)
 
     @property
     def sees_any(self) -> bool:
