@@ -209,6 +209,8 @@ JOBS = [
     race("unknown", partial(classic, between=[unknown])),
     race("unknown-new-workers", partial(classic, between=[unknown], persistent_workers=False)),
     race("unknown-cifar", partial(cifar, between=[unknown])),
+    race("unknown-cifar-16", partial(cifar, between=[unknown], batch=16)),
+    race("unknown-cifar-files-4", partial(cifar, from_files=True, between=[unknown], batch=4)),
     race("unknown-cifar-singly", partial(cifar, between=[unknown], batch=1)),
     Measure("dropin-memory", memory(True)),
     Measure("dropin-memory-pytorch", memory(False)),

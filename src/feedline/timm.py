@@ -41,7 +41,7 @@ def create_loader(*args: Any, **kwargs: Any) -> Any:
     if not prefetches:
         return kind(theirs.dataset, **options)
     prefetcher = _PrefetchLoader.__new__(_PrefetchLoader)
-    vars(prefetcher).update(vars(made))
+    prefetcher.__dict__.update(vars(made))
     prefetcher.loader = kind(theirs.dataset, prefetcher=made, **options)
     return prefetcher
 

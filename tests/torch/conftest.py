@@ -17,6 +17,12 @@ def pillow_12(monkeypatch):
     resize_width_first(monkeypatch)
 
 
+@pytest.fixture(autouse=True)
+def any_batch_pays(monkeypatch):
+    """Or these tiny batches would often be left to PyTorch, and compared with themselves."""
+    monkeypatch.setattr("feedline.torch.groups._CALL_BYTES", 1)
+
+
 @pytest.fixture
 def opened(monkeypatch):
     from tests.support.pytorch import opened_by_pillow

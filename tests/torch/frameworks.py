@@ -29,7 +29,7 @@ def note(name, batch):
 
 accelerator = Accelerator(cpu=True)
 for workers in 0, 1:
-    prepared = accelerator.prepare(DataLoader(folder, 3, True, num_workers=workers))
+    prepared = accelerator.prepare(DataLoader(folder, 6, True, num_workers=workers))
     for epoch in range(2):
         for batch in prepared:
             note(f"accelerate with {workers} workers, epoch {epoch}", batch)

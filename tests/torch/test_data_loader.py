@@ -20,7 +20,7 @@ from torchvision.datasets import ImageFolder
 import feedline as fl
 from feedline.torch import DataLoader
 from tests.support.images import encoded, noise, photo, write_photos
-from tests.support.pytorch import MEAN, STD, assert_same, compare, epochs
+from tests.support.pytorch import MEAN, STD, assert_same, compare, epochs, opened_by_pillow
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")
 
@@ -171,12 +171,12 @@ class Jumpy(v1.CenterCrop):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-def test_an_unknown_transform_gets_pytorchs_image_and_seeds(photos, workers, advice):
+def test_an_unknown_transform_gets_pytorchs_image_and_seeds(photos, workers, advice, monkeypatch):
     transform = v1.Compose([v1.Resize(30), Jumpy(20), v1.RandomHorizontalFlip(), v1.ToTensor()])
     loader = compare(ImageFolder(photos, transform), 5, True, num_workers=workers, count=2)
     assert ["Jumpy cannot be fused" in line for line in advice()] == [True]
-    engine = loader.dataset.current_route().groups[0].engine()
-    assert engine.stats.samples >= 24
+    monkeypatch.setattr(ImageFile.ImageFile, "load", None)  # Pillow decodes nothing
+    assert len([*loader]) == 3
 
 
 def test_an_unknown_transform_gets_exact_tensors_and_the_files_notes(tmp_path):
@@ -197,6 +197,14 @@ def test_target_transforms_run_where_pytorch_runs_them(folder, workers, opened):
     folder.target_transform = lambda label: (f"c{label}", torch.rand(2), os.getpid() == parent)
     parent = os.getpid()
     assert loads_without_pillow(compare(folder, 5, True, num_workers=workers, count=2), opened)
+
+
+def test_a_worker_init_fn_may_change_its_dataset(folder, opened):
+    def start(worker):
+        if worker == 1:
+            data.get_worker_info().dataset.transform = evaluation(10)
+
+    assert loads_without_pillow(compare(folder, 2, num_workers=2, worker_init_fn=start), opened)
 
 
 @pytest.mark.parametrize("workers", [0, 1])
@@ -306,7 +314,16 @@ def test_the_datasets_loader_judges_a_bad_file(tmp_path, monkeypatch, workers):
     compare(folder, 2, True, num_workers=workers, count=2)
 
 
-def test_cifar(opened):
+def test_a_batch_too_small_to_pay_comes_from_the_dataset(folder, monkeypatch):
+    monkeypatch.undo()
+    proxy, opened = DataLoader(folder).dataset, opened_by_pillow(monkeypatch)
+    proxy.__getitems__(range(12))
+    assert not opened
+    proxy.__getitems__([0])
+    assert len(opened) == 1
+
+
+def test_cifar():
     cifar = datasets.CIFAR10.__new__(datasets.CIFAR10)
     cifar.data = noise(20 * 3, 32 * 32, 0).reshape(20, 3, 32, 32).transpose(0, 2, 3, 1)
     cifar.targets, cifar.transform, cifar.target_transform = [*range(20)], evaluation(), None
@@ -327,8 +344,10 @@ def test_the_dataset_passes_for_the_original(folder):
     assert_same([*pickle.loads(pickle.dumps(DataLoader(proxy, 4)))], [*data.DataLoader(folder, 4)])
 
 
-def test_spawned_workers(photos):
-    folder = ImageFolder(photos, v1.Compose([v1.CenterCrop(30), ImageOps.mirror, v1.PILToTensor()]))
+@pytest.mark.parametrize("unknown", [[], [ImageOps.mirror]])
+def test_spawned_workers(photos, unknown):
+    transform = v1.Compose([v1.CenterCrop(30), *unknown, v1.PILToTensor()])
+    folder = ImageFolder(photos, transform, target_transform=str)
     ours = DataLoader(folder, 6, num_workers=1, multiprocessing_context="spawn")
     assert_same([*ours], [*data.DataLoader(folder, 6)])
 
@@ -338,6 +357,25 @@ def test_batches_arrive_on_the_device(folder):
         assert {x.device.type for x in next(iter(DataLoader(dataset, 2, device="meta")))} == {
             "meta"
         }
+
+
+def test_pinned_batches_are_written_where_torch_allocated_them(folder, monkeypatch):
+    """Only the pinning itself, which needs a GPU, is left out."""
+    allocated, empty = [], torch.empty
+
+    def allocate(*shape, pin_memory=False, **options):
+        tensor = empty(*shape, **options)
+        allocated.extend([tensor] * pin_memory)
+        return tensor
+
+    wanted = [*data.DataLoader(folder, 12)]
+    monkeypatch.setattr(torch, "empty", allocate)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor, *device: tensor)
+    batches = [*DataLoader(folder, 12, pin_memory=True)]
+    assert_same(batches, wanted)
+    assert batches[0][0].untyped_storage() is allocated[0].untyped_storage()
 
 
 def test_leaving_an_endless_pass_stops_the_threads(folder):

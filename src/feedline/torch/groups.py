@@ -19,10 +19,10 @@ from feedline.datasets.open import open as open_dataset
 from feedline.datasets.paths import from_samples
 from feedline.errors import ConfigError
 from feedline.loader.assembly import Request
-from feedline.loader.cores import fair_share
 from feedline.loader.engine import Engine
 from feedline.plan.pipeline import Builder
 from feedline.torch.leaves import Contents, contents_of
+from feedline.torch.on_demand import OnDemand
 from feedline.torch.recognition import Unfused
 from feedline.torch.rules import PILLOW, TV_IMAGE
 from feedline.torch.translation import Translation
@@ -32,7 +32,7 @@ _SAMPLED_ROWS = 32
 # that Pillow decodes in that time. Going by sizes, and not by a clock, lets a run repeat.
 _CALL_BYTES, _OPENING_BYTES = 40_000, 10_000
 _FEWEST_IN_MEMORY = 16
-_SHARED_FROM = 4  # times the fewest rows, where starting threads begins to pay
+_SHARED_FROM = 16  # times the fewest rows, where starting threads begins to pay
 
 
 class Leaf:
@@ -113,12 +113,15 @@ class Group:
         self.leaves: list[Leaf] = []
         self.fused, self._first = first.translation.fused, first
         self._engines: list[tuple[Any, Engine]] = []
-        self._opened: Any = None
+        self._on_demand: OnDemand | None = None
         self._singly = self._warm = False
 
     def __getstate__(self) -> dict[str, Any]:
         """Engines hold addresses, so a copy makes its own."""
-        return {name: x for name, x in vars(self).items() if name != "dataset"} | {"_engines": [], "_opened": None}
+        return {name: x for name, x in vars(self).items() if name != "dataset"} | {
+            "_engines": [],
+            "_on_demand": None,
+        }
 
     def takes(self, leaf: Leaf) -> bool:
         own, other = self._first.contents, leaf.contents
@@ -192,11 +195,12 @@ class Group:
             Request(rows[i : i + size], keys[i : i + size], np.ones(size, bool))
             for i in range(0, len(rows), size)
         ]
-        engine = self._own_engine()
-        alone = engine.threads == 1 or len(rows) < _SHARED_FROM * self.fewest_rows
+        if self._on_demand is None or self._on_demand.process != os.getpid():
+            self._on_demand = OnDemand(self.engine())
         try:
-            results = engine.make(requests) if alone else engine.run(requests)
-            batches = [result.batch for result in results]
+            batches = self._on_demand.batches(
+                requests, len(rows) >= _SHARED_FROM * self.fewest_rows
+            )
         except ConfigError:  # they differ in size, which later code may allow for
             if self._singly:
                 raise
@@ -207,11 +211,3 @@ class Group:
         loaded = np.concatenate([batch["valid"] for batch in batches]).tolist()
         images = [x if ok else None for x, ok in zip(chain(*stacks), loaded, strict=True)]
         return images, stacks[0] if as_tensor and len(stacks) == 1 and all(loaded) else None
-
-    def _own_engine(self) -> Engine:
-        engine = self.engine()
-        if self._opened != (os.getpid(), engine):
-            self._opened, worker = (os.getpid(), engine), torch.utils.data.get_worker_info()
-            engine.threads = math.ceil(fair_share() / (worker.num_workers if worker else 1))
-            engine.stay_open()
-        return engine

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from torch.utils.data import IterableDataset
 
 from feedline.torch.recognition import Unfused, full_name, has_method
 
@@ -31,8 +32,8 @@ class Contents:
 
 def contents_of(dataset: Any) -> Contents:
     """Raises `Unfused` unless loading is certainly the library's own."""
-    if getattr(dataset, "__getitems__", None):
-        raise Unfused("has its own __getitems__")
+    if isinstance(dataset, IterableDataset) or getattr(dataset, "__getitems__", None):
+        raise Unfused("has its own loading code")
     if has_method(dataset, "__getitem__", f"{_FOLDER}.DatasetFolder"):
         _require_plain(dataset, "samples", "loader")
         default = full_name(dataset.loader) == f"{_FOLDER}.default_loader"

@@ -68,7 +68,7 @@ class DataLoader(data.DataLoader):
             if self._ending(route) is not None:
                 return Stream(self, route)
             self._prepare(route)
-            vars(self.dataset)["_rank"] = own_rank(self.sampler)
+            self.dataset.__dict__["_rank"] = own_rank(self.sampler)
         batches = super()._get_iterator()
         return batches if self.device is None else _Moved(batches, self.device)
 

@@ -7,7 +7,7 @@ from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 import torch
-from torch.utils.data import Dataset, default_collate, get_worker_info
+from torch.utils.data import Dataset, default_collate
 
 from feedline.errors import ConfigError
 from feedline.torch.leaves import Wrapper
@@ -22,12 +22,12 @@ class TunedDataset(Wrapper, Dataset):
     _rank: int | None  # where this process cannot find it out
 
     def __init__(self, original: Any, route: Route | None = None, rank: int | None = None) -> None:
-        vars(self).update(original=original, _route=route, _rank=rank)
+        self.__dict__.update(original=original, _route=route, _rank=rank)
 
     def current_route(self) -> Route:
         if self._route is None or not self._route.is_current():
-            vars(self)["_route"] = Route(self.original)
-        return vars(self)["_route"]
+            self.__dict__["_route"] = Route(self.original)
+        return self.__dict__["_route"]
 
     def __getitems__(self, indices: Sequence[Any]) -> list[Any]:
         route = self._route or self.current_route()
@@ -49,7 +49,7 @@ class TunedDataset(Wrapper, Dataset):
         return len(self.original)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(vars(self).get("original"), name)
+        return getattr(self.__dict__.get("original"), name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self.original, name, value)
@@ -90,7 +90,7 @@ def collate(samples: Sequence[Any]) -> Any:
             and untouched
             and all(map(operator.is_, images, samples.images))
         ):
-            return [_shared(samples.stack), default_collate([sample[1] for sample in samples])]
+            return [samples.stack, default_collate(tuple(sample[1] for sample in samples))]
     try:
         return default_collate(samples)
     except RuntimeError as error:
@@ -106,8 +106,3 @@ def collate(samples: Sequence[Any]) -> Any:
 
 class MixedSizes(ConfigError, RuntimeError):
     """PyTorch raises a RuntimeError for this."""
-
-
-def _shared(stack: torch.Tensor) -> torch.Tensor:
-    """A worker's batch must leave in shared memory, and our buffer is then free for the next."""
-    return stack.share_memory_() if get_worker_info() else stack

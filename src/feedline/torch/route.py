@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.utils.data import default_collate
 
 from feedline.torch.groups import Group, Leaf
 from feedline.torch.leaves import contents_of, descend, leaves_of
@@ -15,7 +16,9 @@ from feedline.torch.rules import PILLOW
 from feedline.torch.seeding import keys_from
 from feedline.torch.translation import Translation
 
-_FEWEST_CHECKED = 16  # where nothing fuses, smaller batches do not pay for seeing if that has changed
+_FEWEST_CHECKED = (
+    16  # where nothing fuses, smaller batches do not pay for seeing if that has changed
+)
 
 
 class Piece(NamedTuple):
@@ -84,7 +87,11 @@ class Route:
         return translation
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """What went by the addresses of objects is worked out again."""
         vars(self).update(state)
+        for verdict in self._verdicts:
+            if isinstance(verdict, Translation):
+                verdict.state = snapshot(verdict.transform)
         self._numbers = {id(source): number for number, source in enumerate(self._sources)}
 
     @cached_property
@@ -125,7 +132,7 @@ class Route:
         """None if any is not a plain index of a dataset that we have looked at."""
         try:
             found = descend(self.dataset, indices, range(len(indices)))
-            pieces = [Piece(self._numbers[id(source)], *rest) for source, *rest in found]
+            pieces = [Piece(self._numbers[id(leaf)], rows, places) for leaf, rows, places in found]
         except (LookupError, TypeError):
             return None
         for source, rows, _ in pieces:
@@ -142,9 +149,10 @@ class Route:
                 found[... if everywhere else places] = np.array(rows) % leaf.count + leaf.start
         return found
 
-    def targets(self, pieces: Sequence[Piece]) -> list[Any]:
+    def targets(self, pieces: Sequence[Piece]) -> Any:
+        """Collated as a column of samples is: from a tuple, which strings stay in."""
         found = [self.leaves[piece.source].targets(piece.rows) for piece in pieces]
-        return _in_order(pieces, found)
+        return default_collate(tuple(_in_order(pieces, found)))
 
     def samples(self, pieces: Sequence[Piece], rank: int) -> Samples:
         """The batch's samples, made now. A dataset itself loads those that the engine does not."""

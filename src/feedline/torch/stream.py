@@ -12,16 +12,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
-from torch.utils.data import default_collate
 from torch.utils.data._utils.pin_memory import pin_memory
 from torch.utils.data.dataloader import _BaseDataLoaderIter, _MultiProcessingDataLoaderIter
 
 from feedline.errors import ConfigError
 from feedline.loader.assembly import Request, Result
 from feedline.loader.cores import fair_share
+from feedline.torch.proxy import TunedDataset
+from feedline.torch.recognition import full_name
 from feedline.torch.route import Piece, Route
 from feedline.torch.seeding import as_in_a_worker, keys_from, own_rank
 from feedline.transforms.base import Transform
+
+_ONLY_SEEDING = (
+    "timm.data.loader._worker_init",
+    "lightning.fabric.utilities.seed.pl_worker_init_function",
+)
 
 
 class Ending(NamedTuple):
@@ -49,6 +55,7 @@ class _Order:
     indices: Any = None
     pieces: list[Piece] | None = None
     targets: Any = None  # collated, if a worker has made them
+    batch: Any = None  # if a worker has made all of it
     keys: np.ndarray | None = None
     error: Exception | None = None  # to raise when it is due
 
@@ -72,21 +79,36 @@ class _Orders(_BaseDataLoaderIter):
         return _Order(next(self._sampler_iter))
 
 
-class _Targets:
-    """A dataset of orders, so that a target_transform has the workers it would have had."""
+class _Targets(TunedDataset):
+    """Gives orders, so that a target_transform and a worker_init_fn have their worker processes.
 
-    def __init__(self, route: Route) -> None:
-        self._route = route
+    The collate_fn is set if a worker_init_fn could have changed the worker's dataset.
+    """
 
-    def __getitems__(self, indices: Sequence[Any]) -> _Order:
-        pieces = self._route.locate(indices)
-        return _Order(indices, pieces, pieces and default_collate(self._route.targets(pieces)))
+    _route: Route
+    _collate_fn: Any
 
-    def __getattr__(self, name: str) -> Any:
-        """For a worker_init_fn that looks at its dataset."""
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._route.dataset, name)
+    def __init__(self, route: Route, rank: int, collate_fn: Any) -> None:
+        super().__init__(route.dataset, route, rank)
+        self.__dict__.update(_collate_fn=collate_fn, _changed=False)
+
+    def __getitems__(self, indices: Sequence[Any]) -> Any:
+        route = self._route
+        pieces = route.locate(indices)
+        if self._collate_fn and (self._changed or not route.is_current(pieces)):
+            self.__dict__["_changed"] = True
+            return _Order(indices, batch=self._collate_fn(super().__getitems__(indices)))
+        return _Order(indices, pieces, pieces and route.targets(pieces))
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return _Targets, (self._route, self._rank, self._collate_fn)
+
+
+def _needs_workers(loader: Any, route: Route) -> bool:
+    start = getattr(loader.worker_init_fn, "func", loader.worker_init_fn)
+    own_start = start is not None and full_name(start) not in _ONLY_SEEDING
+    own_targets = any(leaf.target_transform is not None for leaf in route.leaves.values())
+    return bool(loader.num_workers) and (own_start or own_targets)
 
 
 def _unchanged(order: _Order) -> _Order:
@@ -100,16 +122,14 @@ class Stream:
     def __init__(self, loader: Any, route: Route) -> None:
         self._loader = loader = copy.copy(loader)  # persistent workers would make a cycle
         self._route, self._passes = route, 0
-        if loader.num_workers and any(
-            x.target_transform is not None for x in route.leaves.values()
-        ):
-            helper = copy.copy(loader)
-            vars(helper).update(dataset=_Targets(route), collate_fn=_unchanged, pin_memory=False)
+        if _needs_workers(loader, route):
+            helper, collate_fn = copy.copy(loader), loader.worker_init_fn and loader.collate_fn
+            targets = _Targets(route, own_rank(loader.sampler), collate_fn)
+            vars(helper).update(dataset=targets, collate_fn=_unchanged, pin_memory=False)
             self._orders = _MultiProcessingDataLoaderIter(helper)
         else:
             self._orders = _Orders(loader)
-        accelerator = loader.pin_memory and torch.accelerator.current_accelerator(True)
-        self._pins = bool(accelerator) and accelerator.type != "mps"
+        self._pins = loader.pin_memory and torch.cuda.is_available()
         self._begin()
 
     def _reset(self, loader: Any) -> None:
@@ -158,7 +178,8 @@ class _Pass:
         while self._waiting or self._take():
             if not self._loader.num_workers:
                 self._route = self._loader.dataset.current_route()
-            if (ending := self._loader._ending(self._route)) is not None:
+            ending = self._loader._ending(self._route)
+            if ending is not None and self._waiting[0].batch is None:
                 with suppress(ConfigError):  # images of several sizes, which collating reports
                     yield from self._stream(ending)
             if self._waiting:
@@ -175,7 +196,7 @@ class _Pass:
 
     def _requests(self) -> Iterator[Request]:
         for order in chain([*self._waiting], iter(self._take, None)):
-            if order.targets is None:
+            if order.targets is None and order.batch is None:
                 order.pieces = self._route.locate(order.indices)
             if order.pieces is None:
                 return
@@ -210,7 +231,7 @@ def _finished(route: Route, ending: Ending, order: _Order, result: Result) -> An
     def targets() -> Any:
         assert order.pieces is not None
         made = order.targets is not None
-        return order.targets if made else default_collate(route.targets(order.pieces))
+        return order.targets if made else route.targets(order.pieces)
 
     images = result.batch["image"]
     if isinstance(images, np.ndarray):  # a pinned batch goes out as the tensor that owns it
@@ -222,4 +243,6 @@ def _finished(route: Route, ending: Ending, order: _Order, result: Result) -> An
 def _slowly(loader: Any, order: _Order) -> Any:
     if order.error is not None:
         raise order.error
+    if order.batch is not None:
+        return order.batch
     return loader.collate_fn(loader.dataset.__getitems__(order.indices))
