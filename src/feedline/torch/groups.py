@@ -30,7 +30,7 @@ from feedline.torch.translation import Translation
 _SAMPLED_ROWS = 32
 # What one call of the engine costs, and what Pillow takes to open a file, in the bytes of JPEG
 # that Pillow decodes in that time. Going by sizes, and not by a clock, lets a run repeat.
-_CALL_BYTES, _OPENING_BYTES = 40_000, 10_000
+_CALL_BYTES, _OPENING_BYTES = 60_000, 10_000
 _FEWEST_IN_MEMORY = 16
 _SHARED_FROM = 16  # times the fewest rows, where starting threads begins to pay
 
