@@ -1,8 +1,10 @@
 """A script with its own DataLoader or create_loader, and the same script with ours."""
 
 import os
+import shutil
 import subprocess
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from benchmarks.jobs.recipes import BATCH, CIFAR_BATCH, CLASSES, small_images
 from benchmarks.peers import MEAN, STD
 
 MODELS = "resnet18.a1_in1k", "resnet50.a1_in1k"
+_FILLING_SECONDS = 2
 
 
 def class_folders(setup):
@@ -126,15 +129,27 @@ def race(name, make):
 
 
 def memory(ours):
-    def measure(setup):
+    """Batches on their way from a worker are in no process's map, so /dev/shm is counted whole."""
+
+    def megabytes():
         import psutil
 
-        loader, me, most = classic(setup, ours, setup.threads), psutil.Process(), 0
-        for _ in range(2):
-            for _ in loader:
-                used = sum(p.memory_full_info().pss for p in [me, *me.children()])
-                most = max(most, used)
-        return f"{most / 1e6:.0f} MB at most, as the proportional set size of all its processes"
+        me, kilobytes = psutil.Process(), 0
+        for process in me, *me.children():
+            lines = Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines()
+            sizes = dict(line.split()[:2] for line in lines)
+            kilobytes += int(sizes["Pss:"]) - int(sizes["Pss_Shmem:"])
+        return kilobytes / 1e3 + shutil.disk_usage("/dev/shm").used / 1e6
+
+    def measure(setup):
+        others = shutil.disk_usage("/dev/shm").used / 1e6
+        loader, eager, full = classic(setup, ours, setup.threads), 0, 0
+        for _ in loader:
+            eager = max(eager, megabytes() - others)
+        for number, _ in enumerate(loader):
+            time.sleep(_FILLING_SECONDS * (number == 2))
+            full = max(full, megabytes() - others)
+        return f"{eager:.0f} MB if batches are taken at once, and {full:.0f} once they queue up"
 
     return measure
 
@@ -173,7 +188,6 @@ def top_1(setup):
     ours = evaluation_inputs(True, folder)
     apart = max(np.abs(mine - other).max() for mine, other in zip(ours, theirs, strict=True))
     findings = [f"inputs differ by {apart:.1e} at most"]
-    print(*findings, file=sys.stderr, flush=True)
     for name in MODELS:
         model = (
             timm.create_model(name, pretrained=True).eval().to(memory_format=torch.channels_last)

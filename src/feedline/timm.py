@@ -69,8 +69,18 @@ class _Loader(DataLoader):
         if self.collate_fn is original.fast_collate:
             return Ending(self._finishing, _with_targets)
         if route.groups[0].has_class_numbers and (mixer := _mixer(self.collate_fn)):
+            if self._prefetcher.is_cuda:  # where the engine runs no step after mixing
+                return Ending((mixer,), self._finished_in_torch)
             return Ending((mixer, *self._finishing), _with_soft_labels)
         return None
+
+    def _finished_in_torch(self, batch: dict[str, Any], targets: Callable[[], Any]) -> _Finished:
+        """On the current stream, to which the batch was lent; the prefetcher has its own."""
+        settings = self._prefetcher
+        images = batch["image"].to(settings.img_dtype).sub_(settings.mean).div_(settings.std)
+        if settings.random_erasing is not None:
+            images = settings.random_erasing(images)
+        return _Finished((images, batch["label"]))
 
     def _engine(self, route: Route, ending: Ending, pinned: bool) -> Any:
         if self._prefetcher is not None and self._prefetcher.is_cuda:

@@ -51,13 +51,17 @@ def test_a_bad_file_gives_way_to_the_next_as_in_timm(tmp_path):
     assert_same([*ours], [*theirs])
 
 
-@pytest.mark.parametrize("mode", ["batch", "pair", "elem", "half"])
-def test_mixed_images_match_their_labels_until_mixup_is_turned_off(photos, mode):
+@pytest.mark.parametrize(
+    ("mode", "as_on_a_gpu"),
+    [("batch", False), ("batch", True), ("pair", False), ("elem", False), ("half", False)],
+)
+def test_mixed_images_match_their_labels_until_mixup_is_turned_off(photos, mode, as_on_a_gpu):
     mixup = FastCollateMixup(mixup_alpha=4.0, mode=mode, label_smoothing=0.1, num_classes=12)
     dataset = ImageDataset(str(photos))
     dataset.reader.samples = [(path, i) for i, (path, _) in enumerate(dataset.reader.samples)]
     plain = torch.cat([x for x, _ in create_loader(dataset, 24, 4, no_aug=True, device="cpu")])
     loader = create_loader(dataset, 24, 4, collate_fn=mixup, device="cpu")
+    loader.loader._prefetcher.is_cuda = as_on_a_gpu
     for enabled in True, False:
         loader.mixup_enabled = enabled
         images, labels = map(torch.cat, zip(*loader, strict=True))
