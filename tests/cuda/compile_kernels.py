@@ -1,32 +1,36 @@
-"""Compiles every kernel for the capability in the argument, and prints what came of each."""
+"""Takes every kernel up to its launch, for the capability in the argument, and describes it."""
 
 import json
 import re
 import sys
+from types import SimpleNamespace
 
+import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
 from feedline.cuda.launch import kernel_named
-from feedline.cuda.records import KERNELS
+from feedline.cuda.records import KERNELS, TASK
 
+absent_card = SimpleNamespace(
+    get_current_device=lambda: 0,
+    get_current_stream=lambda device: 0,
+    get_current_target=lambda: GPUTarget("cuda", int(sys.argv[1]), 32),
+)
+triton.runtime.driver.set_active(absent_card)
 
-def compiled(name, capability):
-    kernel = kernel_named(name)
-    aligned = {(0,): [["tt.divisibility", 16]]}
-    source = triton.compiler.ASTSource(
-        kernel.function, {"memory": "*u8", "tasks": "i32"}, {}, aligned
-    )
-    return triton.compile(source, GPUTarget("cuda", capability, 32), kernel.options)
-
-
-if __name__ == "__main__":
-    for name in KERNELS:
-        code = compiled(name, int(sys.argv[1])).asm
-        found = {
-            "name": name,
-            "cubin": len(code["cubin"]),
-            "inexact": re.findall(r"\b(?:fma\.rn\.f\d+|\w+\.approx\S*|div\.full\S*)", code["ptx"]),
-            "relayouts": code["ttgir"].count("convert_layout"),
-        }
-        print(json.dumps(found), flush=True)
+for name in KERNELS:
+    function, _, options = kernel_named(name)
+    variants = [
+        function.run(torch.empty(size, dtype=torch.uint8), at, grid=(1,), warmup=True, **options)
+        for size, at in ((1, 0), (999, 1), (4096, 7 * TASK.itemsize))
+    ]
+    code = variants[0].asm
+    found = {
+        "name": name,
+        "variants": len(set(map(id, variants))),
+        "cubin": len(code["cubin"]),
+        "inexact": re.findall(r"\b(?:fma\.rn\.f\d+|\w+\.approx\S*|div\.full\S*)", code["ptx"]),
+        "relayouts": code["ttgir"].count("convert_layout"),
+    }
+    print(json.dumps(found), flush=True)

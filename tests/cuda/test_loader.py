@@ -146,14 +146,14 @@ def test_plain_cuda_follows_the_script_or_else_the_local_rank(
 
 
 @pytest.mark.parametrize("capability", [80, 90])
-def test_every_kernel_compiles_to_exact_arithmetic(capability):
+def test_every_kernel_compiles_once_and_to_exact_arithmetic(capability):
     script = Path(__file__).with_name("compile_kernels.py")
     environment = os.environ | {"TRITON_INTERPRET": "0"}
     lines = subprocess.check_output([sys.executable, script, str(capability)], env=environment)
     kernels = [json.loads(line) for line in lines.splitlines()]
     assert [kernel["name"] for kernel in kernels] == list(records.KERNELS)
     for kernel in kernels:
-        assert kernel["cubin"] and not kernel["inexact"], kernel
+        assert kernel["variants"] == 1 and kernel["cubin"] and not kernel["inexact"], kernel
         # Only the IDCT's transposition should go through shared memory.
         assert kernel["relayouts"] <= kernel["name"].startswith("idct"), kernel
 

@@ -60,7 +60,9 @@ class CardJob(Job):
             records.NOTHING,
             records.DTYPES.index(options.dtype) if options.dtype else -1,
             options.layout != "CHW",
-            *map(address_of, (self._found, self._notes, HAS_TWIN)),
+            address_of(self._found),
+            address_of(self._notes),
+            address_of(HAS_TWIN),
             STAGERS.address,
         )
 

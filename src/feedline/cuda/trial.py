@@ -121,7 +121,7 @@ def _compare_mixing(device: Device) -> str | None:
     mixes = np.array([(1, 0.3, 0, 0, 0, 0), (2, 1, 2, 3, 20, 9), (0, 0.8, 0, 0, 0, 0)], MIX)
     values = np.random.default_rng(0).uniform(1, 255, (len(mixes), 2, 11, 30, 1))
     for dtype in (np.uint8, np.float32, np.float16, np.int16):
-        batch = values.astype(dtype) + dtype(0x4000 if dtype is np.int16 else 0)
+        batch: Any = (values + 0x4000 * (dtype is np.int16)).astype(dtype)  # bfloat16's 2 to 8
         with device.lane():
             mixing.mix(tensor := device.upload(batch), mixes)
             cpu_mixing.mix(batch, mixes)

@@ -24,9 +24,11 @@ from feedline.jit.memory import (
     pointer,
     record,
     stack_bytes,
+    stream,
 )
 from feedline.jit.scratch import SCRATCH, take
 from feedline.jit.table import dispatch
+from feedline.jit.vector import Vec
 from feedline.plan.operations import (
     AFFINE,
     KINDS,
@@ -43,7 +45,7 @@ from feedline.plan.weights import reach
 FIRST_LEVEL = 8  # of a view's own tasks; decoding has those below
 _WRITE, _WRITE_MASK = number_of("output.write"), number_of("output.write_mask")
 _DRAFT_BYTES, _PARCEL_BYTES, _PIXELS_BYTES = DRAFT.itemsize, PARCEL.itemsize, PIXELS.itemsize
-_TASK_BYTES = TASK.itemsize
+_TASK_BYTES, _Line = TASK.itemsize, Vec(uint8, 32)
 _CLAIMED, _FILLED, _TASKS = (BLOCK.fields[name][1] for name in ("claimed", "filled", "tasks"))  # type: ignore[index]
 
 
@@ -151,7 +153,8 @@ def _post(stage: Record, draft: Record) -> int:
     if start + parcel.size > block.size:
         stage.wanted = parcel.size
         return records.BLOCK_FULL
-    copy(block.start + start, draft.parcel, parcel.tasks)
+    for i in range(0, parcel.tasks, 32):  # past the caches, since only the card will read it
+        stream(block.start + start + i, load(draft.parcel + i, _Line))
     copy(block.start + start + parcel.tasks, draft.tasks, parcel.count * _TASK_BYTES)
     fetch_add(address(block) + _FILLED, parcel.size)
     fetch_add(address(block) + _TASKS, parcel.count)
