@@ -31,7 +31,7 @@ TABLE = np.dtype(
 _Bytes, _Ints = Vec(uint8, LANES), Vec(int32, LANES)
 _PIXELS_BYTES = PIXELS.itemsize
 _ALL_LANES = (1 << LANES) - 1
-_WIDE_IDS = 1 << 16  # wider ones are counted modulo this
+WIDE_IDS = 1 << 16  # wider ones are counted modulo this
 
 
 @inlined
@@ -104,6 +104,20 @@ def map_mask(pixels_at: int, context_at: int, table_at: int) -> int:
     return status.OK
 
 
+@inlined
+def count_ids(mask: Record, counts_at: int, ignored: int) -> None:
+    """Adds each id's pixels to its int64. Needs a mask `by_rows`."""
+    counts, width, item = pointer(counts_at, int64), mask.width, mask.item
+    longest = LANES // item
+    for y in range(mask.height):
+        line, x = mask.address + y * mask.y_step, 0
+        while x < width:
+            value = _value(line + x * item, item)
+            length = min(_run_length(line + x * item, item, longest), width - x)
+            counts[value & WIDE_IDS - 1] += length if value != ignored else 0
+            x += length
+
+
 @entry
 def survey(plan_at: int, ignored: int, out: int) -> int:
     """Writes two int64s: the pixels in the largest class of the planned mask, and in all."""
@@ -114,20 +128,13 @@ def survey(plan_at: int, ignored: int, out: int) -> int:
     context.is_mask = 0
     if result:
         return result
-    classes = 256 if mask.item == 1 else _WIDE_IDS
+    classes = 256 if mask.item == 1 else WIDE_IDS
     counts_at = take(context.scratch, 8 * classes)
     if counts_at == 0:
         return status.NO_ROOM
     fill(counts_at, 0, 8 * classes)
-    counts, width, item = pointer(counts_at, int64), mask.width, mask.item
-    longest = LANES // item
-    for y in range(mask.height):
-        line, x = mask.address + y * mask.y_step, 0
-        while x < width:
-            value = _value(line + x * item, item)
-            length = min(_run_length(line + x * item, item, longest), width - x)
-            counts[value & _WIDE_IDS - 1] += length if value != ignored else 0
-            x += length
+    counts = pointer(counts_at, int64)
+    count_ids(mask, counts_at, ignored)
     largest = total = 0
     for i in range(classes):
         largest, total = max(largest, counts[i]), total + counts[i]

@@ -28,6 +28,10 @@ class KernelTable:
         self._entry_for = entry_for
         self.address = address_of(self._slots)
 
+    @property
+    def filled(self) -> int:
+        return int(np.count_nonzero(self._slots))
+
     def fill(self) -> None:
         """Compiles or loads the slots that kernels have asked for."""
         for slot, function in enumerate(self._slots.tolist()):

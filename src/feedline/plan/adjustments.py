@@ -35,7 +35,7 @@ GAUSSIAN = operation_record(("sigma", "f8"), ("x_radius", "i8"), ("y_radius", "i
 # Three passes across and then three down, over a repeated border. Each weighs the values within
 # `radius` by `inner` and the next two by `outer`, out of 1 << BOX_BITS, and rounds uint8.
 BOX_BLUR = 44
-BOXES = operation_record(("radius", "i8"), ("inner", "i8"), ("outer", "i8"))
+BOXES = operation_record(("radius", "i8"), ("inner", "i8"), ("outer", "i8"), ("sigma", "f8"))
 BOX_PASSES, BOX_BITS = 3, 24
 
 ON_FLOATS = 16  # added to a kind from 32 to 47 when the image is float32
@@ -82,6 +82,6 @@ def box_blur(plan: Record, sigma: float) -> None:
     room = float32(6) * (variance - float32((whole + 1) * (whole + 1)))
     radius = float32(whole) + float32(2 * whole + 1) * excess / room
     boxes = append_for_item(plan, BOX_BLUR, BOXES)
-    boxes.radius = int(radius)
+    boxes.radius, boxes.sigma = int(radius), sigma
     boxes.inner = int(float32(1 << BOX_BITS) / (radius * float32(2) + float32(1)))
     boxes.outer = max((1 << BOX_BITS) - (2 * boxes.radius + 1) * boxes.inner, 0) // 2
