@@ -12,7 +12,7 @@ from feedline.cpu.output import PLAIN_WRITERS
 from feedline.cpu.outputs import Arrays, Output, Shape
 from feedline.cpu.records import CURSOR, FORM, JOB
 from feedline.cpu.worker import Loose, Worker
-from feedline.datasets.samples import Samples
+from feedline.datasets.samples import Samples, examining
 from feedline.errors import BadSample
 from feedline.jit import status
 from feedline.jit.kernel import address_of
@@ -84,8 +84,10 @@ class Job:
             return self._run(worker, self._cursor)
         while (start := next(self._chunks)) < len(self._keys) and not self.record[0]["cancelled"]:
             stop, began = min(start + self._chunk, len(self._keys)), time.perf_counter()
+            examining.seconds = 0.0
             self.samples.prepare(start, stop)
-            worker.seconds["storage"] += time.perf_counter() - began
+            worker.seconds["functions"] += examining.seconds
+            worker.seconds["storage"] += time.perf_counter() - began - examining.seconds
             for row in range(start, stop) if self.samples.failures else ():
                 if row in self.samples.failures:
                     self._fail(row, BadSample(self.samples.failures[row]))

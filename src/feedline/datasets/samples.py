@@ -1,6 +1,8 @@
 """What a dataset hands to the loader for one job."""
 
 import os
+import threading
+import time
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -10,6 +12,13 @@ from feedline.datasets.columns import collated
 from feedline.datasets.mask_tables import MaskTable
 from feedline.errors import BadSample
 from feedline.storage import spans
+
+
+class _Examining(threading.local):
+    seconds = 0.0  # that this thread has spent on columns, which statistics keep apart from storage
+
+
+examining = _Examining()
 
 
 class Samples:
@@ -108,11 +117,13 @@ class ExaminedSamples(_Wrapped):
             self._inner.prepare(start, stop)
         rows = [row for row in range(start, stop) if row not in self.failures]
         columns = self._inner.columns(np.array(rows, np.int64))
+        began = time.perf_counter()
         for i, row in enumerate(rows):
             try:
                 self._values[row] = self._examine({name: c[i] for name, c in columns.items()})
             except BadSample as problem:
                 self.failures[row] = str(problem)
+        examining.seconds += time.perf_counter() - began
 
     def columns(self, rows: np.ndarray) -> dict[str, Any]:
         found = [self._values[row] for row in rows.tolist()]

@@ -1,6 +1,7 @@
 """The threads of one pass, and how they share out its jobs."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -18,6 +19,7 @@ class Task:
         self.working = 0
         self.error: BaseException | None = None
         self.done = threading.Event()
+        self.worked_at = self.done_at = 0.0  # when `finish` began and ended, by `perf_counter`
 
 
 class Crew:
@@ -62,7 +64,9 @@ class Crew:
             while task := self._take():
                 self._attempt(task, task.work.work, mine)
                 if self._leave(task):
+                    task.worked_at = time.perf_counter()
                     self._attempt(task, task.work.finish, mine)
+                    task.done_at = time.perf_counter()
                     task.done.set()
                 del task  # or an idle thread would keep its batches alive
 

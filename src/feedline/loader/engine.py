@@ -31,7 +31,7 @@ from feedline.loader.crew import Crew, Task
 from feedline.loader.delivery import Delivery
 from feedline.loader.mixing import Mixing
 from feedline.loader.sending import Senders
-from feedline.loader.stats import Stats
+from feedline.loader.stats import PassClock, Stats
 from feedline.plan.pipeline import Builder, Pipeline
 from feedline.transforms import arguments
 from feedline.transforms.base import as_steps
@@ -58,6 +58,7 @@ class Engine:
         dtype: Any = None,
         layout: str | None = None,
         cache: CacheOption = None,
+        index_cache: CacheOption = None,  # another place for the seek index alone
     ) -> None:
         if not isinstance(dataset, Dataset):
             raise ConfigError(f"Expected a dataset from feedline.open, not {type(dataset)}.")
@@ -73,7 +74,8 @@ class Engine:
         if layout is not None:
             builder.options.layout = arguments.one_of("layout", layout, arguments.LAYOUTS)
         self.delivery = Delivery(device, builder.options)
-        self.seek_store = SeekStore(self.cache, dataset.identity, len(dataset))
+        index_root = self.cache if index_cache is None else cache_root(index_cache)
+        self.seek_store = SeekStore(index_root, dataset.identity, len(dataset))
         with kernels_in(self.cache):
             self.pipeline = Pipeline(builder)
             self.mixing = Mixing(self.pipeline, self.dataset) if builder.batch_steps else None
@@ -86,20 +88,26 @@ class Engine:
             self.executor = self.delivery.executor(
                 self.pipeline, dataset.has_masks, (self.seek_store.address, pixel_cache), self.stats
             )
+        self._has_device = device is not None
         self._row_seconds = 0.0  # of one thread; 0 until measured
         self._passes: weakref.WeakSet[_Pass] = weakref.WeakSet()
 
     def run(self, requests: Iterable[Request]) -> Generator[Result, None, None]:
         """One pass. Closing or dropping the generator stops its threads."""
-        waiting = iter(requests)
+        waiting, clock = iter(requests), PassClock(self.stats)
         current = _Pass(self)
         try:
             self._fill(current, waiting)
             while current.tasks:
+                task, began = current.tasks[0], time.perf_counter()
                 work = current.next_work()
+                self._count_wait(task, began, clock)
                 self._fill(current, waiting)
                 for batch in range(len(work.requests)):
-                    yield self._hand_over(work.take(batch))
+                    with clock.charging("transfer" if self._has_device else None):
+                        ready = [self._hand_over(work.take(batch))]
+                    with clock.charging("consumer"):
+                        yield ready.pop()  # so that this frame does not keep the batch alive
                     if current.ended:
                         raise ConfigError("The loader was closed during this pass.")
                 if current.process != os.getpid():  # a fork has the jobs, but not their threads
@@ -118,6 +126,14 @@ class Engine:
             self.mixing.free()
         if self.delivery.card:
             self.delivery.card.free()
+
+    def _count_wait(self, task: Task, began: float, clock: PassClock) -> None:
+        work: _Work = task.work
+        if self.delivery.card:  # what came after the threads' work was the upload and the card's
+            clock.charge("transfer", max(work.sent_at - max(task.done_at, began), 0))
+        finishing: Any = Counter({"augmenting": task.done_at - task.worked_at})  # mostly mixing
+        self.stats.seconds.update(finishing)
+        clock.share_rest(sum((turn for turn, _ in work.turns), finishing))
 
     def _fill(self, current: "_Pass", waiting: Iterator[Request]) -> None:
         """Submits jobs until every thread has a long turn in hand and another job waits."""
@@ -174,7 +190,7 @@ class _Work(Assembly):
         super().__init__(job, requests, engine.dataset, engine.mixing)
         self.turns: list[tuple[Counter[str], int]] = []
         self.card_counts: tuple[int, Counter[str]] = 0, Counter()
-        self._delivery = engine.delivery
+        self._delivery, self.sent_at = engine.delivery, 0.0
 
     def work(self, worker: Worker) -> None:
         self.job.work(worker)
@@ -194,6 +210,7 @@ class _Work(Assembly):
             sent = [self._delivery.send(result.batch) for result in results]
         for result, batch in zip(results, sent, strict=True):
             result.batch = batch
+        self.sent_at = time.perf_counter()
 
     def cancel(self) -> None:
         self.job.cancel()
