@@ -1,16 +1,9 @@
 import os
 
-import pytest
-from typer.testing import CliRunner
-
 import feedline as fl
-from feedline.cli.main import app
+from tests.support.commands import refusal, run
 from tests.support.images import write_photos
 from tests.support.shards import slim_records, write
-
-
-def run(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
 def test_pack(tmp_path):
@@ -20,9 +13,9 @@ def test_pack(tmp_path):
     result = run(*command, "--format", "webdataset")
     assert "Wrote 5 samples (1 left out)" in result.output and paths[0].name in result.output
     assert sorted(os.listdir(tmp_path / "out")) == ["labels.txt", "shard-00000-of-00001.tar"]
-    with pytest.raises(fl.DataError, match="--overwrite"):
-        run(*command)
-    assert run(*command, "--overwrite").exit_code == 0
+    assert "--overwrite" in refusal(*command)
+    assert "among the data" in refusal("pack", tmp_path / "data" / "train", paths[0].parent / "out")
+    assert run(*command, "--overwrite", "--json").json["samples"] == 5
     assert len(fl.open(tmp_path / "out" / "*.tfrecord")) == 5
 
 
@@ -50,5 +43,4 @@ def test_index_reports_what_cannot_be_loaded(tmp_path, monkeypatch):
     result = run("index", path)
     assert result.exit_code == 1 and "record 2 at offset" in result.output
     monkeypatch.setenv("FEEDLINE_CACHE", "off")
-    with pytest.raises(fl.ConfigError, match="the cache is off"):
-        run("index", path)
+    assert "the cache is off" in refusal("index", path)

@@ -1,36 +1,88 @@
 """`feedline bench`."""
 
+import enum
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from typer import Argument, Option
 
+from feedline.cli.opening import Device, Shared, Threads
 from feedline.cli.progress import progress
+from feedline.cli.recipe import Recipe, Train, steps_for
+from feedline.diagnostics.text import counted
+
+if TYPE_CHECKING:
+    from feedline.diagnostics.bench import Timing
+
+_EPOCHS = {"first_epoch": "First epoch", "later_epochs": "Later epochs"}
+
+
+class Peer(enum.StrEnum):
+    TORCHVISION = "torchvision"
 
 
 def bench(
-    data: Annotated[str | None, typer.Argument(help="Left out: a generated sample set.")] = None,
-    batch_size: int = 256,
-    threads: Annotated[int | None, typer.Option(help="Left out: all cores.")] = None,
-    device: Annotated[str | None, typer.Option(help="cpu or cuda; left out: NumPy.")] = None,
+    shared: Shared,
+    data: Annotated[str | None, Argument(help="Left out: a generated sample set.")] = None,
+    against: Annotated[Peer | None, Option(help="Also time this, on the same files.")] = None,
+    recipe: Recipe = None,
+    train: Train = True,
+    batch_size: Annotated[int, Option(help="Source images in a batch.", min=1)] = 256,
+    seconds: Annotated[float, Option(help="About how long each timing takes.", min=0)] = 3,
+    threads: Threads = None,
+    device: Device = None,
 ) -> None:
-    """Measure images per second, for the first epoch and for later ones."""
-    import feedline as fl
+    """Measure images per second, for the first epoch and for later ones, and name the limit."""
     from feedline.diagnostics.bench import bench
     from feedline.diagnostics.sample import write_sample
+    from feedline.diagnostics.torchvision_loader import Job
 
     with tempfile.TemporaryDirectory() as scratch:
-        if data is None:
-            print("No DATA was given, so this runs on a small sample set that is made by code.")
-            data = str(write_sample(Path(scratch)))
-        rates = bench(
-            fl.open(data),
-            fl.recipes.imagenet(train=True),
-            progress=progress,
-            batch_size=batch_size,
-            threads=threads,
-            device=device,
-        )
-    print(f"First epoch:  {rates.first_epoch:9,.0f} images/s")
-    print(f"Later epochs: {rates.later_epochs:9,.0f} images/s")
+        dataset = shared.open(str(write_sample(Path(scratch))) if data is None else data)
+        steps = steps_for(recipe, train, dataset)
+        peer = Job(steps) if against else None
+        rates = bench(dataset, steps, batch_size, seconds, progress, threads=threads, device=device)
+        values: dict[str, Any] = {
+            "generated_sample": data is None,
+            "samples": len(dataset),
+            "timed_samples": len(rates.indices),
+            "skipped": rates.first_epoch.stats.skipped,
+            "threads": rates.threads,
+        }
+        values |= {name: _described(getattr(rates, name)) for name in _EPOCHS}
+        if peer is not None:  # with no bar, whose thread its workers would be forked beside
+            rate = peer.rate(dataset, rates.indices, batch_size, rates.threads, seconds, device)
+            values["torchvision"] = {"images_per_second": rate}
+            for name in _EPOCHS:
+                values[name]["ratio"] = values[name]["images_per_second"] / rate
+    shared.report(values, _lines(values))
+
+
+def _described(timing: "Timing") -> dict[str, Any]:
+    facts = {name: getattr(timing.stats, name) for name in ("split", "bottleneck", "verdict")}
+    return {"images_per_second": timing.rate} | facts
+
+
+def _lines(values: dict[str, Any]) -> Iterator[str]:
+    if values["generated_sample"]:
+        yield "No DATA was given, so this runs on a small sample set that is made by code."
+    timed, skipped = values["timed_samples"], values["skipped"]
+    yield (
+        f"{timed:,} of {counted(values['samples'], 'sample')}, on "
+        f"{counted(values['threads'], 'thread')}"
+        + f"; {skipped:,} cannot be loaded"
+        * bool(skipped)
+    )
+    for name, title in (_EPOCHS | {"torchvision": "torchvision"}).items():
+        if found := values.get(name):
+            ratio = f"  {found['ratio']:.1f} times torchvision" if "ratio" in found else ""
+            yield f"{title + ':':14}{found['images_per_second']:9,.0f} images/s{ratio}"
+    yield " " * 14 + "".join(f"{stage:>12}" for stage in values["first_epoch"]["split"])
+    for name, title in _EPOCHS.items():
+        yield f"{title + ':':14}" + "".join(f"{x:12.0%}" for x in values[name]["split"].values())
+    if timed + skipped < values["samples"]:
+        yield "Later epochs read a part that fits in memory, so storage shows in the first only."
+    first, later = (values[name] for name in _EPOCHS)
+    yield (first if first["bottleneck"] == "storage" else later)["verdict"]

@@ -1,28 +1,18 @@
 """`feedline index`."""
 
-import typer
-
-from feedline.cli import opening
+from feedline.cli.opening import Data, Shared
+from feedline.cli.output import list_errors
 from feedline.cli.progress import progress
 
 
-def index(
-    data: opening.Data,
-    root: opening.Root = None,
-    split: opening.Split = None,
-    image: opening.Image = None,
-    label: opening.Label = None,
-    mask: opening.Mask = None,
-    field: opening.Fields = None,
-) -> None:
+def index(shared: Shared, data: Data) -> None:
     """Fill the cache ahead of training: listings, record offsets, local copies, seek indexes."""
     from feedline.diagnostics.indexing import cache_to_fill, fill_cache
 
-    cache = cache_to_fill()
-    dataset = opening.open_data(data, root, split, image, label, mask, field)
+    cache, dataset = cache_to_fill(), shared.open(data)
     with progress("Indexing images", len(dataset)) as advance:
-        errors = fill_cache(dataset, advance)
-    opening.list_errors(errors)
+        errors = list_errors(fill_cache(dataset, advance))
+    count = len(dataset) - len(errors)
     failed = f"; {len(errors):,} cannot be loaded" if errors else ""
-    print(f"Indexed {len(dataset) - len(errors):,} samples in {cache}{failed}")
-    raise typer.Exit(1 if errors else 0)
+    values = {"indexed": count, "cache": str(cache), "errors": errors}
+    shared.report(values, [f"Indexed {count:,} samples in {cache}{failed}"], bool(errors))

@@ -1,28 +1,40 @@
 """The list of commands, and how their errors end."""
 
+import logging
 import sys
 
 import typer
 
-from feedline.cli import bench, index, pack
+from feedline.cli import bench, check, index, output, pack, preview, stats
+from feedline.cli.opening import with_shared
 from feedline.errors import FeedlineError
 
 app = typer.Typer(
     help="Turn image files into training batches.",
-    no_args_is_help=True,
+    epilog="Exit codes: 0, all is well; 1, the data has faults; 2, the command could not run.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.callback()(lambda: None)
-app.command()(bench.bench)
-app.command()(index.index)
-app.command()(pack.pack)
+for command in (bench.bench, preview.preview, check.check, stats.stats, index.index, pack.pack):
+    app.command()(with_shared(command))
+
+
+def run(arguments: list[str]) -> int:
+    """Returns the exit code."""
+    log, notices = logging.getLogger("feedline"), output.Notices()
+    log.addHandler(notices)
+    try:
+        return app(arguments or ["--help"], prog_name="feedline", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        output.warn(f"feedline: {error.format_message()} See --help.")
+    except (FeedlineError, OSError) as error:
+        output.warn(f"feedline: {error}")
+    finally:
+        log.removeHandler(notices)
+    return output.CANNOT_RUN
 
 
 def main() -> None:
-    try:
-        app(prog_name="feedline")
-    except (FeedlineError, OSError) as error:
-        print(f"feedline: {error}", file=sys.stderr)
-        sys.exit(1)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    sys.exit(run(sys.argv[1:]))

@@ -1,46 +1,133 @@
-"""The arguments of `feedline.open`, as commands take them."""
+"""The options that all commands share: those of `feedline.open`, and `--json`."""
 
-import sys
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+import functools
+import inspect
+import json
+import os
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer import Option
 
+from feedline.cli import output
 from feedline.cli.progress import progress
-from feedline.errors import SampleError
+from feedline.errors import ConfigError
 
 if TYPE_CHECKING:
     from feedline.datasets.dataset import Dataset
 
 Data = Annotated[str, typer.Argument(help="A folder, list, shard, pattern or URL.")]
-Root = Annotated[str | None, typer.Option(help="Where a list's paths start.")]
-Split = Annotated[str | None, typer.Option(help="One of the data's splits.")]
-Image = Annotated[str | None, typer.Option(help="The images' column, feature or folder.")]
-Label = Annotated[str | None, typer.Option(help="The labels' column or feature.")]
-Mask = Annotated[str | None, typer.Option(help="The masks' column, feature or folder.")]
-Fields = Annotated[list[str] | None, typer.Option(help="Another column or feature; repeatable.")]
+Threads = Annotated[int | None, Option(help="Left out: all cores.", min=1)]
+Seed = Annotated[int, Option(help="Decides the random choices.", min=0)]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what an earlier run wrote.")]
+Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N; left out: NumPy.")]
 
-_ERRORS_SHOWN = 20
-
-
-def open_data(
-    data: str,
-    root: str | None,
-    split: str | None,
-    image: str | None,
-    label: str | None,
-    mask: str | None,
-    fields: list[str] | None,
-) -> "Dataset":
-    import feedline as fl
-    from feedline.datasets.shard_threads import shown_by
-
-    with shown_by(progress):
-        return fl.open(data, root, None, split, image, label, mask, fields)
+_Text = str | None
+_Texts = list[str] | None
+_PAIR = "NAME=VALUE"
 
 
-def list_errors(errors: Sequence[SampleError]) -> None:
-    for error in errors[:_ERRORS_SHOWN]:
-        print(repr(f"{error.key}: {error.cause}"), file=sys.stderr)  # names may hold escape codes
-    if len(errors) > _ERRORS_SHOWN:
-        print(f"and {len(errors) - _ERRORS_SHOWN:,} more", file=sys.stderr)
+@dataclass(frozen=True)
+class Shared:
+    root: Annotated[_Text, Option(help="Where a list's paths start.")] = None
+    split: Annotated[_Text, Option(help="One of the data's splits.")] = None
+    classes: Annotated[_Text, Option(help="Names in label order: a,b,c or a file of lines.")] = None
+    image: Annotated[_Text, Option(help="The images' column, feature or folder.")] = None
+    label: Annotated[_Texts, Option(help="The labels' column or feature; false for none.")] = None
+    mask: Annotated[_Text, Option(help="The masks' column, feature or folder; or false.")] = None
+    field: Annotated[_Texts, Option(help="Another column or feature; repeatable.")] = None
+    option: Annotated[
+        _Texts, Option(help="Another argument of open, such as encoding=latin-1.", metavar=_PAIR)
+    ] = None
+    storage_option: Annotated[
+        _Texts, Option(help="For fsspec, such as anon=true.", metavar=_PAIR)
+    ] = None
+    cache: Annotated[_Text, Option(help="The cache's folder, or off.")] = None
+    as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False
+
+    def open(self, data: str) -> "Dataset":
+        import feedline as fl
+        from feedline.datasets.shard_threads import shown_by
+
+        labels = [_column(name) for name in self.label or ()]
+        given = {
+            "root": self.root,
+            "split": self.split,
+            "classes": self.classes and _class_names(self.classes),
+            "image": _column(self.image),
+            "label": labels if len(labels) > 1 else next(iter(labels), None),
+            "mask": _column(self.mask),
+            "fields": self.field,
+            "storage_options": _pairs(self.storage_option) or None,
+        }
+        with shown_by(progress):
+            dataset = fl.open(**given | _pairs(self.option) | {"source": data})  # type: ignore
+        if not len(dataset):
+            raise ConfigError(f"{data} has no samples. Check the path and the options.")
+        return dataset
+
+    def report(self, values: dict[str, Any], lines: Iterable[str], faults: bool = False) -> None:
+        """Ends a command."""
+        output.show_json(values) if self.as_json else output.show(lines)
+        raise typer.Exit(output.FAULTS_FOUND if faults else 0)
+
+    def refuse_inside(self, target: Path, data: str, dataset: "Dataset") -> None:
+        """What is written among the data could become a sample, or replace one."""
+        places = [data, self.root or data]
+        if (pattern := re.search(r"[*?[{]", data)) and not os.path.exists(data):
+            places = []  # a pattern's folder may hold much else
+            if target.absolute().match(os.path.abspath(data)) or "**" in data:
+                places = [os.path.dirname(data[: pattern.start()])]
+        resolved = target.resolve()
+        inside = any(resolved.is_relative_to(Path(p).expanduser().resolve()) for p in places)
+        ends = [Path(dataset.key(index)) for index in (0, -1)]
+        if inside or any(end.is_file() and end.parent.resolve() == resolved.parent for end in ends):
+            raise ConfigError(f"{target} would be written among the data. Choose another place.")
+
+
+def with_shared(command: Callable[..., None]) -> Callable[..., None]:
+    """Puts the fields of `Shared` in place of a command's first parameter, which gets them."""
+    _, *own = inspect.signature(command).parameters.values()
+    shared = inspect.signature(Shared).parameters
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        options = Shared(**{name: given.pop(name) for name in shared})
+        if options.cache is not None:
+            os.environ["FEEDLINE_CACHE"] = options.cache
+        command(options, **given)
+
+    parameters = [*own, *shared.values()]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def _column(name: str | None) -> Any:
+    if name is not None and name.isdecimal():
+        return int(name)
+    return False if name in ("false", "False") else name
+
+
+def _class_names(given: str) -> list[str]:
+    if not os.path.isfile(given):
+        return given.split(",")
+    text = Path(given).read_text("utf-8-sig", "surrogateescape")
+    return [line.strip() for line in text.splitlines() if line.strip()]
+
+
+def _pairs(pairs: list[str] | None) -> dict[str, Any]:
+    """A value is JSON if it can be, and text otherwise."""
+    found: dict[str, Any] = {}
+    for name, equals, value in (pair.partition("=") for pair in pairs or ()):
+        if not equals:
+            raise ConfigError(f"The option {name!r} has no value. Write it as {_PAIR}.")
+        found[name] = value
+        with suppress(ValueError):
+            found[name] = json.loads(value.lower() if value in ("True", "False") else value)
+    return found

@@ -1,34 +1,35 @@
 """`feedline pack`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from feedline.cli import opening
+from feedline.cli.opening import Data, Overwrite, Seed, Shared
+from feedline.cli.output import list_errors
 from feedline.cli.progress import progress
 
 
 def pack(
-    data: opening.Data,
+    shared: Shared,
+    data: Data,
     out: Annotated[str, typer.Argument(help="A new folder for the shards.")],
     format: Annotated[str, typer.Option(help="tfrecord or webdataset.")] = "tfrecord",
     shard_mb: Annotated[float, typer.Option(help="The size of a shard.")] = 256,
-    seed: Annotated[int, typer.Option(help="Of the shuffle.")] = 0,
-    overwrite: Annotated[bool, typer.Option(help="Replace the shards of an earlier run.")] = False,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
     skip_bad: Annotated[bool, typer.Option(help="Leave out what cannot be read.")] = False,
-    root: opening.Root = None,
-    split: opening.Split = None,
-    image: opening.Image = None,
-    label: opening.Label = None,
-    mask: opening.Mask = None,
-    field: opening.Fields = None,
 ) -> None:
     """Write shuffled TFRecord or WebDataset shards with each image's original bytes."""
     from feedline.datasets.packing import pack
 
-    dataset = opening.open_data(data, root, split, image, label, mask, field)
+    dataset = shared.open(data)
+    shared.refuse_inside(Path(out).expanduser() / f"shard.{format}", data, dataset)
     with progress("Packing", len(dataset)) as advance:
         packed = pack(dataset, out, format, shard_mb, seed, overwrite, skip_bad, advance)
-    opening.list_errors(packed.skipped)
-    left_out = f" ({len(packed.skipped):,} left out)" if packed.skipped else ""
-    print(f"Wrote {packed.count:,} samples{left_out} in {len(packed.shards):,} shards to {out}")
+    errors, shards = list_errors(packed.skipped), [*map(str, packed.shards)]
+    left_out = f" ({len(errors):,} left out)" if errors else ""
+    shared.report(
+        {"samples": packed.count, "shards": shards, "errors": errors},
+        [f"Wrote {packed.count:,} samples{left_out} in {len(shards):,} shards to {out}"],
+    )

@@ -1,52 +1,125 @@
-"""How fast a loader runs on some data."""
+"""How fast a loader runs on some data, and what limits it."""
 
-import statistics
+import copy
+import itertools
+import tempfile
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import numpy as np
+
+from feedline.cpu import kernels
 from feedline.datasets.dataset import Dataset
-from feedline.loader.loader import Loader
+from feedline.diagnostics.pipelines import random_keys, spread_over
+from feedline.errors import DataError
+from feedline.loader.assembly import Request
+from feedline.loader.engine import Engine
+from feedline.loader.stats import Stats
+from feedline.transforms import arguments
 
 Progress = Callable[[str, int | None], AbstractContextManager[Callable[[int], None]]]
 
-_LATER_EPOCHS = 3
-_WARMING_SAMPLES = 64
+_SAMPLES_A_THREAD, _FEWEST_SAMPLES, _WARMING_SAMPLES = 1024, 4096, 32
+
+
+@dataclass(frozen=True)
+class Timing:
+    rate: float  # source images per second
+    stats: Stats
 
 
 @dataclass(frozen=True)
 class Rates:
-    """Images per second."""
-
-    first_epoch: float  # with no seek index
-    later_epochs: float
+    first_epoch: Timing  # with no seek index, and writing one
+    later_epochs: Timing
+    indices: np.ndarray  # of the samples that both were timed on
+    threads: int
 
 
 def silent(title: str, total: int | None) -> AbstractContextManager[Callable[[int], None]]:
     return nullcontext(lambda amount: None)
 
 
-def bench(dataset: Dataset, steps: Any, progress: Progress = silent, **options: Any) -> Rates:
-    """`options` are the loader's."""
-    options.setdefault("shard", None)
-    with Loader(dataset[:_WARMING_SAMPLES], steps, **options) as loader:
-        _rate(loader, progress("Loading kernels", None))
-    with Loader(dataset, steps, shuffle=True, **options | {"cache": False}) as loader:
-        first = _rate(loader, progress("First epoch", len(dataset)))
-    with Loader(dataset, steps, shuffle=True, **options) as loader:
-        _rate(loader, progress("Indexing", len(dataset)))
-        later = [
-            _rate(loader, progress("Later epochs", len(dataset))) for _ in range(_LATER_EPOCHS)
-        ]
-    return Rates(first, statistics.median(later))
+def bench(
+    dataset: Dataset,
+    steps: Any,
+    batch_size: int = 256,
+    seconds: float = 3.0,
+    progress: Progress = silent,
+    **options: Any,
+) -> Rates:
+    """Times a random part of the data, for about `seconds` twice. `options` are the engine's.
+
+    The seek index is a new one in a temporary folder, so the cache has no say in the result.
+    """
+    timed = partial(_timed, arguments.count("batch_size", batch_size), options.get("device"))
+    with tempfile.TemporaryDirectory() as scratch:
+        warming = Engine(dataset, steps, index_cache=False, **options)
+        most = max(_SAMPLES_A_THREAD * warming.threads, _FEWEST_SAMPLES)
+        chosen = spread_over(dataset, most + _WARMING_SAMPLES, 0)
+        chosen, spare = chosen[:most], chosen[-_WARMING_SAMPLES:]
+        with closing(warming):
+            timed(warming, [spare], np.inf, progress("Loading kernels", len(spare)))
+        for attempt in itertools.count():
+            loaded = _loaded_kernels()
+            engine = Engine(dataset, steps, index_cache=f"{scratch}/{attempt}", **options)
+            first, seen = timed(engine, [chosen], seconds, progress("First epoch", len(chosen)))
+            if loaded == _loaded_kernels():  # or else a rare file has had one compiled meanwhile
+                break
+        seen = np.unique(seen)
+        if not len(seen):
+            raise DataError("None of the samples can be loaded. Run `feedline check` to see why.")
+        epochs = map(np.random.default_rng(0).permutation, itertools.repeat(seen))
+        with closing(engine):
+            later, _ = timed(engine, epochs, seconds, progress("Later epochs", None))
+    return Rates(first, later, seen, engine.threads)
 
 
-def _rate(loader: Loader, bar: AbstractContextManager[Callable[[int], None]]) -> float:
+def wait_for(device: Any) -> None:
+    if str(device).startswith(("cuda", "mps")):
+        import torch
+
+        kind = torch.device(device).type
+        torch.cuda.synchronize(device) if kind == "cuda" else torch.mps.synchronize()
+
+
+def _loaded_kernels() -> int:
+    return kernels.DECODERS.filled + kernels.TABLE.filled
+
+
+def _timed(
+    batch_size: int,
+    device: Any,
+    engine: Engine,
+    epochs: Iterable[np.ndarray],
+    seconds: float,
+    bar: AbstractContextManager[Callable[[int], None]],
+) -> tuple[Timing, np.ndarray]:
+    """One pass, which takes no new batch after `seconds`; and the samples that it gave."""
+
+    def requests() -> Iterator[Request]:
+        left = np.zeros(0, np.int64)
+        for number, epoch in enumerate(epochs):
+            left = np.concatenate([left, epoch])
+            keys = random_keys(len(left), number)
+            while len(left) >= batch_size:
+                yield Request(left[:batch_size], keys[:batch_size])
+                left, keys = left[batch_size:], keys[batch_size:]
+                if time.perf_counter() - start > seconds:
+                    return
+        if len(left):
+            yield Request(left, keys)
+
+    engine.stats.reset()
     with bar as advance:
-        done, start = 0, time.perf_counter()
-        for batch in loader:
-            done += len(batch["index"])
-            advance(len(batch["index"]))
-        return done / (time.perf_counter() - start)
+        seen, start = [], time.perf_counter()
+        for result in engine.run(requests()):
+            seen.append(np.asarray(result.batch["index"]))
+            advance(len(result.request.indices))
+        wait_for(device)
+        rate = engine.stats.samples / (time.perf_counter() - start)
+    return Timing(rate, copy.deepcopy(engine.stats)), np.concatenate(seen)

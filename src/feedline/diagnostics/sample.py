@@ -31,7 +31,7 @@ def _scene(sides: int, size: tuple[int, int], generator: np.random.Generator) ->
         (x, y, min(size) * generator.uniform(0.2, 0.33)),
         sides,
         rotation=generator.uniform(0, 360),
-        fill=tuple(generator.permutation([230, generator.integers(60, 230), 60]).tolist()),
+        fill=tuple(generator.permutation([230, int(generator.integers(60, 230)), 60]).tolist()),
         outline="white",
         width=4,
     )

@@ -1,10 +1,12 @@
 """The loader that users iterate."""
 
 import logging
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from types import TracebackType
 from typing import Any, Self
+
+from PIL import Image
 
 from feedline.cache.location import CacheOption
 from feedline.datasets.dataset import Dataset
@@ -122,6 +124,18 @@ class Loader:
     def set_epoch(self, epoch: int) -> None:
         """Sets the epoch of the next pass. A restored position in that epoch is kept."""
         self._progress.set_epoch(arguments.count("epoch", epoch, 0))
+
+    def preview(self, samples: int | Sequence[int] = 6, draws: int = 4) -> Image.Image:
+        """Source images beside several results of the steps; a notebook shows it inline.
+
+        `samples` is how many to pick, or their indices. The loader's state is left as it is.
+        """
+        # Diagnostics are built on the loader. This is the one import that goes against that order.
+        from feedline.diagnostics.preview import preview
+
+        cache = self._engine_options["cache"]
+        with kernels_in(self._engine.cache):
+            return preview(self.dataset, self.steps, samples, draws, self.seed, cache=cache)[0]
 
     def state_dict(self) -> dict[str, Any]:
         """What has been delivered, as plain JSON values that are the same on every rank."""

@@ -1,0 +1,103 @@
+"""`feedline check`."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from feedline.cli.opening import Data, Device, Overwrite, Seed, Shared, Threads
+from feedline.cli.progress import progress
+from feedline.cli.recipe import Recipe, Train, steps_for
+from feedline.cli.writing import Target
+from feedline.diagnostics.text import counted
+from feedline.errors import ConfigError
+
+if TYPE_CHECKING:
+    from feedline.diagnostics.pixels import Comparison
+
+
+def check(
+    shared: Shared,
+    data: Data,
+    other: Annotated[
+        str | None, Argument(help="A second split: its path or, with --split, its name.")
+    ] = None,
+    other_root: Annotated[str | None, Option(help="--root for the second split.")] = None,
+    out: Annotated[
+        Path | None, Option("--out", "-o", "--html", help="Write the report as an HTML page.")
+    ] = None,
+    strict: Annotated[bool, Option("--strict", help="Exit with 1 on any finding.")] = False,
+    pixels: Annotated[
+        bool, Option("--pixels", help="Instead, compare a recipe's pixels with Pillow's.")
+    ] = False,
+    recipe: Recipe = None,
+    train: Train = True,
+    samples: Annotated[int, Option(help="How many --pixels compares.", min=1)] = 200,
+    device: Device = None,
+    seed: Seed = 0,
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Find damaged, misnamed, rotated and duplicate files, and leaks between two splits.
+
+    Exits with 1 if a sample cannot be loaded, an image is in both splits, or their classes differ.
+    """
+    if pixels and (other or out):
+        raise ConfigError("--pixels compares one dataset and writes no page. Run it by itself.")
+    if not pixels and (recipe or device):
+        raise ConfigError("--recipe and --device apply to --pixels. Add that, or leave them out.")
+    target = out and Target(out, (".html", ".htm"), overwrite)
+    splits = [(shared, data)] + ([_second(shared, data, other, other_root)] if other else [])
+    datasets = [options.open(source) for options, source in splits]
+    if pixels:
+        from feedline.diagnostics.pixels import compare
+
+        steps = steps_for(recipe, train, datasets[0])
+        with progress("Comparing", min(samples, len(datasets[0]))) as advance:
+            found = compare(
+                datasets[0], steps, samples, seed, advance, device=device, threads=threads
+            )
+        values = asdict(found)
+        return shared.report(values, _pixel_lines(found), not found.passed)
+
+    from feedline.diagnostics import summary
+    from feedline.diagnostics.check import Report
+    from feedline.diagnostics.page import page
+    from feedline.diagnostics.survey import Survey
+
+    for (options, source), dataset in zip(splits, datasets, strict=True) if out else ():
+        options.refuse_inside(out, source, dataset)  # type: ignore[arg-type]
+    names = [source + f" ({options.split})" * bool(options.split) for options, source in splits]
+    with progress("Reading", sum(map(len, datasets))) as advance:
+        surveys = [Survey(dataset, advance, threads) for dataset in datasets]
+    report = Report(*zip(names, surveys, strict=True))
+    if target:
+        target.write(page(report).encode())
+    lines = [*summary.lines(report), *[f"Wrote {out}"] * bool(out)]
+    values = report.as_json() if shared.as_json else {}
+    shared.report(values, lines, report.has(only_faults=not strict))
+
+
+def _second(shared: Shared, data: str, other: str, root: str | None) -> tuple[Shared, str]:
+    is_name = shared.split and other.isidentifier() and not os.path.exists(other)
+    options = replace(shared, root=root or shared.root, split=other if is_name else None)
+    return options, data if is_name else other
+
+
+def _pixel_lines(found: "Comparison") -> Iterator[str]:
+    for difference, which in (
+        (found.exact, ""),
+        (found.approximate, " with a hue turn or a smooth warp, which may round otherwise"),
+    ):
+        if difference.images:
+            where = f", in {difference.key}" * bool(difference.key)
+            images = counted(difference.images, "image") + which
+            yield f"Largest difference from Pillow in {images}: {difference.largest:g}/255{where}"
+    if found.masks:
+        yield f"Wrong pixels in {counted(found.masks, 'mask')}: {found.differing_mask_pixels:,}"
+    yield from (f"No Pillow equivalent, so left out: {step}" for step in found.left_out)
+    for reason, count in found.not_compared.items():
+        yield f"Not compared, {counted(count, 'sample')}: {reason}"

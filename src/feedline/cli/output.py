@@ -1,0 +1,45 @@
+"""All that commands print goes through here, since a name may hold codes that steer a terminal."""
+
+import json
+import logging
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from feedline.diagnostics.text import visible
+from feedline.errors import SampleError
+
+# Exit codes, as diff and grep have them.
+FAULTS_FOUND, CANNOT_RUN = 1, 2
+
+_ERRORS_SHOWN = 20
+
+
+def warn(text: object) -> None:
+    print(visible(text), file=sys.stderr)
+
+
+def show(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(visible(line))
+
+
+def show_json(values: dict[str, Any]) -> None:
+    json.dump(values, sys.stdout, indent=1)
+    print()
+
+
+def list_errors(errors: Sequence[SampleError]) -> list[dict[str, str]]:
+    """Prints the first, and returns all for JSON."""
+    for error in errors[:_ERRORS_SHOWN]:
+        warn(f"{error.key}: {error.cause}")
+    if len(errors) > _ERRORS_SHOWN:
+        warn(f"and {len(errors) - _ERRORS_SHOWN:,} more")
+    return [{"key": error.key, "cause": error.cause} for error in errors]
+
+
+class Notices(logging.Handler):
+    """The library's warnings, which name files too."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(record.getMessage())

@@ -1,0 +1,65 @@
+"""`feedline stats`."""
+
+import io
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from feedline.cli.opening import Data, Overwrite, Shared, Threads
+from feedline.cli.output import list_errors
+from feedline.cli.progress import progress
+from feedline.cli.writing import Target
+from feedline.errors import SampleError
+
+_ROWS = 40
+
+
+def stats(
+    shared: Shared,
+    data: Data,
+    out: Annotated[
+        Path | None, Option("--out", "-o", help="Write the mean image to this .npy file, as BGR.")
+    ] = None,
+    size: Annotated[int, Option(help="The side of the mean image.", min=1, max=2048)] = 224,
+    channels: Annotated[int, Option(help="3 for RGB, 1 for grey, 4 for RGBA.")] = 3,
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Find each channel's mean and std, the mean image, and how common each class is."""
+    import numpy as np
+
+    from feedline.diagnostics.statistics import statistics
+    from feedline.diagnostics.survey import Survey
+
+    target, dataset = out and Target(out, (".npy",), overwrite), shared.open(data)
+    if out:
+        shared.refuse_inside(out, data, dataset)
+    with progress("Reading", len(dataset)) as advance:
+        survey = Survey(dataset, advance, threads, (size, size) if out else (0, 0), channels)
+    values = dict(vars(statistics(survey)))
+    mean_image, values["out"] = values.pop("mean_image"), out and str(out)
+    if target:
+        np.save(stream := io.BytesIO(), mean_image)
+        target.write(stream.getvalue())
+    errors = [SampleError(dataset.key(index), cause) for index, cause in survey.failures.items()]
+    shared.report(values | {"errors": list_errors(errors)}, _lines(values, errors), bool(errors))
+
+
+def _lines(values: dict[str, Any], errors: list[SampleError]) -> Iterator[str]:
+    from feedline.diagnostics.summary import mask_value_name, more
+
+    left_out = f"; {len(errors):,} more cannot be loaded" * bool(errors)
+    yield f"{values['samples']:,} samples, {values['pixels']:,} pixels{left_out}"
+    for name in ("mean", "std"):
+        yield f"{name} = {[round(value, 4) for value in values[name]]}"
+    for kind, unit in (("classes", "samples"), ("mask_values", "pixels")):
+        if rows := sorted(values[kind], key=lambda row: -row[unit]):
+            yield f"{unit:>16}    share  {'class' if kind == 'classes' else 'mask value'}"
+        for row in rows[:_ROWS]:
+            name = row["name"] if kind == "classes" else mask_value_name(row)
+            yield f"{row[unit]:16,}{row['share']:9.2%}  {name}"
+        yield from (f"{words}; --json lists all" for words in more(len(rows), _ROWS))
+    if values["out"]:
+        yield f"Wrote the mean image to {values['out']}"

@@ -1,0 +1,228 @@
+"""What is wrong with a dataset, or with two splits together."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.diagnostics.statistics import class_shares, mask_shares
+from feedline.diagnostics.survey import Survey, class_name
+
+_QUANTILES = {"least": 0, "5%": 0.05, "median": 0.5, "95%": 0.95, "most": 1}
+_TURNS = {
+    2: "mirrored",
+    3: "upside down",
+    4: "mirrored top to bottom",
+    5: "mirrored and turned a quarter",
+    6: "turned a quarter anticlockwise",
+    7: "mirrored and turned a quarter",
+    8: "turned a quarter clockwise",
+}
+
+
+class Place(NamedTuple):
+    survey: Survey
+    at: int
+
+    @property
+    def key(self) -> str:
+        return self.survey.dataset.key(self.at)
+
+
+class Item(NamedTuple):
+    places: Iterator[Place]
+    count_of_places: int
+    remark: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Items are made when they are asked for, since there may be one for every sample."""
+
+    kind: str
+    title: str
+    advice: str
+    is_fault: bool  # whether it spoils training or evaluation, and is not just worth knowing
+    subjects: Sequence[Any] | np.ndarray
+    describe: Callable[[Any], Item]
+
+    def __len__(self) -> int:
+        return len(self.subjects)
+
+    def items(self, most: int | None = None) -> Iterator[Item]:
+        return map(self.describe, self.subjects[:most])
+
+
+@dataclass(frozen=True)
+class Split:
+    name: str
+    survey: Survey
+    findings: list[Finding]
+    facts: dict[str, Any]
+
+
+class Report:
+    """Of one split or two, each given as its name and its survey."""
+
+    def __init__(self, *splits: tuple[str, Survey]) -> None:
+        self.splits = [Split(name, s, _findings(s), _facts(s)) for name, s in splits]
+        self.between: list[Finding] = []
+        if len(splits) == 2:
+            self.between = [_leaks(*(s for _, s in splits)), _differing_classes(*self.splits)]
+
+    def has(self, only_faults: bool) -> bool:
+        findings = [f for split in self.splits for f in split.findings] + self.between
+        return any(len(f) and (f.is_fault or not only_faults) for f in findings)
+
+    def as_json(self) -> dict[str, Any]:
+        splits = [{"name": s.name} | s.facts | _listed(s.findings) for s in self.splits]
+        return {"splits": splits} | _listed(self.between)
+
+
+def _listed(findings: list[Finding]) -> dict[str, Any]:
+    return {
+        finding.kind: [
+            {"keys": [place.key for place in item.places], "remark": item.remark}
+            for item in finding.items()
+        ]
+        for finding in findings
+    }
+
+
+def _facts(survey: Survey) -> dict[str, Any]:
+    loaded, sizes = survey.loaded, {}
+    for name in ("width", "height", "bytes") if loaded.any() else ():
+        found = np.quantile(survey.notes[name][loaded], [*_QUANTILES.values()], method="nearest")
+        sizes[name] = dict(zip(_QUANTILES, found.tolist(), strict=True))
+    return {
+        "samples": len(loaded),
+        "loaded": int(loaded.sum()),
+        "formats": survey.formats.counts(),
+        "untuned_reasons": survey.slow.counts(),
+        "sizes": sizes,
+        "classes": class_shares(survey),
+        "unlabelled": survey.unlabelled,
+        "mask_values": mask_shares(survey),
+    }
+
+
+def _findings(survey: Survey) -> list[Finding]:
+    def each(remark: Callable[[int], str]) -> Callable[[Any], Item]:
+        return lambda index: Item(iter([Place(survey, int(index))]), 1, remark(int(index)))
+
+    orientation = survey.notes["orientation"]
+    return [
+        Finding(
+            "damaged",
+            "Samples that cannot be loaded",
+            "Repair or remove them, or give the loader on_error='skip'.",
+            True,
+            list(survey.failures),
+            each(survey.failures.__getitem__),
+        ),
+        Finding(
+            "misnamed",
+            "Files whose name gives another format",
+            "Feedline goes by the content, but other programs may not.",
+            False,
+            np.flatnonzero(survey.misnamed),
+            each(lambda index: f"it is {survey.formats[index]}"),
+        ),
+        Finding(
+            "rotated",
+            "Files with an EXIF orientation",
+            "They come upright, unless the recipe has Decode(upright=False), as imagenet does.",
+            False,
+            np.flatnonzero(orientation > 1),
+            each(lambda index: f"it is stored {_TURNS[int(orientation[index])]}"),
+        ),
+        _duplicates(survey),
+        Finding(
+            "untuned",
+            "Files that miss the tuned path",
+            "Pillow decodes them, to the right pixels but more slowly.",
+            False,
+            np.flatnonzero(survey.slow.codes),
+            each(survey.slow.__getitem__),
+        ),
+    ]
+
+
+class _Copies:
+    """The samples that load, in runs of equal content."""
+
+    def __init__(self, survey: Survey) -> None:
+        indices = np.flatnonzero(survey.loaded)
+        # The width tells apart arrays in memory that have the same bytes in another shape.
+        contents = survey.notes["checksum"][indices] ^ survey.notes["width"][indices]
+        order = np.argsort(contents, kind="stable")
+        self.survey, self._indices, self.contents = survey, indices[order], contents[order]
+
+    def of(self, content: int) -> np.ndarray:
+        start, stop = (self.contents.searchsorted(content, side) for side in ("left", "right"))
+        return self._indices[start:stop]
+
+
+def _group(content: int, *splits: _Copies) -> Item:
+    found = [(copies.survey, copies.of(content)) for copies in splits]
+    names = {
+        class_name(survey.dataset, label)
+        for survey, indices in found
+        for label in np.unique(survey.labels[indices]).tolist()
+        if label >= 0
+    }
+    places = (Place(survey, int(index)) for survey, indices in found for index in indices)
+    remark = "the same bytes" + f", in {len(names)} different classes" * (len(names) > 1)
+    return Item(places, sum(len(indices) for _, indices in found), remark)
+
+
+def _duplicates(survey: Survey) -> Finding:
+    copies = _Copies(survey)
+    return Finding(
+        "duplicates",
+        "Images that are there more than once",
+        "Each copy counts as a sample, and a random split can put them on both sides.",
+        False,
+        np.unique(copies.contents[1:][copies.contents[1:] == copies.contents[:-1]]),
+        lambda content: _group(content, copies),
+    )
+
+
+def _leaks(*surveys: Survey) -> Finding:
+    first, second = map(_Copies, surveys)
+    return Finding(
+        "leaks",
+        "Images that are in both splits",
+        "They make evaluation look better than it is. Remove them from one split.",
+        True,
+        np.intersect1d(first.contents, second.contents),
+        lambda content: _group(content, first, second),
+    )
+
+
+def _differing_classes(first: Split, second: Split) -> Finding:
+    remarks = []
+    for one, other in ((first, second), (second, first)):
+        present = {row["name"] for row in other.facts["classes"] if row["samples"]}
+        remarks += [
+            f"class {row['name']!r} is only in {one.name}"
+            for row in one.facts["classes"]
+            if present and row["samples"] and row["name"] not in present
+        ]
+    numbers = {name: label for label, name in enumerate(second.survey.dataset.source.classes)}
+    moved = [
+        f"{name!r} is {label} in {first.name} and {numbers[name]} in {second.name}"
+        for label, name in enumerate(first.survey.dataset.source.classes)
+        if numbers.get(name, label) != label
+    ]
+    if moved:
+        remarks.insert(0, f"{len(moved):,} of the shared classes change their label: {moved[0]}")
+    return Finding(
+        "differing_classes",
+        "Differences between the splits' classes",
+        "Open the second with classes=first.classes, so that both number them alike.",
+        True,
+        remarks,
+        lambda remark: Item(iter(()), 0, remark),
+    )

@@ -1,0 +1,179 @@
+"""Carries out a plan with Pillow, one call at a time. None of our kernels has a part in it.
+
+As in torchvision, NumPy does the padding and the arithmetic on floats.
+"""
+
+import ctypes
+import io
+from collections.abc import Callable
+
+import numpy as np
+from PIL import ExifTags, Image, ImageEnhance, ImageFilter, ImageOps
+
+from feedline.datasets.originals import Original
+from feedline.errors import BadSample
+from feedline.plan import adjustments, operations, warps
+from feedline.plan.operations import MASK_FILL, NO_KIND, PADDING, SCALING, WINDOWED
+from feedline.plan.pipeline import Options
+
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_PAD_MODES = "constant", "edge", "reflect", "symmetric"
+_WARP_FILTERS = {
+    warps.WARP_NEAREST: Image.Resampling.NEAREST,
+    warps.WARP_BILINEAR: Image.Resampling.BILINEAR,
+    warps.WARP_BICUBIC: Image.Resampling.BICUBIC,
+}
+_Flip = Image.Transpose
+_UPRIGHT = {
+    2: _Flip.FLIP_LEFT_RIGHT,
+    3: _Flip.ROTATE_180,
+    4: _Flip.FLIP_TOP_BOTTOM,
+    5: _Flip.TRANSPOSE,
+    6: _Flip.ROTATE_270,
+    7: _Flip.TRANSVERSE,
+    8: _Flip.ROTATE_90,
+}
+
+# These may differ from Pillow's by a level, which a later step can enlarge.
+INEXACT = {adjustments.HUE, warps.WARP_BILINEAR, warps.WARP_BICUBIC}
+
+
+def _hue(image: Image.Image, turns: float) -> Image.Image:
+    hue, *others = image.convert("HSV").split()
+    turned = hue.point(lambda value: (value + int(255 * turns)) % 256)
+    return Image.merge("HSV", [turned, *others]).convert("RGB")
+
+
+_ADJUSTMENTS: dict[int, Callable[[Image.Image, float], Image.Image]] = {
+    adjustments.BRIGHTNESS: lambda image, x: ImageEnhance.Brightness(image).enhance(x),
+    adjustments.CONTRAST: lambda image, x: ImageEnhance.Contrast(image).enhance(x),
+    adjustments.SATURATION: lambda image, x: ImageEnhance.Color(image).enhance(x),
+    adjustments.SHARPNESS: lambda image, x: ImageEnhance.Sharpness(image).enhance(x),
+    adjustments.HUE: _hue,
+    adjustments.GREY: lambda image, x: image.convert("L").convert("L" if x == 1 else "RGB"),
+    adjustments.SOLARIZE: lambda image, x: ImageOps.solarize(image, x),  # type: ignore[arg-type]
+    adjustments.LIFT_DARKS: lambda image, x: image.point(
+        lambda value: min(value + int(x), 255) if value < 128 else value
+    ),
+    adjustments.POSTERIZE: lambda image, x: ImageOps.posterize(image, int(x)),
+    adjustments.AUTOCONTRAST: lambda image, x: ImageOps.autocontrast(image),
+    adjustments.EQUALIZE: lambda image, x: ImageOps.equalize(image),
+}
+_OTHERS = {
+    *(operations.PAD, operations.AFFINE, operations.TO_BYTES, operations.REVERSE_CHANNELS),
+    *(operations.PREMULTIPLY, operations.UNPREMULTIPLY, adjustments.BOX_BLUR),
+}
+
+
+def has_equivalent(operation: np.void) -> bool:
+    kind = int(operation["kind"])
+    if kind in (operations.RESAMPLE, operations.RESAMPLE_FLOAT):
+        return int(operation.view(WINDOWED)["filter"]) in list(Image.Resampling)
+    return kind == operations.VIEW or kind in (*_OTHERS, *_ADJUSTMENTS, *_WARP_FILTERS)
+
+
+def decoded(original: Original, options: Options) -> tuple[np.ndarray, np.ndarray | None]:
+    """The image and its mask as [H, W, C]. Raises `BadSample` where Pillow is no guide."""
+    with Image.open(io.BytesIO(original.image.data)) as image:
+        if image.mode[0] in "IF":
+            raise BadSample("Pillow clips grey of more than 8 bits, where Feedline scales it")
+        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        if image.format == "TIFF" and turn is not None and not options.upright:
+            raise BadSample("Pillow turns a TIFF upright, which the steps ask not to do")
+        if all(options.draft):
+            image.draft(None, options.draft)
+        upright = ImageOps.exif_transpose(image) if options.upright else image
+        pixels = _array(upright.convert(_MODES[options.channels]))
+    if original.mask is None:
+        return pixels, None
+    with Image.open(io.BytesIO(original.mask.data)) as mask:
+        fits = turn is None or mask.size == pixels.shape[1::-1]
+        return pixels, _array(mask if fits else mask.transpose(turn))[..., :1].astype(np.int32)  # type: ignore
+
+
+def replay(pixels: np.ndarray, plan: np.ndarray, is_mask: bool = False) -> np.ndarray:
+    """[H, W, C] pixels after operations that all have an equivalent."""
+    for operation in plan:
+        kind = int(operation["mask_kind" if is_mask else "kind"])
+        if kind != NO_KIND:
+            pixels = _apply(pixels, kind, operation, is_mask)
+    return pixels
+
+
+def _apply(pixels: np.ndarray, kind: int, operation: np.void, is_mask: bool) -> np.ndarray:
+    channels = pixels.shape[2]
+    if kind < operations.WINDOWED_KINDS:
+        window = operation.view(WINDOWED)
+        smoothing = Image.Resampling(0 if is_mask else int(window["filter"]))
+        return _joined([_windowed(band, window, smoothing) for band in _bands(pixels)])
+    if kind == operations.PAD:
+        return _padded(pixels, operation.view(PADDING), is_mask)
+    if kind in _WARP_FILTERS:
+        return _warped(pixels, operation.view(warps.WARP), _WARP_FILTERS[kind], is_mask)
+    if kind == operations.REVERSE_CHANNELS:
+        return pixels[..., ::-1]
+    if kind in (operations.AFFINE, operations.TO_BYTES):
+        scale, shift = (operation.view(SCALING)[name][:channels] for name in ("scale", "shift"))
+        values = (pixels * scale + shift).astype(np.float32)
+        return values if kind == operations.AFFINE else values.clip(0, 255).astype(np.uint8)
+    if kind in (operations.PREMULTIPLY, operations.UNPREMULTIPLY):
+        modes = ("RGBA", "RGBa") if kind == operations.PREMULTIPLY else ("RGBa", "RGBA")
+        return _array(Image.merge(modes[0], _bands(pixels)).convert(modes[1]))
+    if kind == adjustments.BOX_BLUR:
+        blur = ImageFilter.GaussianBlur(float(operation.view(adjustments.BOXES)["sigma"]))
+        return _joined([band.filter(blur) for band in _bands(pixels)])
+    colour = Image.merge(_MODES[min(channels, 3)], _bands(pixels[..., :3]))
+    amount = float(operation.view(adjustments.ADJUSTMENT)["amount"])
+    adjusted = _array(_ADJUSTMENTS[kind](colour, amount))
+    return np.dstack([adjusted, pixels[..., 3:]]) if adjusted.shape[2] == 3 else adjusted
+
+
+def _windowed(band: Image.Image, window: np.void, smoothing: Image.Resampling) -> Image.Image:
+    x, y = window["x"], window["y"]
+    band = _cut(band, window, "start", "length", "mirrored")
+    band = band.resize((int(x["scaled"]), band.height), smoothing)
+    band = band.resize((band.width, int(y["scaled"])), smoothing)
+    return _cut(band, window, "first", "count", "reversed")
+
+
+def _cut(band: Image.Image, window: np.void, start: str, length: str, mirror: str) -> Image.Image:
+    x, y = window["x"], window["y"]
+    band = band.crop((x[start], y[start], x[start] + x[length], y[start] + y[length]))
+    band = ImageOps.mirror(band) if x[mirror] else band
+    return ImageOps.flip(band) if y[mirror] else band
+
+
+def _padded(pixels: np.ndarray, padding: np.void, is_mask: bool) -> np.ndarray:
+    (height, width, channels), top, left = pixels.shape, padding["top"], padding["left"]
+    margins = (top, padding["height"] - top - height), (left, padding["width"] - left - width)
+    if padding["mode"] != operations.CONSTANT:
+        return np.pad(pixels, (*margins, (0, 0)), _PAD_MODES[padding["mode"]])  # type: ignore
+    padded = np.empty((padding["height"], padding["width"], channels), pixels.dtype)
+    padded[:] = _fill(padding, pixels, is_mask)
+    padded[top : top + height, left : left + width] = pixels
+    return padded
+
+
+def _warped(
+    pixels: np.ndarray, warp: np.void, smoothing: Image.Resampling, is_mask: bool
+) -> np.ndarray:
+    how = (int(warp["width"]), int(warp["height"])), Image.Transform.AFFINE, warp["matrix"].tolist()
+    pairs = zip(_bands(pixels), _fill(warp, pixels, is_mask).tolist(), strict=True)
+    return _joined([band.transform(*how, smoothing, fillcolor=fill) for band, fill in pairs])
+
+
+def _fill(operation: np.void, pixels: np.ndarray, is_mask: bool) -> np.ndarray:
+    values = np.frombuffer(ctypes.string_at(int(operation["fill"]), 8 * (MASK_FILL + 1)))
+    return (values[MASK_FILL:] if is_mask else values[: pixels.shape[2]]).astype(pixels.dtype)
+
+
+def _bands(pixels: np.ndarray) -> list[Image.Image]:
+    return [Image.fromarray(band) for band in np.ascontiguousarray(pixels.transpose(2, 0, 1))]
+
+
+def _joined(bands: list[Image.Image]) -> np.ndarray:
+    return np.dstack([*map(_array, bands)])
+
+
+def _array(image: Image.Image) -> np.ndarray:
+    return np.atleast_3d(np.asarray(image))

@@ -1,0 +1,155 @@
+"""Runs steps through Feedline and through Pillow, on the same draws, and compares the results."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from feedline.datasets.dataset import Dataset
+from feedline.datasets.originals import Original, originals
+from feedline.diagnostics import oracle
+from feedline.diagnostics.drawing import Drawn, draw
+from feedline.diagnostics.pipelines import built, random_keys, spread_over, viewing_engine
+from feedline.errors import BadSample, SampleError
+from feedline.jit.kernel import entry
+from feedline.loader.assembly import Request
+from feedline.plan.operations import AFFINE, SCALING, TO_BYTES
+from feedline.plan.pipeline import Builder, Pipeline, View
+from feedline.transforms.base import Transform
+
+_TRIAL_KEYS, _TRIAL_SIZE = 64, (1201, 1603)
+_ROUNDING = 0.01  # of a level: what float32 arithmetic in another order can leave
+
+
+@dataclass
+class Difference:
+    """In levels of 255, whatever scale the steps leave the values on."""
+
+    images: int = 0
+    largest: float = 0.0
+    key: str | None = None  # of the sample that has it
+
+
+@dataclass
+class Comparison:
+    exact: Difference = field(default_factory=Difference)  # where equal pixels are promised
+    approximate: Difference = field(default_factory=Difference)  # after a hue or a smooth warp
+    masks: int = 0
+    differing_mask_pixels: int = 0
+    left_out: list[str] = field(default_factory=list)  # the steps that Pillow has no equivalent of
+    not_compared: dict[str, int] = field(default_factory=dict)  # samples, by the reason
+
+    @property
+    def passed(self) -> bool:
+        compared = self.exact.images + self.approximate.images
+        return bool(compared) and not (self.exact.largest or self.differing_mask_pixels)
+
+
+@entry
+def _plan_nothing(plan_at: int, settings: int, key: int) -> int:
+    return 0
+
+
+class _Comparable(Transform):
+    """The steps, less those that Pillow cannot repeat. The others keep their draws."""
+
+    def __init__(self, steps: Any) -> None:
+        self._steps = steps
+        self.left_out: dict[str, None] = {}
+
+    def build(self, builder: Builder) -> None:
+        whole = built(self._steps)
+        if whole.options.fast_idct:
+            self.left_out["Decode(idct='fast')"] = None
+        builder.options = replace(whole.options, fast_idct=False, cached_bytes=0)
+        builder.views = whole.views
+        for view in builder.views:
+            for number, step in enumerate(view.steps, 1):
+                if step.function or not _has_equivalents(builder, view.steps[:number]):
+                    step.planner, step.function = _plan_nothing, None
+                    self.left_out[repr(step.transform)] = None
+        self.left_out |= dict.fromkeys(map(repr, whole.batch_steps))
+        if whole.later:
+            self.left_out["the steps after the mixing"] = None
+
+
+def _has_equivalents(whole: Builder, steps: Sequence[Any]) -> bool:
+    """A step that only now and then does something else is found when it does."""
+    builder = Builder()
+    builder.options, builder.views = whole.options, [View(list(steps))]
+    pipeline = Pipeline(builder)
+    plans = (pipeline.draw(0, *_TRIAL_SIZE, key)[1] for key in range(_TRIAL_KEYS))
+    return all(oracle.has_equivalent(operation) for plan in plans for operation in plan)
+
+
+def compare(
+    dataset: Dataset,
+    steps: Any,
+    samples: int = 200,
+    seed: int = 0,
+    advance: Callable[[int], None] = lambda count: None,
+    **options: Any,
+) -> Comparison:
+    """On a random choice of samples. `options` are the engine's, such as `device`."""
+    chosen, comparable = dataset[spread_over(dataset, samples, seed)], _Comparable(steps)
+    engine = viewing_engine(chosen, comparable, "float32", **options)
+    pipeline, comparison = engine.pipeline, Comparison(left_out=list(comparable.left_out))
+    indices, keys = np.arange(len(chosen)), random_keys(len(chosen), seed)
+    requests = [Request(one, keys[one]) for one in indices[:, None]]
+    # A first decoding makes the seek index and later ones use it, so half the samples get each.
+    for _ in engine.run(requests[::2]):
+        pass
+    for result, original in zip(engine.run(requests), originals(chosen, indices), strict=True):
+        one, errors = result.request.indices, result.errors
+        try:
+            if isinstance(found := errors[0] if errors else original, SampleError):
+                raise BadSample(found.cause)
+            (views,) = draw(pipeline, chosen, one, keys[one])
+            _add(comparison, pipeline, chosen.key(one[0]), found, views, result.batch)
+        except BadSample as reason:
+            comparison.not_compared[str(reason)] = comparison.not_compared.get(str(reason), 0) + 1
+        advance(1)
+    return comparison
+
+
+def _add(
+    comparison: Comparison,
+    pipeline: Pipeline,
+    key: str,
+    original: Original,
+    views: list[Drawn],
+    batch: dict[str, Any],
+) -> None:
+    if not all(oracle.has_equivalent(operation) for view in views for operation in view.operations):
+        raise BadSample("it drew an operation that Pillow has no equivalent of")
+    image, mask = oracle.decoded(original, pipeline.options)
+    for number, drawn in enumerate(views):
+        place = pipeline.views[number].output, pipeline.row_in_sample[number]
+        plan, ours = drawn.operations, _row(batch["image"], *place)
+        largest = float((abs(ours - oracle.replay(image, plan)) / _level(plan, ours)).max())
+        inexact = not oracle.INEXACT.isdisjoint(plan["kind"].tolist())
+        difference = comparison.approximate if inexact else comparison.exact
+        difference.images += 1
+        if not largest <= max(difference.largest, _ROUNDING):
+            difference.largest, difference.key = round(largest, 2), key
+        if mask is not None:
+            differs = _row(batch["mask"], *place) != oracle.replay(mask, plan, True)[..., 0]
+            comparison.masks += 1
+            comparison.differing_mask_pixels += int(differs.sum())
+
+
+def _row(outputs: Any, output: int, row: int) -> np.ndarray:
+    values = (outputs[output] if isinstance(outputs, list) else outputs)[row]
+    return values if isinstance(values, np.ndarray) else values.cpu().numpy()
+
+
+def _level(plan: np.ndarray, result: np.ndarray) -> np.ndarray:
+    """How far apart two neighbouring uint8 values end up, in each channel."""
+    scale = np.ones(result.shape[2])
+    for operation in plan.view(SCALING):
+        if operation["kind"] == AFFINE:
+            scale *= abs(operation["scale"][: len(scale)])
+        elif operation["kind"] == TO_BYTES:
+            scale[:] = 1
+    return np.where(scale > 0, scale, 1)

@@ -1,0 +1,229 @@
+"""A sheet of source images, each beside what the steps make of it."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from feedline import transforms as T
+from feedline.datasets.dataset import Dataset
+from feedline.datasets.originals import Original, originals
+from feedline.diagnostics.drawing import Drawn, draw
+from feedline.diagnostics.pictures import Source, fitted, mask_colour, sources
+from feedline.diagnostics.pipelines import random_keys, spread_over, viewing_engine
+from feedline.diagnostics.survey import class_name
+from feedline.diagnostics.text import visible
+from feedline.errors import ConfigError, SampleError
+from feedline.loader.assembly import Request
+from feedline.loader.engine import Engine
+from feedline.plan.pipeline import Pipeline, Step
+from feedline.plan.plan import turns
+from feedline.transforms import arguments
+from feedline.transforms.geometry import IGNORE
+
+_SIDE, _GAP, _LINE = 176, 10, 16  # in pixels: of a picture, between two, and of a line of text
+_MOST_ROWS, _MOST_RESULTS, _MOST_IN_LEGEND = 64, 16, 48
+_WINDOW_COLOURS = ("#ff3b30", "#34c759", "#0a84ff", "#ff9f0a", "#bf5af2", "#40d8e0")
+_BOX_COLOUR = "#ffff00"
+
+
+@dataclass
+class _Result:
+    values: np.ndarray  # float32 [H, W, C], with the normalising undone but for a factor of 255
+    mask: np.ndarray | None
+    window: np.ndarray  # left, top, right and bottom in the source, from 0 to 1
+    caption: str
+
+
+@dataclass
+class _Row:
+    index: int
+    source: Source | SampleError
+    results: list[_Result] = field(default_factory=list)
+    boxes: list[np.ndarray] = field(default_factory=list)  # as a window is
+    error: str = ""
+
+
+def preview(
+    dataset: Dataset,
+    steps: Any,
+    samples: int | Sequence[int] = 6,
+    draws: int = 4,
+    seed: int = 0,
+    **options: Any,
+) -> tuple[Image.Image, list[SampleError]]:
+    """The sheet, and the samples in it that cannot be loaded. `options` are the engine's.
+
+    `samples` is how many to pick at random, or their indices. Each gets `draws` results, or one for
+    each view if the steps make more views than that.
+    """
+    picked = spread_over(dataset, samples, seed) if np.ndim(samples) == 0 else samples  # type: ignore
+    chosen, draws = dataset[np.asarray(picked)], arguments.count("draws", draws)
+    if not 0 < len(chosen) <= _MOST_ROWS or draws > _MOST_RESULTS:
+        raise ConfigError(
+            f"A preview shows 1 to {_MOST_ROWS} samples, and up to {_MOST_RESULTS} draws of each."
+        )
+    engine, indices = viewing_engine(chosen, steps, "float32", **options), np.arange(len(chosen))
+    whole = sources(chosen, indices, _SIDE, engine.pipeline.options.upright, **options)
+    rows = [_Row(*pair) for pair in enumerate(whole)]
+    rounds = -(-draws // len(engine.pipeline.views))
+    keys = random_keys((rounds, len(rows)), arguments.count("seed", seed, 0))
+    errors = {error.index: error for own in keys for error in _add_results(rows, engine, own)}
+    for row in errors:
+        rows[row].error = errors[row].cause
+    listed = [
+        SampleError(e.key, e.cause, int(np.asarray(picked)[e.index])) for e in errors.values()
+    ]
+    return _sheet(rows, chosen), listed
+
+
+def _add_results(rows: list[_Row], engine: Engine, keys: np.ndarray) -> Iterator[SampleError]:
+    pipeline, dataset, indices = engine.pipeline, engine.dataset, np.arange(len(rows))
+    plans = draw(pipeline, dataset, indices, keys)
+    # Alone, each image may have a size of its own; but mixing needs partners.
+    batches = indices[None] if pipeline.batch_steps else indices[:, None]
+    for result in engine.run(Request(batch, keys[batch]) for batch in batches):
+        yield from result.errors
+        for place, index in enumerate(result.batch["index"].tolist()):
+            row, views = rows[index], list(_views(result.batch, place, pipeline))
+            mixed = pipeline.batch_steps and "label" in result.batch
+            label = _label_words(dataset, result.batch["label"][place]) if mixed else ""
+            if not row.results:
+                row.boxes = _boxes(dataset, index, int(plans[index][0].plan["orientation"]))
+            for (values, mask), drawn in zip(views, itertools.cycle(plans[index])):
+                caption = label or f"{values.shape[1]}x{values.shape[0]}"
+                row.results.append(_Result(values, mask, _window(drawn), caption))
+            del row.results[_MOST_RESULTS:]
+
+
+def _views(
+    batch: dict[str, Any], place: int, pipeline: Pipeline
+) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+    several = isinstance(batch["image"], list)
+    images = batch["image"] if several else [batch["image"]]
+    masks = batch.get("mask", [None] * len(images)) if several else [batch.get("mask")]
+    count, later = len(batch["index"]), pipeline.later
+    for number, view in enumerate(pipeline.views):
+        own, own_masks, steps = images[view.output], masks[view.output], list(view.steps)
+        rows = len(own) // count
+        row = (
+            place * rows
+            + pipeline.row_in_sample[number] * rows // (pipeline.rows_per_sample[view.output])
+        )
+        following = later
+        while following:
+            steps, following = steps + following.views[0].steps, following.later
+        yield _undone(own[row], steps), None if own_masks is None else own_masks[row]
+
+
+def _undone(values: np.ndarray, steps: list[Step]) -> np.ndarray:
+    for step in (step.transform for step in reversed(steps)):
+        with suppress(ValueError):  # a later step has changed the shape that this one had
+            if isinstance(step, T.Normalize):
+                values = (values * step.std + step.mean)[..., : values.shape[2]]
+            elif isinstance(step, T.SubtractMean):
+                values = values + step.values
+            elif isinstance(step, T.Rescale) and step.scale:
+                values = (values - step.offset) / step.scale
+            elif isinstance(step, T.ReverseChannels):
+                values = values[..., ::-1]
+    return np.nan_to_num(values.astype(np.float32))
+
+
+def _window(drawn: Drawn) -> np.ndarray:
+    ends = (np.array([[0], [1]]) - drawn.plan["box_shift"]) / drawn.plan["box_scale"]
+    return np.sort(ends, axis=0).clip(0, 1).ravel()
+
+
+def _boxes(dataset: Dataset, index: int, orientation: int) -> list[np.ndarray]:
+    (original,) = originals(dataset, np.array([index]))
+    if not isinstance(original, Original):
+        return []
+    mirror_x, mirror_y, swap = turns.py_func(orientation)
+    corners = np.nan_to_num(original.boxes).reshape(-1, 2, 2)[..., ::-1].clip(0, 1)
+    corners = np.where([mirror_x, mirror_y], 1 - corners, corners)
+    return list(np.sort(corners[..., ::-1] if swap else corners, axis=1).reshape(-1, 4))
+
+
+def _label_words(dataset: Dataset, label: Any) -> str:
+    label = np.asarray(-1 if label is None else label)
+    if label.ndim == 0 and label.dtype.kind == "i":
+        return class_name(dataset, int(label)) if label >= 0 else ""
+    if label.shape != (len(dataset.classes),):
+        return " ".join(f"{value:.4g}" for value in label.ravel()[:8].tolist())
+    # Label smoothing gives every class a share, which is not worth a mention.
+    largest = [i for i in np.argsort(-label, kind="stable")[:4].tolist() if label[i] > 0.05]
+    return ", ".join(dataset.classes[i] + f" {label[i]:.0%}" * int(label[i] != 1) for i in largest)
+
+
+def _sheet(rows: list[_Row], dataset: Dataset) -> Image.Image:
+    columns = 1 + max(2, *(len(row.results) for row in rows))
+    masks = [result.mask for row in rows for result in row.results if result.mask is not None]
+    ids = sorted({value for mask in masks for value in np.unique(mask[::2, ::2]).tolist()})
+    legend, pitch = ids[:_MOST_IN_LEGEND], _SIDE + _GAP
+    sizes = [row.source.picture.height for row in rows if isinstance(row.source, Source)]
+    shapes = [result.values.shape for row in rows for result in row.results]
+    tallest = max([_LINE, *sizes, *(round(_SIDE * h / max(h, w)) for h, w, _ in shapes)])
+    row_pitch = tallest + 2 * _LINE + _GAP
+    foot = _GAP + len(rows) * row_pitch
+    size = _GAP + columns * pitch, foot + -(-len(legend) // columns) * _LINE + _GAP * bool(legend)
+    sheet, factor = _Sheet(size), _factor(rows)
+    names = dataset.source.relative_keys(np.arange(len(rows)))
+    for row in rows:
+        top = _GAP + row.index * row_pitch
+        below = top + tallest
+        sheet.write(_GAP, below + _LINE, names[row.index], "#666666", size[0] - 2 * _GAP)
+        if row.error or not isinstance(row.source, Source):
+            sheet.write(_GAP + pitch, below, row.error, "#c00000", size[0] - pitch - 2 * _GAP)
+        if not isinstance(row.source, Source):
+            continue
+        picture, (width, height) = row.source.picture, row.source.size
+        label = _label_words(dataset, row.source.label)
+        sheet.write(_GAP, below, f"{label}  {width}x{height}".strip())
+        for box in row.boxes:
+            _outline(picture, box, _BOX_COLOUR, 1)
+        colours = itertools.cycle(_WINDOW_COLOURS)
+        for column, (result, colour) in enumerate(zip(row.results, colours, strict=False), 1):
+            pixels = (result.values * factor).round().clip(0, 255).astype(np.uint8)
+            framed = ImageOps.expand(fitted(pixels, result.mask, _SIDE - 4), 2, colour)
+            sheet.image.paste(framed, (_GAP + column * pitch, below - framed.height))
+            sheet.write(_GAP + column * pitch, below, "" if row.error else result.caption)
+            _outline(picture, result.window, colour, 2)
+        sheet.image.paste(picture, (_GAP, below - picture.height))
+    for place, value in enumerate(legend):
+        left, top = _GAP + place % columns * pitch, foot + place // columns * _LINE
+        sheet.pen.rectangle((left, top + 3, left + 11, top + 14), mask_colour(value), "black")
+        named = 0 <= value < len(dataset.source.classes)
+        name = dataset.classes[value] if named else "ignored" * (value == IGNORE)
+        sheet.write(left + _LINE, top, f"{value} {name}", room=_SIDE - _LINE)
+    return sheet.image
+
+
+def _factor(rows: list[_Row]) -> int:
+    """255 if the results lie in 0..1. Any Python step may have scaled them, so values decide."""
+    shown = [row for row in rows if row.results and isinstance(row.source, Source)]
+    result = max((float(r.values.max()) for row in shown for r in row.results), default=0)
+    source = max((np.max(row.source.picture) for row in shown), default=0)  # type: ignore
+    return 255 if result < source / 16 else 1
+
+
+def _outline(picture: Image.Image, box: np.ndarray, colour: str, width: int) -> None:
+    corners = box * np.tile(np.array(picture.size) - 1, 2)
+    ImageDraw.Draw(picture).rectangle(corners.round().tolist(), outline=colour, width=width)
+
+
+class _Sheet:
+    def __init__(self, size: tuple[int, int]) -> None:
+        self.image = Image.new("RGB", size, "white")
+        self.pen, self._font = ImageDraw.Draw(self.image), ImageFont.load_default(12)
+
+    def write(self, x: int, y: int, text: str, colour: str = "black", room: int = _SIDE) -> None:
+        """Pillow's own font has little beyond ASCII, so other letters are spelled as codes."""
+        text = visible(text).encode("ascii", "backslashreplace").decode()[:room]
+        while self._font.getlength(text) > room:
+            text = text[:-4] + "..."
+        self.pen.text((x, y + 2), text, colour, self._font)

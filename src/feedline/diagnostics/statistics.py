@@ -1,0 +1,62 @@
+"""The mean and deviation of a dataset's pixels, its mean image, and how common each class is."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.diagnostics.survey import Survey
+from feedline.errors import DataError
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Every pixel counts alike, so a large image counts for more; but not in `mean_image`."""
+
+    samples: int
+    pixels: int
+    mean: list[float]  # from 0 to 1, in RGB order, as `Normalize` takes them
+    std: list[float]
+    mean_image: np.ndarray  # float32 [H, W, C] from 0 to 255, in BGR order, as `recipes.food` does
+    classes: list[dict[str, Any]]
+    mask_values: list[dict[str, Any]]
+
+
+def statistics(survey: Survey) -> Statistics:
+    """Needs a survey that was given a `mean_size`."""
+    samples = int(survey.loaded.sum())
+    if not samples:
+        index, cause = next(iter(survey.failures.items()))
+        raise DataError(
+            f"No sample can be loaded. The first is {survey.dataset.key(index)}: {cause}."
+        )
+    pixels = int(np.dot(survey.notes["width"].astype(np.int64), survey.notes["height"]))
+    sums = survey.sums.tolist()  # Python's integers keep the variance exact
+    return Statistics(
+        samples,
+        pixels,
+        [plain / pixels / 255 for plain, _ in sums],
+        [(squares * pixels - plain * plain) ** 0.5 / pixels / 255 for plain, squares in sums],
+        np.ascontiguousarray((survey.planes[::-1] / samples).transpose(1, 2, 0), np.float32),
+        class_shares(survey),
+        mask_shares(survey),
+    )
+
+
+def class_shares(survey: Survey) -> list[dict[str, Any]]:
+    samples = max(int(survey.loaded.sum()), 1)
+    return [{"name": name, "samples": n, "share": n / samples} for name, n in survey.class_counts()]
+
+
+def mask_shares(survey: Survey) -> list[dict[str, Any]]:
+    counts, total = survey.mask_counts, int(survey.mask_counts.sum())
+    names = () if survey.class_counts() else survey.dataset.source.classes
+    return [
+        {
+            "value": value,
+            "name": names[value] if value < len(names) else None,
+            "pixels": int(counts[value]),
+            "share": int(counts[value]) / total,
+        }
+        for value in np.flatnonzero(counts).tolist()
+    ]

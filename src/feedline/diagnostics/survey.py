@@ -1,0 +1,232 @@
+"""Reads and decodes every sample once, on all cores, and keeps a few numbers for each."""
+
+import ctypes
+import sys
+from collections import deque
+from collections.abc import Callable, Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
+from functools import partial
+from queue import SimpleQueue
+
+import numpy as np
+from PIL import Image
+
+from feedline import transforms as T
+from feedline.codecs import decoding
+from feedline.codecs.jpeg import reasons as jpeg_reasons
+from feedline.codecs.pillow_open import opened
+from feedline.codecs.png import reasons as png_reasons
+from feedline.cpu.job import Job
+from feedline.cpu.masks import WIDE_IDS
+from feedline.cpu.worker import Worker
+from feedline.datasets.dataset import Dataset
+from feedline.datasets.source import UNLABELLED
+from feedline.diagnostics.pipelines import built
+from feedline.diagnostics.survey_kernels import NOTE, SUMS_LANES, SURVEY, add_pixels, survey_rows
+from feedline.errors import BadSample
+from feedline.jit import status
+from feedline.jit.kernel import address_of
+from feedline.loader.cores import fair_share
+from feedline.plan.pipeline import Pipeline
+from feedline.transforms import arguments
+
+_FEWEST_ROWS, _MOST_ROWS, _PREPARED_ROWS = 4, 256, 64
+_REASONS = {"JPEG": jpeg_reasons.WORDS, "PNG": png_reasons.WORDS}
+_SAME_FORMAT = {"MPO": "JPEG", "DIB": "BMP"}
+_MOST_CLASSES = 1 << 20  # larger labels are ids or quantities
+
+
+class SurveyJob(Job):
+    """Some rows, of which a `NOTE` is taken."""
+
+    def __init__(
+        self, pipeline: Pipeline, dataset: Dataset, indices: np.ndarray, keys: np.ndarray
+    ) -> None:
+        super().__init__(pipeline, (), dataset.samples(indices), keys, (), _PREPARED_ROWS, 0)
+        self.notes, self.survey = np.zeros(len(indices), NOTE), np.zeros(1, SURVEY)
+        self.survey["notes"] = address_of(self.notes)
+        self.foreign: dict[int, tuple[str, str]] = {}  # the format and why Pillow has the file
+        self.foreign_masks: dict[int, tuple[str, str]] = {}
+
+    def _advance(self, worker: Worker, cursor: np.ndarray) -> int:
+        return worker.run(self, cursor, partial(self._kernel, worker))
+
+    def _kernel(self, worker: Worker, *records: np.ndarray) -> int:
+        result = survey_rows(self.survey, *records)
+        if result == status.FOREIGN:
+            with suppress(BadSample):  # the worker is about to meet the same
+                self._note_foreign(worker)
+        return result
+
+    def _note_foreign(self, worker: Worker) -> None:
+        row, is_mask = int(worker.record["row"]), worker.record["context"]["is_mask"]
+        span = (self.samples.masks if is_mask else self.samples.images)[row]  # type: ignore[index]
+        if span["shape"][2]:
+            return
+        with opened(ctypes.string_at(int(span["data"]), int(span["length"]))) as image:
+            kind = _SAME_FORMAT.get(str(image.format), str(image.format))
+        reason = int(worker.record["mask" if is_mask else "image"]["decoding"]["reason"])
+        words = _REASONS.get(kind, {}).get(reason, f"{kind} has no tuned decoder")
+        (self.foreign_masks if is_mask else self.foreign)[row] = kind, words
+
+
+class _Block(SurveyJob):
+    """Samples that follow one another, with totals of their own."""
+
+    def __init__(self, pipeline: Pipeline, survey: "Survey", rows: range) -> None:
+        dataset, planes, indices = survey.dataset, survey.planes, np.arange(rows.start, rows.stop)
+        super().__init__(pipeline, dataset, indices, indices)
+        self.start, self.names = rows.start, dataset.source.relative_keys(indices)
+        self.mask_counts = np.zeros(WIDE_IDS * dataset.has_masks, np.int64)
+        self.sums = np.zeros((len(planes), 2, SUMS_LANES), np.int64)
+        self.planes = np.zeros(planes.shape, np.uint32)
+        for name in ("mask_counts", "sums", "planes"):
+            self.survey[name] = address_of(getattr(self, name)) if getattr(self, name).size else 0
+        self.survey["add_pixels"] = add_pixels.address if survey.adds_pixels else 0
+
+    def run(self, idle: "SimpleQueue[Worker]") -> None:
+        worker = idle.get()
+        try:
+            self.work(worker)
+        finally:
+            idle.put(worker)
+
+
+class Survey:
+    """What one reading of a dataset finds. Totals are over the samples that load.
+
+    With `mean_size`, the pixels are added up as well: by channel, and as an image of that height
+    and width unless it is (0, 0).
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        advance: Callable[[int], None] = lambda count: None,
+        threads: int | None = None,
+        mean_size: tuple[int, int] | None = None,
+        channels: int = 3,
+    ) -> None:
+        self.dataset = dataset
+        self.notes = np.zeros(len(dataset), NOTE)
+        self.failures: dict[int, str] = {}
+        self.formats, self.slow = Remarks(len(dataset)), Remarks(len(dataset))
+        self.misnamed = np.zeros(len(dataset), bool)
+        self.labels = np.full(len(dataset), UNLABELLED, np.int64)  # where there is one class each
+        self._set_counts = np.zeros(len(dataset.classes), np.int64)  # where there are several
+        self.mask_counts = np.zeros(WIDE_IDS * dataset.has_masks, np.int64)
+        self.sums = np.zeros((channels, 2), np.int64)  # of the values, and of their squares
+        self.planes = np.zeros((channels, *(mean_size or (0, 0))), np.int64)
+        self.adds_pixels = mean_size is not None
+        self._format_of = Image.registered_extensions()
+        steps = [T.Decode(channels=channels), *([T.Resize(mean_size)] if self.planes.size else [])]
+        threads = fair_share() if threads is None else arguments.count("threads", threads)
+        with closing(self._blocks(Pipeline(built(steps)), threads)) as blocks:
+            for block in blocks:
+                self._add(block)
+                advance(len(block.notes))
+
+    @property
+    def loaded(self) -> np.ndarray:
+        return self.notes["width"] > 0
+
+    @property
+    def unlabelled(self) -> int:
+        return 0 if self._set_counts.any() else int((self.labels[self.loaded] < 0).sum())
+
+    def class_counts(self) -> list[tuple[str, int]]:
+        """In the order of the labels. Named classes that have no sample are there too."""
+        if self.dataset.has_masks and (self.labels < 0).all():
+            return []  # the names are those of the masks' ids
+        named = len(self.dataset.source.classes)
+        labels = self.labels[(self.labels >= 0) & (self.labels < _MOST_CLASSES)]
+        counts = np.bincount(labels, minlength=len(self._set_counts))
+        counts[: len(self._set_counts)] += self._set_counts
+        return [
+            (class_name(self.dataset, label), count)
+            for label, count in enumerate(counts.tolist())
+            if count or label < named
+        ]
+
+    def _blocks(self, pipeline: Pipeline, threads: int) -> Generator[_Block, None, None]:
+        idle: SimpleQueue[Worker] = SimpleQueue()
+        for _ in range(threads):
+            idle.put(Worker(pipeline.options, 0))
+        running: deque[tuple[_Block, Future[None]]] = deque()
+        start, count = 0, len(self.dataset)
+        with ThreadPoolExecutor(threads, "feedline") as pool:
+            try:
+                while running or start < count:
+                    while start < count and len(running) < 3 * threads:
+                        # Smaller towards the end, so that the threads finish together.
+                        size = min(max((count - start) // (4 * threads), _FEWEST_ROWS), _MOST_ROWS)
+                        rows = range(start, min(start + size, count))
+                        block, start = _Block(pipeline, self, rows), rows.stop
+                        running.append((block, pool.submit(block.run, idle)))
+                    running[0][1].result()
+                    with closing(running[0][0].samples):
+                        yield running.popleft()[0]
+            finally:
+                for block, _ in running:
+                    block.cancel()
+
+    def _add(self, block: _Block) -> None:
+        start, decoders = block.start, block.notes["decoder"]
+        self.notes[start : start + len(decoders)] = block.notes
+        for row in sorted(block.failures):
+            self.failures[start + row] = sys.intern(str(block.failures[row]))
+        self.mask_counts += block.mask_counts
+        self.sums += block.sums.sum(axis=2)
+        self.planes += block.planes
+        rows = np.flatnonzero(block.notes["width"])
+        tuned = np.where(decoders == decoding.PNG_DECODE, "PNG", "JPEG")
+        kinds = np.where(decoders < 0, "pixels in memory", tuned).tolist()
+        for row, (_, words) in block.foreign_masks.items():
+            self.slow[start + row] = f"its mask: {words}" if row not in block.failures else ""
+        for row in rows.tolist():
+            kind, words = block.foreign.get(row, (kinds[row], ""))
+            self.formats[start + row] = kind
+            if words:
+                self.slow[start + row] = words
+            if decoders[row] >= 0 or words:
+                self.misnamed[start + row] = self._named_format(block.names[row], kind) != kind
+        if len(rows):
+            self._add_labels(start + rows, block.samples.columns(rows).get("label"))
+
+    def _named_format(self, name: str, otherwise: str) -> str:
+        named = self._format_of.get(name[name.rfind(".") :].lower(), otherwise)
+        return _SAME_FORMAT.get(named, named)
+
+    def _add_labels(self, indices: np.ndarray, labels: object) -> None:
+        if not isinstance(labels, np.ndarray):
+            return
+        if labels.ndim == 1 and labels.dtype.kind == "i":
+            self.labels[indices] = labels
+        elif labels.shape[1:] == self._set_counts.shape:
+            self._set_counts += np.count_nonzero(labels, axis=0)
+
+
+class Remarks:
+    """One of a few texts for each sample, in a byte. The empty text is no remark."""
+
+    def __init__(self, count: int) -> None:
+        self.codes, self._texts = np.zeros(count, np.uint8), [""]
+
+    def __getitem__(self, index: int) -> str:
+        return self._texts[self.codes[index]]
+
+    def __setitem__(self, index: int, text: str) -> None:
+        if text not in self._texts:
+            self._texts.append(text)
+        self.codes[index] = self._texts.index(text)
+
+    def counts(self) -> dict[str, int]:
+        """The commonest first."""
+        counts = np.bincount(self.codes).tolist()
+        pairs = [(self._texts[code], n) for code, n in enumerate(counts) if code and n]
+        return dict(sorted(pairs, key=lambda pair: -pair[1]))
+
+
+def class_name(dataset: Dataset, label: int) -> str:
+    return dataset.classes[label] if label < len(dataset.classes) else str(label)

@@ -1,0 +1,126 @@
+"""The same job in torchvision: Pillow and its transforms, in a DataLoader's worker processes."""
+
+import dataclasses
+import inspect
+import io
+import itertools
+import os
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from feedline import transforms as T
+from feedline.datasets.dataset import Dataset
+from feedline.datasets.originals import Original, originals
+from feedline.diagnostics.bench import wait_for
+from feedline.diagnostics.pipelines import built
+from feedline.errors import ConfigError
+from feedline.transforms.base import as_steps
+
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_NO_WORK = (T.Decode, T.Layout, T.SameDraws, T.CachePixels)
+_MIXING = (T.MixUp, T.CutMix)  # which torchvision applies outside the workers
+_FEWEST_ROUNDS = 2
+
+
+class Job:
+    """A map-style dataset. Making one refuses steps that torchvision does not have."""
+
+    def __init__(self, steps: Any) -> None:
+        try:
+            from torchvision.transforms import v2
+        except ImportError as error:
+            raise ConfigError("torchvision is not installed. Install it to compare.") from error
+        self._options = built(steps).options
+        self._transform = v2.Compose([*_translated(as_steps(steps)), v2.ToImage()])
+        self.files: list[tuple[str | bytes, bytes | None]] = []  # each image, and its mask
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: int) -> Any:
+        from torchvision import tv_tensors
+
+        file, mask = self.files[index]
+        image: Any = Image.open(file if isinstance(file, str) else io.BytesIO(file))
+        if all(self._options.draft):
+            image.draft(None, self._options.draft)
+        if self._options.upright:
+            ImageOps.exif_transpose(image, in_place=True)
+        image = image.convert(_MODES[self._options.channels])
+        if mask is None:
+            return (self._transform(image).data,)
+        image, ids = self._transform(image, tv_tensors.Mask(Image.open(io.BytesIO(mask))))
+        return image.data, ids.data.long()
+
+    def rate(
+        self,
+        dataset: Dataset,
+        indices: np.ndarray,
+        batch_size: int,
+        workers: int,
+        seconds: float,
+        device: Any,
+    ) -> float:
+        """Images per second once the workers are running.
+
+        Records and masks are read into memory first, since torchvision has no reader for them.
+        """
+        from torch.utils.data import DataLoader
+
+        self.files = []
+        for index, found in zip(indices.tolist(), originals(dataset, indices), strict=True):
+            if isinstance(found, Original):
+                key = dataset.key(index)
+                image = key if os.path.isfile(key) else found.image.data
+                self.files.append((image, found.mask and found.mask.data))
+        on_card = str(device).startswith("cuda")
+        order = itertools.cycle(np.random.default_rng(0).permutation(len(self)).tolist())
+        loader = DataLoader(
+            self, batch_size, sampler=order, num_workers=workers, pin_memory=on_card
+        )
+        batches, ends = iter(loader), list[float]()
+        # The workers' batches come in bursts, so time is taken after one from each.
+        while len(ends) <= _FEWEST_ROUNDS or ends[-1] - ends[0] < seconds:
+            for tensor in itertools.chain(*itertools.islice(batches, workers)):
+                tensor.to(device or "cpu", non_blocking=True)
+            wait_for(device)
+            ends.append(time.perf_counter())
+        return (len(ends) - 1) * workers * batch_size / (ends[-1] - ends[0])
+
+
+def _translated(steps: Sequence[Any]) -> list[Any]:
+    import torch
+    from torchvision.transforms import v2
+
+    found: list[Any] = []
+    for step in steps:
+        if isinstance(step, _NO_WORK):
+            continue
+        twin = getattr(v2, type(step).__name__, None)
+        if twin is None or isinstance(step, (*_MIXING, T.Lambda, T.FiveCrop, T.TenCrop)):
+            raise ConfigError(
+                f"torchvision's workers have no step like {step!r}. Compare a recipe without it."
+            )
+        names = {field.name for field in dataclasses.fields(step)}
+        given = {n: getattr(step, n) for n in inspect.signature(twin).parameters if n in names}
+        if "interpolation" in given:
+            given["interpolation"] = v2.InterpolationMode(given["interpolation"])
+        if "transforms" in given:
+            given["transforms"] = [v2.Compose(_translated([s])) for s in given["transforms"]]
+        if isinstance(step, T.ToDtype):
+            given["dtype"] = getattr(torch, step.dtype)
+        if isinstance(step, T.Normalize | T.ToDtype | T.RandomErasing):
+            found.append(v2.ToImage())
+        if isinstance(step, T.Normalize):
+            found.append(v2.ToDtype(torch.float32, scale=True))
+        try:
+            found.append(twin(**given))
+        except (TypeError, ValueError) as error:
+            raise ConfigError(
+                f"torchvision refuses {step!r}: {error}. Change that step."
+            ) from error
+    return found

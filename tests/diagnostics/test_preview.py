@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+import feedline as fl
+from feedline import transforms as T
+from feedline.diagnostics.pictures import mask_colour
+from feedline.diagnostics.preview import preview
+from tests.support.images import encoded, photo
+from tests.support.shards import record, write
+
+COLOUR = (200, 90, 30)
+FLAT = np.full((300, 300, 3), COLOUR, np.uint8)
+SOURCE, FIRST_RESULT = np.s_[10:186, 10:186], np.s_[10:186, 196:372]
+RED, YELLOW = (255, 59, 48), (255, 255, 0)
+
+
+def extent(pixels, colour):
+    """The left, top, right and bottom of a colour, as shares of the picture."""
+    y, x = np.nonzero((pixels == colour).all(axis=2))
+    return np.array([x.min(), y.min(), x.max(), y.max()]) / 175
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [],
+        fl.recipes.imagenet(True),
+        fl.recipes.caffe("VGG16"),
+        fl.recipes.inception(False),
+        [lambda image: image / np.float32(255), T.Normalize([0.5], [0.2])],
+        [T.Resize(64), T.MixUp(), T.Normalize([0.5], [0.2])],
+        [T.Views([T.Resize(64)], [T.Resize(32), T.Rescale(2, -9)])],
+    ],
+)
+def test_normalising_is_undone(steps):
+    sheet, errors = preview(fl.open([FLAT] * 2, label=[0, 1]), steps, draws=2)
+    for column in range(3):
+        assert sheet.getpixel((98 + 186 * column, 98)) == COLOUR and not errors
+
+
+def test_the_window_marks_what_the_result_shows():
+    ramp = np.linspace(0, 255, 400)
+    places = np.dstack(np.broadcast_arrays(ramp[None], ramp[:, None], 128)).astype(np.uint8)
+    steps = [T.RandomResizedCrop(64, scale=(0.1, 0.3)), T.RandomHorizontalFlip(1)]
+    sheet = np.asarray(preview(fl.open([places]), steps, draws=1)[0])
+    shown = sheet[FIRST_RESULT][2:-2, 2:-2, :2] / 255
+    corners = [*shown[0, -1], *shown[-1, 0]]
+    assert extent(sheet[SOURCE], RED) == pytest.approx(corners, abs=0.02)
+
+
+def test_boxes_are_drawn(tmp_path):
+    exif, sides = Image.Exif(), {"xmin": 0.1, "ymin": 0.2, "xmax": 0.4, "ymax": 0.9}
+    exif[274] = 6
+    features = {f"image/object/bbox/{name}": [side] for name, side in sides.items()}
+    features["image/encoded"] = encoded(FLAT, exif=exif)
+    data = fl.open(write(tmp_path / "a.tfrecord", record(features)))
+    for upright, box in ((False, [*sides.values()]), (True, [0.1, 0.1, 0.8, 0.4])):
+        sheet = np.asarray(preview(data, [T.Decode(upright=upright)])[0])
+        assert extent(sheet[SOURCE], YELLOW) == pytest.approx(box, abs=0.01)
+
+
+def test_masks_are_coloured_and_follow_the_image():
+    mask = np.repeat([[1] * 150 + [7] * 150], 300, axis=0).astype(np.uint8)
+    sheet = np.asarray(preview(fl.open([FLAT], mask=[mask]), [T.RandomHorizontalFlip(1)])[0])
+    for value, source_x, result_x in ((1, 40, 140), (7, 140, 40)):
+        blend = pytest.approx(0.55 * np.array(COLOUR) + 0.45 * np.array(mask_colour(value)), abs=1)
+        assert sheet[SOURCE][88, source_x] == blend and sheet[FIRST_RESULT][88, result_x] == blend
+
+
+def test_a_loaders_preview_shows_in_a_notebook_and_changes_nothing():
+    data = fl.open([encoded(photo(60, 80, i)) for i in range(5)] + [b"junk"])
+    loader = fl.Loader(data, [T.RandomResizedCrop(16)], 2, dtype="float16", on_error="skip")
+    state, sheet = loader.state_dict(), loader.preview()
+    assert isinstance(sheet, Image.Image) and sheet._repr_png_().startswith(b"\x89PNG")
+    assert sheet == loader.preview() != loader.preview([0, 1])
+    assert loader.state_dict() == state and not loader.errors and not loader.stats.batches
+    assert [error.index for error in preview(data, [], [2, 5])[1]] == [5]
+    with pytest.raises(fl.ConfigError, match="1 to 64 samples"):
+        loader.preview([])
