@@ -87,6 +87,12 @@ def test_a_whole_recipe_runs_in_threads_and_repeats(photos, opened, advice):
     assert torch.equal(images, run(0)) and not torch.equal(images, run(1))
 
 
+def test_scheduled_sizes_stay_with_timm(photos):
+    options = {"is_training": True, "input_size_choices": [16, 24], "re_split": True}
+    ours, theirs = (made(f, photos, **options) for f in (create_loader, timm.data.create_loader))
+    assert_same(epochs(ours), epochs(theirs))
+
+
 def test_augmentation_splits_stay_with_timm(photos):
     def batches(create):
         dataset = AugMixDataset(ImageDataset(str(photos)), 2)

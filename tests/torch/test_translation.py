@@ -97,6 +97,16 @@ def test_random_arguments_carry_over(v):
     )
 
 
+@pytest.mark.parametrize("before", [[], [v2.ToImage()]])
+def test_erasing_bytes(photos, before):
+    erasing = v2.RandomErasing(1, (0.25, 0.25), (1, 1), (1, 2, 3))
+    transform = v2.Compose([v2.CenterCrop(20), *before, erasing, v2.ToImage()])
+    assert not Translation(transform, 3).rest
+    images, _ = next(iter(DataLoader(ImageFolder(photos, transform), 4)))
+    erased = (images == torch.tensor([1, 2, 3])[:, None, None]).all(1)
+    assert erased.sum((1, 2)).tolist() == [100] * 4
+
+
 class Backwards(v1.Compose):
     def __call__(self, image):
         return v1.Compose(self.transforms[::-1])(image)
