@@ -1,4 +1,6 @@
+import gc
 import os
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -103,3 +105,26 @@ def test_real_files_get_pillows_verdict():
                 through(data, [])
         else:
             assert_array_equal(through(data, []), want, err_msg=path.name)
+
+
+def test_skipped_errors_do_not_keep_their_files_or_pixels():
+    cut = encoded(photo(600, 800), quality=95)[:-3000]
+    loader = fl.Loader(fl.open([cut] * 20), STEPS, 8, on_error="skip", max_error_share=1)
+    list(fl.Loader(fl.open([cut]), STEPS, 1, on_error="skip", max_error_share=1))  # compiles
+    tracemalloc.start()
+    try:
+        list(loader)
+        loader.close()
+        gc.collect()
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert len(loader.errors) == 20
+    assert "truncated" in str(loader.errors[0].__cause__)
+    assert held < 4e6  # each image takes 2 MB
+
+
+def test_a_thread_of_pixels_is_refused_before_it_is_widened():
+    thread = encoded(Image.new("1", (1, 262_145)), "PNG")
+    with pytest.raises(fl.SampleError, match=r"1x262145.*262,144 pixels a side"):
+        through(thread, [T.Resize((224, 224))])

@@ -20,6 +20,8 @@ from feedline.errors import BadSample
 # EPS starts Ghostscript, and IPTC can wrap an EPS. The rest are drawings, or need a handler.
 _REFUSED = {"EPS", "IPTC", "WMF", "BUFR", "GRIB", "HDF5", "MPEG"}
 
+# Resizing a thread of pixels takes its length times the new width. Our decoders stop at 65,536.
+_LONGEST_SIDE = 1 << 18
 _this_thread = threading.local()
 
 
@@ -44,6 +46,11 @@ def opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
             raise BadSample(
                 f"its size, {image.width}x{image.height}, is over the limit of "
                 f"{MAX_PIXELS:,} pixels"
+            )
+        if max(image.size) > _LONGEST_SIDE:
+            raise BadSample(
+                f"its size, {image.width}x{image.height}, is over the limit of "
+                f"{_LONGEST_SIDE:,} pixels a side"
             )
         if image.format == "PNG":
             _check_png_data(data)

@@ -47,6 +47,17 @@ class Failures:
             _log.warning(
                 "feedline: skipping %s: %s (see loader.errors).%s", error.key, error.cause, kept
             )
+        _drop_frames(error)
         self.errors.setdefault(error.index, error)
         self._failed.add(error.index)
         self._failed_rows += 1
+
+
+def _drop_frames(error: BaseException) -> None:
+    """A traceback would keep the file's bytes, its pixels and a worker's memory for good."""
+    waiting, seen = [error], set()
+    while waiting:
+        link = waiting.pop()
+        seen.add(id(link))
+        link.__traceback__ = None
+        waiting += [e for e in (link.__cause__, link.__context__) if e and id(e) not in seen]
