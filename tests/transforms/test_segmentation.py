@@ -5,7 +5,7 @@ from PIL import Image
 
 import feedline as fl
 from feedline import transforms as T
-from tests.support.images import photo
+from tests.support.images import encoded, photo
 from tests.support.masks import batch_of, regions, write_pairs
 from tests.support.png import assemble, random_chunks
 
@@ -113,3 +113,26 @@ def test_an_image_that_fails_after_the_crop_is_drawn_is_not_blamed_on_its_mask(t
     (tmp_path / "images" / "000.png").write_bytes(assemble([header, first, rest[-1]]))
     with pytest.raises(fl.SampleError, match=r"000.png: it cannot be decoded"):
         batch_of(pairs, [T.RandomBalancedCrop(8)])
+
+
+@pytest.mark.parametrize("between", [lambda image: image, T.CachePixels(0.01), []])
+def test_a_full_size_mask_is_not_surveyed_at_the_resized_image_s_size(between):
+    data = repeated(photo(20, 20), regions(20, 20), 8)
+    found, first_windows = (
+        batch_of(data, [T.Resize(300), between, T.RandomBalancedCrop(8, share), T.FullSizeMasks()])
+        for share in (0, 1)
+    )
+    assert_array_equal(found["image"], first_windows["image"])
+    assert_array_equal(found["mask"][0], regions(20, 20))
+
+
+def test_a_jpeg_with_a_mask_is_decoded_at_full_size():
+    data = repeated(encoded(photo(200, 200)), regions(200, 200), 1)
+    found, whole = batch_of(data, [T.Decode(draft=32)]), batch_of(data)
+    assert_array_equal(found["image"], whole["image"])
+    assert_array_equal(found["mask"], whole["mask"])
+
+
+def test_a_mask_fill_that_would_wrap_around_is_refused():
+    with pytest.raises(fl.ConfigError, match="mask_fill"):
+        T.Pad(1, mask_fill=2**32 + 3)

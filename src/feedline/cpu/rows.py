@@ -108,7 +108,8 @@ def _plan_view(job: Record, worker: Record, view: int, orientation: int) -> int:
             for axis in range(2):
                 plan.box_scale[axis] = left.box_scale[axis]
                 plan.box_shift[axis] = left.box_shift[axis]
-    plan.mask = address(worker.mask.decoding.pixels) if job.masks else 0
+    follows = job.masks and not program.whole_mask  # a whole mask need not be of the image's size
+    plan.mask = address(worker.mask.decoding.pixels) if follows else 0
     plan.kernels, plan.context = worker.context.kernels, address(worker.context)
     width, height = upright_size(worker.image, orientation)
     restart(plan, width, height, channels, item)

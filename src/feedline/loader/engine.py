@@ -73,6 +73,8 @@ class Engine:
             builder.options.dtype = arguments.dtype_name(dtype)
         if layout is not None:
             builder.options.layout = arguments.one_of("layout", layout, arguments.LAYOUTS)
+        if dataset.has_masks:  # which a JPEG that is decoded smaller would no longer fit
+            builder.options.draft = 0, 0
         self.delivery = Delivery(device, builder.options)
         index_root = self.cache if index_cache is None else cache_root(index_cache)
         self.seek_store = SeekStore(index_root, dataset.identity, len(dataset))

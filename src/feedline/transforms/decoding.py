@@ -15,7 +15,7 @@ class Decode(Transform):
     `upright` applies the EXIF orientation (the default). `channels` is 3 (the default), 1 or 4.
     `idct` is "accurate" as in Pillow (the default) or "fast" as in TensorFlow, whose conversion of
     CMYK comes with it; a JPEG that is left to Pillow cannot have it. `draft` is a (height, width)
-    that JPEGs may be decoded down towards, as by Pillow's `draft`.
+    that JPEGs may be decoded down towards, as by Pillow's `draft`, unless they have masks.
     """
 
     upright: bool | None = None

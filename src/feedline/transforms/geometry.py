@@ -271,7 +271,8 @@ def fill_settings(fill: Fill, mask_fill: int) -> tuple[float, ...]:
     """The values that a `PADDING` points to. Three numbers leave a fourth channel opaque."""
     colour = arguments.numbers("fill", fill, (1, 3, 4))
     channels = colour * MOST_CHANNELS if len(colour) == 1 else (*colour, 255)[:MOST_CHANNELS]
-    return *channels, *arguments.numbers("mask_fill", mask_fill, (1,), int)
+    (ignore,) = arguments.numbers("mask_fill", mask_fill, (1,), int)
+    return *channels, arguments.within("mask_fill", ignore, -(2**31), 2**31 - 1)
 
 
 def padding_settings(padding: Size, mode: str, fill: Fill, mask_fill: int) -> tuple[float, ...]:
