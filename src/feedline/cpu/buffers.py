@@ -43,7 +43,8 @@ class BufferPool:
             return np.empty(shape, dtype)
         free = self._free
         if size > self._size or keep > (free.maxlen or 0):
-            self._free = free = deque(() if size > self._size else free.copy(), maxlen=keep)
+            # Not a copy: another thread may be about to take from the old one.
+            self._free = free = deque(maxlen=keep)
             self._size = max(size, self._size)
         try:
             memory = free.pop()

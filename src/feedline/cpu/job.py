@@ -229,9 +229,11 @@ class Job:
             self._outputs[output].learn(shape)
             if loose:
                 self._arrays[batch][output] = self._allocate(batch, output, shape)
-        for (row, _), view in loose.items():
-            worker.resume(self, row, view)
-        worker.drop_row()
+        try:
+            for (row, _), view in loose.items():
+                worker.resume(self, row, view)
+        finally:  # the worker goes on to other jobs
+            worker.drop_row()
 
 
 def _shape(loose: Loose) -> Shape:
