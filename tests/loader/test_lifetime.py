@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 
 import feedline as fl
 from feedline import transforms as T
+from feedline.jit.scratch import Scratch
 from tests.support.images import write_photos
 from tests.support.loading import joined
 
@@ -69,6 +70,15 @@ def test_a_finished_pass_leaves_nothing(folder):
     gc.collect()
     before, loader = held(), fl.Loader(fl.open(folder), STEPS, 4)
     assert len(list(loader)) == 8
+    assert held() == before
+
+
+def test_a_thread_that_cannot_get_its_memory_ends_the_pass(folder, monkeypatch):
+    monkeypatch.setattr(Scratch.__init__, "__defaults__", (1 << 62,))
+    gc.collect()
+    before = held()
+    with pytest.raises(MemoryError):
+        list(fl.Loader(fl.open(folder), STEPS, 4))
     assert held() == before
 
 

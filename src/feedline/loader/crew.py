@@ -4,7 +4,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
+from functools import cache
 from typing import Any
 
 
@@ -60,7 +61,9 @@ class Crew:
                 thread.join()
 
     def _serve(self, worker: Callable[[], AbstractContextManager[Any]]) -> None:
-        with worker() as mine:
+        with ExitStack() as stack:
+            # Made inside a task, so that a failure reaches the consumer, who would wait for ever.
+            mine = cache(lambda: stack.enter_context(worker()))
             while task := self._take():
                 self._attempt(task, task.work.work, mine)
                 if self._leave(task):
@@ -87,10 +90,10 @@ class Crew:
             return task.working == 0
 
     @staticmethod
-    def _attempt(task: Task, action: Callable[[Any], None], worker: Any) -> None:
+    def _attempt(task: Task, action: Callable[[Any], None], worker: Callable[[], Any]) -> None:
         try:
             if task.error is None:
-                action(worker)
+                action(worker())
         except BaseException as error:
             task.error = error
             task.work.cancel()
