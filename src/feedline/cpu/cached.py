@@ -108,6 +108,7 @@ def _run_leading_steps(job: Record, worker: Record, cache: Record, held: int) ->
     result = call(cache.run_rows, (address(inner), address(worker), address(cache.no_rows)))
     scratch.start, scratch.size = scratch.start - used, scratch.size + used
     scratch.used += used
+    scratch.wanted = max(scratch.wanted, scratch.used)
     return result
 
 
