@@ -109,11 +109,6 @@ def source_word(memory, task, x, y):
 
 
 @triton.jit
-def word_at(memory, task, x, y):
-    return tl.load(source_word(memory, task, x, y))
-
-
-@triton.jit
 def value_at(memory, task, x, y, c):
     """One channel of a source of either type and in any steps, as float32."""
     place = tl.load(task + T.source_address) + c * tl.load(task + T.source_c_step)

@@ -4,16 +4,11 @@ import triton
 import triton.language as tl
 
 from feedline.cuda.kernels.tasks import (
-    channels_of,
-    each_pixel,
     each_value,
     fields,
     kernel,
-    put_word,
     real,
     value_at,
-    word_at,
-    word_of,
 )
 from feedline.plan.operations import SCALING
 
@@ -32,33 +27,31 @@ def scale(memory, tasks):
 
 
 @triton.jit
-def _times(level, alpha):
-    product = level * alpha + 128
-    return (product >> 8) + product >> 8
+def _level_and_alpha(memory, task, x, y, c):
+    return value_at(memory, task, x, y, c).to(tl.int32), value_at(memory, task, x, y, 3).to(
+        tl.int32
+    )
 
 
 @triton.jit
-def _premultiply(memory, task, x, y, i):
-    r, g, b, a = channels_of(word_at(memory, task, x, y))
-    put_word(memory, task, i, word_of(_times(r, a), _times(g, a), _times(b, a), a))
+def _times_alpha(memory, task, x, y, c):
+    level, alpha = _level_and_alpha(memory, task, x, y, c)
+    product = level * alpha + 128
+    return tl.where(c == 3, alpha, (product >> 8) + product >> 8).to(tl.float32)
 
 
 @kernel()
 def premultiply(memory, tasks):
-    each_pixel(memory, tasks, _premultiply)
+    each_value(memory, tasks, _times_alpha)
 
 
 @triton.jit
-def _over(level, alpha):
-    return tl.where(alpha == 0, level, tl.minimum(level * 255 // tl.maximum(alpha, 1), 255))
-
-
-@triton.jit
-def _unpremultiply(memory, task, x, y, i):
-    r, g, b, a = channels_of(word_at(memory, task, x, y))
-    put_word(memory, task, i, word_of(_over(r, a), _over(g, a), _over(b, a), a))
+def _over_alpha(memory, task, x, y, c):
+    level, alpha = _level_and_alpha(memory, task, x, y, c)
+    divisor = tl.where(c == 3, 255, tl.where(alpha == 0, 255, alpha))
+    return (level * 255 // divisor).to(tl.float32)
 
 
 @kernel()
 def unpremultiply(memory, tasks):
-    each_pixel(memory, tasks, _unpremultiply)
+    each_value(memory, tasks, _over_alpha)
