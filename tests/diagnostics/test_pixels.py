@@ -38,6 +38,7 @@ def test_masks_and_the_draws_that_depend_on_them(files):
     found = compare(fl.open(files, mask=masks), fl.recipes.segmentation(True, size=64))
     assert (found.masks, found.differing_mask_pixels) == (24, 0)
     assert found.approximate.images == 24 and found.approximate.largest <= 3  # the hue is turned
+    assert found.passed
 
 
 def test_what_pillow_cannot_do_is_named_and_the_rest_compared(files):
@@ -60,3 +61,4 @@ def test_a_pillow_that_differs_is_reported_in_levels(tmp_path, monkeypatch):
     outcome = run("check", tmp_path, "--pixels", "--json")
     assert outcome.exit_code == 1 and outcome.json["exact"]["largest"] == 2
     assert outcome.json["exact"]["key"].startswith(str(tmp_path))
+    assert not compare(fl.open(tmp_path), [T.Resize(20), T.ColorJitter(hue=0.1)]).passed

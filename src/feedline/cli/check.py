@@ -93,7 +93,9 @@ def _pixel_lines(found: "Comparison") -> Iterator[str]:
         (found.approximate, " with a hue turn or a smooth warp, which may round otherwise"),
     ):
         if difference.images:
-            where = f", in {difference.key}" * bool(difference.key)
+            where = f", in {difference.key} (the mean is {difference.mean:.2g})" * bool(
+                difference.key
+            )
             images = counted(difference.images, "image") + which
             yield f"Largest difference from Pillow in {images}: {difference.largest:g}/255{where}"
     if found.masks:

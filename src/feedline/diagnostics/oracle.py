@@ -5,6 +5,7 @@ As in torchvision, NumPy does the padding and the arithmetic on floats.
 
 import ctypes
 import io
+import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -74,6 +75,14 @@ def has_equivalent(operation: np.void) -> bool:
 
 def decoded(original: Original, options: Options) -> tuple[np.ndarray, np.ndarray | None]:
     """The image and its mask as [H, W, C]. Raises `BadSample` where Pillow is no guide."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return _decoded(original, options)
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        raise BadSample(f"Pillow refuses it: {error}") from error
+
+
+def _decoded(original: Original, options: Options) -> tuple[np.ndarray, np.ndarray | None]:
     with Image.open(io.BytesIO(original.image.data)) as image:
         if image.mode[0] in "IF":
             raise BadSample("Pillow clips grey of more than 8 bits, where Feedline scales it")

@@ -19,6 +19,7 @@ from feedline.plan.pipeline import Builder, Pipeline, View
 from feedline.transforms.base import Transform
 
 _TRIAL_KEYS, _TRIAL_SIZE = 64, (1201, 1603)
+_MOST_ON_AVERAGE = 0.5  # levels; rounding otherwise moves few values, and most by one
 _ROUNDING = 0.01  # of a level: what float32 arithmetic in another order can leave
 
 
@@ -29,6 +30,14 @@ class Difference:
     images: int = 0
     largest: float = 0.0
     key: str | None = None  # of the sample that has it
+    mean: float = 0.0
+
+    def add(self, levels: np.ndarray, key: str) -> None:
+        levels = np.nan_to_num(np.where(levels <= _ROUNDING, 0, levels), nan=255)
+        self.images += 1
+        self.mean += (float(levels.mean()) - self.mean) / self.images
+        if (largest := round(float(levels.max()), 2)) > self.largest:
+            self.largest, self.key = largest, key
 
 
 @dataclass
@@ -43,7 +52,8 @@ class Comparison:
     @property
     def passed(self) -> bool:
         compared = self.exact.images + self.approximate.images
-        return bool(compared) and not (self.exact.largest or self.differing_mask_pixels)
+        wrong = self.exact.largest or self.differing_mask_pixels
+        return bool(compared) and not wrong and self.approximate.mean < _MOST_ON_AVERAGE
 
 
 @entry
@@ -127,12 +137,9 @@ def _add(
     for number, drawn in enumerate(views):
         place = pipeline.views[number].output, pipeline.row_in_sample[number]
         plan, ours = drawn.operations, _row(batch["image"], *place)
-        largest = float((abs(ours - oracle.replay(image, plan)) / _level(plan, ours)).max())
+        levels = abs(ours - oracle.replay(image, plan)) / _level(plan, ours)
         inexact = not oracle.INEXACT.isdisjoint(plan["kind"].tolist())
-        difference = comparison.approximate if inexact else comparison.exact
-        difference.images += 1
-        if not largest <= max(difference.largest, _ROUNDING):
-            difference.largest, difference.key = round(largest, 2), key
+        (comparison.approximate if inexact else comparison.exact).add(levels, key)
         if mask is not None:
             differs = _row(batch["mask"], *place) != oracle.replay(mask, plan, True)[..., 0]
             comparison.masks += 1
