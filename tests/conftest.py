@@ -8,3 +8,6 @@ os.environ.setdefault("FEEDLINE_CACHE", str(Path(__file__).parents[1] / ".pytest
 # Without a card, the GPU's kernels run in Triton's interpreter. It reads this when it is imported.
 if not shutil.which("nvidia-smi"):
     os.environ.setdefault("TRITON_INTERPRET", "1")
+
+# No test needs the network, but these libraries call home unless they are told not to.
+os.environ |= {"HF_HUB_OFFLINE": "1", "NO_ALBUMENTATIONS_UPDATE": "1"}

@@ -14,7 +14,7 @@ from feedline.order.sharding import Shard
 try:
     import jax
 except ImportError as error:
-    raise ImportError("feedline.jax needs JAX: pip install 'feedline[jax]'") from error
+    raise ImportError("feedline.jax needs JAX: pip install jax") from error
 
 
 class Loader(loader.Loader):

@@ -31,7 +31,7 @@ try:
     from ray.data import Datasource, ReadTask
     from ray.data.block import BlockAccessor, BlockMetadata
 except ImportError as error:
-    raise ImportError("feedline.ray needs Ray Data: pip install 'feedline[ray]'") from error
+    raise ImportError("feedline.ray needs Ray Data: pip install 'ray[data]'") from error
 
 _log = logging.getLogger("feedline")
 _OWN_COLUMNS = "key", "error"

@@ -84,8 +84,7 @@ def test_the_generator_is_keyed_by_sample_epoch_step_and_view():
     assert_array_equal(run(1), run(3))
 
 
-def test_albumentations_is_repeatable_at_any_thread_count(pairs, monkeypatch):
-    monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
+def test_albumentations_is_repeatable_at_any_thread_count(pairs):
     A = pytest.importorskip("albumentations")
     pipeline = A.Compose([A.RandomCrop(9, 9), A.OneOf([A.HorizontalFlip(), A.Transpose()], p=1)])
 

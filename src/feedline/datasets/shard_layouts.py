@@ -31,6 +31,6 @@ def recognise(request: Request) -> Source | None:
     except ModuleNotFoundError as error:
         raise DataError(
             f"{urls.public(files[0].path)} is a Parquet file, which needs {error.name}. "
-            "Install it: pip install 'feedline[parquet]'."
+            "Install it: pip install pyarrow."
         ) from None
     return layout.open_shards(files, request)
