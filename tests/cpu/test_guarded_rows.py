@@ -9,10 +9,12 @@ from PIL import Image, ImageOps
 
 import feedline as fl
 from feedline import transforms as T
+from feedline.codecs.pillow import decode_image
 from feedline.jit.scratch import Scratch
 from tests.support.guarded import guarded
 from tests.support.images import encoded, noise
-from tests.support.loading import opened, resized
+from tests.support.loading import opened, resized, through
+from tests.support.png import FORMS, assemble, random_chunks
 
 pytestmark = pytest.mark.simd
 
@@ -158,3 +160,16 @@ def check_leftovers(monkeypatch, seed):
 def test_no_result_depends_on_what_scratch_held(monkeypatch):
     for seed in range(150):
         check_leftovers(monkeypatch, seed)
+
+
+@pytest.mark.parametrize(("colour", "depth"), FORMS)
+def test_every_form_of_png_is_resized_in_little_memory(monkeypatch, colour, depth):
+    monkeypatch.setattr(Scratch, "grow", lambda scratch: pytest.fail("8 MB were not enough"))
+    first, *rest = random_chunks(np.random.default_rng(0), 200, 150, colour, depth)
+    image, exif = Image.fromarray(decode_image(assemble([first, *rest]))[0]), Image.Exif()
+    for orientation, upright in ((1, image), (6, image.transpose(Image.Transpose.ROTATE_270))):
+        exif[0x0112] = orientation
+        data = assemble([first, (b"eXIf", exif.tobytes()[6:]), *rest])
+        assert_array_equal(through(data, [T.Resize((40, 50))]), resized(upright, (50, 40)))
+        legacy = [T.LegacyResize((40, 50))]
+        assert_array_equal(through(data, legacy), through(np.asarray(upright), legacy))

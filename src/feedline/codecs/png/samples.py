@@ -2,7 +2,7 @@
 
 from numba import int32, uint8, uint32
 
-from feedline.codecs.png.header import GREY_ALPHA, PALETTE, RGB
+from feedline.codecs.png.header import GREY_ALPHA, PALETTE, RGB, RGBA
 from feedline.jit import status
 from feedline.jit.kernel import inlined
 from feedline.jit.memory import Record, load, stack_bytes, store
@@ -52,6 +52,7 @@ def _look_up(out: int, row: int, left: int, width: int, depth: int, table: int) 
 @inlined
 def _convert(out: int, row: int, width: int, header: Record, channels: int) -> None:
     sample, coloured = header.depth >> 3, header.colour & RGB
+    has_alpha, alpha = header.colour in (GREY_ALPHA, RGBA), (header.samples - 1) * sample
     for x in range(width):
         at = row + x * header.samples * sample
         value = _colour(at, sample if coloured else 0)
@@ -60,7 +61,7 @@ def _convert(out: int, row: int, width: int, header: Record, channels: int) -> N
         elif channels == 1:
             value = _luma(value)
         else:
-            value |= load(at + sample, uint8) << 24 if header.colour == GREY_ALPHA else _OPAQUE
+            value |= load(at + alpha, uint8) << 24 if has_alpha else _OPAQUE
         store(out + 4 * x, int32(value))
 
 
@@ -78,7 +79,8 @@ def present(decoding: Record, header: Record, rows: int, step: int) -> int:
     pixels.channels, pixels.item = max(channels, 1), 4 if channels == 0 and sample == 2 else 1
     indexed = sample == 0 or (header.colour == PALETTE and channels != 0)
     in_place = header.samples == 4 if channels == 4 else not (channels == 1 and coloured)
-    if in_place and not indexed and pixels.item == 1:
+    # Operations tell rows from columns by a step of four bytes at most, which deep colour lacks.
+    if in_place and not indexed and pixels.item == 1 and header.samples * sample <= 4:
         pixels.x_step, pixels.y_step = header.samples * sample, step
         pixels.address, pixels.c_step = rows + left * pixels.x_step, sample if coloured else 0
         return status.OK
