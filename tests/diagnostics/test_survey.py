@@ -26,7 +26,7 @@ def test_statistics_equal_pillows(tmp_path, threads):
     paths[0].write_bytes(encoded(noise(33, 65, 0), "PNG"))
     paths[1].write_bytes(encoded(photo(31, 47), "BMP"))
     paths[2].write_bytes(turned(photo(40, 97), 6))
-    paths[3].write_bytes(encoded(np.full((2, 300_001, 3), 255, np.uint8), "PNG"))
+    paths[3].write_bytes(encoded(np.full((2, 262_144, 3), 255, np.uint8), "PNG"))
     paths[4].write_bytes(encoded(noise(1500, 2200) // 64 * 70))  # outgrows the scratch memory
     paths.pop().write_bytes(b"junk")
     images = [ImageOps.exif_transpose(Image.open(path)).convert("RGB") for path in paths]

@@ -5,14 +5,14 @@ from numba import int16, int32, int64, uint8, uint32
 
 from feedline.codecs.checksum import checksum
 from feedline.codecs.pixels import PIXELS
-from feedline.cpu.images import LANES, assign, by_rows, run_operations
+from feedline.cpu.images import LANES, assign, by_rows, run_operations, swap_axes
 from feedline.cpu.masks import count_ids
 from feedline.cpu.records import JOB, VIEW_STATE, WORKER
 from feedline.cpu.rows import claim_row, plan_row
 from feedline.cpu.source import decode_source
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined
-from feedline.jit.memory import Record, address, call, load, pointer, record, stack_bytes, store
+from feedline.jit.memory import Record, address, call, load, record, stack_bytes, store
 from feedline.jit.vector import Vec, convert, pair_products, splat, where_less
 from feedline.storage.spans import SPAN
 
@@ -42,16 +42,16 @@ SURVEY = np.dtype(
     align=True,
 )
 
-_Bytes, _Shorts = Vec(uint8, LANES), Vec(int16, LANES)
+_Bytes, _Shorts, _Ints = Vec(uint8, LANES), Vec(int16, LANES), Vec(int32, LANES)
 _Pairs, _Totals = Vec(int32, SUMS_LANES), Vec(int64, SUMS_LANES)
 _PLACES = np.arange(LANES, dtype=np.int16)
-_STRETCH = 8192 * LANES  # values whose squares an int32 lane can add up
 _PIXELS_BYTES = PIXELS.itemsize
 _NO_ID = -(1 << 40)
 
 
 @inlined
 def _add_line(line: int, count: int, sums: int) -> None:
+    """An int32 lane holds the squares of twice the longest side that an image may have."""
     plain = squares = splat(0, _Pairs)
     places, ones, zeros = load(address(_PLACES), _Shorts), splat(1, _Shorts), splat(0, _Shorts)
     for x in range(0, count, LANES):
@@ -64,30 +64,38 @@ def _add_line(line: int, count: int, sums: int) -> None:
     store(sums + 8 * SUMS_LANES, load(sums + 8 * SUMS_LANES, _Totals) + convert(squares, _Totals))
 
 
+@inlined
+def _add_row(line: int, count: int, totals: int) -> None:
+    whole = count & -LANES
+    for x in range(0, whole, LANES):
+        store(totals + 4 * x, load(totals + 4 * x, _Ints) + convert(load(line + x, _Bytes), _Ints))
+    for x in range(whole, count):
+        store(totals + 4 * x, uint32(load(totals + 4 * x, uint32) + load(line + x, uint8)))
+
+
 @entry
 def add_pixels(survey_at: int, worker_at: int) -> int:
     """Adds nothing unless it succeeds, since a row that fails here is run again."""
     survey, worker = record(survey_at, SURVEY, 0), record(worker_at, WORKER, 0)
     whole, plan = worker.image.decoding.pixels, record(worker.states, VIEW_STATE, 0).plan
     small, context = record(stack_bytes(_PIXELS_BYTES), PIXELS, 0), worker.context
-    result = by_rows(whole, context)
     assign(small, whole)
-    result = result or run_operations(plan, plan.count, small, context, 0)
-    result = result or by_rows(small, context)
+    if abs(whole.y_step) == 1:  # a JPEG comes by columns, which add up as well as rows do
+        swap_axes(whole)
+    result = by_rows(whole, context)
+    if survey.planes:
+        result = result or run_operations(plan, plan.count, small, context, 0)
+        result = result or by_rows(small, context)
     if result:
         return result
     width = small.width
     for c in range(whole.channels):
         sums = survey.sums + 16 * SUMS_LANES * c
         for y in range(whole.height):
-            line = whole.address + c * whole.c_step + y * whole.y_step
-            for x in range(0, whole.width, _STRETCH):
-                _add_line(line + x, min(whole.width - x, _STRETCH), sums)
+            _add_line(whole.address + c * whole.c_step + y * whole.y_step, whole.width, sums)
         for y in range(small.height if survey.planes else 0):
-            values = pointer(small.address + c * small.c_step + y * small.y_step, uint8)
-            totals = pointer(survey.planes + 4 * (c * small.height + y) * width, uint32)
-            for x in range(width):
-                totals[x] += values[x]
+            line = small.address + c * small.c_step + y * small.y_step
+            _add_row(line, width, survey.planes + 4 * (c * small.height + y) * width)
     return status.OK
 
 
