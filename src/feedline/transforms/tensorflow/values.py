@@ -107,7 +107,9 @@ def _read(path: Path) -> Any:
 
             variables = loadmat(file)
     except ImportError as error:
-        raise ConfigError(f"{path}: reading it needs SciPy. Install it: pip install scipy.") from error
+        raise ConfigError(
+            f"{path}: reading it needs SciPy. Install it: pip install scipy."
+        ) from error
     except Exception as error:  # both readers raise many kinds
         raise ConfigError(f"{path}: the mean cannot be read: {error}. Check the file.") from error
     names = [name for name in variables if not name.startswith("__")]
