@@ -150,7 +150,7 @@ def _blocks(reference: "ray.ObjectRef", start: int, stop: int) -> Iterator[Any]:
             yield BlockAccessor.batch_to_block(job.columns(result, engine))
     if failed:
         _log.warning(
-            "feedline: %d samples, the first %s, are rows of zeros. See the columns 'valid' and "
+            "feedline: %d samples, the first %r, are rows of zeros. See the columns 'valid' and "
             "'error'.",
             len(failed),
             failed[0].key,

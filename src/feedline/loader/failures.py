@@ -45,7 +45,7 @@ class Failures:
         if not self.errors:
             kept = " Its row stays in the batch as zeros, with False in batch['valid']." * keeps_row
             _log.warning(
-                "feedline: skipping %s: %s (see loader.errors).%s", error.key, error.cause, kept
+                "feedline: skipping %r: %r (see loader.errors).%s", error.key, error.cause, kept
             )
         _drop_frames(error)
         self.errors.setdefault(error.index, error)
