@@ -12,7 +12,7 @@ from numba import int16, int32, int64, uint8
 from feedline.codecs.decoding import DECODING
 from feedline.codecs.jpeg.canvas import CANVAS, RING_COLUMNS, RING_ROWS, plane_of
 from feedline.codecs.jpeg.frame import FRAME, byte
-from feedline.codecs.jpeg.operations import rearrangement, rounded_product
+from feedline.codecs.jpeg.operations import prefetch, rearrangement, rounded_product
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined, kernel
 from feedline.jit.memory import Record, copy, load, record, store
@@ -44,7 +44,9 @@ def _column(plane: Record, x: int) -> int:
 
 @inlined
 def _tile_row(plane: Record, source: int, row: int) -> Any:
-    return load(source + (row & RING_ROWS - 1) * plane.pitch, _Columns)
+    at = source + (row & RING_ROWS - 1) * plane.pitch
+    prefetch(at + 32)
+    return load(at, _Columns)
 
 
 @kernel
@@ -105,12 +107,12 @@ def _upsampled(plane: Record, x: int, top: int, height: int) -> int:
             store(out + y, convert(_mixed(near, far, top + y) + (1 + (x & 1)) >> 2, _HalfBytes))
         return out
     upper, lower = (8 - (x & 1), 8 - (x & 1)) if plane.across else (4, 8)
-    for y in range(top >> 1, top + height + 1 >> 1, WIDTH // 2):
-        centre = _mixed(near, far, y) * 3
-        above = centre + _mixed(near, far, y - 1) + upper >> 4
-        below = centre + _mixed(near, far, y + 1) + lower >> 4
-        store(out + 2 * y - (top & -2), above | below << 8)
-    return out + (top & 1)
+    first = top - 1 >> 1  # between two rows of samples lie two rows of pixels
+    for y in range(first, top + height >> 1, WIDTH // 2):
+        here, after = _mixed(near, far, y), _mixed(near, far, y + 1)
+        below, above = here * 3 + after + lower >> 4, after * 3 + here + upper >> 4
+        store(out + 2 * (y - first), below | above << 8)
+    return out + (top - 1 & 1)
 
 
 @inlined
@@ -161,6 +163,8 @@ def to_rgb(luma: int, blue: int, red: int, height: int, out: int, step: int) -> 
         y, cb, cr = load(luma + i, _Bytes), load(blue + i, _Bytes), load(red + i, _Bytes)
         a = _rgb(zip_low(y, zero), zip_low(cb, zero), zip_low(cr, zero))
         b = _rgb(zip_high(y, zero), zip_high(cb, zero), zip_high(cr, zero))
+        for c in range(3):  # the next column's pixels, which no cache holds on a large image
+            prefetch(out + (3 + c) * step + i)
         store(out + i, pack_bytes(a[0], b[0]))
         store(out + step + i, pack_bytes(a[1], b[1]))
         store(out + 2 * step + i, pack_bytes(a[2], b[2]))

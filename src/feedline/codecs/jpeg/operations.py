@@ -43,6 +43,18 @@ def keep_apart(typing: Any) -> Any:
     return types.none(), emit
 
 
+@intrinsic
+def prefetch(typing: Any, address: Any) -> Any:
+    """Asks for a cache line. Any address will do, since this never faults."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        line = builder.inttoptr(args[0], ir.IntType(8).as_pointer())
+        hints = [ir.IntType(32)(hint) for hint in (0, 3, 1)]  # to read, into all caches, as data
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [line, *hints])
+
+    return types.none(types.int64), emit
+
+
 def _product(shift: int, rounding: int, instruction: tuple[str, str]) -> Any:
     @intrinsic
     def product(typing: Any, a: Any, factor: Any) -> Any:
