@@ -26,7 +26,7 @@ def test_statistics_equal_pillows(tmp_path, threads):
     paths[0].write_bytes(encoded(noise(33, 65, 0), "PNG"))
     paths[1].write_bytes(encoded(photo(31, 47), "BMP"))
     paths[2].write_bytes(turned(photo(40, 97), 6))
-    paths[3].write_bytes(encoded(np.full((2, 262_144, 3), 255, np.uint8), "PNG"))
+    paths[3].write_bytes(encoded(np.full((2, 300, 3), 255, np.uint8), "PNG"))
     paths[4].write_bytes(encoded(noise(1500, 2200) // 64 * 70))  # outgrows the scratch memory
     paths.pop().write_bytes(b"junk")
     images = [ImageOps.exif_transpose(Image.open(path)).convert("RGB") for path in paths]
@@ -37,6 +37,13 @@ def test_statistics_equal_pillows(tmp_path, threads):
     small = [image.resize((30, image.height), 2).resize((30, 20), 2) for image in images]
     assert_allclose(found.mean_image, np.mean(small, 0)[..., ::-1], rtol=1e-6)
     assert [row["samples"] for row in found.classes] == [4, 4, 2]
+
+
+def test_a_very_long_row_does_not_overflow():
+    found = statistics(
+        Survey(fl.open(np.full((1, 2, 600_000, 3), 255, np.uint8)), mean_size=(0, 0))
+    )
+    assert (found.mean, found.std) == ([1, 1, 1], [0, 0, 0])
 
 
 def test_the_mean_image_suits_the_food_recipe(tmp_path):

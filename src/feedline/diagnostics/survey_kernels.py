@@ -45,13 +45,13 @@ SURVEY = np.dtype(
 _Bytes, _Shorts, _Ints = Vec(uint8, LANES), Vec(int16, LANES), Vec(int32, LANES)
 _Pairs, _Totals = Vec(int32, SUMS_LANES), Vec(int64, SUMS_LANES)
 _PLACES = np.arange(LANES, dtype=np.int16)
+_STRETCH = 8192 * LANES  # values whose squares an int32 lane can add up
 _PIXELS_BYTES = PIXELS.itemsize
 _NO_ID = -(1 << 40)
 
 
 @inlined
 def _add_line(line: int, count: int, sums: int) -> None:
-    """An int32 lane holds the squares of twice the longest side that an image may have."""
     plain = squares = splat(0, _Pairs)
     places, ones, zeros = load(address(_PLACES), _Shorts), splat(1, _Shorts), splat(0, _Shorts)
     for x in range(0, count, LANES):
@@ -92,7 +92,9 @@ def add_pixels(survey_at: int, worker_at: int) -> int:
     for c in range(whole.channels):
         sums = survey.sums + 16 * SUMS_LANES * c
         for y in range(whole.height):
-            _add_line(whole.address + c * whole.c_step + y * whole.y_step, whole.width, sums)
+            line = whole.address + c * whole.c_step + y * whole.y_step
+            for x in range(0, whole.width, _STRETCH):
+                _add_line(line + x, min(whole.width - x, _STRETCH), sums)
         for y in range(small.height if survey.planes else 0):
             line = small.address + c * small.c_step + y * small.y_step
             _add_row(line, width, survey.planes + 4 * (c * small.height + y) * width)
