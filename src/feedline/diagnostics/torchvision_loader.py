@@ -35,7 +35,7 @@ class Job:
         except ImportError as error:
             raise ConfigError("torchvision is not installed. Install it to compare.") from error
         self._options = built(steps).options
-        self._transform = v2.Compose([*_translated(as_steps(steps)), v2.ToImage()])
+        self._transform = v2.Compose([*_translated(as_steps(steps)), v2.PILToTensor()])
         self.files: list[tuple[str | bytes, bytes | None]] = []  # each image, and its mask
 
     def __len__(self) -> int:
@@ -52,9 +52,9 @@ class Job:
             ImageOps.exif_transpose(image, in_place=True)
         image = image.convert(_MODES[self._options.channels])
         if mask is None:
-            return (self._transform(image).data,)
+            return (self._transform(image),)
         image, ids = self._transform(image, tv_tensors.Mask(Image.open(io.BytesIO(mask))))
-        return image.data, ids.data.long()
+        return image, ids.data.long()
 
     def rate(
         self,
@@ -114,7 +114,7 @@ def _translated(steps: Sequence[Any]) -> list[Any]:
         if isinstance(step, T.ToDtype):
             given["dtype"] = getattr(torch, step.dtype)
         if isinstance(step, T.Normalize | T.ToDtype | T.RandomErasing):
-            found.append(v2.ToImage())
+            found.append(v2.PILToTensor())
         if isinstance(step, T.Normalize):
             found.append(v2.ToDtype(torch.float32, scale=True))
         try:
