@@ -24,7 +24,7 @@ def data(tmp_path_factory):
     paths[2].write_bytes(encoded(photo(51, 60), exif=exif))
     shutil.copy(paths[3], paths[8])
     (root / "train" / HOSTILE).mkdir()
-    (root / "train" / HOSTILE / f"{HOSTILE}.webp").write_bytes(encoded(photo(52, 60), "WEBP"))
+    (root / "train" / HOSTILE / f"{HOSTILE}.bmp").write_bytes(encoded(photo(52, 60), "BMP"))
     for name in ("class0", "class2"):
         (root / "val" / name).mkdir(parents=True)
     shutil.copy(paths[7], root / "val" / "class2" / "seen.jpg")
@@ -46,8 +46,8 @@ def test_every_kind_of_finding(data):
     assert keys(train["rotated"]) == [[paths[2]]]
     assert keys(train["duplicates"]) == [[paths[3], paths[8]]]
     assert "2 different classes" in train["duplicates"][0]["remark"]
-    assert keys(train["untuned"]) == [[f"{root}/train/{HOSTILE}/{HOSTILE}.webp"]]
-    assert train["formats"] == {"JPEG": 7, "PNG": 1, "WEBP": 1}
+    assert keys(train["untuned"]) == [[f"{root}/train/{HOSTILE}/{HOSTILE}.bmp"]]
+    assert train["formats"] == {"JPEG": 7, "PNG": 1, "BMP": 1}
     assert [row["samples"] for row in train["classes"]] == [1, 2, 3, 3]
     assert train["sizes"]["height"]["least"] == 50 and val["sizes"]["width"]["least"] == 60
     assert keys(found["leaks"]) == [[paths[7], f"{root}/val/class2/seen.jpg"]]

@@ -42,9 +42,9 @@ def test_storage():
     assert stats.bottleneck == "storage" and "feedline pack" in stats.verdict
 
 
-@pytest.mark.parametrize(("kind", "remedy"), [("JPEG", "more cores"), ("WEBP", "feedline check")])
+@pytest.mark.parametrize(("kind", "remedy"), [("JPEG", "more cores"), ("GIF", "feedline check")])
 def test_decoding(kind, remedy):
-    files = [encoded(noise(700, 700), kind, quality=95, progressive=True, method=0)] * 4
+    files = [encoded(noise(700, 700), kind, quality=95, progressive=True)] * 4
     stats = stats_of(fl.open(files), [T.CenterCrop(8)])
     assert stats.bottleneck == "decoding" and remedy in stats.verdict
 

@@ -29,4 +29,9 @@ def entry_for(slot: int) -> EntryPoint:
         from feedline.codecs.png.decode import decode_png
 
         return decode_png
+    if slot in (decoding.WEBP_OPEN, decoding.WEBP_DECODE):
+        from feedline.codecs import webp
+
+        opener = webp.open_webp if webp.AVAILABLE else webp.decline_webp
+        return opener if slot == decoding.WEBP_OPEN else webp.decode_webp
     raise LookupError(f"no decoder has slot {slot}")

@@ -25,7 +25,7 @@ SOURCE = np.dtype(
     align=True,
 )
 
-_JPEG_START, _PNG_START = 0xD8FF, 0x474E5089
+_JPEG_START, _PNG_START, _WEBP_FORM = 0xD8FF, 0x474E5089, 0x50424557
 
 
 @inlined
@@ -58,6 +58,8 @@ def open_source(source: Record, span: Record) -> int:
             return dispatch(decoding.routines, slots.JPEG_OPEN, (address(decoding),))
         elif span.length >= 4 and load(span.data, uint32) == _PNG_START:
             return dispatch(decoding.routines, slots.PNG_OPEN, (address(decoding),))
+        elif span.length >= 12 and load(span.data + 8, uint32) == _WEBP_FORM:
+            return dispatch(decoding.routines, slots.WEBP_OPEN, (address(decoding),))
         else:
             return status.FOREIGN
     decoding.width, decoding.height = source.given.width, source.given.height

@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from feedline import transforms as T
-from feedline.codecs import decoding
+from feedline.codecs import decoding, webp
 from feedline.codecs.jpeg import reasons as jpeg_reasons
 from feedline.codecs.pillow_open import opened
 from feedline.codecs.png import reasons as png_reasons
@@ -32,7 +32,13 @@ from feedline.plan.pipeline import Pipeline
 from feedline.transforms import arguments
 
 _FEWEST_ROWS, _MOST_ROWS, _PREPARED_ROWS = 4, 256, 64
-_REASONS = {"JPEG": jpeg_reasons.WORDS, "PNG": png_reasons.WORDS}
+_REASONS = {"JPEG": jpeg_reasons.WORDS, "PNG": png_reasons.WORDS, "WEBP": webp.WORDS}
+_FORMAT_OF_DECODER = {
+    decoding.JPEG_BASELINE: "JPEG",
+    decoding.JPEG_PROGRESSIVE: "JPEG",
+    decoding.PNG_DECODE: "PNG",
+    decoding.WEBP_DECODE: "WEBP",
+}
 _SAME_FORMAT = {"MPO": "JPEG", "DIB": "BMP"}
 _MOST_CLASSES = 1 << 20  # larger labels are ids or quantities
 
@@ -180,8 +186,7 @@ class Survey:
         self.sums += block.sums.sum(axis=2)
         self.planes += block.planes
         rows = np.flatnonzero(block.notes["width"])
-        tuned = np.where(decoders == decoding.PNG_DECODE, "PNG", "JPEG")
-        kinds = np.where(decoders < 0, "pixels in memory", tuned).tolist()
+        kinds = [_FORMAT_OF_DECODER.get(slot, "pixels in memory") for slot in decoders.tolist()]
         for row, (_, words) in block.foreign_masks.items():
             self.slow[start + row] = f"its mask: {words}" if row not in block.failures else ""
         for row in rows.tolist():

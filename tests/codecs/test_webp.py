@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import feedline as fl
+from feedline import transforms as T
+from feedline.codecs import webp
+from tests.support.guarded import guarded_copy
+from tests.support.images import encoded, noise, photo
+from tests.support.loading import opened, resized, through
+
+
+@pytest.mark.parametrize("lossless", [False, True])
+@pytest.mark.parametrize("size", [(1, 1), (1, 40), (37, 1), (61, 94)])
+def test_plain_files_equal_pillow_without_it(size, lossless):
+    data = encoded(noise(*size, 4 if lossless else 3), "WEBP", lossless=lossless)
+    loader = fl.Loader(fl.open([data]), [], 1, layout="HWC")
+    assert_array_equal(next(iter(loader))["image"][0], opened(data))
+    assert loader.stats.decoded_by_pillow == (not webp.AVAILABLE)
+
+
+def test_a_window_equals_pillows():
+    data = encoded(photo(60, 90), "WEBP")
+    want = resized(opened(data).crop((7, 3, 80, 55)), (20, 30))
+    assert_array_equal(through(data, [T.Pad((-7, -3, -10, -5)), T.Resize((30, 20))]), want)
+
+
+@pytest.mark.parametrize("lossless", [False, True])
+def test_damaged_files_get_pillows_verdict(lossless):
+    sound, generator = encoded(photo(24, 31), "WEBP", lossless=lossless), np.random.default_rng(0)
+    files = [sound[:end] for end in range(1, len(sound), 17)]
+    for place in [*range(20), *generator.integers(30, len(sound), 100)]:
+        files.append(sound[:place] + bytes([sound[place] ^ 4]) + sound[place + 1 :])
+    for data in files:
+        try:
+            want = opened(data)
+        except OSError:
+            with pytest.raises(fl.SampleError):
+                through(memoryview(guarded_copy(data)), [])
+        else:
+            assert_array_equal(through(memoryview(guarded_copy(data)), []), want)
