@@ -1,4 +1,5 @@
 import os
+import signal
 import shutil
 from pathlib import Path
 
@@ -11,3 +12,6 @@ if not shutil.which("nvidia-smi"):
 
 # No test needs the network, but these libraries call home unless they are told not to.
 os.environ |= {"HF_HUB_OFFLINE": "1", "NO_ALBUMENTATIONS_UPDATE": "1"}
+
+# A shell starts background jobs with Ctrl-C ignored, and some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
