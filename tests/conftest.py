@@ -1,6 +1,6 @@
 import os
-import signal
 import shutil
+import signal
 from pathlib import Path
 
 # Kernels are kept between runs, but not in the cache of the user who runs the tests.
