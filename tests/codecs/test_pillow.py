@@ -72,10 +72,11 @@ def test_a_cut_file_is_an_error(kind, lenient, monkeypatch):
             decode_image(data[:end])
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "TIFF"])
-def test_only_our_pixel_limit_counts(kind, monkeypatch):
+def test_pillows_own_pixel_limit_is_named(monkeypatch):
+    data = encoded(PHOTO, "TIFF")
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
-    assert decode_image(encoded(PHOTO, kind))[0].shape == PHOTO.shape
+    with pytest.raises(BadSample, match="MAX_IMAGE_PIXELS"):
+        decode_image(data)
 
 
 def test_a_huge_image_is_refused_from_its_header():
@@ -92,8 +93,9 @@ def test_postscript_starts_no_program(monkeypatch):
         decode_image(encoded(PHOTO, "EPS"))
 
 
-def test_pillow_is_quiet_only_while_we_decode():
-    data = encoded(Image.fromarray(PHOTO).quantize(4), "PNG", transparency=bytes([9, 99, 0, 255]))
+def test_pillow_is_quiet_only_while_we_decode(monkeypatch):
+    data = encoded(PHOTO, "TIFF")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 61 * 83 - 1)  # so that it warns
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         decode_image(data)

@@ -7,7 +7,6 @@ from feedline.codecs.pillow_open import load_whole, opened
 from feedline.errors import BadSample
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-_DECODES_IN_PLACE = {"JPEG", "MPO", "WEBP", "AVIF", "BMP"}  # into memory that the image was given
 
 
 def decode_image(
@@ -24,11 +23,6 @@ def decode_image(
     with opened(bytes(data)) as image:
         if all(draft):
             image.draft(None, draft)
-        if channels == 3 and image.mode == "RGB" and image.format in _DECODES_IN_PLACE:
-            pixels = np.zeros((image.height, image.width, 4), np.uint8)  # Pillow pads RGB to four
-            image.im = Image.frombuffer("RGBX", image.size, pixels, "raw", "RGBX", 0, 1).im
-            load_whole(image)
-            return pixels[..., :3], _orientation(image)
         applied = _load(image)
         if as_pillow:
             return np.atleast_3d(np.asarray(image.convert(_MODES[channels]))), 1

@@ -58,6 +58,10 @@ def opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
         yield image
     except (BadSample, MemoryError):
         raise
+    except Image.DecompressionBombError as error:
+        raise BadSample(
+            f"it is over Pillow's limit, which PIL.Image.MAX_IMAGE_PIXELS sets: {error}"
+        ) from error
     except Exception as error:  # Pillow's plugins raise nearly anything on damaged files
         raise BadSample(f"it cannot be decoded: {str(error) or repr(error)}") from error
     finally:
@@ -66,10 +70,6 @@ def opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
 
 def load_whole(image: ImageFile.ImageFile) -> None:
     """Decodes the image, and raises if it is cut short or damaged."""
-    if image.format == "TIFF":
-        # Pillow applies its own, lower pixel limit to a TIFF whose memory it has to allocate.
-        tags = image.tag_v2  # type: ignore[attr-defined]
-        image.im = Image.core.new(image.mode, (tags[256], tags[257]))
     if ImageFile.LOAD_TRUNCATED_IMAGES and _uses_common_loader(image):
         if image.format in ("JPEG", "MPO"):  # their reader would make up an end marker
             image.load_read = image.fp.read  # type: ignore[attr-defined, union-attr]
@@ -86,7 +86,7 @@ def _uses_common_loader(image: ImageFile.ImageFile) -> bool:
 
 
 def _identify(data: bytes) -> ImageFile.ImageFile:
-    """As `Image.open`, but without its pixel limit."""
+    """As `Image.open`, but it says why a file is refused."""
     if not data:
         raise BadSample("it is empty")
     tried = set(_REFUSED)
