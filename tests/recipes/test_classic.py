@@ -30,7 +30,7 @@ def test_training_crops_equal_pillows(tmp_path):
     nearest = fl.recipes.imagenet(train=True, size=512, interpolation="nearest")[:-1]
     (places,) = fl.Loader(fl.open([grid.astype(np.uint8) for grid in grids]), nearest, 12)
     for image, (ys, xs, _), got in zip(images, places["image"], batch["image"], strict=True):
-        window = image.crop((xs.min(), ys.min(), int(xs.max()) + 1, int(ys.max()) + 1))
+        window = image.crop((int(xs.min()), int(ys.min()), int(xs.max()) + 1, int(ys.max()) + 1))
         want = np.asarray(resized(window, (224, 224)))[:, :: -1 if xs[0, 0] > xs[0, -1] else 1]
         assert_allclose(got, (want / 255 - IMAGENET_MEAN) / IMAGENET_STD, atol=1e-6)
 

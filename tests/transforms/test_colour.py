@@ -14,7 +14,7 @@ from tests.support.loading import pipeline_of, through
 
 torch = pytest.importorskip("torch")
 F = pytest.importorskip("torchvision.transforms.v2.functional")
-pytestmark = pytest.mark.simd
+pytestmark = [pytest.mark.simd, pytest.mark.usefixtures("pillow_12")]
 
 FLOATS = T.ToDtype("float32", scale=True)
 IMAGES = [

@@ -151,6 +151,7 @@ class DimSquare(T.Fused):
         custom.adjust(image, custom.BRIGHTNESS, 0.5)
 
 
+@pytest.mark.usefixtures("pillow_12")
 def test_a_fused_step_draws_and_needs_no_python():
     loader = fl.Loader(fl.open([IMAGE] * 20), [DimSquare(15, 8)], 20, layout="HWC")
     squares = [resized(Image.fromarray(IMAGE[:15, x : x + 15]), (8, 8)) for x in (0, 1)]

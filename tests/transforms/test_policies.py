@@ -16,6 +16,8 @@ from feedline.transforms import moves, published, timm
 from tests.support.images import noise, photo
 from tests.support.loading import joined, pipeline_of
 
+pytestmark = pytest.mark.usefixtures("pillow_12")
+
 torch = pytest.importorskip("torch")
 stats = pytest.importorskip("scipy.stats")
 v2 = pytest.importorskip("torchvision.transforms.v2")

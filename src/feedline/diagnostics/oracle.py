@@ -1,12 +1,14 @@
 """Carries out a plan with Pillow, one call at a time. None of our kernels has a part in it.
 
-As in torchvision, NumPy does the padding and the arithmetic on floats.
+As in torchvision, NumPy does the padding and the arithmetic on floats. Where Pillow's versions
+differ (the order of resizing, blends and autocontrast), the result is Pillow 12's.
 """
 
 import ctypes
 import io
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageEnhance, ImageFilter, ImageOps
@@ -45,11 +47,31 @@ def _hue(image: Image.Image, turns: float) -> Image.Image:
     return Image.merge("HSV", [turned, *others]).convert("RGB")
 
 
+def blend(first: Image.Image, second: Image.Image, factor: float) -> Image.Image:
+    """Truncated, as it is until Pillow 13.1."""
+    start = np.asarray(first, np.float32)
+    mixed = start + np.float32(factor) * (np.asarray(second) - start)
+    return Image.fromarray(mixed.clip(0, 255).astype(np.uint8))
+
+
+def autocontrast(image: Image.Image) -> Image.Image:
+    """In floating point, as it is until Pillow 13.1."""
+    pixels = _array(image)
+    low, high = pixels.min((0, 1)), pixels.max((0, 1))
+    scale = 255 / np.maximum(high - low, 1)
+    stretched = np.where(high > low, pixels * scale - low * scale, pixels)
+    return Image.merge(image.mode, _bands(stretched.clip(0, 255).astype(np.uint8)))
+
+
+def _enhancing(enhancer: Any) -> Callable[[Image.Image, float], Image.Image]:
+    return lambda image, factor: blend(enhancer(image).degenerate, image, factor)
+
+
 _ADJUSTMENTS: dict[int, Callable[[Image.Image, float], Image.Image]] = {
-    adjustments.BRIGHTNESS: lambda image, x: ImageEnhance.Brightness(image).enhance(x),
-    adjustments.CONTRAST: lambda image, x: ImageEnhance.Contrast(image).enhance(x),
-    adjustments.SATURATION: lambda image, x: ImageEnhance.Color(image).enhance(x),
-    adjustments.SHARPNESS: lambda image, x: ImageEnhance.Sharpness(image).enhance(x),
+    adjustments.BRIGHTNESS: _enhancing(ImageEnhance.Brightness),
+    adjustments.CONTRAST: _enhancing(ImageEnhance.Contrast),
+    adjustments.SATURATION: _enhancing(ImageEnhance.Color),
+    adjustments.SHARPNESS: _enhancing(ImageEnhance.Sharpness),
     adjustments.HUE: _hue,
     adjustments.GREY: lambda image, x: image.convert("L").convert("L" if x == 1 else "RGB"),
     adjustments.SOLARIZE: lambda image, x: ImageOps.solarize(image, x),  # type: ignore[arg-type]
@@ -57,7 +79,7 @@ _ADJUSTMENTS: dict[int, Callable[[Image.Image, float], Image.Image]] = {
         lambda value: min(value + int(x), 255) if value < 128 else value
     ),
     adjustments.POSTERIZE: lambda image, x: ImageOps.posterize(image, int(x)),
-    adjustments.AUTOCONTRAST: lambda image, x: ImageOps.autocontrast(image),
+    adjustments.AUTOCONTRAST: lambda image, x: autocontrast(image),
     adjustments.EQUALIZE: lambda image, x: ImageOps.equalize(image),
 }
 _OTHERS = {
@@ -147,7 +169,8 @@ def _windowed(band: Image.Image, window: np.void, smoothing: Image.Resampling) -
 
 def _cut(band: Image.Image, window: np.void, start: str, length: str, mirror: str) -> Image.Image:
     x, y = window["x"], window["y"]
-    band = band.crop((x[start], y[start], x[start] + x[length], y[start] + y[length]))
+    left, top = int(x[start]), int(y[start])
+    band = band.crop((left, top, left + int(x[length]), top + int(y[length])))
     band = ImageOps.mirror(band) if x[mirror] else band
     return ImageOps.flip(band) if y[mirror] else band
 

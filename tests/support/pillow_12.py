@@ -1,0 +1,17 @@
+"""Pillow 13.1 rounds blends and autocontrast otherwise than the versions that we follow."""
+
+import PIL
+import pytest
+from PIL import Image, ImageOps
+
+from feedline.diagnostics import oracle
+
+ROUNDS_OTHERWISE = tuple(map(int, PIL.__version__.split(".")[:2])) >= (13, 1)
+
+
+@pytest.fixture
+def pillow_12(monkeypatch):
+    """CI also runs the tests that use this on Pillow 12 itself, where it changes nothing."""
+    if ROUNDS_OTHERWISE:
+        monkeypatch.setattr(Image, "blend", oracle.blend)
+        monkeypatch.setattr(ImageOps, "autocontrast", oracle.autocontrast)
