@@ -11,7 +11,14 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import Measure, MissingInput, Race
-from benchmarks.jobs.recipes import BATCH, CIFAR_BATCH, CLASSES, small_images
+from benchmarks.jobs.recipes import (
+    BATCH,
+    CIFAR_BATCH,
+    CLASSES,
+    VIEWS_BATCH,
+    dino_views,
+    small_images,
+)
 from benchmarks.peers import MEAN, STD
 
 MODELS = "resnet18.a1_in1k", "resnet50.a1_in1k"
@@ -66,6 +73,13 @@ def classic(setup, ours, workers, between=(), **options):
     transform = composed(transforms.RandomResizedCrop(224), *between)
     folder = datasets.ImageFolder(class_folders(setup), transform)
     return data_loader(ours, folder, BATCH, workers, **options)
+
+
+def dino(setup, ours, workers):
+    from torchvision import datasets
+
+    folder = datasets.ImageFolder(class_folders(setup), dino_views())
+    return data_loader(ours, folder, VIEWS_BATCH, workers)
 
 
 def unknown(image):
@@ -217,6 +231,7 @@ JOBS = [
     race("classic", classic),
     race("a2", timm_recipe(7, 0.1, 0, interpolation="random")),
     race("deit", timm_recipe(9, 0.8, 0.1, interpolation="bicubic", re_prob=0.25, re_mode="pixel")),
+    race("dino", dino),
     race("cifar", cifar),
     race("cifar-files", partial(cifar, from_files=True)),
     race("accelerate", accelerate),

@@ -1,7 +1,5 @@
 """Today's recipes against the DataLoader pipelines of their original scripts."""
 
-import random
-
 import numpy as np
 
 from benchmarks.harness import Race, epochs_of
@@ -74,12 +72,10 @@ def with_timm(level, mixup, smoothing, **options):
     return make
 
 
-def dino(setup):
-    from PIL import ImageFilter
+def dino_views():
     from torchvision import transforms as T
 
-    def blur(image):
-        return image.filter(ImageFilter.GaussianBlur(random.uniform(0.1, 2)))
+    from feedline.torch import PillowBlur, Views
 
     def view(size, scale, blur_chance, solarize_chance=0):
         return T.Compose(
@@ -88,19 +84,19 @@ def dino(setup):
                 T.RandomHorizontalFlip(),
                 T.RandomApply([T.ColorJitter(0.4, 0.4, 0.2, 0.1)], 0.8),
                 T.RandomGrayscale(0.2),
-                T.RandomApply([blur], blur_chance),
+                T.RandomApply([PillowBlur()], blur_chance),
                 *[T.RandomSolarize(128, solarize_chance)] * bool(solarize_chance),
                 T.ToTensor(),
                 T.Normalize(MEAN, STD),
             ]
         )
 
-    views = [
-        view(224, (0.4, 1), 1),
-        view(224, (0.4, 1), 0.1, 0.2),
-        *[view(96, (0.05, 0.4), 0.5)] * 8,
-    ]
-    return from_files(setup, lambda image: [make(image) for make in views], batch_size=VIEWS_BATCH)
+    local = [view(96, (0.05, 0.4), 0.5)] * 8
+    return Views(view(224, (0.4, 1), 1), view(224, (0.4, 1), 0.1, 0.2), *local)
+
+
+def dino(setup):
+    return from_files(setup, dino_views(), batch_size=VIEWS_BATCH)
 
 
 def small_images():

@@ -11,7 +11,7 @@ def photos(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def pillow_12(monkeypatch):
+def as_pillow_12(monkeypatch, pillow_12):
     from tests.support.pytorch import resize_width_first
 
     resize_width_first(monkeypatch)

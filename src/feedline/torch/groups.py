@@ -81,7 +81,7 @@ class Leaf:
         elif form.kind == TV_IMAGE:
             from torchvision import tv_tensors
 
-            image = tv_tensors.Image(image)
+            image = [*map(tv_tensors.Image, image)] if form.views else tv_tensors.Image(image)
         for transform in self.translation.rest:
             image = transform(image)
         return image, self.targets([row])[0]
@@ -207,7 +207,17 @@ class Group:
             self._singly = True
             return self.images(rows, keys)
         as_tensor = self.fused.form.kind != PILLOW
-        stacks = [torch.from_numpy(b["image"]) if as_tensor else b["image"] for b in batches]
+        stacks = [as_tensors(b["image"]) if as_tensor else b["image"] for b in batches]
+        made = [map(list, zip(*x, strict=True)) if self.fused.form.views else x for x in stacks]
         loaded = np.concatenate([batch["valid"] for batch in batches]).tolist()
-        images = [x if ok else None for x, ok in zip(chain(*stacks), loaded, strict=True)]
+        images = [x if ok else None for x, ok in zip(chain(*made), loaded, strict=True)]
         return images, stacks[0] if as_tensor and len(stacks) == 1 and all(loaded) else None
+
+
+def as_tensors(images: Any) -> Any:
+    """An engine's array, or list of them. A pinned one goes out as the tensor that owns it."""
+    if isinstance(images, list):
+        return [*map(as_tensors, images)]
+    if isinstance(images, np.ndarray):
+        return images.base if torch.is_tensor(images.base) else torch.from_numpy(images)
+    return images

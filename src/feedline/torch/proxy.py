@@ -1,16 +1,16 @@
 """The `dataset` of our DataLoader: fast in any loader that is built from it."""
 
 import copy
-import operator
 from collections.abc import Sequence
 from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 import torch
-from torch.utils.data import Dataset, default_collate
+from torch.utils.data import Dataset, default_collate, get_worker_info
 
 from feedline.errors import ConfigError
 from feedline.torch.leaves import Wrapper
+from feedline.torch.lending import Parcel
 from feedline.torch.route import Route, Samples
 from feedline.torch.seeding import own_rank
 
@@ -82,15 +82,9 @@ class TunedDataset(Wrapper, Dataset):
 
 def collate(samples: Sequence[Any]) -> Any:
     """`default_collate`, without its copy where the images are stacked already."""
-    if isinstance(samples, Samples) and samples.images:
-        images = [sample[0] for sample in samples]
-        untouched = len(images) == len(samples.images) and {*map(len, samples)} == {2}
-        if (
-            samples.stack is not None
-            and untouched
-            and all(map(operator.is_, images, samples.images))
-        ):
-            return [samples.stack, default_collate(tuple(sample[1] for sample in samples))]
+    if isinstance(samples, Samples) and samples.is_stacked():
+        batch = [samples.stack, default_collate(tuple(sample[1] for sample in samples))]
+        return batch if get_worker_info() is None else Parcel(*batch)
     try:
         return default_collate(samples)
     except RuntimeError as error:

@@ -7,7 +7,12 @@ import numpy as np
 import torch
 
 _MODULE_INTERNALS = frozenset(vars(torch.nn.Module())) - {"_modules"}
-_LIBRARIES = "torchvision.transforms.", "timm.data.", "torch.nn.modules.container."
+_LIBRARIES = (
+    "torchvision.transforms.",
+    "timm.data.",
+    "torch.nn.modules.container.",
+    "feedline.torch.transforms.",
+)
 _PLAIN = int, float, str, type(None), enum.Enum, torch.dtype
 
 

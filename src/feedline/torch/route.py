@@ -33,7 +33,19 @@ class Samples(list):
     """A batch's samples. `stack` holds their images already stacked, if they are."""
 
     stack: Any = None
-    images: Sequence[Any] = ()
+    _images: Sequence[Any] = ()
+
+    def note_stack(self, stack: Any) -> None:
+        self.stack, self._images = stack, self._each_image()
+
+    def is_stacked(self) -> bool:
+        """Code around the dataset may have changed the samples since."""
+        if self.stack is None or any(type(s) is not tuple or len(s) != 2 for s in self):
+            return False
+        return [*map(id, self._each_image())] == [*map(id, self._images)]
+
+    def _each_image(self) -> list[Any]:
+        return [x for image, _ in self for x in (image if type(image) is list else [image])]
 
 
 class Route:
@@ -75,7 +87,8 @@ class Route:
             self.complaint = (
                 f"{translation.obstacle} cannot be fused, so it and later transforms run at "
                 f"PyTorch's speed; {before}. To make it fast, remove it, move it towards the end, "
-                "or put its equal from feedline.transforms in a feedline.Loader."
+                "or put its equal from feedline.transforms in a feedline.Loader. "
+                "For several views of an image there is feedline.torch.Views."
             )
         if translation.worthwhile:
             leaf = self.leaves[number] = Leaf(source, contents, translation)
@@ -180,8 +193,8 @@ class Route:
                 if untouched
                 else self.leaves[source].finished(image, row)
             )
-        if self.is_whole:
-            samples.stack, samples.images = stack, [sample[0] for sample in samples]
+        if self.is_whole and stack is not None:
+            samples.note_stack(stack)
         return samples
 
 

@@ -29,6 +29,7 @@ class Form:
     channels: int = 3
     kind: str = PILLOW
     floats: bool = False
+    views: bool = False  # a list of tensors, of which only the kind is known
 
 
 Rule = Callable[[Any, Form], tuple[list[T.Transform], Form]]
@@ -46,6 +47,7 @@ _PACKAGES = {
     "torchvision.transforms.": "v1",
     "timm.data.": "timm",
     "torch.nn.modules.": "nn",
+    "feedline.torch.transforms.": "feedline",
 }
 _TO_FLOATS = T.ToDtype("float32", scale=True)
 
@@ -239,6 +241,12 @@ def _same_name(transform: Any, form: Form) -> Any:
         table = transform._policies if _is_v2(transform) else transform.policies
         _need(table == transform._get_policies(transform.policy), "with a policy of its own")
     return [getattr(T, name)(**given)], form
+
+
+@_rule("feedline.PillowBlur", draws=True)
+def _pillow_blur(transform: Any, form: Form) -> Any:
+    _need_pillow(form)
+    return [T.PillowBlur(transform.radius)], form
 
 
 @_rule("RandomErasing", draws=True)

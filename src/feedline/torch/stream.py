@@ -18,6 +18,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter, _MultiProcessingDat
 from feedline.errors import ConfigError
 from feedline.loader.assembly import Request, Result
 from feedline.loader.cores import fair_share
+from feedline.torch.groups import as_tensors
 from feedline.torch.proxy import TunedDataset
 from feedline.torch.recognition import full_name
 from feedline.torch.route import Piece, Route
@@ -233,10 +234,7 @@ def _finished(route: Route, ending: Ending, order: _Order, result: Result) -> An
         made = order.targets is not None
         return order.targets if made else route.targets(order.pieces)
 
-    images = result.batch["image"]
-    if isinstance(images, np.ndarray):  # a pinned batch goes out as the tensor that owns it
-        pinned = torch.is_tensor(images.base)
-        result.batch["image"] = images.base if pinned else torch.from_numpy(images)
+    result.batch["image"] = as_tensors(result.batch["image"])
     return ending.finish(result.batch, targets)
 
 

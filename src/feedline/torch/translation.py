@@ -1,16 +1,17 @@
 """A transform, divided into the steps that fuse and the rest, which runs as it is."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from feedline import transforms as T
 from feedline.errors import ConfigError
 from feedline.torch.recognition import Unfused, is_altered, snapshot
-from feedline.torch.rules import RULES, Form, name_of
+from feedline.torch.rules import PILLOW, RULES, Form, name_of
 
 _SEQUENCES = "v1.Compose", "v2.Compose", "nn.Sequential"
 _CHOICES = "v1.RandomApply", "v2.RandomApply", "v1.RandomChoice", "v2.RandomChoice"
+_VIEWS = "feedline.Views"
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,11 @@ class Translation:
             try:
                 stages.append(_after(stages[-1], part))
             except Unfused as why:
-                name = getattr(part, "__name__", type(part).__name__)
-                self.obstacle = f"{name} {why}".strip()
+                self.obstacle = _described(part, why)
                 break
         # Our levels / 255 can be one unit in the last place off, which code that multiplies
         # them back and truncates would turn into a whole level.
-        while self.obstacle and _are_scaled_levels(stages[-1]):
+        while self.obstacle and (stages[-1].form.views or _are_scaled_levels(stages[-1])):
             stages.pop()
         self.fused, self.rest = stages[-1], self._parts[len(stages) - 1 :]
 
@@ -59,13 +59,18 @@ def _flattened(transforms: Iterable[Any]) -> Iterator[Any]:
 
 def _after(before: Fused, transform: Any) -> Fused:
     name = name_of(transform)
-    if name not in RULES and name not in _CHOICES:
+    if name not in RULES and name not in (*_CHOICES, _VIEWS):
         raise Unfused
+    if before.form.views:
+        raise Unfused("after Views")
     if is_altered(transform):
         raise Unfused("with a hook or a method of its own")
     try:
         if name in _CHOICES:
             steps, form, draws = [_choice(transform, before.form)], before.form, True
+        elif name == _VIEWS:
+            views, form, draws = _views(transform, before.form)
+            steps = [views]
         else:
             (steps, form), draws = RULES[name].rule(transform, before.form), RULES[name].draws
     except ConfigError:  # past our limits, or wrong: its own code is the judge
@@ -73,15 +78,35 @@ def _after(before: Fused, transform: Any) -> Fused:
     return Fused((*before.steps, *steps), form, before.draws or draws)
 
 
+def _branch(transforms: Iterable[Any], form: Form) -> Fused:
+    fused = Fused((), form)
+    for part in _flattened(transforms):
+        try:
+            fused = _after(fused, part)
+        except Unfused as why:
+            raise Unfused(f"around {_described(part, why)}") from None
+    return fused
+
+
+def _described(transform: Any, why: Unfused) -> str:
+    return f"{getattr(transform, '__name__', type(transform).__name__)} {why}".strip()
+
+
+def _views(transform: Any, form: Form) -> tuple[T.Transform, Form, bool]:
+    if form.kind != PILLOW:  # which one view could change in place for the next
+        raise Unfused("on a tensor")
+    branches = [_branch([part], form) for part in transform.transforms]
+    kinds = {branch.form.kind for branch in branches}
+    if len(kinds) != 1 or PILLOW in kinds or any(branch.form.views for branch in branches):
+        raise Unfused("whose transforms do not each end in one tensor")
+    views = T.Views(*(branch.steps for branch in branches))
+    return views, Form(kind=kinds.pop(), views=True), any(branch.draws for branch in branches)
+
+
 def _choice(transform: Any, form: Form) -> T.Transform:
     def branch(transforms: Iterable[Any]) -> tuple[T.Transform, ...]:
-        fused = Fused((), form)
-        for part in _flattened(transforms):
-            try:
-                fused = _after(fused, part)
-            except Unfused:
-                raise Unfused(f"around {type(part).__name__}") from None
-        if replace(fused, steps=(), draws=False) != Fused((), form):
+        fused = _branch(transforms, form)
+        if fused.form != form:
             raise Unfused("around a change of type")
         return fused.steps
 

@@ -1,0 +1,94 @@
+"""Images go from a worker process to the loop in shared memory that is used again.
+
+PyTorch makes new shared memory for each batch, and fresh pages cost more than decoding does.
+"""
+
+import os
+from collections import deque
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import numpy as np
+import torch
+
+_ALIGNMENT = 64  # and the size of a segment's header, whose first byte is its state
+_FREE, _LENT, _GIVEN_UP = range(3)
+_MOST_SEGMENTS, _MOST_SPARE = 16, 2
+
+_sent: deque[torch.Tensor] = deque(maxlen=_MOST_SEGMENTS)  # this worker's segments
+_forks = 0
+
+
+class Parcel(list):
+    """A worker's `[images, targets]`, which a queue delivers as a plain list.
+
+    Its memory is taken now: the thread that sends it has nobody to tell if there is none left.
+    """
+
+    def __init__(self, images: Any, targets: Any) -> None:
+        super().__init__([images, targets])
+        self.views = [*images] if isinstance(images, list) else [images]
+        self.segment = _take(_ALIGNMENT + sum(_padded(view.nbytes) for view in self.views))
+
+
+def _padded(size: int) -> int:
+    return size + -size % _ALIGNMENT
+
+
+def _take(size: int) -> torch.Tensor:
+    spare = []
+    for _ in range(len(_sent)):  # the sending thread may be adding to them
+        segment = _sent.popleft()
+        if (state := segment.numpy()[0]) == _LENT:
+            _sent.append(segment)
+        elif state == _FREE and len(segment) >= size:
+            spare.append(segment)
+    _sent.extend(spare[1 : 1 + _MOST_SPARE])
+    return spare[0] if spare else torch.empty(size, dtype=torch.uint8, device="cpu").share_memory_()
+
+
+def _arrays(memory: np.ndarray, forms: list[tuple[Any, np.dtype]]) -> list[np.ndarray]:
+    arrays, start = [], _ALIGNMENT
+    for shape, dtype in forms:
+        arrays.append(np.ndarray(shape, dtype, memory, start))
+        start += _padded(arrays[-1].nbytes)
+    return arrays
+
+
+def _send(parcel: Parcel) -> tuple[Any, ...]:
+    several = isinstance(parcel[0], list)
+    if [*map(id, parcel[0] if several else parcel[:1])] != [*map(id, parcel.views)]:
+        return list, ([*parcel],)  # code around the collate_fn has replaced them
+    views, memory = [view.numpy() for view in parcel.views], parcel.segment.numpy()
+    forms = [(view.shape, view.dtype) for view in views]
+    for target, view in zip(_arrays(memory, forms), views, strict=True):
+        target[...] = view
+    memory[0] = _LENT
+    _sent.append(parcel.segment)
+    return _receive, (parcel.segment, forms, several, parcel[1:])
+
+
+def _receive(segment: torch.Tensor, forms: Any, several: bool, rest: list[Any]) -> list[Any]:
+    views = [*map(torch.from_numpy, _arrays(np.asarray(_Loan(segment)), forms))]
+    return [views if several else views[0], *rest]
+
+
+class _Loan:
+    """The base of a batch and of all its views. After a fork, another process may be using it."""
+
+    def __init__(self, segment: torch.Tensor) -> None:
+        self._memory, self._forks = segment.numpy(), _forks
+        self.__array_interface__ = self._memory.__array_interface__
+
+    def __del__(self) -> None:
+        self._memory[0] = _FREE if self._forks == _forks else _GIVEN_UP
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+ForkingPickler.register(Parcel, _send)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_count_fork)
