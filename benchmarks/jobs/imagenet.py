@@ -39,17 +39,22 @@ def first_epoch(train, cache):
 
 
 def beside_a_busy_thread(setup):
-    setup = replace(setup, threads=1)
-    alone, done = images_per_second(later_epochs(True), setup), threading.Event()
+    """The start and end of a pass wait for the GIL too, so short passes lose more."""
+    setup, done = replace(setup, threads=1), threading.Event()
+
+    def rates():
+        passes = [epochs_of(loader(setup, epochs=epochs)) for epochs in (1, 10)]
+        return [images_per_second(lambda setup, run=run: run, setup) for run in passes]
 
     def spin():
         while not done.is_set():
             sum(range(1000))
 
+    alone = rates()
     threading.Thread(target=spin).start()
-    beside = images_per_second(later_epochs(True), setup)
+    short, long = (beside / rate for beside, rate in zip(rates(), alone, strict=True))
     done.set()
-    return f"one thread keeps {beside / alone:.0%} of its {alone:,.0f} images/s"
+    return f"one thread keeps {short:.0%} in passes of one epoch, and {long:.0%} in passes of ten"
 
 
 def start_up(setup):

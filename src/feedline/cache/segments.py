@@ -6,6 +6,7 @@ were processes at once. A segment is a file of data and a list of fixed-size row
 
 import io
 import os
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from feedline.cache.eviction import hold, note_written
 from feedline.cache.location import entry_name
 
 _ROWS_AT_ONCE = 1 << 18
+_TOUCH_SECONDS = 10
 
 
 @dataclass
@@ -33,7 +35,7 @@ class Segments:
         self.data: dict[int, io.FileIO] = {}
         self.writer: Writer | None = None
         self._paths = [folder / entry_name(b"%d %b" % (n, namespace)) for n in range(count)]
-        self._row_bytes = row_bytes
+        self._row_bytes, self._touched = row_bytes, -float("inf")
         self._seen: dict[int, tuple[int, int]] = {}  # each list's inode, and the bytes read of it
 
     def take(self) -> None:
@@ -57,11 +59,16 @@ class Segments:
             return
 
     def open_others(self) -> None:
-        for number, path in enumerate(self._paths):
-            with suppress(OSError):
+        """Stops at a gap, which `take` will fill, since each try may wait for the GIL."""
+        with suppress(OSError):
+            for number, path in enumerate(self._paths):
                 if number not in self.data:
                     self.data[number] = io.FileIO(path)
-                os.utime(path)  # eviction takes the least recently used
+        if time.monotonic() > self._touched + _TOUCH_SECONDS:
+            self._touched = time.monotonic()
+            for number in self.data:
+                with suppress(OSError):
+                    os.utime(self._paths[number])  # eviction takes the least recently used
 
     def size(self) -> int:
         """The bytes of data in all open segments."""

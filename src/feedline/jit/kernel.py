@@ -45,8 +45,9 @@ class EntryPoint:
     is compiled into the other. Variants are closures over plain values, types or other kernels.
     """
 
-    def __init__(self, function: Callable[..., int]) -> None:
+    def __init__(self, function: Callable[..., int], keeps_gil: bool = False) -> None:
         self.function = function
+        self._prototype = ctypes.PYFUNCTYPE if keeps_gil else ctypes.CFUNCTYPE
         self._address = 0
         self._call: Any = None
         self.__doc__ = function.__doc__
@@ -56,7 +57,7 @@ class EntryPoint:
         if not self._address:
             address = compiler.load(self._object_code())
             words = [ctypes.c_int64] * self.function.__code__.co_argcount
-            self._call = ctypes.CFUNCTYPE(ctypes.c_int64, *words)(address)
+            self._call = self._prototype(ctypes.c_int64, *words)(address)
             self._address = address
         return self._address
 
@@ -83,6 +84,11 @@ class EntryPoint:
 
 def entry(function: Callable[..., int]) -> EntryPoint:
     return EntryPoint(function)
+
+
+def brief_entry(function: Callable[..., int]) -> EntryPoint:
+    """An entry point that keeps the GIL, being far quicker than getting it back can be."""
+    return EntryPoint(function, keeps_gil=True)
 
 
 def address_of(array: np.ndarray) -> int:

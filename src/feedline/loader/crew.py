@@ -33,7 +33,7 @@ class Crew:
     def __init__(self, size: int, worker: Callable[[], AbstractContextManager[Any]]) -> None:
         self._open: deque[Task] = deque()  # with work that no thread has taken up
         self._changed = threading.Condition()
-        self._stopping = False
+        self._ending = self._stopping = False
         self._threads = [
             threading.Thread(target=self._serve, args=(worker,), name="feedline", daemon=True)
             for _ in range(size)
@@ -48,6 +48,12 @@ class Crew:
             self._started.append(self._threads.pop())
             self._started[-1].start()
 
+    def wind_down(self) -> None:
+        """No more tasks will come, so idle threads leave now and `stop` need not wait for them."""
+        with self._changed:
+            self._ending = True
+            self._changed.notify_all()
+
     def includes_this_thread(self) -> bool:
         return threading.current_thread() in self._started
 
@@ -55,7 +61,7 @@ class Crew:
         """Waits for the threads, which first finish the tasks that they are in."""
         with self._changed:
             self._stopping = True
-            self._changed.notify_all()
+            self.wind_down()
         for thread in self._started:
             if thread.is_alive():
                 thread.join()
@@ -75,8 +81,8 @@ class Crew:
 
     def _take(self) -> Task | None:
         with self._changed:
-            self._changed.wait_for(lambda: self._open or self._stopping)
-            if self._stopping:
+            self._changed.wait_for(lambda: self._open or self._ending)
+            if self._stopping or not self._open:
                 return None
             task = next((t for t in self._open if t.working < t.hands), self._open[0])
             task.working += 1

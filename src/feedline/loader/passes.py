@@ -54,6 +54,9 @@ class Pass:
         self.tasks.append(task)
         self._crew.submit(task)
 
+    def submitted_all(self) -> None:
+        self._crew.wind_down()
+
     def next_work(self) -> Work:
         task = self.tasks[0]
         last = self._senders.next_of(self.tasks)

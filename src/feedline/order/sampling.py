@@ -6,7 +6,7 @@ Saved loader states rely on these results never changing.
 import numpy as np
 from numba import float64, int64
 
-from feedline.jit.kernel import entry, inlined
+from feedline.jit.kernel import brief_entry, inlined
 from feedline.jit.memory import pointer
 from feedline.order.permutation import permuted
 from feedline.order.random import fold, uniform
@@ -56,7 +56,7 @@ def _first_above(totals: int, count: int, share: float) -> int:
     return low
 
 
-@entry
+@brief_entry
 def _look_up(
     seed: int,
     first_epoch: int,

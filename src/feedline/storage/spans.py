@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from itertools import accumulate
 
 import numpy as np
 
@@ -83,6 +84,8 @@ def read_span(span_at: int, scratch: int) -> int:
 
 def point_at_files(spans: np.ndarray, paths: Iterable[str]) -> np.ndarray:
     """Sets the spans' paths. Returns the memory of the names, to be kept alive."""
-    names = np.frombuffer(os.fsencode("\0".join(["", *paths, ""])), np.uint8)
-    spans["path"] = names.ctypes.data + 1 + np.flatnonzero(names == 0)[:-1]
+    text = os.fsencode("\0".join([*paths, ""]))
+    names = np.frombuffer(text, np.uint8)
+    sizes = (len(name) + 1 for name in text.split(b"\0")[:-1])  # NumPy would give up the GIL
+    spans["path"] = [*accumulate(sizes, initial=names.ctypes.data)][:-1]
     return names
