@@ -77,6 +77,13 @@ def test_a_processor_that_does_more_than_its_settings_say_is_refused():
             fl.recipes.for_model(transformers.MobileViTImageProcessor(size={"shortest_edge": side}))
 
 
+@pytest.mark.parametrize("name", ["Detr", "Siglip2", "VitMatte"])
+def test_so_is_one_that_limits_the_long_side_or_has_other_inputs_or_outputs(name):
+    processor = getattr(pytest.importorskip("transformers"), f"{name}ImageProcessorPil")()
+    with pytest.raises(fl.ConfigError, match="Write its steps out"):
+        fl.recipes.for_model(processor)
+
+
 def test_training_keeps_the_size_the_filter_and_the_values():
     weights = models.EfficientNet_B1_Weights.IMAGENET1K_V1
     assert fl.recipes.for_model(weights, train=True) == [

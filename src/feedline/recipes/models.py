@@ -15,7 +15,8 @@ from feedline.transforms import arguments
 
 _TIMM_CROP_SHARE = 0.875  # where a model names none
 _CONVNEXT_WARPS_FROM = 384
-_TRIAL_SIZES = (301, 413), (459, 310), (288, 331)
+# Some processors treat a long, a small or a large image in a way of its own.
+_TRIAL_SIZES = (301, 413), (459, 310), (1021, 233), (190, 803), (97, 75), (1540, 1210)
 _TRIAL_LEVELS = 1.0  # of mean difference: resizers differ by less, a window a pixel off by more
 
 
@@ -40,8 +41,16 @@ def for_model(model: Any, train: bool = False) -> list[T.Transform]:
     elif "transformers" in packages and hasattr(model, "image_processor"):
         return for_model(model.image_processor, train)
     elif "transformers" in packages and hasattr(model, "do_resize"):
-        found = _of_processor(model)
-        _try_out(model, [*found.geometry, *found.values])
+        try:
+            found = _of_processor(model)
+            _try_out(model, [*found.geometry, *found.values])
+        except ConfigError:
+            raise
+        except Exception as error:
+            raise ConfigError(
+                f"{type(model).__name__} is not a processor that resizes, crops and normalises "
+                f"one image ({error!r:.100}). Write its steps out."
+            ) from error
     else:
         raise ConfigError(
             f"A {type(model).__name__} does not say how its images are prepared. Pass a timm "
