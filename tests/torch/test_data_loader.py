@@ -4,6 +4,7 @@ import os
 import pickle
 import random
 import threading
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -71,6 +72,78 @@ def test_the_shuffle_is_drawn_when_pytorch_draws_it(folder, workers):
         return next(batches)[1].tolist()
 
     assert labels(DataLoader) == labels(data.DataLoader)
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_without_workers_a_scripts_sampler_is_asked_only_when_due(folder, batched, opened, advice):
+    class Resumable:
+        position = 0
+
+        def __iter__(self):
+            while self.position < 12:
+                self.position += 1
+                yield [self.position - 1] if batched else self.position - 1
+
+    def run(kind):
+        sampler = Resumable()
+        loader = (
+            kind(folder, batch_sampler=sampler) if batched else kind(folder, 2, sampler=sampler)
+        )
+        return [next(iter(loader)), sampler.position, *(batch for batch in loader)]
+
+    ours = run(DataLoader)
+    assert not opened and ["sampler" in line for line in advice()] == [True]
+    assert_same(ours, run(data.DataLoader))
+
+
+@pytest.mark.parametrize("options", [{}, {"prefetch_factor": 1}, {"prefetch_factor": 7}])
+def test_with_workers_it_is_asked_as_far_ahead_as_pytorch_asks(folder, options, opened, advice):
+    class Episodes:
+        def __iter__(self):
+            return (torch.randperm(12)[:2] for _ in range(20))
+
+    def run(kind):
+        torch.manual_seed(0)
+        loader = kind(folder, batch_sampler=Episodes(), num_workers=1, **options)
+        return [(batch, torch.rand(1)) for batch in loader]
+
+    ours = run(DataLoader)
+    assert not opened and not advice()
+    assert_same(ours, run(data.DataLoader))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("replacement", [False, True])
+def test_leaving_a_pass_leaves_its_generator_as_pytorch_does(folder, workers, replacement):
+    def run(kind):
+        generator = torch.Generator().manual_seed(1)
+        sampler = data.RandomSampler(folder, replacement, 100 if replacement else 12, generator)
+        loader = kind(folder, 2, sampler=sampler, num_workers=workers)
+        return [[*islice(loader, count)] for count in (1, 4, 6, 99, 1)]
+
+    assert_same(run(DataLoader), run(data.DataLoader))
+
+
+def test_a_subclass_may_name_its_batches_and_have_a_device_of_its_own(folder):
+    class Moving(DataLoader[tuple[torch.Tensor, int]]):
+        def __init__(self, *args, device):
+            self.device = device
+            super().__init__(*args)
+
+    loader = Moving(folder, 4, device="meta")
+    assert loader.device == "meta"
+    assert_same([*loader], [*data.DataLoader(folder, 4)])
+
+
+def test_changes_of_type_show(folder):
+    loader = DataLoader(folder, 4)
+    folder.samples = [(path, float(label)) for path, label in folder.samples]
+    assert next(iter(loader))[1].dtype == torch.float64
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert next(iter(loader))[0].dtype == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 def test_a_generator_of_its_own_is_used(folder):
@@ -380,7 +453,7 @@ def test_pinned_batches_are_written_where_torch_allocated_them(folder, monkeypat
 
 def test_leaving_an_endless_pass_stops_the_threads(folder):
     before = set(threading.enumerate())
-    for _ in DataLoader(folder, 2, sampler=iter(int, 1)):
+    for _ in DataLoader(folder, 2, sampler=iter(int, 1), num_workers=1):
         assert set(threading.enumerate()) > before
         break
     assert set(threading.enumerate()) <= before

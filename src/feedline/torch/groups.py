@@ -1,6 +1,7 @@
 """The datasets that take the same steps, as one engine."""
 
 import math
+import operator
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -55,9 +56,9 @@ class Leaf:
             if not same or now.samples is None or len(now.samples) != self.count:
                 return same and now.samples is None
             if rows is None:
-                return [*map(tuple, now.samples)] == self.samples
-            return [tuple(now.samples[r]) for r in rows] == [self.samples[r] for r in rows]
-        except (Unfused, ValueError, RuntimeError):  # arrays as targets do not compare
+                return _are_same(now.samples, self.samples)
+            return _are_same([now.samples[r] for r in rows], [self.samples[r] for r in rows])
+        except (Unfused, ValueError):  # samples that are no longer pairs
             return False
 
     def targets(self, rows: Sequence[int]) -> list[Any]:
@@ -85,6 +86,14 @@ class Leaf:
         for transform in self.translation.rest:
             image = transform(image)
         return image, self.targets([row])[0]
+
+
+def _are_same(samples: Sequence[Any], noted: Sequence[Any]) -> bool:
+    """Being equal is not enough: a target of 1.0 makes another tensor than one of 1."""
+    return all(map(operator.is_, samples, noted)) or all(
+        now is then or (type(now) is type(then) and np.isscalar(now) and now == then)
+        for now, then in zip(chain.from_iterable(samples), chain.from_iterable(noted), strict=True)
+    )
 
 
 @dataclass(frozen=True, repr=False)

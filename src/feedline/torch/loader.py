@@ -1,7 +1,7 @@
 """PyTorch's DataLoader, which takes the tuned path wherever that gives the same batches."""
 
 import logging
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch.utils import data
@@ -11,13 +11,15 @@ from feedline.loader.engine import Engine
 from feedline.torch.leaves import unwrapped
 from feedline.torch.proxy import TunedDataset, collate
 from feedline.torch.route import Route
+from feedline.torch.samplers import settled_batches
 from feedline.torch.seeding import own_rank
 from feedline.torch.stream import Ending, Stream, moved, stacked
 
 _log = logging.getLogger("feedline")
+_Batch_co = TypeVar("_Batch_co", covariant=True)
 
 
-class DataLoader(data.DataLoader):
+class DataLoader(data.DataLoader[_Batch_co]):
     """Takes the arguments of `torch.utils.data.DataLoader`, and a `device` to deliver batches on.
 
     It shards only through the sampler that it is given.
@@ -43,7 +45,7 @@ class DataLoader(data.DataLoader):
         device: Any = None,
         **options: Any,
     ) -> None:
-        self.device, self._said = _checked(device), ""
+        self._target, self._said = _checked(device), ""
         tuned = isinstance(dataset, TunedDataset)
         route = dataset.current_route() if tuned else Route(dataset)
         batched = batch_size is not None or batch_sampler is not None
@@ -65,12 +67,16 @@ class DataLoader(data.DataLoader):
         if isinstance(self.dataset, TunedDataset) and self._auto_collation:
             route = self.dataset.current_route()
             self._report(route)
-            if self._ending(route) is not None:
+            if self._ending(route) is not None and self._may_work_ahead():
                 return Stream(self, route)
             self._prepare(route)
             self.dataset.__dict__["_rank"] = own_rank(self.sampler)
         batches = super()._get_iterator()
-        return batches if self.device is None else _Moved(batches, self.device)
+        return batches if self._target is None else _Moved(batches, self._target)
+
+    def _may_work_ahead(self) -> bool:
+        """Without workers, PyTorch asks a sampler only when a batch is due."""
+        return bool(self.num_workers or settled_batches(self.batch_sampler))
 
     def _ending(self, route: Route) -> Ending | None:
         """How threads end a batch, if they can make it whole."""
@@ -78,8 +84,8 @@ class DataLoader(data.DataLoader):
         return Ending((), stacked) if plain and route.is_whole else None
 
     def _engine(self, route: Route, ending: Ending, pinned: bool) -> Engine:
-        if self.device is not None and self.device.type == "cuda":
-            return route.groups[0].engine(ending.steps, self.device)
+        if self._target is not None and self._target.type == "cuda":
+            return route.groups[0].engine(ending.steps, self._target)
         if ending.steps:  # which may end in a type that NumPy lacks
             return route.groups[0].engine(ending.steps, "cpu")
         return route.groups[0].engine(pinned=pinned)
@@ -97,6 +103,11 @@ class DataLoader(data.DataLoader):
             complaint = (
                 "batch_size=None loads each sample at PyTorch's speed. "
                 "To make it fast, give a batch_size or a batch_sampler."
+            )
+        if not complaint and self._ending(route) and not self._may_work_ahead():
+            complaint = (
+                "This sampler may rely on being asked only when a batch is due, so none is made "
+                "ahead of time or on a GPU. To make it fast, give the loader some num_workers."
             )
         if complaint and complaint != self._said:
             _log.warning("feedline: %s", complaint)

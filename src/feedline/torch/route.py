@@ -16,9 +16,8 @@ from feedline.torch.rules import PILLOW
 from feedline.torch.seeding import keys_from
 from feedline.torch.translation import Translation
 
-_FEWEST_CHECKED = (
-    16  # where nothing fuses, smaller batches do not pay for seeing if that has changed
-)
+# Where nothing fuses, smaller batches do not pay for seeing if that has changed.
+_FEWEST_CHECKED = 16
 
 
 class Piece(NamedTuple):
@@ -50,7 +49,7 @@ class Samples(list):
 
 class Route:
     def __init__(self, dataset: Any) -> None:
-        self.dataset, self._folder = dataset, os.getcwd()
+        self.dataset, self._surroundings = dataset, _surroundings()
         self._sources = [*{id(leaf): leaf for leaf in leaves_of(dataset)}.values()]
         self.groups: list[Group] = []
         self.leaves: dict[int, Leaf] = {}  # by source, of those that are tuned
@@ -126,7 +125,7 @@ class Route:
             checks = [piece[:2] for piece in pieces]
         translations = {id(v): v for n, _ in checks if not isinstance(v := self._verdicts[n], str)}
         return (
-            os.getcwd() == self._folder
+            _surroundings() == self._surroundings
             and all(self._source_is_current(*check) for check in checks)
             and all(snapshot(t.transform) == t.state for t in translations.values())
         )
@@ -196,6 +195,10 @@ class Route:
         if self.is_whole and stack is not None:
             samples.note_stack(stack)
         return samples
+
+
+def _surroundings() -> tuple[str, torch.dtype]:
+    return os.getcwd(), torch.get_default_dtype()
 
 
 def _within(rows: list[int], count: int) -> bool:

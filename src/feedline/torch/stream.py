@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, count, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from feedline.torch.groups import as_tensors
 from feedline.torch.proxy import TunedDataset
 from feedline.torch.recognition import full_name
 from feedline.torch.route import Piece, Route
+from feedline.torch.samplers import settled_batches
 from feedline.torch.seeding import as_in_a_worker, keys_from, own_rank
 from feedline.transforms.base import Transform
 
@@ -159,32 +160,56 @@ class Stream:
         with context:
             batch = make()
         return moved(
-            pin_memory(batch) if self._pins and not loader.device else batch, loader.device
+            pin_memory(batch) if self._pins and not loader._target else batch, loader._target
         )
 
 
+class _Pausing:
+    """Stops at each None, and goes on if it is asked again, as the engine does after each job."""
+
+    def __init__(self, requests: Iterator[Request | None]) -> None:
+        self._requests = requests
+
+    def __iter__(self) -> "_Pausing":
+        return self
+
+    def __next__(self) -> Request:
+        if (request := next(self._requests)) is None:
+            raise StopIteration
+        return request
+
+
 class _Pass:
+    """Threads ask for batches at moments that vary, so they only ask for those that are settled.
+
+    The sampler is asked for the others when PyTorch would ask: `_lead` batches before they are due.
+    """
+
     def __init__(
         self, loader: Any, route: Route, orders: Any, seeds: tuple[int, ...], pins: bool
     ) -> None:
         self._loader, self._route, self._orders, self._pins = loader, route, orders, pins
         self._keys = np.random.default_rng([*seeds, 1])
         self._waiting: deque[_Order] = deque()
+        self._lead = loader.num_workers and loader.prefetch_factor * loader.num_workers
+        own_lead = 0 if isinstance(orders, _Orders) else self._lead
+        self._settled, self._delivered = settled_batches(loader.batch_sampler) - own_lead, 0
 
     def run(self) -> Generator["partial[Any]", None, None]:
         """A function for each batch, so that one that raises does not end the pass.
 
         Whatever interrupts the engine, that one batch is made the slow way and the engine resumes.
         """
+        self._take_due()
         while self._waiting or self._take():
             if not self._loader.num_workers:
                 self._route = self._loader.dataset.current_route()
-            ending = self._loader._ending(self._route)
+            ending, before = self._loader._ending(self._route), self._delivered
             if ending is not None and self._waiting[0].batch is None:
                 with suppress(ConfigError):  # images of several sizes, which collating reports
                     yield from self._stream(ending)
-            if self._waiting:
-                yield partial(_slowly, self._loader, self._waiting.popleft())
+            if self._delivered == before:
+                yield partial(_slowly, self._loader, self._deliver())
 
     def _take(self) -> _Order | None:
         try:
@@ -195,8 +220,23 @@ class _Pass:
             self._waiting.append(order)
         return order
 
-    def _requests(self) -> Iterator[Request]:
-        for order in chain([*self._waiting], iter(self._take, None)):
+    def _take_due(self) -> None:
+        while len(self._waiting) < self._lead and self._take():
+            pass
+
+    def _deliver(self) -> _Order:
+        order = self._waiting.popleft()
+        self._delivered += 1
+        self._take_due()
+        return order
+
+    def _requests(self) -> Iterator[Request | None]:
+        """With None wherever the engine is to make do with those so far."""
+        for number in count(self._delivered):
+            while number - self._delivered == len(self._waiting):
+                if number >= self._settled or not self._take():
+                    yield None
+            order = self._waiting[number - self._delivered]
             if order.targets is None and order.batch is None:
                 order.pieces = self._route.locate(order.indices)
             if order.pieces is None:
@@ -205,19 +245,21 @@ class _Pass:
             if order.keys is None:
                 order.keys = keys_from(self._keys, len(rows))
             yield Request(rows, order.keys)
+            if number >= self._settled and (number + 1) % max(self._lead // 2, 1) == 0:
+                yield None  # or one job would take the whole lead, and leave no next one
 
     def _stream(self, ending: Ending) -> Iterator["partial[Any]"]:
         loader, route = self._loader, self._route
         engine = loader._engine(route, ending, self._pins)
         engine.threads = fair_share()
-        with closing(engine.run(self._requests())) as results:
+        with closing(engine.run(_Pausing(self._requests()))) as results:
             for result in results:
                 order = self._waiting[0]
                 if not loader.num_workers and not self._is_current(order):
                     return
                 if loader._ending(route) != ending:
                     return
-                self._waiting.popleft()
+                self._deliver()
                 if result.errors:  # the dataset's own loader has the last word on those
                     yield partial(_slowly, loader, order)
                 else:
