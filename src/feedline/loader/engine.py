@@ -139,7 +139,9 @@ class Engine:
         """Submits jobs until every thread has a long turn in hand and another job waits."""
         while current.process == os.getpid() and self._has_room(current.tasks):
             if (first := next(waiting, None)) is None:
-                return current.submitted_all()
+                if isinstance(waiting, Generator):  # another iterator may have more later
+                    current.submitted_all()
+                return
             size, turn = len(first.indices), self._rows_in_a_turn()
             room = _JOB_BYTES // (size * (self.executor.bytes_per_sample() or _JOB_BYTES))
             requests = [first, *islice(waiting, max(min(turn // size, room, _JOB_BATCHES) - 1, 0))]
