@@ -52,6 +52,15 @@ def test_rows_are_the_loaders_however_the_work_is_divided(folder, tasks, batch_s
     assert "not a raster image" in got["error"][BAD]
 
 
+def test_a_task_whose_files_all_fail_has_the_columns_of_the_others(tmp_path):
+    import pyarrow.parquet
+
+    data = fl.open({"image": [b"junk", encoded(noise(9, 9))], "text": ["a", "b"]}, fields=["text"])
+    read(data, AUGMENTING, on_error="skip", override_num_blocks=2).write_parquet(tmp_path)
+    first, second = map(pyarrow.parquet.read_schema, tmp_path.iterdir())
+    assert first == second
+
+
 def test_a_bad_file_stops_the_job_by_default(folder):
     data = fl.open(folder)
     with pytest.raises(Exception, match=f"{data.key(BAD)}: it is not a raster image"):

@@ -8,6 +8,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import feedline as fl
+from feedline import transforms as T
 from tests.support.images import noise
 from tests.support.loaders import AUGMENTING, dealt_back, flat, steps_of, tiny_dataset
 
@@ -66,11 +67,34 @@ def test_a_batch_of_failures_has_the_shapes_of_the_other_ranks():
     data = fl.open(UserList(items), fields=["box", "text"])
     ranks = [fl.Loader(data, [], 2, shard=(rank, 2), on_error="skip") for rank in range(2)]
     (failed,), (loaded,) = ranks
-    assert (failed.pop("index").tolist(), failed.pop("text")) == ([0, 2], [None, None])
+    assert (failed.pop("index").tolist(), failed.pop("text")) == ([0, 2], ["", ""])
     assert failed.keys() == {"image", "label", "box", "valid"}
     for name, values in failed.items():
         np.testing.assert_array_equal(values, np.zeros_like(loaded[name]), strict=True)
     assert (ranks[0].stats.batches, ranks[0].stats.samples, ranks[0].stats.skipped) == (1, 0, 2)
+
+
+def test_a_skipped_rows_fields_are_empty_values_of_their_kind():
+    items = [
+        {"image": noise(9, 7) if i else b"junk", "boxes": np.ones((i, 4)), "about": {"tags": "a"}}
+        for i in range(3)
+    ]
+    data = fl.open(UserList(items), fields=["boxes", "about"])
+    (batch,) = fl.Loader(data, [], 3, pad=True, on_error="skip")
+    assert [boxes.shape for boxes in batch["boxes"]] == [(0, 4), (1, 4), (2, 4)]
+    assert [about["tags"] for about in batch["about"]] == ["", "a", "a"]
+
+
+@pytest.mark.parametrize("first", [[], [T.CenterCrop(12)]], ids=["any size", "one size"])
+def test_mixing_passes_over_skipped_samples_even_if_a_batch_has_no_other(first):
+    steps = [*first, T.MixUp(), T.CenterCrop(8), T.Normalize([0.5], [0.5])]
+    data, options = tiny_dataset(4, bad={0, 1, 2}), {"on_error": "skip", "dtype": "bfloat16"}
+    batches = list(fl.Loader(data, steps, 2, pad=True, **options))
+    for batch, valid in zip(batches, ([False, False], [False, True]), strict=True):
+        assert (batch["image"].shape, batch["label"].shape) == ((2, 3, 8, 8), (2, 4))
+        assert batch["image"].any(axis=(1, 2, 3)).tolist() == batch["valid"].tolist() == valid
+    (alone,) = fl.Loader(data, steps, 2, **options)
+    np.testing.assert_array_equal(alone["image"], batches[1]["image"][1:])
 
 
 def test_only_batches_that_may_hold_a_marked_row_have_the_field():

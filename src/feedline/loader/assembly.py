@@ -88,9 +88,13 @@ class Assembly:
         columns = {"index": index} | columns
         if request.valid is not None:
             columns["valid"] = request.valid.copy() if loaded is None else request.valid & loaded
-        if self._mixing and len(index):
+        if self._mixing and any(0 in arrays.images.shape for arrays in outputs):
+            outputs = []  # nothing loaded, so the form that later steps would give is unknown
+        elif self._mixing:
             keys = request.keys if len(index) == len(request.keys) else request.keys[loaded]
             outputs = self._mixing.apply(outputs, columns, keys)
+            if loaded is not None and request.valid is not None:  # later steps change zeros too
+                outputs = [_blanked(arrays, loaded) for arrays in outputs]
         batch = {"image": _one_or_all([arrays.images for arrays in outputs])}
         if self.job.samples.masks is not None:
             batch["mask"] = _one_or_all([arrays.masks for arrays in outputs])
@@ -151,10 +155,20 @@ def _blanked(arrays: Arrays, loaded: np.ndarray) -> Arrays:
 
 
 def _spread(values: Any, loaded: np.ndarray) -> Any:
-    """A column of the loaded rows, with zeros or None in the others."""
+    """A column of the loaded rows, with zeros or empty values in the others."""
     if not isinstance(values, np.ndarray):
-        remaining = iter(values)
-        return [next(remaining) if present else None for present in loaded]
+        remaining, model = iter(values), next(iter(values), None)
+        return [next(remaining) if present else emptied(model) for present in loaded]
     column = np.zeros((len(loaded), *values.shape[1:]), values.dtype)
     column[loaded] = values
     return column
+
+
+def emptied(value: Any) -> Any:
+    """A field's value for a skipped row. A tokenizer takes "", where None would stop the job."""
+    if isinstance(value, dict):
+        return {name: emptied(part) for name, part in value.items()}
+    is_array = hasattr(value, "__array__") and getattr(value, "ndim", 0)
+    if is_array or isinstance(value, str | bytes | list | tuple):
+        return value[:0]
+    return type(value)() if type(value) in (bool, int, float) else None

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.loader.assembly import Request, Result
+from feedline.loader.assembly import Request, Result, emptied
 from feedline.loader.engine import Engine
 
 _TRIES = 16  # samples, spread over the dataset
@@ -25,7 +25,7 @@ def in_shape(result: Result, engine: Engine) -> dict[str, Any]:
         with closing(engine.run([same])) as results:
             trial = next(results)
         if not trial.errors:
-            batch = {name: _zeroed(values) for name, values in trial.batch.items()}
+            batch = {name: _zeroed(name, values) for name, values in trial.batch.items()}
             batch["index"] = result.batch["index"]
             break
     vars(engine.stats).update(vars(counted))  # the trials are not delivered
@@ -33,14 +33,15 @@ def in_shape(result: Result, engine: Engine) -> dict[str, Any]:
 
 
 def _shapeless(values: Any) -> bool:
-    if isinstance(values, dict | list):
-        return any(map(_shapeless, values.values() if isinstance(values, dict) else values))
+    if isinstance(values, dict):
+        return any(map(_shapeless, values.values()))
+    if isinstance(values, list):
+        return not values or any(map(_shapeless, values))
     return values is None or 0 in getattr(values, "shape", ())
 
 
-def _zeroed(values: Any) -> Any:
+def _zeroed(name: str, values: Any) -> Any:
     if isinstance(values, list):
-        return [_zeroed(value) for value in values]
-    if not hasattr(values, "shape") or not values.shape:
-        return None
+        of_views = name in ("image", "mask")
+        return [_zeroed(name, value) if of_views else emptied(value) for value in values]
     return values.new_zeros(values.shape) if hasattr(values, "new_zeros") else np.zeros_like(values)
