@@ -1,5 +1,6 @@
 import json
 import pickle
+import sys
 from functools import cache
 from itertools import islice
 
@@ -120,6 +121,17 @@ def test_a_pass_of_several_epochs_resumes_at_any_length():
         resumed = loader(state=state, epochs=epochs)
         resumed.set_epoch(state["epoch"])
         assert flat(steps_of(resumed)) == everything[20:stop]
+
+
+def test_an_epochs_end_in_a_longer_pass_is_not_repeated_by_a_shorter_one():
+    state = state_after(7, epochs=None)
+    resumed = loader(state=state)
+    resumed.set_epoch(state["epoch"])
+    assert [steps_of(resumed), steps_of(resumed)] == [[], epoch(2)]
+
+
+def test_any_number_of_epochs_can_be_asked_for():
+    assert steps_of(islice(loader(epochs=sys.maxsize), 3)) == epoch(0)[:3]
 
 
 def test_an_endless_loader_does_not_repeat_the_epochs_of_an_abandoned_pass():

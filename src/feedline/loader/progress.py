@@ -15,7 +15,7 @@ class Progress:
 
     def __init__(self, count: int, epochs: int | None) -> None:
         self._count, self._epochs = count, epochs
-        self.places = epochs * count if epochs else _ENDLESS  # in a whole pass
+        self.places = min(epochs * count, _ENDLESS) if epochs else _ENDLESS  # in a whole pass
         self.current = self._upcoming = Position(0)
         self._restored: Position | None = None
 
@@ -29,8 +29,8 @@ class Progress:
     def restore(self, position: Position) -> None:
         first, delivered = position
         if self._epochs and delivered > self.places:  # saved by a loader with longer passes
-            passes, delivered = divmod(delivered, self.places)
-            first += passes * self._epochs
+            passes = (delivered - 1) // self.places  # an epoch's end stays in that epoch
+            first, delivered = first + passes * self._epochs, delivered - passes * self.places
         self.current = self._upcoming = self._restored = Position(first, delivered)
 
     def begin_pass(self) -> Position:
