@@ -1,5 +1,6 @@
 import os
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -54,6 +55,17 @@ def test_a_rank_is_never_guessed(launched, variables, message):
     launched(variables)
     with pytest.raises(fl.ConfigError, match=message):
         ranks.resolve("auto")
+
+
+def test_ranks_that_one_slurm_task_starts_share_its_cores(launched):
+    task = "SLURM_JOB_ID=9 SLURM_STEP_ID=0 SLURM_PROCID=0 SLURM_NTASKS=1 SLURM_TASKS_PER_NODE=1"
+    launched(task + " RANK=2 WORLD_SIZE=4")
+    assert (ranks.resolve("auto"), ranks.ranks_on_node()) == ((2, 4), 4)
+
+
+def test_an_old_jax_that_something_else_imported_is_passed_over(monkeypatch):
+    monkeypatch.setitem(sys.modules, "jax", SimpleNamespace(distributed=SimpleNamespace()))
+    assert ranks.resolve(...) == (0, 1)
 
 
 def test_a_job_that_starts_after_the_loader_is_made_is_noticed(monkeypatch):

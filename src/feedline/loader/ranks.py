@@ -65,7 +65,8 @@ def ranks_on_node() -> int:
         if count := _number(name):
             return count
     _, world, source = _job()
-    if world > 1 and (tasks := _slurm_tasks_on_node()):
+    a_task_each = world == (_number("SLURM_STEP_NUM_TASKS") or _number("SLURM_NTASKS"))
+    if world > 1 and a_task_each and (tasks := _slurm_tasks_on_node()):
         return tasks
     if source not in ("torch.distributed", "WORLD_SIZE"):
         return 1
@@ -81,7 +82,8 @@ def _job() -> tuple[int | None, int, str]:
     if torch and torch.is_available() and torch.is_initialized():
         return torch.get_rank(), torch.get_world_size(), "torch.distributed"
     jax = sys.modules.get("jax")
-    if jax and jax.distributed.is_initialized():
+    # TensorFlow imports any JAX that is installed, even one too old to have this function.
+    if jax and hasattr(jax.distributed, "is_initialized") and jax.distributed.is_initialized():
         return jax.process_index(), jax.process_count(), "JAX"
     for rank, size in _LAUNCHERS + _SLURM * _started_by_srun():
         if (world := _number(size)) is not None and rank in os.environ:
