@@ -12,11 +12,22 @@ import feedline as fl
 SIZE, BATCH = 32, 8
 
 
-def pairs(loader):
-    """Each pass of the loader in turn, as Keras takes it. The arrays are handed on as they are."""
-    while True:
-        for batch in loader:
-            yield batch["image"], batch["label"]
+class Batches(keras.utils.PyDataset):
+    """A pass of the loader for each of Keras's epochs. The arrays are handed on as they are."""
+
+    def __init__(self, loader):
+        super().__init__()
+        self.loader, self.batches = loader, iter(loader)
+
+    def __len__(self):
+        return len(self.loader)
+
+    def on_epoch_begin(self):
+        self.batches = iter(self.loader)
+
+    def __getitem__(self, _):
+        batch = next(self.batches)
+        return tuple(batch[name] for name in ("image", "label", "valid") if name in batch)
 
 
 def main():
@@ -35,14 +46,16 @@ def main():
         ]
     )
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    model.compile(keras.optimizers.Adam(0.02), loss, metrics=["accuracy"])
+    model.compile(keras.optimizers.Adam(0.02), loss, weighted_metrics=["accuracy"])
 
-    steps = fl.recipes.imagenet(train=True, size=SIZE)
-    with fl.Loader(data, steps, BATCH, shuffle=True, drop_last=True, layout="HWC") as train:
-        model.fit(pairs(train), steps_per_epoch=len(train), epochs=arguments.epochs, shuffle=False)
-    with fl.Loader(data, fl.recipes.imagenet(train=False, size=SIZE), BATCH, layout="HWC") as test:
-        _, accuracy = model.evaluate(pairs(test), steps=len(test))
-    print(f"accuracy on the training images: {accuracy:.4f}")
+    augmenting, plain = (fl.recipes.imagenet(train=t, size=SIZE) for t in (True, False))
+    train = fl.Loader(data, augmenting, BATCH, shuffle=True, drop_last=True, layout="HWC")
+    test = fl.Loader(data, plain, BATCH, layout="HWC")
+    in_step = keras.callbacks.LambdaCallback(on_epoch_begin=lambda epoch, _: train.set_epoch(epoch))
+    history = model.fit(
+        Batches(train), validation_data=Batches(test), epochs=arguments.epochs, callbacks=[in_step]
+    ).history
+    print(f"accuracy on the training images: {history['val_accuracy'][-1]:.4f}")
 
 
 if __name__ == "__main__":

@@ -123,9 +123,17 @@ def test_the_jax_example_learns(colours):
     assert np.log(3) > first > second > third
 
 
-def test_the_keras_example_learns(colours, tmp_path):
-    backend = {"KERAS_BACKEND": "jax", "KERAS_HOME": tmp_path}
+@pytest.fixture
+def with_keras(tmp_path):
     if find_spec("keras") is None:
         pytest.skip("Keras is not installed")
-    output = finish(start(ROOT / "examples/keras_fit.py", colours, "--epochs=8", **backend))
+    return lambda *program: finish(start(*program, KERAS_BACKEND="jax", KERAS_HOME=tmp_path))
+
+
+def test_the_keras_example_learns(colours, with_keras):
+    output = with_keras(ROOT / "examples/keras_fit.py", colours, "--epochs=8")
     assert "accuracy on the training images: 1.0000" in output
+
+
+def test_keras_meets_each_sample_once_in_every_epoch_and_validation(with_keras):
+    assert str([1111111] * 6) in with_keras(Path(__file__).parent / "programs/keras_epochs.py")
