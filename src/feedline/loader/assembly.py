@@ -168,7 +168,7 @@ def emptied(value: Any) -> Any:
     """A field's value for a skipped row. A tokenizer takes "", where None would stop the job."""
     if isinstance(value, dict):
         return {name: emptied(part) for name, part in value.items()}
-    is_array = hasattr(value, "__array__") and getattr(value, "ndim", 0)
+    is_array = hasattr(value, "__array__") and getattr(value, "ndim", 0) > 0
     if is_array or isinstance(value, str | bytes | list | tuple):
         return value[:0]
     return type(value)() if type(value) in (bool, int, float) else None
