@@ -12,7 +12,7 @@ import pytest
 import feedline as fl
 from feedline import transforms as T
 from feedline.codecs import pillow
-from feedline.cuda import device, job, launch, records, trial
+from feedline.cuda import device, executor, job, launch, records, trial
 from feedline.cuda.staging import twins
 from feedline.errors import BadSample
 from feedline.plan import adjustments
@@ -24,7 +24,8 @@ from tests.support.loading import pipeline_of
 
 @pytest.fixture
 def waves(monkeypatch):
-    """The memory that each wave has asked for."""
+    """The memory that each wave has asked for. The trial's would be among them."""
+    monkeypatch.setattr(trial, "fault", lambda *_: None)
     sizes, memory = [], device.Device.memory
     monkeypatch.setattr(
         device.Device, "memory", lambda d, size: sizes.append(size) or memory(d, size)
@@ -56,9 +57,31 @@ def test_a_batch_is_split_to_fit_the_lane(monkeypatch, waves):
 
 def test_an_image_too_large_for_a_lane_is_left_to_the_cpu(monkeypatch, waves):
     monkeypatch.setattr(job, "LANE_BYTES", 40_000)
-    monkeypatch.setattr(job, "_FIRST_ROOM", 256)
+    monkeypatch.setattr(executor, "_FIRST_ROOM", 256)
     card = compare(fl.open([encoded(photo(120, 130))]), [T.Pad(1), T.Resize(8)])
     assert card.stats.decoded_on_gpu == 0 and max(waves) < 4000
+
+
+def test_a_row_that_waits_for_a_block_is_not_read_again(monkeypatch, tmp_path):
+    (path := tmp_path / "only.png").write_bytes(encoded(noise(5, 6), "PNG"))
+    loader, wanted = (fl.Loader(fl.open(tmp_path), (), 1, device=d) for d in (DEVICE, "cpu"))
+    wanted = list(wanted)
+    monkeypatch.setattr(job, "Block", lambda *given: path.unlink() or launch.Block(*given))
+    assert_same(list(loader), wanted)
+
+
+def test_rows_larger_than_usual_still_share_a_wave(monkeypatch, waves):
+    monkeypatch.setattr(job, "_ROW_BYTES", 1)
+    compare(fl.open([encoded(noise(5, 6), "PNG")] * 3), (), threads=1)
+    assert len(waves) == 1
+
+
+def test_a_loader_may_be_made_in_inference_mode():
+    """The trial then runs in that mode, and its lane is used later by threads that are not."""
+    card = device.open_device(DEVICE)
+    card.free()
+    with torch.inference_mode(), card.lane():
+        assert not card.memory(1).is_inference()
 
 
 def test_an_operation_without_a_twin_runs_on_the_cpu_and_is_counted(monkeypatch):

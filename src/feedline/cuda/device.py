@@ -58,7 +58,8 @@ class Device:
         """Makes a free lane's stream the current one, and waits for it at the end."""
         lane = self._held.lane = self._lanes.get()
         try:
-            with self._chosen(), self._on(lane.stream):
+            # Memory that was made in a caller's inference mode could not be written outside it.
+            with self._chosen(), self._on(lane.stream), torch.inference_mode(False):
                 try:
                     yield
                 finally:

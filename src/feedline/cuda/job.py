@@ -14,6 +14,7 @@ from feedline.cpu.worker import Worker
 from feedline.cuda import records
 from feedline.cuda.device import LANE_BYTES, Device
 from feedline.cuda.launch import Block, run_block
+from feedline.cuda.staging.parcel import DRAFT
 from feedline.cuda.staging.rows import FIRST_LEVEL, stage_rows
 from feedline.cuda.staging.twins import HAS_TWIN, STAGERS, name_of
 from feedline.jit import status
@@ -22,7 +23,6 @@ from feedline.plan.operations import NO_KIND
 from feedline.plan.pipeline import Pipeline
 
 _TASKS_PER_OPERATION = 8  # at most
-_FIRST_ROOM = 2 << 20
 _ROW_BYTES = 128 << 10  # about what a photo takes in a block
 _MOST_BLOCK_BYTES = 32 << 20
 
@@ -36,6 +36,7 @@ class CardJob(Job):
         self,
         device: Device,
         seek_store: int,
+        room: np.ndarray,
         pipeline: Pipeline,
         outputs: Sequence[Output],
         *rest: Any,
@@ -47,14 +48,12 @@ class CardJob(Job):
         self._notes = np.full((rows, 2), (records.DECODING, NO_KIND), np.int64)
         self._placed: dict[tuple[int, int], tuple[Shape | MixedShapes, Arrays | None]] = {}
         self._levels = FIRST_LEVEL + _TASKS_PER_OPERATION * pipeline.most_operations + 1
-        self._block_bytes = min(max(rows, 8) * _ROW_BYTES, _MOST_BLOCK_BYTES)
         self._blocks: list[Block] = []
         self._no_block, self._growing = np.zeros(1, records.BLOCK), threading.Lock()
-        self._stage = np.zeros(1, records.STAGE)
+        self._room, self._stage = room, np.zeros(1, records.STAGE)
         self._stage[0] = (
             address_of(self._no_block),
-            0,
-            _FIRST_ROOM,
+            address_of(room),
             LANE_BYTES * 7 // 8,
             (self._levels + 1) * views,
             records.NOTHING,
@@ -102,11 +101,14 @@ class CardJob(Job):
         return worker.run(self, cursor, self._stage_rows)
 
     def _stage_rows(self, job: np.ndarray, worker: np.ndarray, cursor: np.ndarray) -> int:
-        while (result := stage_rows(job, worker, cursor, self._stage)) == records.BLOCK_FULL:
+        draft = np.zeros(1, DRAFT)
+        while (result := stage_rows(job, worker, cursor, self._stage, draft)) == records.BLOCK_FULL:
             with self._growing:
                 block = (self._blocks[-1].record if self._blocks else self._no_block)[0]
                 if block["claimed"] > block["size"]:  # or another thread has already seen to it
-                    size = max(self._block_bytes, int(self._stage["wanted"][0]))
+                    wanted = int(draft["finished"][0])
+                    all_rows = len(self._keys) * max(wanted, _ROW_BYTES)
+                    size = max(wanted, min(all_rows, _MOST_BLOCK_BYTES))
                     self._blocks.append(Block(self._device, size))
                     self._stage["block"] = address_of(self._blocks[-1].record)
         if result == status.UNCOMPILED:

@@ -1,6 +1,7 @@
 """Sends a block of parcels to the card, in as many waves as its memory needs."""
 
 import threading
+from contextlib import nullcontext
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -15,6 +16,7 @@ from feedline.cuda.staging.link import link
 _MOST_TASKS = 65535  # CUDA's limit on a grid's second axis
 _MOST_PROGRAMS = 4096  # for one task
 _launching = threading.Lock()  # neither Triton's compiler nor its interpreter is for two threads
+_loaded: set[tuple[str, Any]] = set()  # each kernel and card that needs the lock no longer
 
 
 class Block:
@@ -68,5 +70,7 @@ def launch(name: str, memory: Any, first: int, count: int, largest: int, total: 
     programs = min(-(-size // (kernel.units or size)), _MOST_PROGRAMS)
     for start in range(first, first + count, _MOST_TASKS):
         grid = programs, min(first + count - start, _MOST_TASKS)
-        with _launching:
+        with nullcontext() if (name, memory.device) in _loaded else _launching:
             kernel.function[grid](memory, start * TASK.itemsize, **kernel.options)
+    if memory.is_cuda:
+        _loaded.add((name, memory.device))

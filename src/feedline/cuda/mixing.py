@@ -22,9 +22,10 @@ def mix(batch: torch.Tensor, mixes: np.ndarray) -> None:
     details = np.array([(*cycle, dtype) for cycle in cycles], MIXING)
     tasks["details"][:, : MIXING.itemsize] = details[:, None].view(np.uint8)
     device = open_device_of(batch)
-    memory = device.upload(np.concatenate([tasks.view(np.uint8), mixes.view(np.uint8)]))
+    sent = np.concatenate([tasks.view(np.uint8), mixes.view(np.uint8)])
+    memory = device.upload(sent)
     launch("mixing.mix", memory, 0, len(tasks), size, size * len(tasks))
-    device.wait()  # before `memory` is freed
+    device.wait()  # before `sent` and `memory` are freed
 
 
 def _cycles(partners: list[int]) -> list[tuple[int, int]]:

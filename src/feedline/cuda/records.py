@@ -177,8 +177,7 @@ PAINTING = _words(
 # What all rows of a job are staged with.
 STAGE = _words(
     "block",
-    "wanted",  # the size of a parcel that did not fit the block
-    "room",  # for making a parcel in; it grows
+    "room",  # the address of an int64: the bytes for making a parcel in. It grows, for all jobs
     "most_work",  # for one row
     "most_tasks",
     "least_on_cpu",  # one of the three below

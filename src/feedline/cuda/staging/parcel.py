@@ -16,6 +16,7 @@ DRAFT = np.dtype(
         ("parcel", "i8"),
         ("room", "i8"),
         ("tasks", "i8"),  # they join the parcel when it is complete
+        ("finished", "i8"),  # its size, while it is complete and waits for a place in a block
         ("level", "i8"),
         ("context", "i8"),  # for the CPU's kernels
         ("pixels", PIXELS),  # the image as the tasks so far leave it
@@ -63,6 +64,8 @@ def next_memory(draft: Record, size: int) -> int:
     """Memory for the result of a task that is the last to read the image."""
     start, room = draft.spare[0], draft.spare[1]
     if size > room:
+        if start + aligned(room) == WORK + parcel_of(draft).work:  # the last piece can grow
+            parcel_of(draft).work -= aligned(room)
         start, room = work(draft, size), size
     draft.spare[0], draft.spare[1] = draft.owned[0], draft.owned[1]
     draft.owned[0], draft.owned[1] = start, room

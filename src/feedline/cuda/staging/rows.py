@@ -24,6 +24,7 @@ from feedline.jit.memory import (
     pointer,
     record,
     stack_bytes,
+    store,
     stream,
 )
 from feedline.jit.scratch import SCRATCH, take
@@ -147,24 +148,22 @@ def _stage_view(
 def _post(stage: Record, draft: Record) -> int:
     """Appends the parcel to the job's block. Once one has not fitted, no other does."""
     parcel, block = parcel_of(draft), record(stage.block, BLOCK, 0)
-    parcel.tasks = parcel.size
-    parcel.size += aligned(parcel.count * _TASK_BYTES)
     start = fetch_add(address(block) + _CLAIMED, parcel.size)
     if start + parcel.size > block.size:
-        stage.wanted = parcel.size
         return records.BLOCK_FULL
     for i in range(0, parcel.tasks, 32):  # past the caches, since only the card will read it
         stream(block.start + start + i, load(draft.parcel + i, _Line))
     copy(block.start + start + parcel.tasks, draft.tasks, parcel.count * _TASK_BYTES)
     fetch_add(address(block) + _FILLED, parcel.size)
     fetch_add(address(block) + _TASKS, parcel.count)
+    draft.finished = 0
     return status.OK
 
 
 @inlined
 def _begin(worker: Record, stage: Record, draft: Record) -> bool:
     fill(address(draft), 0, _DRAFT_BYTES)
-    draft.room, draft.context = stage.room, address(worker.context)
+    draft.room, draft.context = load(stage.room, int64), address(worker.context)
     draft.parcel = take(worker.context.scratch, draft.room)
     draft.tasks = take(worker.context.scratch, stage.most_tasks * _TASK_BYTES)
     if draft.tasks:
@@ -207,25 +206,32 @@ def _stage_row(job: Record, worker: Record, stage: Record, draft: Record, on_cpu
         result = result or _stage_view(job, worker, stage, draft, view, on_cpu)
         scratch.used = used
     parcel = parcel_of(draft)
-    if not result and parcel.size > draft.room:
+    if result:
+        return result
+    if parcel.size > draft.room:
         return records.PARCEL_FULL
-    if not result and on_cpu < records.EVERYTHING and parcel.size + parcel.work > stage.most_work:
+    if on_cpu < records.EVERYTHING and parcel.size + parcel.work > stage.most_work:
         return records.DECLINED
-    result = result or _post(stage, draft)
-    charge(worker, AUGMENTING)
-    return result
+    parcel.tasks = parcel.size
+    draft.finished = parcel.size = parcel.size + aligned(parcel.count * _TASK_BYTES)
+    return status.OK
 
 
 @entry
-def stage_rows(job_at: int, worker_at: int, cursor_at: int, stage_at: int) -> int:
-    """Stages the row in hand and then the cursor's. One whose status is not OK stays in hand."""
+def stage_rows(job_at: int, worker_at: int, cursor_at: int, stage_at: int, draft_at: int) -> int:
+    """Stages the row in hand and then the cursor's. One whose status is not OK stays in hand.
+
+    After BLOCK_FULL, a call with the same draft posts its parcel without making it again.
+    """
     job, worker = record(job_at, JOB, 0), record(worker_at, WORKER, 0)
-    stage, draft = record(stage_at, STAGE, 0), record(stack_bytes(_DRAFT_BYTES), DRAFT, 0)
+    stage, draft = record(stage_at, STAGE, 0), record(draft_at, DRAFT, 0)
     worker.clock, on_cpu = nanoseconds(), stage.least_on_cpu
     while claim_row(job, worker, cursor_at):
-        result = _stage_row(job, worker, stage, draft, on_cpu)
+        result = status.OK if draft.finished else _stage_row(job, worker, stage, draft, on_cpu)
+        result = result or _post(stage, draft)
+        charge(worker, AUGMENTING)
         if result == records.PARCEL_FULL:
-            stage.room = max(stage.room, 2 * parcel_of(draft).size)
+            store(stage.room, max(load(stage.room, int64), 2 * parcel_of(draft).size))
         elif result == records.DECLINED:
             on_cpu = load(stage.notes + 16 * worker.row, int64) + 1
         elif result:
