@@ -93,6 +93,7 @@ def nvimagecodec(share, threads, decoders):
         from PIL import Image
         from torchvision.transforms import RandomResizedCrop
 
+        _torch()
         files, kind, crops = _peer_files(setup), nv.BackendKind, []
         whole = [nv.CodeStream(path.read_bytes()) for path in files]
         for stream, path in zip(whole, files, strict=True):
@@ -108,10 +109,8 @@ def nvimagecodec(share, threads, decoders):
 
 
 def card_time(setup):
-    torch, epoch = (
-        _torch(),
-        later_epochs(replace(setup, threads=1)),
-    )  # so that kernels never overlap
+    """On one thread, so that kernels never overlap."""
+    torch, epoch = _torch(), later_epochs(replace(setup, threads=1))
     epoch()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         images = epoch()
@@ -177,7 +176,7 @@ def staging(setup):
     data, steps = fl.open(setup.photos), fl.recipes.imagenet(train=True)
     epochs_of(fl.Loader(data, steps, BATCH))()
     engine, device, found = Engine(data, steps), Device(torch.device("cpu")), []
-    blocks = [torch.ones(32 << 20, dtype=torch.uint8) for _ in range(8)]
+    blocks = [torch.ones(64 << 20, dtype=torch.uint8) for _ in range(8)]
     device.pinned = lambda size: (
         blocks.append(blocks.pop(0)) or blocks[-1][:size]
     )  # as torch reuses

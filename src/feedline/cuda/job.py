@@ -23,8 +23,8 @@ from feedline.plan.operations import NO_KIND
 from feedline.plan.pipeline import Pipeline
 
 _TASKS_PER_OPERATION = 8  # at most
-_ROW_BYTES = 128 << 10  # about what a photo takes in a block
-_MOST_BLOCK_BYTES = 32 << 20
+_ROW_BYTES = 256 << 10  # twice a whole photo, since a second block costs another wave
+_MOST_BLOCK_BYTES = 64 << 20
 
 
 class CardJob(Job):

@@ -2,15 +2,18 @@
 
 from numba import uint8
 
-from feedline.codecs.jpeg.frame import byte
+from feedline.codecs.jpeg.operations import bit_count
 from feedline.codecs.jpeg.seek_index import POINT, write_index
 from feedline.codecs.seek_store import keep_index
 from feedline.cuda.records import ANSWER, PARCEL, PIECE, WAVE
 from feedline.cuda.staging.link import answer_bytes
+from feedline.jit.bits import shift_right
 from feedline.jit.kernel import entry, inlined
-from feedline.jit.memory import Record, address, fill, record, store
+from feedline.jit.memory import Record, address, fill, load, record, store
+from feedline.jit.vector import Vec, lanes_equal
 
-_POINT_BYTES = POINT.itemsize
+_POINT_BYTES, _CHUNK = POINT.itemsize, 64
+_Chunk = Vec(uint8, _CHUNK)
 
 
 def room_for(answers: int) -> int:
@@ -29,6 +32,16 @@ def _is_vouched_for(parcel: Record, answers: int) -> bool:
 
 
 @inlined
+def _stuffing(start: int, stop: int) -> int:
+    """The bytes that the file has more than this unstuffed data, which is padded by a chunk."""
+    count = 0
+    for at in range(start, stop, _CHUNK):
+        wanted = shift_right(-1, max(at + _CHUNK - stop, 0))
+        count += bit_count(lanes_equal(load(at, _Chunk), 255) & wanted)
+    return count
+
+
+@inlined
 def _points(parcel: Record, answers: int, points: int) -> int:
     """Lists the pieces that hold an MCU, by their places in the file, and then the scan's end."""
     data, count, last_mcu = address(parcel) + parcel.data, 0, 0
@@ -41,9 +54,7 @@ def _points(parcel: Record, answers: int, points: int) -> int:
         if answer.mcu >= (record(answers, ANSWER, i + 1).mcu if piece.stop else last_mcu):
             continue
         cut, place = piece.bit >> 3, answer.bit >> 3
-        stuffing = 0
-        for at in range(data + min(cut, place), data + max(cut, place)):
-            stuffing += byte(at) == 255
+        stuffing = _stuffing(data + min(cut, place), data + max(cut, place))
         in_file = piece.in_file + place - cut + (stuffing if place >= cut else -stuffing)
         point = record(points, POINT, count)
         point.bit, point.mcu, count = 8 * in_file + (answer.bit & 7), answer.mcu, count + 1
