@@ -25,6 +25,26 @@ def test_a_window_equals_pillows():
     assert_array_equal(through(data, [T.Pad((-7, -3, -10, -5)), T.Resize((30, 20))]), want)
 
 
+@pytest.mark.parametrize("options", [{"quality": 5}, {"quality": 90}, {"lossless": True}])
+def test_later_epochs_decode_less_and_give_the_same_pixels(options):
+    data = encoded(photo(75, 101) + noise(75, 101) // 8, "WEBP", **options)
+    steps = [T.RandomResizedCrop(24, scale=(0.001, 1.0))]
+    got, want = (
+        next(iter(fl.Loader(fl.open([source] * 500), steps, 500)))["image"]
+        for source in (data, encoded(opened(data), "PNG"))
+    )
+    assert_array_equal(got, want)
+
+
+def test_damage_below_the_window_fails_in_every_epoch():
+    data = bytearray(encoded(noise(200, 40), "WEBP")[:-1000])
+    data[4:8], data[16:20] = ((len(data) - less).to_bytes(4, "little") for less in (8, 20))
+    loader = fl.Loader(fl.open([bytes(data)]), [T.Pad((0, 0, 0, -190))], 1)
+    for _ in range(2):
+        with pytest.raises(fl.SampleError):
+            next(iter(loader))
+
+
 @pytest.mark.parametrize("lossless", [False, True])
 def test_damaged_files_get_pillows_verdict(lossless):
     sound, generator = encoded(photo(24, 31), "WEBP", lossless=lossless), np.random.default_rng(0)

@@ -1,18 +1,21 @@
 """Plain WebP files through Pillow's own libwebp, without the GIL or Pillow's copies.
 
-The whole image is always decoded, so that a damaged file has one outcome for every window.
+A file is decoded whole until the seek store says that it is sound, so that a damaged one has one
+outcome for every window. After that, libwebp stops at the window's last row.
 """
 
 import ctypes
 from importlib.util import find_spec
 
+import numpy as np
 from numba import int32, int64, types, uint32
 
 from feedline.codecs.decoding import DECODING, WEBP_DECODE
+from feedline.codecs.seek_store import checksum, fetch_index, keep_index
 from feedline.jit import status
 from feedline.jit.external import function_of
 from feedline.jit.kernel import entry, inlined
-from feedline.jit.memory import Record, load, record, stack_bytes
+from feedline.jit.memory import Record, address, load, record, stack_bytes
 from feedline.jit.scratch import take
 
 NO_LIBRARY, NOT_PLAIN, NOT_RGB, DAMAGED = range(1, 5)
@@ -25,10 +28,24 @@ WORDS = {
 
 _module = find_spec("PIL._webp")
 _library = _module and ctypes.CDLL(_module.origin)
-AVAILABLE = hasattr(_library, "WebPDecodeRGBInto")
+AVAILABLE = hasattr(_library, "WebPDecode")
 
 _get_size = function_of(_library, "WebPGetInfo", types.int32(*[int64] * 4))
-_decode_into = function_of(_library, "WebPDecodeRGBInto", int64(*[int64] * 4, int32))
+_configure = function_of(_library, "WebPInitDecoderConfigInternal", int32(int64, int32))
+_decode = function_of(_library, "WebPDecode", int32(*[int64] * 3))
+
+# What we set of a `WebPDecoderConfig`. libwebp refuses the version if its own layout differs.
+_ABI_VERSION = 0x209
+_CONFIG = np.dtype(
+    {
+        "names": ["is_external", "rows", "pitch", "room", "crops", "crop"],
+        "formats": ["i4", "i8", "i4", "i8", "i4", "4i4"],
+        "offsets": [52, 56, 64, 72, 168, 172],
+        "itemsize": 240,
+    }
+)
+_CONFIG_BYTES = _CONFIG.itemsize
+_MARGIN = 2  # pixels, since chroma is interpolated otherwise at a crop's edge
 
 _LOSSY, _LOSSLESS = (int.from_bytes(name, "little") for name in (b"VP8 ", b"VP8L"))
 _HEADER_BYTES = 20  # RIFF and its size, WEBP, then the first chunk's name and size
@@ -65,17 +82,41 @@ def open_webp(decoding_at: int) -> int:
     return status.OK
 
 
+@inlined
+def _with_margin(start: int, length: int, side: int) -> tuple[int, int]:
+    """libwebp's crops start at even places."""
+    first = max(start - _MARGIN, 0) & -2
+    return first, min(start + length + _MARGIN, side) - first
+
+
 @entry
 def decode_webp(decoding_at: int) -> int:
-    decoding = record(decoding_at, DECODING, 0)
-    pitch = 3 * decoding.width + 8  # never so small as to pass for a step along a row
-    rows = take(decoding.scratch, pitch * decoding.height)
+    decoding, config = (
+        record(decoding_at, DECODING, 0),
+        record(stack_bytes(_CONFIG_BYTES), _CONFIG, 0),
+    )
+    if not _configure(address(config), _ABI_VERSION):
+        return _foreign(decoding, NO_LIBRARY)
+    store, window, note = decoding.seek_store, decoding.window, stack_bytes(8)
+    key = checksum(decoding.data, decoding.size) if store else 0
+    is_sound = store != 0 and fetch_index(store, key, decoding.size, note, 8) != 0
+    left, top, width, height = 0, 0, decoding.width, decoding.height
+    if is_sound:
+        left, width = _with_margin(window[0], window[2], width)
+        top, height = _with_margin(window[1], window[3], height)
+    pitch = 3 * width + 8  # never so small as to pass for a step along a row
+    rows = take(decoding.scratch, pitch * height)
     if rows == 0:
         return status.NO_ROOM
-    if not _decode_into(decoding.data, decoding.size, rows, pitch * decoding.height, pitch):
+    config.is_external, config.rows, config.pitch, config.room = 1, rows, pitch, pitch * height
+    config.crops = 1
+    config.crop[0], config.crop[1], config.crop[2], config.crop[3] = left, top, width, height
+    if _decode(decoding.data, decoding.size, address(config)):
         return _foreign(decoding, DAMAGED)
-    pixels, window = decoding.pixels, decoding.window
-    pixels.address = rows + 3 * window[0] + pitch * window[1]
+    if store and not is_sound:
+        keep_index(store, key, decoding.size, decoding.data, 8)  # that it is there is all it says
+    pixels = decoding.pixels
+    pixels.address = rows + 3 * (window[0] - left) + pitch * (window[1] - top)
     pixels.width, pixels.height, pixels.channels, pixels.item = window[2], window[3], 3, 1
     pixels.x_step, pixels.y_step, pixels.c_step = 3, pitch, 1
     return status.OK
