@@ -1,6 +1,7 @@
 """A pass whose batches threads make whole, ahead of time, with no image in a worker process."""
 
 import copy
+import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, nullcontext, suppress
@@ -234,8 +235,10 @@ class _Pass:
         """With None wherever the engine is to make do with those so far."""
         for number in count(self._delivered):
             while number - self._delivered == len(self._waiting):
-                if number >= self._settled or not self._take():
+                if number >= self._settled:
                     yield None
+                elif not self._take():
+                    return
             order = self._waiting[number - self._delivered]
             if order.targets is None and order.batch is None:
                 order.pieces = self._route.locate(order.indices)
@@ -252,7 +255,9 @@ class _Pass:
         loader, route = self._loader, self._route
         engine = loader._engine(route, ending, self._pins)
         engine.threads = fair_share()
-        with closing(engine.run(_Pausing(self._requests()))) as results:
+        requests: Any = self._requests()  # a generator's end tells the threads to leave
+        pauses = self._settled < math.inf
+        with closing(engine.run(_Pausing(requests) if pauses else requests)) as results:
             for result in results:
                 order = self._waiting[0]
                 if not loader.num_workers and not self._is_current(order):
