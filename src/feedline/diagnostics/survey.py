@@ -2,12 +2,12 @@
 
 import ctypes
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
-from queue import SimpleQueue
 
 import numpy as np
 from PIL import Image
@@ -23,7 +23,14 @@ from feedline.cpu.worker import Worker
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.source import UNLABELLED
 from feedline.diagnostics.pipelines import built
-from feedline.diagnostics.survey_kernels import NOTE, SUMS_LANES, SURVEY, add_pixels, survey_rows
+from feedline.diagnostics.survey_kernels import (
+    NOTE,
+    SUMS_LANES,
+    SURVEY,
+    add_pixels,
+    padded,
+    survey_rows,
+)
 from feedline.errors import BadSample
 from feedline.jit import status
 from feedline.jit.kernel import address_of
@@ -31,7 +38,8 @@ from feedline.loader.cores import fair_share
 from feedline.plan.pipeline import Pipeline
 from feedline.transforms import arguments
 
-_FEWEST_ROWS, _MOST_ROWS, _PREPARED_ROWS = 4, 256, 64
+_FEWEST_ROWS, _PREPARED_ROWS = 4, 64
+_MOST_ROWS = 256  # whose values a uint16 can add up
 _REASONS = {"JPEG": jpeg_reasons.WORDS, "PNG": png_reasons.WORDS, "WEBP": webp.WORDS}
 _FORMAT_OF_DECODER = {
     decoding.JPEG_BASELINE: "JPEG",
@@ -78,25 +86,45 @@ class SurveyJob(Job):
 
 
 class _Block(SurveyJob):
-    """Samples that follow one another, with totals of their own."""
+    """Samples that follow one another."""
 
     def __init__(self, pipeline: Pipeline, survey: "Survey", rows: range) -> None:
-        dataset, planes, indices = survey.dataset, survey.planes, np.arange(rows.start, rows.stop)
+        dataset, indices = survey.dataset, np.arange(rows.start, rows.stop)
         super().__init__(pipeline, dataset, indices, indices)
         self.start, self.names = rows.start, dataset.source.relative_keys(indices)
-        self.mask_counts = np.zeros(WIDE_IDS * dataset.has_masks, np.int64)
-        self.sums = np.zeros((len(planes), 2, SUMS_LANES), np.int64)
-        self.planes = np.zeros(planes.shape, np.uint32)
-        for name in ("mask_counts", "sums", "planes"):
-            self.survey[name] = address_of(getattr(self, name)) if getattr(self, name).size else 0
         self.survey["add_pixels"] = add_pixels.address if survey.adds_pixels else 0
 
-    def run(self, idle: "SimpleQueue[Worker]") -> None:
-        worker = idle.get()
-        try:
-            self.work(worker)
-        finally:
-            idle.put(worker)
+
+class _Tally:
+    """One thread's worker, and the totals that it has yet to add to the survey's."""
+
+    _adding = threading.Lock()
+
+    def __init__(self, pipeline: Pipeline, survey: "Survey") -> None:
+        self._worker, self._survey, self._rows = Worker(pipeline.options, 0), survey, 0
+        channels, height, width = survey.planes.shape
+        self._totals = {
+            "mask_counts": np.zeros_like(survey.mask_counts),
+            "sums": np.zeros((channels, 2, SUMS_LANES), np.int64),
+            "planes": np.zeros((channels, height, padded.py_func(width)), np.uint16),
+        }
+
+    def run(self, block: _Block) -> None:
+        if self._rows + len(block.notes) > _MOST_ROWS:
+            self.hand_in()
+        self._rows += len(block.notes)
+        for name, totals in self._totals.items():
+            block.survey[name] = address_of(totals) if totals.size else 0
+        block.work(self._worker)
+
+    def hand_in(self) -> None:
+        survey, self._rows = self._survey, 0
+        with self._adding:
+            survey.mask_counts += self._totals["mask_counts"]
+            survey.sums += self._totals["sums"].sum(axis=2)
+            survey.planes += self._totals["planes"][..., : survey.planes.shape[2]]
+        for totals in self._totals.values():
+            totals.fill(0)
 
 
 class Survey:
@@ -156,9 +184,13 @@ class Survey:
         ]
 
     def _blocks(self, pipeline: Pipeline, threads: int) -> Generator[_Block, None, None]:
-        idle: SimpleQueue[Worker] = SimpleQueue()
-        for _ in range(threads):
-            idle.put(Worker(pipeline.options, 0))
+        tallies: dict[int, _Tally] = {}
+
+        def run(block: _Block) -> None:
+            if (thread := threading.get_ident()) not in tallies:
+                tallies[thread] = _Tally(pipeline, self)
+            tallies[thread].run(block)
+
         running: deque[tuple[_Block, Future[None]]] = deque()
         start, count = 0, len(self.dataset)
         with ThreadPoolExecutor(threads, "feedline") as pool:
@@ -169,22 +201,21 @@ class Survey:
                         size = min(max((count - start) // (4 * threads), _FEWEST_ROWS), _MOST_ROWS)
                         rows = range(start, min(start + size, count))
                         block, start = _Block(pipeline, self, rows), rows.stop
-                        running.append((block, pool.submit(block.run, idle)))
+                        running.append((block, pool.submit(run, block)))
                     running[0][1].result()
                     with closing(running[0][0].samples):
                         yield running.popleft()[0]
             finally:
                 for block, _ in running:
                     block.cancel()
+        for tally in tallies.values():
+            tally.hand_in()
 
     def _add(self, block: _Block) -> None:
         start, decoders = block.start, block.notes["decoder"]
         self.notes[start : start + len(decoders)] = block.notes
         for row in sorted(block.failures):
             self.failures[start + row] = sys.intern(str(block.failures[row]))
-        self.mask_counts += block.mask_counts
-        self.sums += block.sums.sum(axis=2)
-        self.planes += block.planes
         rows = np.flatnonzero(block.notes["width"])
         kinds = [_FORMAT_OF_DECODER.get(slot, "pixels in memory") for slot in decoders.tolist()]
         for row, (_, words) in block.foreign_masks.items():

@@ -1,9 +1,10 @@
 """The kernels that take note of each sample, in place of writing it into a batch."""
 
 import numpy as np
-from numba import int16, int32, int64, uint8, uint32
+from numba import int16, int32, int64, uint8
 
 from feedline.codecs.checksum import checksum
+from feedline.codecs.jpeg.operations import prefetch
 from feedline.codecs.pixels import PIXELS
 from feedline.cpu.images import LANES, assign, by_rows, run_operations, swap_axes
 from feedline.cpu.masks import count_ids
@@ -13,7 +14,8 @@ from feedline.cpu.source import decode_source
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined
 from feedline.jit.memory import Record, address, call, load, record, stack_bytes, store
-from feedline.jit.vector import Vec, convert, pair_products, splat, where_less
+from feedline.jit.target import WIDTH
+from feedline.jit.vector import Vec, convert, pair_products, splat, view, where_less
 from feedline.storage.spans import SPAN
 
 # What is noted of one sample. Sizes are as stored, and a decoder is a slot of `codecs.decoding`.
@@ -29,7 +31,7 @@ NOTE = np.dtype(
     align=True,
 )
 
-SUMS_LANES = LANES // 2
+SUMS_LANES = WIDTH // 4
 SURVEY = np.dtype(
     [
         ("notes", "i8"),  # the address of a NOTE for each row
@@ -37,40 +39,76 @@ SURVEY = np.dtype(
         ("mask_counts", "i8"),  # an int64 for each of `masks.WIDE_IDS`
         ("add_pixels", "i8"),  # the address of that kernel, or 0; it adds to the next two
         ("sums", "i8"),  # int64 [channels, 2, SUMS_LANES]: of the values, and of their squares
-        ("planes", "i8"),  # uint32 [channels, height, width] of what the plan leaves; or 0
+        ("planes", "i8"),  # uint16 [channels, height, `padded(width)`] of the plan's result; or 0
     ],
     align=True,
 )
 
-_Bytes, _Shorts, _Ints = Vec(uint8, LANES), Vec(int16, LANES), Vec(int32, LANES)
-_Pairs, _Totals = Vec(int32, SUMS_LANES), Vec(int64, SUMS_LANES)
-_PLACES = np.arange(LANES, dtype=np.int16)
-_STRETCH = 8192 * LANES  # values whose squares an int32 lane can add up
+_Bytes, _Shorts, _Ints = Vec(uint8, WIDTH), Vec(int16, WIDTH // 2), Vec(int32, SUMS_LANES)
+_Totals, _Row, _RowSums = Vec(int64, SUMS_LANES), Vec(uint8, LANES), Vec(int16, LANES)
+_PLACES = np.arange(WIDTH, dtype=np.uint8)
+_MOST_VECTORS = 8192  # whose squares an int32 lane can add up
+_LINES_AHEAD = (
+    8  # adding up is quicker than memory, and lines are too short for the hardware's hints
+)
 _PIXELS_BYTES = PIXELS.itemsize
 _NO_ID = -(1 << 40)
 
 
 @inlined
-def _add_line(line: int, count: int, sums: int) -> None:
-    plain = squares = splat(0, _Pairs)
-    places, ones, zeros = load(address(_PLACES), _Shorts), splat(1, _Shorts), splat(0, _Shorts)
-    for x in range(0, count, LANES):
-        values = convert(load(line + x, _Bytes), _Shorts)
-        if count - x < LANES:
-            values = where_less(places, splat(count - x, _Shorts), values, zeros)
-        plain = plain + pair_products(values, ones)
-        squares = squares + pair_products(values, values)
+def padded(width: int) -> int:
+    return width + LANES - 1 & -LANES
+
+
+@inlined
+def _with_vector(sums: tuple[Vec, Vec, Vec], values: Vec) -> tuple[Vec, Vec, Vec]:
+    """Adds to the sums of the values, of the even ones' squares and of the odd ones'."""
+    even, odd = view(values, _Shorts) & 0xFF, view(values, _Shorts) >> 8 & 0xFF
+    return (
+        sums[0] + pair_products(even + odd, splat(1, _Shorts)),
+        sums[1] + pair_products(even, even),
+        sums[2] + pair_products(odd, odd),
+    )
+
+
+@inlined
+def _add_lines(first: int, step: int, lines: int, count: int, sums: int) -> None:
+    """The first `count` values of each line, which are at most `_MOST_VECTORS` in all."""
+    zeros, last = splat(0, _Ints), count - 1 & -WIDTH
+    kept = where_less(load(address(_PLACES), _Bytes), count - last, 0xFF, 0)
+    one = other = zeros, zeros, zeros  # they take turns, since a sum waits for the one before
+    for y in range(lines):
+        line, ahead = first + y * step, first + (y + _LINES_AHEAD) * step
+        prefetch(ahead + last)
+        for x in range(0, last, WIDTH):
+            prefetch(ahead + x)
+            one, other = other, _with_vector(one, load(line + x, _Bytes))
+        one, other = other, _with_vector(one, load(line + last, _Bytes) & kept)
+    plain, squares = one[0] + other[0], one[1] + one[2] + other[1] + other[2]
     store(sums, load(sums, _Totals) + convert(plain, _Totals))
     store(sums + 8 * SUMS_LANES, load(sums + 8 * SUMS_LANES, _Totals) + convert(squares, _Totals))
 
 
 @inlined
-def _add_row(line: int, count: int, totals: int) -> None:
-    whole = count & -LANES
-    for x in range(0, whole, LANES):
-        store(totals + 4 * x, load(totals + 4 * x, _Ints) + convert(load(line + x, _Bytes), _Ints))
-    for x in range(whole, count):
-        store(totals + 4 * x, uint32(load(totals + 4 * x, uint32) + load(line + x, uint8)))
+def _add_channel(pixels: Record, c: int, sums: int) -> None:
+    for x in range(0, pixels.width, _MOST_VECTORS * WIDTH):
+        count = min(pixels.width - x, _MOST_VECTORS * WIDTH)
+        lines = _MOST_VECTORS // ((count + WIDTH - 1) // WIDTH)
+        for y in range(0, pixels.height, lines):
+            first = pixels.address + c * pixels.c_step + y * pixels.y_step + x
+            _add_lines(first, pixels.y_step, min(lines, pixels.height - y), count, sums)
+
+
+@inlined
+def _add_plane(pixels: Record, c: int, planes: int) -> None:
+    width = padded(pixels.width)
+    for y in range(pixels.height):
+        line = pixels.address + c * pixels.c_step + y * pixels.y_step
+        sums = planes + 2 * (c * pixels.height + y) * width
+        for x in range(0, width, LANES):
+            prefetch(sums + 2 * (x + _LINES_AHEAD * width))
+            values = convert(load(line + x, _Row), _RowSums)
+            store(sums + 2 * x, load(sums + 2 * x, _RowSums) + values)
 
 
 @entry
@@ -88,16 +126,10 @@ def add_pixels(survey_at: int, worker_at: int) -> int:
         result = result or by_rows(small, context)
     if result:
         return result
-    width = small.width
     for c in range(whole.channels):
-        sums = survey.sums + 16 * SUMS_LANES * c
-        for y in range(whole.height):
-            line = whole.address + c * whole.c_step + y * whole.y_step
-            for x in range(0, whole.width, _STRETCH):
-                _add_line(line + x, min(whole.width - x, _STRETCH), sums)
-        for y in range(small.height if survey.planes else 0):
-            line = small.address + c * small.c_step + y * small.y_step
-            _add_row(line, width, survey.planes + 4 * (c * small.height + y) * width)
+        _add_channel(whole, c, survey.sums + 16 * SUMS_LANES * c)
+        if survey.planes:
+            _add_plane(small, c, survey.planes)
     return status.OK
 
 
