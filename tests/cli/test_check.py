@@ -57,6 +57,16 @@ def test_every_kind_of_finding(data):
     assert by_name["leaks"] == found["leaks"]
 
 
+@pytest.mark.parametrize("name", ["val-1", "class0"])
+def test_the_second_split_is_a_name_before_it_is_a_folder(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    first, second = write_photos(tmp_path, count=2)
+    (tmp_path / "a.csv").write_text(f"file,split\n{first},train\n{second},{name}\n")
+    outcome = run("check", "a.csv", name, "--split", "train", "--json")
+    assert outcome.exit_code == 0 and outcome.json["splits"][1]["name"] == f"a.csv ({name})"
+    assert run("check", "a.csv", "class1", "--split", "train").exit_code == 0
+
+
 def test_exit_codes(tmp_path):
     paths = write_photos(tmp_path, count=4)
     assert run("check", tmp_path, "--strict").exit_code == 0

@@ -1,10 +1,12 @@
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
 from PIL import Image
 
+from feedline.cli.writing import SIGNATURE
 from tests.support.commands import refusal, run
 from tests.support.images import write_photos
 
@@ -50,6 +52,13 @@ def test_every_command_opens_alike(paths, tmp_path, command):
         ("preview data/*/*.jpg -o data/class0/0000.jpg --overwrite", "among the data"),
         ("check data -o data/class1/report.html", "among the data"),
         ("check data --recipe imagenet", "--pixels"),
+        ("check data --other-root data", "second split"),
+        ("check data --cache data/kept", "among the data"),
+        ("stats data --classes names.txt", "no file names.txt"),
+        ("stats data --option fields=3", "--option"),
+        ("stats data --threads 1000000", "--threads"),
+        ("preview data --recipe for_model", "no recipe"),
+        ("bench data --recipe cifar --eval", "differ after the steps"),
         ("bench data --against dali", "torchvision"),
         ("bench data --device tpu", "device"),
     ],
@@ -57,6 +66,55 @@ def test_every_command_opens_alike(paths, tmp_path, command):
 def test_a_mistake_gives_one_line_and_writes_nothing(paths, tmp_path, given, words):
     assert words in refusal(*given.split())
     assert sorted(path for path in tmp_path.rglob("*") if path.is_file()) == paths
+
+
+def test_an_empty_argument_is_not_the_current_folder(paths):
+    assert "empty" in refusal("stats", "") and "empty" in refusal("check", "data", "")
+
+
+def test_links_do_not_lead_a_picture_into_the_data(paths, tmp_path):
+    for folder in ("linked/cat", "raw", "dogs"):
+        os.makedirs(folder)
+    for folder in ("raw", "dogs"):
+        shutil.copy(paths[0], f"{folder}/a.jpg")
+    os.symlink(tmp_path / "raw/a.jpg", "linked/cat/b.jpg")
+    os.symlink(tmp_path / "dogs", "linked/dog")
+    for out in ("linked/cat/b.jpg", "raw/a.jpg", "linked/dog/new.png", "dogs/new.png"):
+        assert "among the data" in refusal("preview", "linked", "-o", out, "--overwrite")
+
+
+def test_no_file_of_a_long_list_is_replaced(paths, tmp_path):
+    for folder in ("masks", "rare"):
+        os.mkdir(folder)
+        Image.new("L", Image.open(paths[0]).size).save(f"{folder}/a.png")
+    masks = ["masks"] * 10_000
+    masks[1] = "rare"
+    (tmp_path / "list.txt").write_text("".join(f"{paths[0]} {mask}/a.png\n" for mask in masks))
+    for out in ("masks/new.png", "rare/a.png"):
+        assert "among the data" in refusal("preview", "list.txt", "-o", out, "--overwrite")
+
+
+@pytest.mark.parametrize("out", ["sheet.png", "sheet.jpg"])
+def test_a_sheet_is_signed_so_that_replacing_it_takes_no_search(paths, tmp_path, out):
+    shutil.copy(paths[0], out)
+    assert run("preview", "data", "-o", out, "--overwrite").exit_code == 0
+    assert SIGNATURE.encode() in (tmp_path / out).read_bytes()[:100]
+
+
+def test_steps_from_a_script_that_prints_parses_or_exits(paths, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["feedline", "preview", "data"])
+    source = "import argparse\nprint(argparse.ArgumentParser().parse_args())\nsteps = []"
+    (tmp_path / "training.py").write_text(source)
+    (tmp_path / "leaving.py").write_text("raise SystemExit(0)")
+    assert "SystemExit" in refusal("preview", "data", "--recipe", "leaving:steps")
+    assert run("preview", "data", "--recipe", "training:steps", "--json").json["steps"] == []
+
+
+def test_bench_says_why_nothing_loads(paths, tmp_path):
+    (tmp_path / "large.py").write_text(
+        "import feedline\nsteps = feedline.transforms.RandomCrop(999)"
+    )
+    assert "cannot take an image" in refusal("bench", "data", "--recipe", "large:steps")
 
 
 def test_preview_takes_own_steps_and_overwrites_only_when_asked(paths, tmp_path):

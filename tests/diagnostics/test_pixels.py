@@ -33,6 +33,21 @@ def test_there_is_no_difference(files, steps):
     assert not found.left_out and not found.not_compared
 
 
+def test_alpha_is_interpolated_as_pillow_does():
+    data = fl.open([encoded(noise(40, 50, 4, seed=i), "PNG") for i in range(4)])
+    steps = [T.Decode(channels=4), T.RandomResizedCrop(30)]
+    assert compare(data, steps).passed
+    assert compare(data, [*steps, T.RandomRotation(30, "bilinear")]).passed
+
+
+def test_a_step_that_needs_one_that_is_left_out(files):
+    steps = [T.LegacyResize(60), T.RandomBrightness(9), T.CenterCrop(50)]
+    found = compare(fl.open(files), steps)
+    assert found.passed and found.left_out == [*map(repr, steps[:2])]
+    with pytest.raises(fl.ConfigError, match="needs floats"):
+        compare(fl.open(files), steps[1:])
+
+
 def test_masks_and_the_draws_that_depend_on_them(files):
     masks = [noise(80 + i, 120 - i, 0, seed=i) // 100 for i in range(24)]
     found = compare(fl.open(files, mask=masks), fl.recipes.segmentation(True, size=64))

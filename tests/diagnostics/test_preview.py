@@ -31,6 +31,7 @@ def extent(pixels, colour):
         [lambda image: image / np.float32(255), T.Normalize([0.5], [0.2])],
         [T.Resize(64), T.MixUp(), T.Normalize([0.5], [0.2])],
         [T.Views([T.Resize(64)], [T.Resize(32), T.Rescale(2, -9)])],
+        [T.Views([T.Resize(64), T.Normalize([0.5], [0.2])], [T.Resize(32)])],
     ],
 )
 def test_normalising_is_undone(steps):

@@ -46,6 +46,13 @@ def test_a_very_long_row_does_not_overflow():
     assert (found.mean, found.std) == ([1, 1, 1], [0, 0, 0])
 
 
+@pytest.mark.simd
+def test_many_bright_images_do_not_overflow():
+    images = [np.full((9000, 3, 3), 255, np.uint8), *np.full((1200, 3, 3, 3), 255, np.uint8)]
+    found = statistics(Survey(fl.open(images), threads=1, mean_size=(2, 35)))
+    assert (found.mean, found.std) == ([1, 1, 1], [0, 0, 0]) and (found.mean_image == 255).all()
+
+
 def test_the_mean_image_suits_the_food_recipe(tmp_path):
     colour = np.full((400, 400, 3), (200, 100, 30), np.uint8)
     (tmp_path / "data").mkdir()
@@ -89,6 +96,29 @@ def test_classes_of_samples_that_have_several(tmp_path):
     paths = write_photos(tmp_path, count=3)
     data = fl.open({"image": list(map(str, paths)), "label": [["a", "b"], ["b"], ["b", "c"]]})
     assert Survey(data).class_counts() == [("a", 1), ("b", 3), ("c", 1)]
+
+
+@pytest.mark.parametrize(
+    ("labels", "counts", "unlabelled"),
+    [
+        ([5, 10**12, -1], [("5", 1), (str(10**12), 1)], 1),
+        ([[1, -1], [-1, -1], [1, -1]], [("0", 2), ("1", 0)], 0),
+        ([[1, 0], [0, 1], [30, 2]], [], 0),
+        ([0.5, 1.0, 2.5], [], 0),
+    ],
+)
+def test_labels_of_other_kinds(labels, counts, unlabelled):
+    survey = Survey(fl.open([noise(4, 4)] * 3, label=np.array(labels)))
+    assert (survey.class_counts(), survey.unlabelled) == (counts, unlabelled)
+
+
+def test_mask_values_that_one_split_lacks():
+    def split(name, *values):
+        mask = np.resize(np.uint8(values), (4, 4))
+        return name, Survey(fl.open([noise(4, 4, seed=len(values))], mask=[mask]))
+
+    (found,) = Report(split("a", 0, 7, 255), split("b", 0)).as_json()["differing_classes"]
+    assert found["remark"] == "mask value 7 is only in a"
 
 
 def test_memory_grows_by_under_200_bytes_a_sample():

@@ -1,6 +1,7 @@
 """Each bottleneck is made many times larger than the rest, so a loaded machine agrees."""
 
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -52,6 +53,13 @@ def test_decoding(kind, remedy):
 def test_augmenting():
     steps = [T.Resize(1500, "bicubic"), T.Resize(1400, "bicubic")] * 2 + [T.Resize(8)]
     assert stats_of(fl.open([TINY] * 8), steps).bottleneck == "augmenting"
+
+
+def test_a_device_that_is_in_use_is_not_the_remedy():
+    stats = stats_of(fl.open([TINY] * 8), [T.Resize(1500, "bicubic"), T.Resize(8)])
+    assert "device='cuda'" in stats.verdict
+    assert "device='cuda'" not in replace(stats, decoded_on_gpu=8).verdict
+    assert "(no Triton)" in replace(stats, gpu_fallback="no Triton").verdict
 
 
 def test_functions_of_pixels_and_of_fields():

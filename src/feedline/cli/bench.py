@@ -29,8 +29,12 @@ def bench(
     against: Annotated[Peer | None, Option(help="Also time this, on the same files.")] = None,
     recipe: Recipe = None,
     train: Train = True,
-    batch_size: Annotated[int, Option(help="Source images in a batch.", min=1)] = 256,
-    seconds: Annotated[float, Option(help="About how long each timing takes.", min=0)] = 3,
+    batch_size: Annotated[
+        int | None, Option(help="Left out: 256, or 16 with masks.", min=1, max=8192)
+    ] = None,
+    seconds: Annotated[
+        float, Option(help="About how long each timing takes.", min=0, max=3600)
+    ] = 3,
     threads: Threads = None,
     device: Device = None,
 ) -> None:
@@ -42,6 +46,7 @@ def bench(
     with tempfile.TemporaryDirectory() as scratch:
         dataset = shared.open(str(write_sample(Path(scratch))) if data is None else data)
         steps = steps_for(recipe, train, dataset)
+        batch_size = batch_size or (16 if dataset.has_masks else 256)
         peer = Job(steps) if against else None
         rates = bench(dataset, steps, batch_size, seconds, progress, threads=threads, device=device)
         values: dict[str, Any] = {

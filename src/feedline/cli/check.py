@@ -1,6 +1,7 @@
 """`feedline check`."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -13,10 +14,13 @@ from feedline.cli.progress import progress
 from feedline.cli.recipe import Recipe, Train, steps_for
 from feedline.cli.writing import Target
 from feedline.diagnostics.text import counted
-from feedline.errors import ConfigError
+from feedline.errors import ConfigError, FeedlineError
 
 if TYPE_CHECKING:
+    from feedline.datasets.dataset import Dataset
     from feedline.diagnostics.pixels import Comparison
+
+_REASONS_SHOWN = 10
 
 
 def check(
@@ -45,13 +49,17 @@ def check(
 
     Exits with 1 if a sample cannot be loaded, an image is in both splits, or their classes differ.
     """
-    if pixels and (other or out):
+    if pixels and (other is not None or out):
         raise ConfigError("--pixels compares one dataset and writes no page. Run it by itself.")
     if not pixels and (recipe or device):
         raise ConfigError("--recipe and --device apply to --pixels. Add that, or leave them out.")
+    if other_root and other is None:
+        raise ConfigError("--other-root applies to a second split. Name one, or leave it out.")
     target = out and Target(out, (".html", ".htm"), overwrite)
-    splits = [(shared, data)] + ([_second(shared, data, other, other_root)] if other else [])
-    datasets = [options.open(source) for options, source in splits]
+    splits = [(shared, data, shared.open(data))]
+    if other is not None:
+        splits.append(_second(replace(shared, root=other_root or shared.root), data, other))
+    datasets = [dataset for _, _, dataset in splits]
     if pixels:
         from feedline.diagnostics.pixels import compare
 
@@ -68,9 +76,9 @@ def check(
     from feedline.diagnostics.page import page
     from feedline.diagnostics.survey import Survey
 
-    for (options, source), dataset in zip(splits, datasets, strict=True) if out else ():
+    for options, source, dataset in splits if out else ():
         options.refuse_inside(out, source, dataset)  # type: ignore[arg-type]
-    names = [source + f" ({options.split})" * bool(options.split) for options, source in splits]
+    names = [source + f" ({given.split})" * bool(given.split) for given, source, _ in splits]
     with progress("Reading", sum(map(len, datasets))) as advance:
         surveys = [Survey(dataset, advance, threads) for dataset in datasets]
     report = Report(*zip(names, surveys, strict=True))
@@ -81,10 +89,17 @@ def check(
     shared.report(values, lines, report.has(only_faults=not strict))
 
 
-def _second(shared: Shared, data: str, other: str, root: str | None) -> tuple[Shared, str]:
-    is_name = shared.split and other.isidentifier() and not os.path.exists(other)
-    options = replace(shared, root=root or shared.root, split=other if is_name else None)
-    return options, data if is_name else other
+def _second(shared: Shared, data: str, other: str) -> tuple[Shared, str, "Dataset"]:
+    """The split of that name if the data has one, even where a folder has the name too."""
+    if shared.split and re.fullmatch(r"[\w+-]+", other):
+        try:
+            named = replace(shared, split=other)
+            return named, data, named.open(data)
+        except FeedlineError:
+            if not os.path.exists(other):
+                raise
+    whole = replace(shared, split=None)
+    return whole, other, whole.open(other)
 
 
 def _pixel_lines(found: "Comparison") -> Iterator[str]:
@@ -101,5 +116,8 @@ def _pixel_lines(found: "Comparison") -> Iterator[str]:
     if found.masks:
         yield f"Wrong pixels in {counted(found.masks, 'mask')}: {found.differing_mask_pixels:,}"
     yield from (f"No Pillow equivalent, so left out: {step}" for step in found.left_out)
-    for reason, count in found.not_compared.items():
+    reasons = sorted(found.not_compared.items(), key=lambda pair: -pair[1])
+    for reason, count in reasons[:_REASONS_SHOWN]:
         yield f"Not compared, {counted(count, 'sample')}: {reason}"
+    if others := sum(count for _, count in reasons[_REASONS_SHOWN:]):
+        yield f"Not compared, {counted(others, 'sample')}: other reasons, which --json lists"

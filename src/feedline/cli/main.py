@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import traceback
 
 import typer
 
@@ -30,6 +31,11 @@ def run(arguments: list[str]) -> int:
         output.warn(f"feedline: {error.format_message()} See --help.")
     except (FeedlineError, OSError) as error:
         output.warn(f"feedline: {error}")
+    except MemoryError as error:
+        output.warn(f"feedline: there is not enough memory. {error}")
+    except Exception:  # Python's own exit code would say that the data has faults
+        for line in traceback.format_exc().splitlines():
+            output.warn(line)
     finally:
         log.removeHandler(notices)
     return output.CANNOT_RUN

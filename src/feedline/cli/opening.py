@@ -4,7 +4,6 @@ import functools
 import inspect
 import json
 import os
-import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,20 +15,21 @@ from typer import Option
 
 from feedline.cli import output
 from feedline.cli.progress import progress
-from feedline.errors import ConfigError
+from feedline.cli.writing import is_among_samples, lies_in
+from feedline.errors import ConfigError, FeedlineError
 
 if TYPE_CHECKING:
     from feedline.datasets.dataset import Dataset
 
 Data = Annotated[str, typer.Argument(help="A folder, list, shard, pattern or URL.")]
-Threads = Annotated[int | None, Option(help="Left out: all cores.", min=1)]
+Threads = Annotated[int | None, Option(help="Left out: all cores.", min=1, max=1024)]
 Seed = Annotated[int, Option(help="Decides the random choices.", min=0)]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what an earlier run wrote.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N; left out: NumPy.")]
 
 _Text = str | None
 _Texts = list[str] | None
-_PAIR = "NAME=VALUE"
+_PAIR, _CACHE = "NAME=VALUE", "FEEDLINE_CACHE"
 
 
 @dataclass(frozen=True)
@@ -52,21 +52,31 @@ class Shared:
 
     def open(self, data: str) -> "Dataset":
         import feedline as fl
+        from feedline.cache.location import cache_root
         from feedline.datasets.shard_threads import shown_by
 
+        if not data:  # as an unset variable leaves it; `open` would take the current folder
+            raise ConfigError("The path of the data is empty. For the current folder, write a dot.")
+        if self.cache and (cache := cache_root(self.cache)) and self._holds(data, cache):
+            raise ConfigError(f"The cache {cache} would be among the data. Choose another place.")
         labels = [_column(name) for name in self.label or ()]
         given = {
             "root": self.root,
             "split": self.split,
-            "classes": self.classes and _class_names(self.classes),
+            "classes": _class_names(self.classes) if self.classes else None,
             "image": _column(self.image),
             "label": labels if len(labels) > 1 else next(iter(labels), None),
             "mask": _column(self.mask),
             "fields": self.field,
             "storage_options": _pairs(self.storage_option) or None,
         }
-        with shown_by(progress):
-            dataset = fl.open(**given | _pairs(self.option) | {"source": data})  # type: ignore
+        try:
+            with shown_by(progress):
+                dataset = fl.open(**given | _pairs(self.option) | {"source": data})  # type: ignore
+        except (TypeError, ValueError, AttributeError) as error:
+            if isinstance(error, FeedlineError) or not self.option:
+                raise
+            raise ConfigError(f"A value of --option is of the wrong kind: {error}.") from error
         if not len(dataset):
             raise ConfigError(f"{data} has no samples. Check the path and the options.")
         return dataset
@@ -78,16 +88,11 @@ class Shared:
 
     def refuse_inside(self, target: Path, data: str, dataset: "Dataset") -> None:
         """What is written among the data could become a sample, or replace one."""
-        places = [data, self.root or data]
-        if (pattern := re.search(r"[*?[{]", data)) and not os.path.exists(data):
-            places = []  # a pattern's folder may hold much else
-            if target.absolute().match(os.path.abspath(data)) or "**" in data:
-                places = [os.path.dirname(data[: pattern.start()])]
-        resolved = target.resolve()
-        inside = any(resolved.is_relative_to(Path(p).expanduser().resolve()) for p in places)
-        ends = [Path(dataset.key(index)) for index in (0, -1)]
-        if inside or any(end.is_file() and end.parent.resolve() == resolved.parent for end in ends):
+        if self._holds(data, target) or is_among_samples(target, dataset):
             raise ConfigError(f"{target} would be written among the data. Choose another place.")
+
+    def _holds(self, data: str, path: Path) -> bool:
+        return any(lies_in(path, place) for place in (data, self.root) if place)
 
 
 def with_shared(command: Callable[..., None]) -> Callable[..., None]:
@@ -98,9 +103,12 @@ def with_shared(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**given: Any) -> None:
         options = Shared(**{name: given.pop(name) for name in shared})
-        if options.cache is not None:
-            os.environ["FEEDLINE_CACHE"] = options.cache
-        command(options, **given)
+        before = os.environ.get(_CACHE, "")
+        os.environ[_CACHE] = options.cache or before
+        try:
+            command(options, **given)
+        finally:
+            os.environ[_CACHE] = before
 
     parameters = [*own, *shared.values()]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -115,8 +123,12 @@ def _column(name: str | None) -> Any:
 
 
 def _class_names(given: str) -> list[str]:
-    if not os.path.isfile(given):
-        return given.split(",")
+    if not os.path.exists(given) or os.path.isdir(given):
+        if "," in given or not (Path(given).suffix or os.sep in given):
+            return given.split(",")
+        raise ConfigError(
+            f"--classes takes a,b,c or a file of names, and there is no file {given}."
+        )
     text = Path(given).read_text("utf-8-sig", "surrogateescape")
     return [line.strip() for line in text.splitlines() if line.strip()]
 

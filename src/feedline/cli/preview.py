@@ -10,7 +10,7 @@ from feedline.cli.opening import Data, Overwrite, Seed, Shared
 from feedline.cli.output import list_errors
 from feedline.cli.progress import progress
 from feedline.cli.recipe import Recipe, Train, steps_for
-from feedline.cli.writing import Target
+from feedline.cli.writing import SIGNATURE, Target
 
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 
@@ -28,14 +28,19 @@ def preview(
     overwrite: Overwrite = False,
 ) -> None:
     """Draw source images with their crop windows, beside what the model is given."""
+    from PIL.PngImagePlugin import PngInfo
+
     from feedline.diagnostics.preview import preview
 
     target, dataset = Target(out, tuple(_FORMATS), overwrite), shared.open(data)
     shared.refuse_inside(out, data, dataset)
     steps, stream = steps_for(recipe, train, dataset), io.BytesIO()
+    texts = PngInfo()
+    texts.add_text("Comment", SIGNATURE)
+    options = {"quality": 92, "comment": SIGNATURE, "compress_level": 3, "pnginfo": texts}
     with progress("Drawing", None):
         sheet, errors = preview(dataset, steps, index or samples, draws, seed)
-        sheet.save(stream, _FORMATS[out.suffix.lower()], quality=92, compress_level=3)
+        sheet.save(stream, _FORMATS[out.suffix.lower()], **options)
     target.write(stream.getvalue())
     values = {"out": str(out), "steps": [*map(repr, steps)], "errors": list_errors(errors)}
     shared.report(values, [f"Wrote {out}"], bool(errors))

@@ -3,6 +3,7 @@
 import inspect
 import os
 import sys
+from contextlib import redirect_stdout
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -29,7 +30,7 @@ def steps_for(recipe: str | None, train: bool, dataset: "Dataset") -> tuple["Tra
     known = {
         own: function
         for own, function in inspect.getmembers(recipes, inspect.isfunction)
-        if function is not recipes.average_crops and function is not recipes.caffe
+        if function not in (recipes.average_crops, recipes.caffe, recipes.for_model)
     }
     if name.startswith("caffe:") or name == "caffe":
         return as_steps(recipes.caffe(name.partition(":")[2] or "ResNet50"))
@@ -39,16 +40,21 @@ def steps_for(recipe: str | None, train: bool, dataset: "Dataset") -> tuple["Tra
             "or your own steps as module:attribute."
         )
     try:
-        return as_steps(_called(known.get(name) or _imported(name), train))
+        with redirect_stdout(sys.stderr):  # which may be JSON
+            return as_steps(_called(known.get(name) or _imported(name), train))
     except FeedlineError:
         raise
-    except Exception as error:  # the user's own code
+    except (Exception, SystemExit) as error:  # the user's own code
         raise ConfigError(f"The recipe {name} cannot be loaded: {error!r}. Check it.") from error
 
 
 def _imported(name: str) -> Any:
     sys.path.insert(0, os.getcwd())  # as `python -m` has it
-    return resolve_name(name)
+    given, sys.argv = sys.argv, sys.argv[:1]  # a training script may parse them as it is imported
+    try:
+        return resolve_name(name)
+    finally:
+        sys.argv = given
 
 
 def _called(found: Any, train: bool) -> Any:

@@ -11,6 +11,7 @@ from feedline.cli.opening import Data, Overwrite, Shared, Threads
 from feedline.cli.output import list_errors
 from feedline.cli.progress import progress
 from feedline.cli.writing import Target
+from feedline.diagnostics.text import counted
 from feedline.errors import SampleError
 
 _ROWS = 40
@@ -48,10 +49,11 @@ def stats(
 
 
 def _lines(values: dict[str, Any], errors: list[SampleError]) -> Iterator[str]:
-    from feedline.diagnostics.summary import mask_value_name, more
+    from feedline.diagnostics.statistics import mask_value_name
+    from feedline.diagnostics.summary import more
 
     left_out = f"; {len(errors):,} more cannot be loaded" * bool(errors)
-    yield f"{values['samples']:,} samples, {values['pixels']:,} pixels{left_out}"
+    yield f"{counted(values['samples'], 'sample')}, {counted(values['pixels'], 'pixel')}{left_out}"
     for name in ("mean", "std"):
         yield f"{name} = {[round(value, 4) for value in values[name]]}"
     for kind, unit in (("classes", "samples"), ("mask_values", "pixels")):
@@ -61,5 +63,7 @@ def _lines(values: dict[str, Any], errors: list[SampleError]) -> Iterator[str]:
             name = row["name"] if kind == "classes" else mask_value_name(row)
             yield f"{row[unit]:16,}{row['share']:9.2%}  {name}"
         yield from (f"{words}; --json lists all" for words in more(len(rows), _ROWS))
+        if rows and kind == "classes" and (count := values["unlabelled"]):
+            yield f"{count:16,}{count / values['samples']:9.2%}  (unlabelled)"
     if values["out"]:
         yield f"Wrote the mean image to {values['out']}"

@@ -1,9 +1,25 @@
-"""The files that commands write."""
+"""The files that commands write, and the places where they do not."""
 
+import ctypes
+import os
+import re
+from collections.abc import Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from feedline.errors import ConfigError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from feedline.datasets.dataset import Dataset
+
+# In the head of every picture that a command writes, so that it is not taken for a sample.
+SIGNATURE = "Made by feedline preview"
+
+_HEAD_BYTES, _SAMPLES_LOOKED_AT = 256, 2000
 
 
 @dataclass(frozen=True)
@@ -15,15 +31,75 @@ class Target:
     overwrite: bool
 
     def __post_init__(self) -> None:
-        if self.path.suffix.lower() not in self.suffixes:
-            raise ConfigError(f"{self.path}: the name must end in {' or '.join(self.suffixes)}.")
-        if not self.path.parent.is_dir():
-            raise ConfigError(f"{self.path}: there is no folder {self.path.parent}. Make it first.")
-        if self.path.exists() and not self.overwrite:
-            raise ConfigError(f"{self.path} exists. Give --overwrite to replace it.")
+        path = self.path
+        if path.suffix.lower() not in self.suffixes:
+            raise ConfigError(f"{path}: the name must end in {' or '.join(self.suffixes)}.")
+        if not path.parent.is_dir():
+            raise ConfigError(f"{path}: there is no folder {path.parent}. Make it first.")
+        if path.is_dir() or not os.access(path.parent, os.W_OK):
+            raise ConfigError(f"No file can be written at {path}. Choose another place.")
+        if os.path.lexists(path) and not self.overwrite:
+            raise ConfigError(f"{path} exists. Give --overwrite to replace it.")
 
     def write(self, content: bytes) -> None:
         if self.overwrite:
             self.path.unlink(missing_ok=True)  # it may be a link to some other file
         with self.path.open("xb") as file:
             file.write(content)
+
+
+def lies_in(target: Path, place: str) -> bool:
+    """Whether by its name or through a link. A pattern holds only what it could match."""
+    place = os.path.expanduser(place)
+    if (pattern := re.search(r"[*?[{]", place)) and not os.path.exists(place):
+        if not ("**" in place or Path(os.path.abspath(target)).match(os.path.abspath(place))):
+            return False
+        place = os.path.dirname(place[: pattern.start()])
+    named, real = Path(os.path.abspath(target)), os.path.realpath(place)
+    return any(
+        Path(os.path.realpath(path)).is_relative_to(real)
+        for path in (target, target.parent, *named.parents)
+    )
+
+
+def is_among_samples(target: Path, dataset: "Dataset") -> bool:
+    """Whether it is an image or a mask, or beside some: lists and links can lead anywhere."""
+    import numpy as np
+
+    from feedline.datasets.texts import blocks
+
+    some = np.linspace(0, len(dataset) - 1, min(len(dataset), _SAMPLES_LOOKED_AT), dtype=np.int64)
+    if any(
+        _same(target.parent, folder) for folder in {*map(os.path.dirname, _files(dataset, some))}
+    ):
+        return True
+    if not _is_foreign_picture(target):
+        return False
+    return any(
+        _same(target, file) for part in blocks(len(dataset)) for file in _files(dataset, part)
+    )
+
+
+def _files(dataset: "Dataset", indices: "np.ndarray") -> Iterator[str]:
+    """The local files that are each an image or a mask of these samples."""
+    from feedline.storage import spans
+
+    if not spans.READS_FILES:
+        yield from filter(os.path.isabs, map(dataset.key, indices.tolist()))
+    with closing(dataset.samples(indices)) as samples:
+        for part in (samples.images, samples.masks):
+            paths = [] if part is None else part["path"][part["size"] == spans.WHOLE_FILE].tolist()
+            yield from (os.fsdecode(ctypes.string_at(path)) for path in paths if path)
+
+
+def _is_foreign_picture(path: Path) -> bool:
+    if not path.is_file() or path.suffix.lower() in (".npy", ".html", ".htm"):
+        return False
+    with path.open("rb") as file:
+        return SIGNATURE.encode() not in file.read(_HEAD_BYTES)
+
+
+def _same(path: Path, other: str) -> bool:
+    with suppress(OSError):
+        return path.samefile(other)
+    return False

@@ -58,7 +58,7 @@ def bench(
     """
     timed = partial(_timed, arguments.count("batch_size", batch_size), options.get("device"))
     with tempfile.TemporaryDirectory() as scratch:
-        warming = Engine(dataset, steps, index_cache=False, **options)
+        warming = Engine(dataset, steps, index_cache=f"{scratch}/warming", **options)
         most = max(_SAMPLES_A_THREAD * warming.threads, _FEWEST_SAMPLES)
         chosen = spread_over(dataset, most + _WARMING_SAMPLES, 0)
         chosen, spare = chosen[:most], chosen[-_WARMING_SAMPLES:]
@@ -67,15 +67,17 @@ def bench(
         for attempt in itertools.count():
             loaded = _loaded_kernels()
             engine = Engine(dataset, steps, index_cache=f"{scratch}/{attempt}", **options)
-            first, seen = timed(engine, [chosen], seconds, progress("First epoch", len(chosen)))
+            first, seen, error = timed(
+                engine, [chosen], seconds, progress("First epoch", len(chosen))
+            )
             if loaded == _loaded_kernels():  # or else a rare file has had one compiled meanwhile
                 break
         seen = np.unique(seen)
         if not len(seen):
-            raise DataError("None of the samples can be loaded. Run `feedline check` to see why.")
+            raise DataError(f"No sample can be loaded. The first is {error}.")
         epochs = map(np.random.default_rng(0).permutation, itertools.repeat(seen))
         with closing(engine):
-            later, _ = timed(engine, epochs, seconds, progress("Later epochs", None))
+            later, *_ = timed(engine, epochs, seconds, progress("Later epochs", None))
     return Rates(first, later, seen, engine.threads)
 
 
@@ -98,8 +100,8 @@ def _timed(
     epochs: Iterable[np.ndarray],
     seconds: float,
     bar: AbstractContextManager[Callable[[int], None]],
-) -> tuple[Timing, np.ndarray]:
-    """One pass, which takes no new batch after `seconds`; and the samples that it gave."""
+) -> tuple[Timing, np.ndarray, str]:
+    """One pass, which takes no new batch after `seconds`; its samples; and its first error."""
 
     def requests() -> Iterator[Request]:
         left = np.zeros(0, np.int64)
@@ -116,10 +118,11 @@ def _timed(
 
     engine.stats.reset()
     with bar as advance:
-        seen, start = [], time.perf_counter()
+        seen, error, start = [], "", time.perf_counter()
         for result in engine.run(requests()):
             seen.append(np.asarray(result.batch["index"]))
+            error = error or next((f"{e.key}: {e.cause}" for e in result.errors), "")
             advance(len(result.request.indices))
         wait_for(device)
         rate = engine.stats.samples / (time.perf_counter() - start)
-    return Timing(rate, copy.deepcopy(engine.stats)), np.concatenate(seen)
+    return Timing(rate, copy.deepcopy(engine.stats)), np.concatenate(seen), error

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.diagnostics.statistics import class_shares, mask_shares
+from feedline.diagnostics.statistics import class_shares, mask_shares, mask_value_name
 from feedline.diagnostics.survey import Survey, class_name
+from feedline.transforms.geometry import IGNORE
 
 _QUANTILES = {"least": 0, "5%": 0.05, "median": 0.5, "95%": 0.95, "most": 1}
 _TURNS = {
@@ -210,6 +211,12 @@ def _differing_classes(first: Split, second: Split) -> Finding:
             for row in one.facts["classes"]
             if present and row["samples"] and row["name"] not in present
         ]
+        values = {row["value"] for row in other.facts["mask_values"]}
+        remarks += [
+            f"mask value {mask_value_name(row)} is only in {one.name}"
+            for row in one.facts["mask_values"]
+            if values and row["value"] not in values and row["value"] != IGNORE
+        ]
     numbers = {name: label for label, name in enumerate(second.survey.dataset.source.classes)}
     moved = [
         f"{name!r} is {label} in {first.name} and {numbers[name]} in {second.name}"
@@ -221,7 +228,7 @@ def _differing_classes(first: Split, second: Split) -> Finding:
     return Finding(
         "differing_classes",
         "Differences between the splits' classes",
-        "Open the second with classes=first.classes, so that both number them alike.",
+        "Give both splits the same classes= (--classes), so that they number them alike.",
         True,
         remarks,
         lambda remark: Item(iter(()), 0, remark),

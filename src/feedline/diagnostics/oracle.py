@@ -84,7 +84,7 @@ _ADJUSTMENTS: dict[int, Callable[[Image.Image, float], Image.Image]] = {
 }
 _OTHERS = {
     *(operations.PAD, operations.AFFINE, operations.TO_BYTES, operations.REVERSE_CHANNELS),
-    *(operations.PREMULTIPLY, operations.UNPREMULTIPLY, adjustments.BOX_BLUR),
+    adjustments.BOX_BLUR,
 }
 
 
@@ -136,7 +136,9 @@ def _apply(pixels: np.ndarray, kind: int, operation: np.void, is_mask: bool) -> 
     if kind < operations.WINDOWED_KINDS:
         window = operation.view(WINDOWED)
         smoothing = Image.Resampling(0 if is_mask else int(window["filter"]))
-        return _joined([_windowed(band, window, smoothing) for band in _bands(pixels)])
+        weighs = kind != operations.VIEW and smoothing != Image.Resampling.NEAREST
+        with_alpha = weighs and _has_alpha(pixels)
+        return _by_band(pixels, with_alpha, lambda band, _: _windowed(band, window, smoothing))
     if kind == operations.PAD:
         return _padded(pixels, operation.view(PADDING), is_mask)
     if kind in _WARP_FILTERS:
@@ -147,9 +149,6 @@ def _apply(pixels: np.ndarray, kind: int, operation: np.void, is_mask: bool) -> 
         scale, shift = (operation.view(SCALING)[name][:channels] for name in ("scale", "shift"))
         values = (pixels * scale + shift).astype(np.float32)
         return values if kind == operations.AFFINE else values.clip(0, 255).astype(np.uint8)
-    if kind in (operations.PREMULTIPLY, operations.UNPREMULTIPLY):
-        modes = ("RGBA", "RGBa") if kind == operations.PREMULTIPLY else ("RGBa", "RGBA")
-        return _array(Image.merge(modes[0], _bands(pixels)).convert(modes[1]))
     if kind == adjustments.BOX_BLUR:
         blur = ImageFilter.GaussianBlur(float(operation.view(adjustments.BOXES)["sigma"]))
         return _joined([band.filter(blur) for band in _bands(pixels)])
@@ -190,8 +189,24 @@ def _warped(
     pixels: np.ndarray, warp: np.void, smoothing: Image.Resampling, is_mask: bool
 ) -> np.ndarray:
     how = (int(warp["width"]), int(warp["height"])), Image.Transform.AFFINE, warp["matrix"].tolist()
-    pairs = zip(_bands(pixels), _fill(warp, pixels, is_mask).tolist(), strict=True)
-    return _joined([band.transform(*how, smoothing, fillcolor=fill) for band, fill in pairs])
+    fills = _fill(warp, pixels, is_mask).tolist()
+    with_alpha = smoothing != Image.Resampling.NEAREST and _has_alpha(pixels)
+    return _by_band(
+        pixels, with_alpha, lambda band, c: band.transform(*how, smoothing, fillcolor=fills[c])
+    )
+
+
+def _has_alpha(pixels: np.ndarray) -> bool:
+    return pixels.shape[2] == 4 and pixels.dtype == np.uint8
+
+
+def _by_band(
+    pixels: np.ndarray, with_alpha: bool, change: Callable[[Image.Image, int], Image.Image]
+) -> np.ndarray:
+    """Pillow interpolates RGBA as colour times alpha."""
+    bands = Image.fromarray(pixels).convert("RGBa").split() if with_alpha else _bands(pixels)
+    changed = [change(band, c) for c, band in enumerate(bands)]
+    return _array(Image.merge("RGBa", changed).convert("RGBA")) if with_alpha else _joined(changed)
 
 
 def _fill(operation: np.void, pixels: np.ndarray, is_mask: bool) -> np.ndarray:

@@ -15,6 +15,7 @@ from feedline.diagnostics import summary
 from feedline.diagnostics.check import Finding, Item, Report, Split
 from feedline.diagnostics.pictures import Source, mask_colour, sources
 from feedline.diagnostics.pipelines import spread_over
+from feedline.diagnostics.statistics import mask_value_name
 from feedline.diagnostics.survey import Survey, class_name
 from feedline.diagnostics.text import visible
 
@@ -97,7 +98,7 @@ def _charts(split: Split) -> Iterator[Element]:
         bars = [(f"{a:,}" + f" to {b - 1:,}" * (b - a > 1), n) for a, b, n in spans]
         yield _chart(f"{name.capitalize()} in pixels", bars)
     if values := sorted(split.facts["mask_values"], key=lambda row: -row["pixels"])[:_BARS]:
-        bars = [(summary.mask_value_name(row), row["pixels"]) for row in values]
+        bars = [(mask_value_name(row), row["pixels"]) for row in values]
         colours = [f"rgb{mask_colour(row['value'])};outline:1px solid #999" for row in values]
         yield _chart("The commonest mask values", bars, colours)
 

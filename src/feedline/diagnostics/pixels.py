@@ -16,6 +16,7 @@ from feedline.jit.kernel import entry
 from feedline.loader.assembly import Request
 from feedline.plan.operations import AFFINE, SCALING, TO_BYTES
 from feedline.plan.pipeline import Builder, Pipeline, View
+from feedline.plan.plan import NEVER
 from feedline.transforms.base import Transform
 
 _TRIAL_KEYS, _TRIAL_SIZE = 64, (1201, 1603)
@@ -69,6 +70,7 @@ class _Comparable(Transform):
         self.left_out: dict[str, None] = {}
 
     def build(self, builder: Builder) -> None:
+        Pipeline(built(self._steps)).fixed_shape(0)  # refuses what a loader would refuse
         whole = built(self._steps)
         if whole.options.fast_idct:
             self.left_out["Decode(idct='fast')"] = None
@@ -89,8 +91,11 @@ def _has_equivalents(whole: Builder, steps: Sequence[Any]) -> bool:
     builder = Builder()
     builder.options, builder.views = whole.options, [View(list(steps))]
     pipeline = Pipeline(builder)
-    plans = (pipeline.draw(0, *_TRIAL_SIZE, key)[1] for key in range(_TRIAL_KEYS))
-    return all(oracle.has_equivalent(operation) for plan in plans for operation in plan)
+    drawn = [pipeline.draw(0, *_TRIAL_SIZE, key) for key in range(_TRIAL_KEYS)]
+    # A step can need what one that was left out would have given it, such as floats.
+    return all(
+        plan["refused"] != NEVER and all(map(oracle.has_equivalent, own)) for plan, own in drawn
+    )
 
 
 def compare(

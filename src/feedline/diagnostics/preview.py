@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ class _Result:
     mask: np.ndarray | None
     window: np.ndarray  # left, top, right and bottom in the source, from 0 to 1
     caption: str
+    view: int
 
 
 @dataclass
@@ -94,9 +96,11 @@ def _add_results(rows: list[_Row], engine: Engine, keys: np.ndarray) -> Iterator
             label = _label_words(dataset, result.batch["label"][place]) if mixed else ""
             if not row.results:
                 row.boxes = _boxes(dataset, index, int(plans[index][0].plan["orientation"]))
-            for (values, mask), drawn in zip(views, itertools.cycle(plans[index])):
+            for view, ((values, mask), drawn) in enumerate(
+                zip(views, itertools.cycle(plans[index]))
+            ):
                 caption = label or f"{values.shape[1]}x{values.shape[0]}"
-                row.results.append(_Result(values, mask, _window(drawn), caption))
+                row.results.append(_Result(values, mask, _window(drawn), caption, view))
             del row.results[_MOST_RESULTS:]
 
 
@@ -154,9 +158,9 @@ def _label_words(dataset: Dataset, label: Any) -> str:
     if label.ndim == 0 and label.dtype.kind == "i":
         return class_name(dataset, int(label)) if label >= 0 else ""
     if label.shape != (len(dataset.classes),):
-        return " ".join(f"{value:.4g}" for value in label.ravel()[:8].tolist())
+        return " ".join(f"{value:.4g}" for value in label.ravel()[:_SIDE].tolist())
     # Label smoothing gives every class a share, which is not worth a mention.
-    largest = [i for i in np.argsort(-label, kind="stable")[:4].tolist() if label[i] > 0.05]
+    largest = [i for i in np.argsort(-label, kind="stable").tolist() if label[i] > 0.05]
     return ", ".join(dataset.classes[i] + f" {label[i]:.0%}" * int(label[i] != 1) for i in largest)
 
 
@@ -171,7 +175,7 @@ def _sheet(rows: list[_Row], dataset: Dataset) -> Image.Image:
     row_pitch = tallest + 2 * _LINE + _GAP
     foot = _GAP + len(rows) * row_pitch
     size = _GAP + columns * pitch, foot + -(-len(legend) // columns) * _LINE + _GAP * bool(legend)
-    sheet, factor = _Sheet(size), _factor(rows)
+    sheet, factor = _Sheet(size), cache(partial(_factor, rows))
     names = dataset.source.relative_keys(np.arange(len(rows)))
     for row in rows:
         top = _GAP + row.index * row_pitch
@@ -188,7 +192,7 @@ def _sheet(rows: list[_Row], dataset: Dataset) -> Image.Image:
             _outline(picture, box, _BOX_COLOUR, 1)
         colours = itertools.cycle(_WINDOW_COLOURS)
         for column, (result, colour) in enumerate(zip(row.results, colours, strict=False), 1):
-            pixels = (result.values * factor).round().clip(0, 255).astype(np.uint8)
+            pixels = (result.values * factor(result.view)).round().clip(0, 255).astype(np.uint8)
             framed = ImageOps.expand(fitted(pixels, result.mask, _SIDE - 4), 2, colour)
             sheet.image.paste(framed, (_GAP + column * pitch, below - framed.height))
             sheet.write(_GAP + column * pitch, below, "" if row.error else result.caption)
@@ -203,10 +207,11 @@ def _sheet(rows: list[_Row], dataset: Dataset) -> Image.Image:
     return sheet.image
 
 
-def _factor(rows: list[_Row]) -> int:
-    """255 if the results lie in 0..1. Any Python step may have scaled them, so values decide."""
+def _factor(rows: list[_Row], view: int) -> int:
+    """255 if a view lies in 0..1. Any Python step may have scaled it, so its values decide."""
     shown = [row for row in rows if row.results and isinstance(row.source, Source)]
-    result = max((float(r.values.max()) for row in shown for r in row.results), default=0)
+    own = [result.values for row in shown for result in row.results if result.view == view]
+    result = max((float(values.max()) for values in own), default=0)
     source = max((np.max(row.source.picture) for row in shown), default=0)  # type: ignore
     return 255 if result < source / 16 else 1
 

@@ -19,6 +19,7 @@ class Statistics:
     std: list[float]
     mean_image: np.ndarray  # float32 [H, W, C] from 0 to 255, in BGR order, as `recipes.food` does
     classes: list[dict[str, Any]]
+    unlabelled: int
     mask_values: list[dict[str, Any]]
 
 
@@ -39,6 +40,7 @@ def statistics(survey: Survey) -> Statistics:
         [(squares * pixels - plain * plain) ** 0.5 / pixels / 255 for plain, squares in sums],
         np.ascontiguousarray((survey.planes[::-1] / samples).transpose(1, 2, 0), np.float32),
         class_shares(survey),
+        survey.unlabelled,
         mask_shares(survey),
     )
 
@@ -60,3 +62,7 @@ def mask_shares(survey: Survey) -> list[dict[str, Any]]:
         }
         for value in np.flatnonzero(counts).tolist()
     ]
+
+
+def mask_value_name(row: dict[str, Any]) -> str:
+    return f"{row['value']} ({row['name']})" if row["name"] else str(row["value"])

@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any
 
 from feedline.diagnostics.check import Finding, Item, Report
+from feedline.diagnostics.statistics import mask_value_name
 from feedline.diagnostics.text import counted
 
 _ITEMS, _KEYS, _MASK_VALUES = 5, 3, 40
@@ -27,10 +28,6 @@ def facts_in_words(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Mask values", ", ".join(shown + more(len(values), _MASK_VALUES))
     for reason, count in facts["untuned_reasons"].items():
         yield "Left to Pillow", f"{counted(count, 'file')}: {reason}"
-
-
-def mask_value_name(row: dict[str, Any]) -> str:
-    return f"{row['value']} ({row['name']})" if row["name"] else str(row["value"])
 
 
 def more(count: int, shown: int) -> list[str]:

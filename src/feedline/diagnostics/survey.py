@@ -3,7 +3,7 @@
 import ctypes
 import sys
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -48,7 +48,6 @@ _FORMAT_OF_DECODER = {
     decoding.WEBP_DECODE: "WEBP",
 }
 _SAME_FORMAT = {"MPO": "JPEG", "DIB": "BMP"}
-_MOST_CLASSES = 1 << 20  # larger labels are ids or quantities
 
 
 class SurveyJob(Job):
@@ -148,7 +147,9 @@ class Survey:
         self.formats, self.slow = Remarks(len(dataset)), Remarks(len(dataset))
         self.misnamed = np.zeros(len(dataset), bool)
         self.labels = np.full(len(dataset), UNLABELLED, np.int64)  # where there is one class each
-        self._set_counts = np.zeros(len(dataset.classes), np.int64)  # where there are several
+        self._labelled = 0
+        self._set_counts: Counter[int] = Counter()  # where a label has a column for each class
+        self._has_quantities = False  # in labels of that shape, which then name no classes
         self.mask_counts = np.zeros(WIDE_IDS * dataset.has_masks, np.int64)
         self.sums = np.zeros((channels, 2), np.int64)  # of the values, and of their squares
         self.planes = np.zeros((channels, *(mean_size or (0, 0))), np.int64)
@@ -167,21 +168,16 @@ class Survey:
 
     @property
     def unlabelled(self) -> int:
-        return 0 if self._set_counts.any() else int((self.labels[self.loaded] < 0).sum())
+        return int(self.loaded.sum()) - self._labelled
 
     def class_counts(self) -> list[tuple[str, int]]:
         """In the order of the labels. Named classes that have no sample are there too."""
-        if self.dataset.has_masks and (self.labels < 0).all():
-            return []  # the names are those of the masks' ids
-        named = len(self.dataset.source.classes)
-        labels = self.labels[(self.labels >= 0) & (self.labels < _MOST_CLASSES)]
-        counts = np.bincount(labels, minlength=len(self._set_counts))
-        counts[: len(self._set_counts)] += self._set_counts
-        return [
-            (class_name(self.dataset, label), count)
-            for label, count in enumerate(counts.tolist())
-            if count or label < named
-        ]
+        if self._has_quantities or (self.dataset.has_masks and not self._labelled):
+            return []  # with masks, the names are those of their ids
+        labels, counts = np.unique(self.labels[self.labels >= 0], return_counts=True)
+        found = dict.fromkeys(range(len(self.dataset.source.classes)), 0) | self._set_counts
+        found |= zip(labels.tolist(), counts.tolist(), strict=True)
+        return [(class_name(self.dataset, label), found[label]) for label in sorted(found)]
 
     def _blocks(self, pipeline: Pipeline, threads: int) -> Generator[_Block, None, None]:
         tallies: dict[int, _Tally] = {}
@@ -239,8 +235,13 @@ class Survey:
             return
         if labels.ndim == 1 and labels.dtype.kind == "i":
             self.labels[indices] = labels
-        elif labels.shape[1:] == self._set_counts.shape:
-            self._set_counts += np.count_nonzero(labels, axis=0)
+            self._labelled += int((labels >= 0).sum())
+            return
+        self._labelled += len(labels)
+        if labels.ndim == 2 and np.isin(labels, (-1, 0, 1)).all():  # some lists write -1 for no
+            self._set_counts.update(dict(enumerate((labels > 0).sum(axis=0).tolist())))
+        else:
+            self._has_quantities = True
 
 
 class Remarks:
@@ -265,4 +266,5 @@ class Remarks:
 
 
 def class_name(dataset: Dataset, label: int) -> str:
-    return dataset.classes[label] if label < len(dataset.classes) else str(label)
+    names = dataset.source.classes
+    return names[label] if label < len(names) else str(label)

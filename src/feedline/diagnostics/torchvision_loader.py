@@ -17,7 +17,7 @@ from feedline.datasets.dataset import Dataset
 from feedline.datasets.originals import Original, originals
 from feedline.diagnostics.bench import wait_for
 from feedline.diagnostics.pipelines import built
-from feedline.errors import ConfigError
+from feedline.errors import ConfigError, DataError
 from feedline.transforms.base import as_steps
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -85,7 +85,12 @@ class Job:
         batches, ends = iter(loader), list[float]()
         # The workers' batches come in bursts, so time is taken after one from each.
         while len(ends) <= _FEWEST_ROUNDS or ends[-1] - ends[0] < seconds:
-            for tensor in itertools.chain(*itertools.islice(batches, workers)):
+            try:
+                made = list(itertools.islice(batches, workers))
+            except Exception as error:  # a worker's, with its traceback as the message
+                cause = str(error).strip().rpartition("\n")[2]
+                raise DataError(f"torchvision cannot load this data: {cause}") from error
+            for tensor in itertools.chain(*made):
                 tensor.to(device or "cpu", non_blocking=True)
             wait_for(device)
             ends.append(time.perf_counter())

@@ -33,6 +33,10 @@ STAGES = {
         "the loader keeps up, so speed up the training step",
     ),
 }
+_ON_GPU = {  # the remedies that are left once the device is in use
+    "decoding": "give it more cores, or fill the cache beforehand with `feedline index`",
+    "augmenting": "give it more cores, or replace any steps that `stats.ran_on_cpu` names",
+}
 _KEEPING_UP = 0.9  # of the time in the consumer
 _MANY_BY_PILLOW = 0.2  # at several times the cost, this share of the files is half of the work
 _BY_PILLOW = "many files are left to Pillow, so run `feedline check` to see which and why"
@@ -79,6 +83,10 @@ class Stats:
         name, remedy = STAGES[stage]
         if stage == "decoding" and self.decoded_by_pillow > _MANY_BY_PILLOW * self.samples:
             remedy = _BY_PILLOW
+        elif stage in _ON_GPU and self.gpu_fallback:
+            remedy = f"give it more cores, since the GPU is not used ({self.gpu_fallback})"
+        elif stage in _ON_GPU and self.decoded_on_gpu:
+            remedy = _ON_GPU[stage]
         return f"The run is limited by {name} ({self.split[stage]:.0%} of the time): {remedy}."
 
     def reset(self) -> None:
