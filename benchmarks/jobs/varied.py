@@ -1,5 +1,6 @@
 """The ImageNet training job on other files, batch sizes, thread counts and vector widths."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -40,6 +41,8 @@ def narrower(name, cpu, features, *more):
 
 
 def cold(contestant):
+    """Without a number of threads ours adds some for slow reads, so the peers are given more."""
+
     def start(setup):
         epoch, paths = contestant(setup), setup.files(inputs.tenfold(setup))
 
@@ -52,19 +55,14 @@ def cold(contestant):
     return start
 
 
-def growth(setup):
-    """The cost of an image at ten times the files, and of a pixel at ten times the pixels."""
-    setup = replace(setup, seconds=1)
-    found = []
-    for name, files, least in [
-        ("the photos", None, 1000),
-        ("ten times the files", inputs.tenfold, 1000),
-        ("1.2 megapixels", inputs.mosaics((1280, 952), 32), 128),
-        ("12 megapixels", inputs.camera, 32),
-    ]:
+def growth(name, files, least):
+    """The cost of an image at ten times the files, or at ten times the pixels."""
+
+    def run(setup):
         rate = images_per_second(ours(files, 16, least=least), setup)
-        found.append(f"{name}: {1e3 / rate:.2f} ms an image, {resident_megabytes(True):.0f} MB")
-    return "; ".join(found)
+        return f"{1e3 / rate:.3f} ms an image, {resident_megabytes(peak=True):.0f} MB at most"
+
+    return Measure(f"growth-{name}", run)
 
 
 def gil_share(setup):
@@ -108,9 +106,16 @@ JOBS = [
     narrower("vectors-128", "nehalem", SSE, TF_DATA),
     Race(
         "cold-tenfold",
-        cold(ours(inputs.tenfold)),
-        {name: cold(peer) for name, peer in imagenet_peers(True, inputs.tenfold).items()},
+        cold(lambda setup: ours(inputs.tenfold)(replace(setup, threads=None))),
+        {
+            f"{name} on {count} threads": cold(peer)
+            for count in (os.cpu_count(), 4 * os.cpu_count())
+            for name, peer in imagenet_peers(True, inputs.tenfold, threads=count).items()
+        },
     ),
-    Measure("growth", growth),
+    growth("photos", None, 10_000),
+    growth("tenfold", inputs.tenfold, 10_000),
+    growth("1.2-megapixels", inputs.mosaics((1280, 952), 32), 1024),
+    growth("12-megapixels", inputs.camera, 1024),
     Measure("gil", gil_share),
 ]

@@ -34,18 +34,15 @@ class Crew:
         self._open: deque[Task] = deque()  # with work that no thread has taken up
         self._changed = threading.Condition()
         self._ending = self._stopping = False
-        self._threads = [
-            threading.Thread(target=self._serve, args=(worker,), name="feedline", daemon=True)
-            for _ in range(size)
-        ]
+        self.size, self._worker = size, worker  # the next `submit` starts any that are missing
         self._started: list[threading.Thread] = []
 
     def submit(self, task: Task) -> None:
         with self._changed:
             self._open.append(task)
             self._changed.notify_all()
-        while self._threads:
-            self._started.append(self._threads.pop())
+        while len(self._started) < self.size:
+            self._started.append(threading.Thread(target=self._serve, name="feedline", daemon=True))
             self._started[-1].start()
 
     def wind_down(self) -> None:
@@ -66,10 +63,10 @@ class Crew:
             if thread.is_alive():
                 thread.join()
 
-    def _serve(self, worker: Callable[[], AbstractContextManager[Any]]) -> None:
+    def _serve(self) -> None:
         with ExitStack() as stack:
             # Made inside a task, so that a failure reaches the consumer, who would wait for ever.
-            mine = cache(lambda: stack.enter_context(worker()))
+            mine = cache(lambda: stack.enter_context(self._worker()))
             while task := self._take():
                 self._attempt(task, task.work.work, mine)
                 if self._leave(task):

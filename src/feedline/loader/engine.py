@@ -34,6 +34,8 @@ _TURN_SECONDS = 0.05  # that a thread should work between two waits for the GIL
 _JOB_BYTES = 64 << 20  # small batches are made together up to this much
 _JOB_BATCHES = 256
 _CHUNK_ROWS = 64  # the most whose bytes one thread has prepared at once
+_BLOCKED_SHARE = 0.25  # of the threads' time, from which more of them hide the storage's delay
+_SPARES_A_THREAD, _MOST_SPARES = 3, 24
 
 
 class Engine:
@@ -56,6 +58,7 @@ class Engine:
             raise ConfigError(f"Expected a dataset from feedline.open, not {type(dataset)}.")
         self.dataset, self.stats, self.cache = dataset, Stats(), cache_root(cache)
         self.threads = fair_share() if threads is None else arguments.count("threads", threads)
+        self._may_add_threads = threads is None
         self._prefetch = arguments.count("prefetch", prefetch)
         builder = Builder()
         builder.extend(as_steps(steps))
@@ -97,6 +100,9 @@ class Engine:
                 work = current.next_work()
                 self._count(work)
                 self._count_wait(task, began, clock)
+                if self._may_add_threads and work.share_blocked() > _BLOCKED_SHARE:
+                    spares = min(_SPARES_A_THREAD * self.threads, _MOST_SPARES)
+                    current.grow_to(self.threads + spares)
                 self._fill(current, waiting)
                 for batch in range(len(work.requests)):
                     with clock.charging("transfer" if self._has_device else None):

@@ -54,6 +54,9 @@ class Pass:
         self.tasks.append(task)
         self._crew.submit(task)
 
+    def grow_to(self, threads: int) -> None:
+        self._crew.size = threads
+
     def submitted_all(self) -> None:
         self._crew.wind_down()
 

@@ -24,12 +24,20 @@ class Work(Assembly):
     ) -> None:
         super().__init__(job, requests, dataset, mixing)
         self.turns: list[tuple[Counter[str], int]] = []
+        self._idle: list[float] = []
         self.card_counts: tuple[int, Counter[str]] = 0, Counter()
         self._delivery, self.sent_at = delivery, 0.0
 
     def work(self, worker: Worker) -> None:
+        began = time.thread_time()
         self.job.work(worker)
-        self.turns.append(worker.take_counts())
+        seconds, by_pillow = worker.take_counts()
+        self.turns.append((seconds, by_pillow))
+        self._idle.append(min(seconds["storage"], seconds.total() - time.thread_time() + began))
+
+    def share_blocked(self) -> float:
+        """The share of the threads' time in which they waited for storage, and used no core."""
+        return sum(self._idle) / (sum(seconds.total() for seconds, _ in self.turns) or 1)
 
     def finish(self, worker: Worker) -> None:
         if not self.job.on_card:
