@@ -24,6 +24,8 @@ AFFINES = [
     {"angle": 0, "scale": 0.8, "shear": (0, 0), "center": (3, 4)},
     {"angle": 0, "scale": 1.0, "shear": (17, 0)},
     {"angle": 0, "scale": 1.0, "shear": (0, -33), "center": (0, 0)},
+    {"angle": 0, "scale": 0.8, "shear": (45, 0), "center": (7, 12)},  # places fall on the edge
+    {"angle": 0, "scale": 2.0, "shear": (45, 0), "center": (10, 10)},
 ]
 
 
