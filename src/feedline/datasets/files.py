@@ -1,6 +1,7 @@
 """The source behind every layout that has a file for each image."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -17,6 +18,8 @@ from feedline.datasets.texts import Texts, blocks
 from feedline.storage import spans, urls
 from feedline.storage.stat import Stat
 from feedline.storage.store import Storage
+
+_NOT_PLAINLY_RELATIVE = re.compile(r":|\0[/\\]")  # in names that each follow a zero
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,12 @@ class Paths:
         return urls.public(joined(self.root, self.names[index]))
 
     def take(self, indices: np.ndarray) -> list[str]:
-        return [joined(self.root, name) for name in self.names.take(indices)]
+        names = self.names.take(indices)
+        # Joining each name with care would be most of the time for which a job holds the GIL.
+        if "::" in self.root or _NOT_PLAINLY_RELATIVE.search("\0".join(["", *names])):
+            return [joined(self.root, name) for name in names]
+        folder = urls.join(self.root, "")
+        return [folder + name for name in names]
 
     def files(self, indices: np.ndarray) -> list[Stat] | list[str]:
         if self.sizes is None or self.versions is None:
