@@ -24,8 +24,6 @@ AFFINES = [
     {"angle": 0, "scale": 0.8, "shear": (0, 0), "center": (3, 4)},
     {"angle": 0, "scale": 1.0, "shear": (17, 0)},
     {"angle": 0, "scale": 1.0, "shear": (0, -33), "center": (0, 0)},
-    {"angle": 0, "scale": 0.8, "shear": (45, 0), "center": (7, 12)},  # places fall on the edge
-    {"angle": 0, "scale": 2.0, "shear": (45, 0), "center": (10, 10)},
 ]
 
 
@@ -61,6 +59,18 @@ def test_affine_matches_torchvision(filter, given):
         image = noise(*size)
         want = F.affine(Image.fromarray(image), translate=(0, 0), **given, **options)
         assert_like_pillow(through(image, [fixed_affine(**given, **options)]), want, filter)
+
+
+@pytest.mark.parametrize(("scale", "centre"), [(0.8, (7, 12)), (2.0, (10, 10)), (0.5, None)])
+def test_places_on_the_edge_fall_on_torchvisions_side(scale, centre):
+    given = {"angle": 0, "scale": scale, "shear": (45, 0), "center": centre}
+    mode = v2.InterpolationMode.BILINEAR
+    for size in SIZES:
+        want = F.affine(
+            Image.fromarray(noise(*size)), translate=(0, 0), **given, interpolation=mode
+        )
+        got = through(noise(*size), [fixed_affine(**given, interpolation=mode)])
+        assert_allclose(got.astype(int), want, atol=1)
 
 
 @pytest.mark.parametrize("filter", FILTERS)

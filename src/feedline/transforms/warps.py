@@ -155,11 +155,10 @@ def _plan_affine(plan_at: int, settings: int, key: int) -> int:
     moved_y = y + round(between(key, 3, -own[1], own[1]) * plan.height)
     slant = math.tan(math.radians(between(key, 4, own[4], own[5])))
     tilt = math.radians(between(key, 5, own[6], own[7]))
-    # Rounded as in torchvision: the last bit decides whether a place on the edge gets the fill.
-    cos, sin, lean = math.cos(angle - tilt), math.sin(angle - tilt), math.cos(tilt)
-    a = (math.cos(angle) - sin * slant / lean) / scale
-    b = (math.sin(angle) + cos * slant / lean) / scale
-    d, e = -sin / lean / scale, cos / lean / scale
-    matrix = a, b, x - (a * moved_x + b * moved_y), d, e, y - (d * moved_x + e * moved_y)
+    cos, sin = math.cos(angle - tilt) / math.cos(tilt), math.sin(angle - tilt) / math.cos(tilt)
+    a, b = (math.cos(angle) - sin * slant) / scale, (cos * slant + math.sin(angle)) / scale
+    d, e = -sin / scale, cos / scale
+    # Summed as in torchvision v2: the last bit decides whether a place on the edge gets the fill.
+    matrix = a, b, x - a * moved_x - b * moved_y, d, e, y - d * moved_x - e * moved_y
     warp(plan, matrix, plan.width, plan.height, int(given[0]), settings + 8 * _FILL)
     return 0
