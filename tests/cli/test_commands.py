@@ -55,7 +55,7 @@ def test_every_command_opens_alike(paths, tmp_path, command):
         ("check data --other-root data", "second split"),
         ("check data --cache data/kept", "among the data"),
         ("stats data --classes names.txt", "no file names.txt"),
-        ("stats data --option fields=3", "--option"),
+        ("stats data --option fields=3", "fields= is a list"),
         ("stats data --threads 1000000", "--threads"),
         ("preview data --recipe for_model", "no recipe"),
         ("bench data --recipe cifar --eval", "differ after the steps"),

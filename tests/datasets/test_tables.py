@@ -199,12 +199,24 @@ def test_fields_and_splits(opened):
     val = opened(TABLE, split="val")
     assert (val.classes, read_labels(val), read_labels(train)) == (train.classes, [2], [1, 0])
     assert read_labels(opened(TABLE, split="val", label=["size", "code"])) == [[2, 1]]
-    with pytest.raises(fl.ConfigError, match="root= is the path of a folder"):
-        opened(TABLE, root=3)
     with pytest.raises(fl.DataError, match="'test', 'train', 'val'"):
         opened(TABLE, split="dev")
     with pytest.raises(fl.DataError, match=r"q\.png: the function for its field 'caption'"):
         opened(TABLE, split="val", fields={"caption": int})[0]
+
+
+@pytest.mark.parametrize("value", [3, 0, 1.5, b"x", [[3]]])
+@pytest.mark.parametrize("name", ["root", "fields", "cache", "storage_options", "encoding"])
+def test_an_argument_of_the_wrong_type_is_named(opened, name, value):
+    with pytest.raises(fl.ConfigError, match=f"^{name}=.* not "):
+        opened(TABLE, **{name: value})
+
+
+def test_values_in_place_of_names_are_refused(opened):
+    with pytest.raises(fl.ConfigError, match="names or numbers of columns"):
+        opened(TABLE, label=np.arange(4))
+    with pytest.raises(fl.ConfigError, match="must number its names"):
+        opened(TABLE, classes={"cat": [0]})
 
 
 def test_a_cached_list_is_never_stale(tmp_path):

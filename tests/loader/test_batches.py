@@ -81,6 +81,7 @@ def test_mixed_sizes_name_the_files_and_the_step_to_add(photos):
         {"dtype": "float64"},
         {"on_error": "ignore"},
         {"epochs": 0},
+        {"cache": 3},
         {"steps": ["flip"]},
         {"dataset": "a/folder"},
     ],

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import platformdirs
 
+from feedline.errors import ConfigError
+
 # What `cache=` takes: a folder, False for no cache, or True or None for the default.
 CacheOption = str | os.PathLike[str] | bool | None
 
@@ -23,6 +25,8 @@ def entry_name(key: bytes) -> str:
 
 def cache_root(option: CacheOption = None) -> Path | None:
     """The cache's folder, which may not exist yet; None when the cache is off."""
+    if not isinstance(option, str | os.PathLike | bool | None):
+        raise ConfigError(f"cache= is the path of a folder, or False for none, not {option!r:.60}.")
     if option is None or option is True:
         option = os.environ.get("FEEDLINE_CACHE") or platformdirs.user_cache_path("feedline")
     if option is False or (isinstance(option, str) and option.lower() in _OFF):

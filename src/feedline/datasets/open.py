@@ -95,17 +95,21 @@ def recognise(request: Request) -> Source:
 
 
 def _field_functions(fields: Any) -> dict[str, Any]:
-    if not isinstance(fields, Mapping):
-        fields = dict.fromkeys(
-            [fields] if isinstance(fields, str) else () if fields is None else fields
-        )
-    for name, function in fields.items():
+    if fields is None:
+        return {}
+    if isinstance(fields, Mapping):
+        pairs = list(fields.items())
+    else:
+        several = isinstance(fields, Iterable) and not isinstance(fields, str)
+        pairs = [(name, None) for name in (fields if several else [fields])]
+    for name, function in pairs:
+        if not isinstance(name, str) or not (function is None or callable(function)):
+            raise ConfigError(
+                "fields= is a list of names, or a dict from name to function or None, "
+                f"not {fields!r:.60}."
+            )
         if name in _BATCH_KEYS:
             raise ConfigError(
                 f"A batch has its own {name!r}, so a field cannot. Rename the column."
             )
-        if not isinstance(name, str) or not (function is None or callable(function)):
-            raise ConfigError(
-                "fields= is a list of names, or a dict from name to function or None."
-            )
-    return dict(fields)
+    return dict(pairs)

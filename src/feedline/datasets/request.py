@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,8 @@ def class_names(classes: Iterable[Any] | None) -> list[str] | None:
         raise ConfigError(f"classes= is a list of names in label order, not {classes!r:.60}.")
     if isinstance(classes, Mapping):  # as `class_to_idx` is, or the other way round
         pairs = [(n, c) if isinstance(c, str) else (c, n) for n, c in classes.items()]
-        if {number for number, _ in pairs} != set(range(len(pairs))):
+        numbers = {number for number, _ in pairs if isinstance(number, Real)}
+        if numbers != set(range(len(pairs))):
             raise ConfigError("A dict as classes= must number its names from 0, without gaps.")
         classes = [name for _, name in sorted(pairs)]
     return [str(name) for name in classes] or None

@@ -1,12 +1,12 @@
 """Which of a table's columns are the image, the mask, the label and the split."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from feedline.datasets.memory import is_in_memory
 from feedline.datasets.request import Request
-from feedline.errors import DataError
+from feedline.errors import ConfigError, DataError
 from feedline.formats import names
 
 _MASK_WORDS = r"(?i)(?<![a-z])(masks?|annotations?|labels?|gtFine|gtCoarse|SegmentationClass)[/.]"
@@ -25,6 +25,8 @@ class Roles(NamedTuple):
 def wanted_columns(request: Request) -> list[Any]:
     labels = request.label if isinstance(request.label, list | tuple) else [request.label]
     given = [request.image, request.mask, *labels, *(request.fields or ())]
+    if not all(isinstance(column, Hashable) for column in given):
+        raise ConfigError("For a table, image=, label= and mask= are names or numbers of columns.")
     return [column for column in given if column is not None and column is not False]
 
 

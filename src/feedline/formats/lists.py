@@ -57,9 +57,10 @@ def read_table(
     file: BinaryIO, name: str, encoding: str | None = None, wanted: Collection[str | int] = ()
 ) -> Iterator[Table]:
     """`wanted` are the columns that the user named or numbered, which help to find the header."""
+    codec = "utf-8-sig" if encoding is None else encoding
     try:
-        text = io.TextIOWrapper(file, encoding or "utf-8-sig", "surrogateescape", newline=None)
-    except LookupError:
+        text = io.TextIOWrapper(file, codec, "surrogateescape", newline=None)
+    except (LookupError, TypeError, ValueError):
         raise ConfigError(f"encoding={encoding!r} is not the name of a text encoding.") from None
     with text:
         yield _table(text, name, wanted)

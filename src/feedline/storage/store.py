@@ -34,6 +34,11 @@ class Storage:
         copy_gb: float | None = None,
         cache: CacheOption = None,
     ) -> None:
+        if not isinstance(options, Mapping | None):  # not shown, since it may hold a secret
+            raise ConfigError(
+                "storage_options= is a dict for fsspec, such as {'anon': True}, "
+                f"not of type {type(options).__name__}."
+            )
         self.cache = cache_root(cache)
         self._options, self._limit = dict(options or {}), _copy_limit(copy_gb)
         self._connections: Any = None
