@@ -5,9 +5,13 @@ import os
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+
+pytest.importorskip("torch")
+pytest.importorskip("triton")
 
 import feedline as fl
 from feedline import transforms as T
@@ -38,6 +42,17 @@ def test_many_batches_keep_their_order_and_skip_as_on_the_cpu(threads):
     options = {"shuffle": True, "on_error": "skip", "threads": threads}
     card = compare(tiny_dataset(23, bad=(0, 7, 8)), [T.RandomCrop(4)], 3, passes=2, **options)
     assert len(card.errors) == 3 and card.stats.samples == 40
+
+
+@pytest.mark.parametrize("stage", ["decoding", "augmenting"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_the_verdict_does_not_advise_the_device_that_is_in_use(kind, stage):
+    with fl.Loader(fl.open([encoded(noise(8, 8), kind)]), [], 1, device=DEVICE) as loader:
+        loader.stats.reset()
+        list(loader)
+    verdict = replace(loader.stats, waited_for={stage: 1}).verdict
+    assert f"limited by {stage}" in verdict and "device=" not in verdict
+    assert ("feedline index" in verdict) == (kind == "JPEG" and stage == "decoding")
 
 
 def test_a_padded_batch_has_zeros_for_its_failures():

@@ -58,7 +58,7 @@ def test_augmenting():
 def test_a_device_that_is_in_use_is_not_the_remedy():
     stats = stats_of(fl.open([TINY] * 8), [T.Resize(1500, "bicubic"), T.Resize(8)])
     assert "device='cuda'" in stats.verdict
-    assert "device='cuda'" not in replace(stats, decoded_on_gpu=8).verdict
+    assert "device='cuda'" not in replace(stats, gpu="cuda").verdict
     assert "(no Triton)" in replace(stats, gpu_fallback="no Triton").verdict
 
 

@@ -26,7 +26,7 @@ class Delivery:
             if options.dtype == "bfloat16":
                 _numpy_bfloat16()
             return
-        name = f"cuda:{device}" if type(device) is int else str(device)
+        name = self._name = f"cuda:{device}" if type(device) is int else str(device)
         if not re.fullmatch(r"(cpu|mps)(:0)?|cuda(:(0|[1-9]\d?))?|interpreter", name):
             raise ConfigError(
                 f"device must be None, 'cpu', 'cuda', 'cuda:N' or 'mps', not {device!r}."
@@ -57,6 +57,7 @@ class Delivery:
 
             stats.gpu_fallback = obstacle(self.card, pipeline, has_masks)
             if stats.gpu_fallback is None:
+                stats.gpu = self._name
                 return CardExecutor(self.card, pipeline, *stores)
             executor.pool = partial(Pool, self.card, on_card=False)
             _log.warning(

@@ -34,11 +34,12 @@ STAGES = {
     ),
 }
 _ON_GPU = {  # the remedies that are left once the device is in use
-    "decoding": "give it more cores, or fill the cache beforehand with `feedline index`",
+    "decoding": "give it more cores, or keep decoded images with CachePixels",
     "augmenting": "give it more cores, or replace any steps that `stats.ran_on_cpu` names",
 }
 _KEEPING_UP = 0.9  # of the time in the consumer
 _MANY_BY_PILLOW = 0.2  # at several times the cost, this share of the files is half of the work
+_UNINDEXED = "give it more cores, or fill the cache beforehand with `feedline index`"
 _BY_PILLOW = "many files are left to Pillow, so run `feedline check` to see which and why"
 
 
@@ -51,6 +52,7 @@ class Stats:
     skipped: int = 0
     decoded_by_pillow: int = 0
     decoded_on_gpu: int = 0
+    gpu: str | None = None  # the device whose kernels carry out the steps, if any
     # On a GPU: why whole batches are made on the CPU and copied, if they are; and the samples that
     # were taken through an operation on the CPU because the GPU lacks it, by operation.
     gpu_fallback: str | None = None
@@ -85,7 +87,9 @@ class Stats:
             remedy = _BY_PILLOW
         elif stage in _ON_GPU and self.gpu_fallback:
             remedy = f"give it more cores, since the GPU is not used ({self.gpu_fallback})"
-        elif stage in _ON_GPU and self.decoded_on_gpu:
+        elif stage == "decoding" and self.decoded_on_gpu > self.samples / 2:
+            remedy = _UNINDEXED
+        elif stage in _ON_GPU and self.gpu:
             remedy = _ON_GPU[stage]
         return f"The run is limited by {name} ({self.split[stage]:.0%} of the time): {remedy}."
 
