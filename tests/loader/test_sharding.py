@@ -1,5 +1,6 @@
 from collections import UserList
 from functools import cache
+from importlib.util import find_spec
 from itertools import islice
 
 import numpy as np
@@ -88,7 +89,8 @@ def test_a_skipped_rows_fields_are_empty_values_of_their_kind():
 @pytest.mark.parametrize("first", [[], [T.CenterCrop(12)]], ids=["any size", "one size"])
 def test_mixing_passes_over_skipped_samples_even_if_a_batch_has_no_other(first):
     steps = [*first, T.MixUp(), T.CenterCrop(8), T.Normalize([0.5], [0.5])]
-    data, options = tiny_dataset(4, bad={0, 1, 2}), {"on_error": "skip", "dtype": "bfloat16"}
+    dtype = "bfloat16" if find_spec("ml_dtypes") else "float16"
+    data, options = tiny_dataset(4, bad={0, 1, 2}), {"on_error": "skip", "dtype": dtype}
     batches = list(fl.Loader(data, steps, 2, pad=True, **options))
     for batch, valid in zip(batches, ([False, False], [False, True]), strict=True):
         assert (batch["image"].shape, batch["label"].shape) == ((2, 3, 8, 8), (2, 4))
