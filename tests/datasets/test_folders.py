@@ -224,3 +224,7 @@ def test_files_are_read_in_python_where_kernels_cannot(tree, monkeypatch):
     samples.close()
     assert samples.needs_preparing
     assert read_names(dataset) == NESTED
+
+
+def test_a_local_folder_may_have_two_colons_in_its_name(tree, tmp_path):
+    assert read_names(fl.open(shutil.copytree(tree, tmp_path / "set::1"))) == NESTED

@@ -1,11 +1,12 @@
 """The source behind every layout that has a file for each image."""
 
 import os
-import re
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numba import int64, uint8
 
 from feedline.datasets.columns import Column
 from feedline.datasets.fetched import LooseFiles
@@ -15,11 +16,29 @@ from feedline.datasets.request import joined
 from feedline.datasets.samples import Samples
 from feedline.datasets.source import digest
 from feedline.datasets.texts import Texts, blocks
+from feedline.jit.kernel import brief_entry
+from feedline.jit.memory import copy, load, pointer, record
 from feedline.storage import spans, urls
 from feedline.storage.stat import Stat
 from feedline.storage.store import Storage
 
-_NOT_PLAINLY_RELATIVE = re.compile(r":|\0[/\\]")  # in names that each follow a zero
+_SLASH = ord("/")
+
+
+@brief_entry
+def _join(
+    files: int, count: int, folder: int, length: int, names: int, starts: int, stops: int, out: int
+) -> int:
+    """Writes each span's path to `out`, which has room for the folder before every name."""
+    for i in range(count):
+        start, stop = pointer(starts, int64)[i], pointer(stops, int64)[i]
+        record(files, spans.SPAN, i).path = out
+        if load(names + start, uint8) != _SLASH:
+            copy(out, folder, length)
+            out += length
+        copy(out, names + start, stop - start)
+        out += stop - start
+    return 0
 
 
 @dataclass(frozen=True)
@@ -44,12 +63,17 @@ class Paths:
         return urls.public(joined(self.root, self.names[index]))
 
     def take(self, indices: np.ndarray) -> list[str]:
-        names = self.names.take(indices)
-        # Joining each name with care would be most of the time for which a job holds the GIL.
-        if "::" in self.root or _NOT_PLAINLY_RELATIVE.search("\0".join(["", *names])):
-            return [joined(self.root, name) for name in names]
-        folder = urls.join(self.root, "")
-        return [folder + name for name in names]
+        return [joined(self.root, name) for name in self.names.take(indices)]
+
+    def point_at(self, files: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        """As `spans.point_at_files` for local names, but holding the GIL far more briefly."""
+        if sys.getfilesystemencoding() != "utf-8":
+            return spans.point_at_files(files, self.take(indices))
+        folder = np.frombuffer(os.fsencode(joined(self.root, "")), np.uint8)
+        starts, stops = self.names.starts[indices], self.names.starts[indices + 1]
+        memory = np.empty((stops - starts).sum() + len(files) * len(folder), np.uint8)
+        _join(files, len(files), folder, len(folder), self.names.data, starts, stops, memory)
+        return memory
 
     def files(self, indices: np.ndarray) -> list[Stat] | list[str]:
         if self.sizes is None or self.versions is None:
@@ -98,14 +122,14 @@ class Files(Listed):
         if self._remote or not spans.READS_FILES:
             found: Samples = self._loose.samples(*[part.files(indices) for part in parts])
         else:
-            found = _LocalFiles([part.take(indices) for part in parts])
+            found = _LocalFiles(parts, indices)
         return self.with_columns(found, indices)
 
 
 class _LocalFiles(Samples):
-    def __init__(self, parts: list[list[str]]) -> None:
+    def __init__(self, parts: list[Paths], indices: np.ndarray) -> None:
         """`parts` are the images' paths, and perhaps the masks'."""
-        files = np.zeros((len(parts), len(parts[0])), spans.SPAN)
-        self._names = list(map(spans.point_at_files, files, parts))
+        files = np.zeros((len(parts), len(indices)), spans.SPAN)
+        self._names = [part.point_at(row, indices) for part, row in zip(parts, files, strict=True)]
         files["size"] = spans.WHOLE_FILE
         super().__init__(*files)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from itertools import accumulate
 
 import numpy as np
 
@@ -86,6 +85,7 @@ def point_at_files(spans: np.ndarray, paths: Iterable[str]) -> np.ndarray:
     """Sets the spans' paths. Returns the memory of the names, to be kept alive."""
     text = os.fsencode("\0".join([*paths, ""]))
     names = np.frombuffer(text, np.uint8)
-    sizes = (len(name) + 1 for name in text.split(b"\0")[:-1])  # NumPy would give up the GIL
-    spans["path"] = [*accumulate(sizes, initial=names.ctypes.data)][:-1]
+    # Searching the bytes with NumPy would give up the GIL.
+    sizes = np.fromiter(map(len, text.split(b"\0")), np.int64)[:-1] + 1
+    spans["path"] = names.ctypes.data + sizes.cumsum() - sizes
     return names

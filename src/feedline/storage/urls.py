@@ -23,5 +23,5 @@ def public(text: str) -> str:
 
 def join(folder: str, name: str) -> str:
     """The URL of `name` in a folder. In a chain (`zip://a::s3://b.zip`) the first link takes it."""
-    head, chain, rest = folder.partition("::")
+    head, chain, rest = folder.partition("::") if is_url(folder) else (folder, "", "")
     return f"{head}{'' if head.endswith('/') else '/'}{name}{chain}{rest}"
