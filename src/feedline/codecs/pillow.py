@@ -4,9 +4,8 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile
 
 from feedline.codecs.pillow_open import load_whole, opened
+from feedline.codecs.pixels import PILLOW_MODES
 from feedline.errors import BadSample
-
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
 def decode_image(
@@ -25,7 +24,7 @@ def decode_image(
             image.draft(None, draft)
         applied = _load(image)
         if as_pillow:
-            return np.atleast_3d(np.asarray(image.convert(_MODES[channels]))), 1
+            return np.atleast_3d(np.asarray(image.convert(PILLOW_MODES[channels]))), 1
         pixels = _as_stored(_channels(image, channels), applied)
         return pixels, applied if applied != 1 else _orientation(image)
 
@@ -75,8 +74,8 @@ def _channels(image: Image.Image, channels: int) -> np.ndarray:
         return np.broadcast_to(np.asarray(image)[..., None], (image.height, image.width, channels))
     if image.mode == "LAB":  # which Pillow converts to nothing else
         image = image.convert("RGB")
-    if image.mode != _MODES[channels]:
-        image = image.convert(_MODES[channels])
+    if image.mode != PILLOW_MODES[channels]:
+        image = image.convert(PILLOW_MODES[channels])
     return np.atleast_3d(np.asarray(image))
 
 

@@ -17,5 +17,7 @@ PIXELS = np.dtype(
     ],
     align=True,
 )
+PIXELS_BYTES = PIXELS.itemsize
 
+PILLOW_MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by the number of channels
 MAX_PIXELS = 1 << 28  # in one image, judged by its header

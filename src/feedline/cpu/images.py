@@ -7,7 +7,7 @@ is in scratch memory, so a vector may be read past the end of any line.
 
 import numpy as np
 
-from feedline.codecs.pixels import PIXELS
+from feedline.codecs.pixels import PIXELS_BYTES
 from feedline.jit import status
 from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import Record, address, copy, record
@@ -23,12 +23,11 @@ LANES = 32  # values in a vector; a line of a new image has room for a whole num
 ARRANGE, TRANSPOSE, FILL_TAPS, WRITE_MASK, MAP_MASK, WRITERS = range(KINDS, KINDS + 6)
 
 CONTEXT = np.dtype([("scratch", "i8"), ("kernels", "i8"), ("is_mask", "i8")], align=True)
-_PIXELS_BYTES = PIXELS.itemsize
 
 
 @inlined
 def assign(target: Record, source: Record) -> None:
-    copy(address(target), address(source), _PIXELS_BYTES)
+    copy(address(target), address(source), PIXELS_BYTES)
 
 
 @inlined

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import int32, int64, uint8
 
-from feedline.codecs.pixels import PIXELS
+from feedline.codecs.pixels import PIXELS, PIXELS_BYTES
 from feedline.cpu.images import CONTEXT, LANES, assign, by_rows, renew, run_operations
 from feedline.jit import status
 from feedline.jit.bits import trailing_zeros
@@ -29,7 +29,6 @@ TABLE = np.dtype(
 )
 
 _Bytes, _Ints = Vec(uint8, LANES), Vec(int32, LANES)
-_PIXELS_BYTES = PIXELS.itemsize
 _ALL_LANES = (1 << LANES) - 1
 WIDE_IDS = 1 << 16  # wider ones are counted modulo this
 
@@ -78,7 +77,7 @@ def map_mask(pixels_at: int, context_at: int, table_at: int) -> int:
     If a value has no id, the mask keeps its values.
     """
     mask, table = record(pixels_at, PIXELS, 0), record(table_at, TABLE, 0)
-    context, ids = record(context_at, CONTEXT, 0), record(stack_bytes(_PIXELS_BYTES), PIXELS, 0)
+    context, ids = record(context_at, CONTEXT, 0), record(stack_bytes(PIXELS_BYTES), PIXELS, 0)
     result = status.OK if 0 < mask.x_step <= 8 else by_rows(mask, context)
     if result:
         return result
@@ -122,7 +121,7 @@ def count_ids(mask: Record, counts_at: int, ignored: int) -> None:
 def survey(plan_at: int, ignored: int, out: int) -> int:
     """Writes two int64s: the pixels in the largest class of the planned mask, and in all."""
     plan = record(plan_at, PLAN, 0)
-    context, mask = record(plan.context, CONTEXT, 0), record(stack_bytes(_PIXELS_BYTES), PIXELS, 0)
+    context, mask = record(plan.context, CONTEXT, 0), record(stack_bytes(PIXELS_BYTES), PIXELS, 0)
     assign(mask, record(plan.mask, PIXELS, 0))
     result = run_operations(plan, plan.count, mask, context, 1) or by_rows(mask, context)
     context.is_mask = 0

@@ -5,7 +5,7 @@ It returns to Python only when it is out of rows, or when a row needs something 
 
 from numba import int64, uint8
 
-from feedline.codecs.pixels import MAX_PIXELS, PIXELS
+from feedline.codecs.pixels import MAX_PIXELS, PIXELS, PIXELS_BYTES
 from feedline.cpu.images import MAP_MASK, WRITE_MASK, assign, run_operations
 from feedline.cpu.masks import TABLE
 from feedline.cpu.records import (
@@ -31,7 +31,7 @@ from feedline.plan.program import PROGRAM, begin, draw
 from feedline.plan.weights import reach
 from feedline.storage.spans import SPAN
 
-_PIXELS_BYTES, _PLAN_BYTES = PIXELS.itemsize, PLAN.itemsize
+_PLAN_BYTES = PLAN.itemsize
 _STATE_BYTES, _OPERATION_BYTES = VIEW_STATE.itemsize, OPERATION.itemsize
 
 
@@ -181,8 +181,8 @@ def _run_view(job: Record, worker: Record, view: int) -> int:
     """Writes a view into the batch, or into scratch if it is unfinished or does not fit there."""
     state, form = record(worker.states, VIEW_STATE, view), record(job.forms, FORM, view)
     plan, context = state.plan, worker.context
-    image = record(stack_bytes(_PIXELS_BYTES), PIXELS, 0)
-    mask = record(stack_bytes(_PIXELS_BYTES), PIXELS, 0)
+    image = record(stack_bytes(PIXELS_BYTES), PIXELS, 0)
+    mask = record(stack_bytes(PIXELS_BYTES), PIXELS, 0)
     fits = plan.step >= record(job.programs, PROGRAM, view).count
     fits &= plan.height == form.height and plan.width == form.width
     fits &= plan.channels == form.channels and plan.item == form.item

@@ -4,7 +4,7 @@ from typing import Any
 
 from numba import float64, int32, int64, uint8
 
-from feedline.codecs.pixels import PIXELS
+from feedline.codecs.pixels import PIXELS, PIXELS_BYTES
 from feedline.cpu.images import CONTEXT, assign, by_rows, distinct_channels
 from feedline.cpu.levels import (
     COUNT,
@@ -22,7 +22,6 @@ from feedline.jit.memory import Record, fill, load, pointer, record, stack_bytes
 from feedline.jit.vector import Vec, clamp, convert, lane, maximum, minimum, splat, where_less
 from feedline.plan.adjustments import ADJUSTMENT
 
-_PIXELS_BYTES = PIXELS.itemsize
 _Doubles = Vec(float64, COUNT)
 _TALLIES = 4  # neighbours are often equal, and would wait for each other on one counter
 
@@ -40,7 +39,7 @@ def _each_value(item: int, curve: Any, measure: Any = _nothing) -> EntryPoint:
         amount, pixels = record(operation_at, ADJUSTMENT, 0).amount, record(pixels_at, PIXELS, 0)
         context, source = (
             record(context_at, CONTEXT, 0),
-            record(stack_bytes(_PIXELS_BYTES), PIXELS, 0),
+            record(stack_bytes(PIXELS_BYTES), PIXELS, 0),
         )
         result = by_rows(pixels, context)
         assign(source, pixels)

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from feedline.codecs import pillow
-from feedline.codecs.pixels import MAX_PIXELS
+from feedline.codecs.pixels import MAX_PIXELS, PILLOW_MODES
 from feedline.cpu import kernels
 from feedline.cpu.records import CURSOR, STAGES, VIEW_STATE, WORKER
 from feedline.cpu.rows import run_rows
@@ -23,7 +23,6 @@ from feedline.plan.pipeline import Options
 from feedline.plan.plan import shape_of
 
 _NO_ROWS = np.zeros(1, CURSOR)
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
 @dataclass
@@ -167,8 +166,8 @@ def _converted(data: bytes, shape: np.ndarray, channels: int) -> np.ndarray:
     height, width, stored = shape.tolist()
     if not (0 < height * width <= MAX_PIXELS and stored <= 4 and len(data) >= shape.prod()):
         raise BadSample(f"an array of shape {height}x{width}x{stored} is not an image")
-    image = Image.frombytes(_MODES.get(stored, "LA"), (width, height), data)
-    return np.asarray(image.convert(_MODES[channels])).reshape(height, width, channels)
+    image = Image.frombytes(PILLOW_MODES.get(stored, "LA"), (width, height), data)
+    return np.asarray(image.convert(PILLOW_MODES[channels])).reshape(height, width, channels)
 
 
 def _stored_mask(data: bytes, shape: np.ndarray, in_colour: bool) -> np.ndarray:

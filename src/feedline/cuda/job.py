@@ -20,7 +20,7 @@ from feedline.cuda.staging.twins import HAS_TWIN, STAGERS, name_of
 from feedline.jit import status
 from feedline.jit.kernel import address_of
 from feedline.plan.operations import NO_KIND
-from feedline.plan.pipeline import Pipeline
+from feedline.plan.pipeline import DTYPES, Pipeline
 
 _TASKS_PER_OPERATION = 8  # at most
 _ROW_BYTES = 256 << 10  # twice a whole photo, since a second block costs another wave
@@ -57,7 +57,7 @@ class CardJob(Job):
             LANE_BYTES * 7 // 8,
             (self._levels + 1) * views,
             records.NOTHING,
-            records.DTYPES.index(options.dtype) if options.dtype else -1,
+            DTYPES.index(options.dtype) if options.dtype else -1,
             options.layout != "CHW",
             address_of(self._found),
             address_of(self._notes),

@@ -7,7 +7,7 @@ from feedline.cuda.device import open_device_of
 from feedline.cuda.launch import launch
 from feedline.cuda.records import MIXING, TASK
 
-# In the order of `records.DTYPES`, and then the masks' type.
+# In the order of `plan.pipeline.DTYPES`, and then the masks' type.
 _TYPES = torch.uint8, torch.float32, torch.float16, torch.int16, torch.int64
 
 

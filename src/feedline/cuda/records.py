@@ -9,6 +9,7 @@ import numpy as np
 
 from feedline.codecs.pixels import PIXELS
 from feedline.plan.operations import MOST_CHANNELS, OPERATION
+from feedline.plan.pipeline import DTYPES
 
 WORK = 1 << 44
 
@@ -104,8 +105,7 @@ WARP_PLACES = _words("columns", "rows", "fill")
 # What `measure.summarise` leaves in a task's `extra`.
 SUMMARY = _words(*[(name, MOST_CHANNELS) for name in ("mean", "low", "high")], "grey", kind="f8")
 
-UINT8, FLOAT32, FLOAT16, BFLOAT16 = range(4)
-DTYPES = "uint8", "float32", "float16", "bfloat16"
+FLOAT32 = DTYPES.index("float32")
 WRITING = np.dtype(
     [
         ("slot", "i8"),  # in the job's table of targets

@@ -13,14 +13,13 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, ImageEnhance, ImageFilter, ImageOps
 
+from feedline.codecs.pixels import PILLOW_MODES
 from feedline.datasets.originals import Original
 from feedline.errors import BadSample
 from feedline.plan import adjustments, operations, warps
 from feedline.plan.operations import MASK_FILL, NO_KIND, PADDING, SCALING, WINDOWED
 from feedline.plan.pipeline import Options
 
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-_PAD_MODES = "constant", "edge", "reflect", "symmetric"
 _WARP_FILTERS = {
     warps.WARP_NEAREST: Image.Resampling.NEAREST,
     warps.WARP_BILINEAR: Image.Resampling.BILINEAR,
@@ -114,7 +113,7 @@ def _decoded(original: Original, options: Options) -> tuple[np.ndarray, np.ndarr
         if all(options.draft):
             image.draft(None, options.draft)
         upright = ImageOps.exif_transpose(image) if options.upright else image
-        pixels = _array(upright.convert(_MODES[options.channels]))
+        pixels = _array(upright.convert(PILLOW_MODES[options.channels]))
     if original.mask is None:
         return pixels, None
     with Image.open(io.BytesIO(original.mask.data)) as mask:
@@ -152,7 +151,7 @@ def _apply(pixels: np.ndarray, kind: int, operation: np.void, is_mask: bool) -> 
     if kind == adjustments.BOX_BLUR:
         blur = ImageFilter.GaussianBlur(float(operation.view(adjustments.BOXES)["sigma"]))
         return _joined([band.filter(blur) for band in _bands(pixels)])
-    colour = Image.merge(_MODES[min(channels, 3)], _bands(pixels[..., :3]))
+    colour = Image.merge(PILLOW_MODES[min(channels, 3)], _bands(pixels[..., :3]))
     amount = float(operation.view(adjustments.ADJUSTMENT)["amount"])
     adjusted = _array(_ADJUSTMENTS[kind](colour, amount))
     return np.dstack([adjusted, pixels[..., 3:]]) if adjusted.shape[2] == 3 else adjusted
@@ -178,7 +177,7 @@ def _padded(pixels: np.ndarray, padding: np.void, is_mask: bool) -> np.ndarray:
     (height, width, channels), top, left = pixels.shape, padding["top"], padding["left"]
     margins = (top, padding["height"] - top - height), (left, padding["width"] - left - width)
     if padding["mode"] != operations.CONSTANT:
-        return np.pad(pixels, (*margins, (0, 0)), _PAD_MODES[padding["mode"]])  # type: ignore
+        return np.pad(pixels, (*margins, (0, 0)), operations.PADDING_MODES[padding["mode"]])  # type: ignore
     padded = np.empty((padding["height"], padding["width"], channels), pixels.dtype)
     padded[:] = _fill(padding, pixels, is_mask)
     padded[top : top + height, left : left + width] = pixels

@@ -5,7 +5,7 @@ from numba import int16, int32, int64, uint8
 
 from feedline.codecs.checksum import checksum
 from feedline.codecs.jpeg.operations import prefetch
-from feedline.codecs.pixels import PIXELS
+from feedline.codecs.pixels import PIXELS, PIXELS_BYTES
 from feedline.cpu.images import LANES, assign, by_rows, run_operations, swap_axes
 from feedline.cpu.masks import count_ids
 from feedline.cpu.records import JOB, VIEW_STATE, WORKER
@@ -51,7 +51,6 @@ _MOST_VECTORS = 8192  # whose squares an int32 lane can add up
 _LINES_AHEAD = (
     8  # adding up is quicker than memory, and lines are too short for the hardware's hints
 )
-_PIXELS_BYTES = PIXELS.itemsize
 _NO_ID = -(1 << 40)
 
 
@@ -116,7 +115,7 @@ def add_pixels(survey_at: int, worker_at: int) -> int:
     """Adds nothing unless it succeeds, since a row that fails here is run again."""
     survey, worker = record(survey_at, SURVEY, 0), record(worker_at, WORKER, 0)
     whole, plan = worker.image.decoding.pixels, record(worker.states, VIEW_STATE, 0).plan
-    small, context = record(stack_bytes(_PIXELS_BYTES), PIXELS, 0), worker.context
+    small, context = record(stack_bytes(PIXELS_BYTES), PIXELS, 0), worker.context
     assign(small, whole)
     if abs(whole.y_step) == 1:  # a JPEG comes by columns, which add up as well as rows do
         swap_axes(whole)

@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from feedline import transforms as T
+from feedline.codecs.pixels import PILLOW_MODES
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.originals import Original, originals
 from feedline.diagnostics.bench import wait_for
@@ -20,7 +21,6 @@ from feedline.diagnostics.pipelines import built
 from feedline.errors import ConfigError, DataError
 from feedline.transforms.base import as_steps
 
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _NO_WORK = (T.Decode, T.Layout, T.SameDraws, T.CachePixels)
 _MIXING = (T.MixUp, T.CutMix)  # which torchvision applies outside the workers
 _FEWEST_ROUNDS = 2
@@ -50,7 +50,7 @@ class Job:
             image.draft(None, self._options.draft)
         if self._options.upright:
             ImageOps.exif_transpose(image, in_place=True)
-        image = image.convert(_MODES[self._options.channels])
+        image = image.convert(PILLOW_MODES[self._options.channels])
         if mask is None:
             return (self._transform(image),)
         image, ids = self._transform(image, tv_tensors.Mask(Image.open(io.BytesIO(mask))))

@@ -66,6 +66,7 @@ AXIS = np.dtype(
 WINDOWED = operation_record(("filter", "i8"), ("mask_filter", "i8"), ("x", AXIS), ("y", AXIS))
 
 CONSTANT, EDGE, REFLECT, SYMMETRIC = range(4)
+PADDING_MODES = "constant", "edge", "reflect", "symmetric"  # their names, which are also NumPy's
 PADDING = operation_record(
     ("left", "i8"),
     ("top", "i8"),

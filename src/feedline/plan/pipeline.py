@@ -19,6 +19,7 @@ PixelFunction = Callable[
     [np.ndarray, np.ndarray | None, np.random.Generator], tuple[np.ndarray, np.ndarray | None]
 ]
 
+DTYPES = "uint8", "float32", "float16", "bfloat16"  # of a batch's images
 _TRIAL_SIZES = (3001, 4003), (5009, 3511)
 
 

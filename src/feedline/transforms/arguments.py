@@ -8,6 +8,7 @@ from typing import Any
 
 from feedline.errors import ConfigError
 from feedline.plan import weights
+from feedline.plan.pipeline import DTYPES
 
 LONGEST_SIDE = 1 << 16
 
@@ -19,7 +20,6 @@ FILTERS = {
     "box": weights.BOX,
     "hamming": weights.HAMMING,
 }
-DTYPES = ("uint8", "float32", "float16", "bfloat16")
 LAYOUTS = ("CHW", "HWC", "channels_last")
 
 

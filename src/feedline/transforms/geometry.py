@@ -12,7 +12,7 @@ from feedline.jit.kernel import entry, inlined
 from feedline.jit.memory import Record, pointer, record
 from feedline.order.random import below, between, uniform
 from feedline.plan.geometry import crop, flip, pad, resize
-from feedline.plan.operations import CONSTANT, MOST_CHANNELS
+from feedline.plan.operations import CONSTANT, MOST_CHANNELS, PADDING_MODES
 from feedline.plan.pipeline import Builder
 from feedline.plan.plan import PLAN, THIS_IMAGE
 from feedline.transforms import arguments
@@ -22,7 +22,6 @@ Size = int | Sequence[int]
 Fill = float | Sequence[float]
 
 IGNORE = 255  # what a mask is padded with
-_PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 _CROP_ATTEMPTS = 10
 
 
@@ -279,8 +278,8 @@ def padding_settings(padding: Size, mode: str, fill: Fill, mask_fill: int) -> tu
     """Left, top, right, bottom, the mode, and the fill."""
     amounts = (arguments.numbers("padding", padding, (1, 2, 4), int) * 4)[:4]
     arguments.sides("padding", max(*map(abs, amounts), 1))
-    mode = arguments.one_of("padding_mode", mode, _PADDING_MODES)
-    return *amounts, _PADDING_MODES.index(mode), *fill_settings(fill, mask_fill)
+    mode = arguments.one_of("padding_mode", mode, PADDING_MODES)
+    return *amounts, PADDING_MODES.index(mode), *fill_settings(fill, mask_fill)
 
 
 def _settle_filter(step: Resize | RandomResizedCrop) -> None:

@@ -16,9 +16,10 @@ from feedline.cuda.kernels.tasks import (
     real,
     value_at,
 )
+from feedline.plan.pipeline import DTYPES
 
 W = fields(records.WRITING)
-DTYPE = constants(**{name: code for code, name in enumerate(records.DTYPES)})
+DTYPE = constants(**{name: code for code, name in enumerate(DTYPES)})
 
 
 @triton.jit

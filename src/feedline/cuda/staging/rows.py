@@ -3,7 +3,7 @@
 from numba import int64, uint8
 
 from feedline.codecs.decoding import JPEG_BASELINE
-from feedline.codecs.pixels import PIXELS
+from feedline.codecs.pixels import PIXELS, PIXELS_BYTES
 from feedline.cpu.images import WRITE_MASK, assign, narrow, narrow_to_reach, run_operations
 from feedline.cpu.records import AUGMENTING, DECODING, JOB, VIEW_STATE, WORKER
 from feedline.cpu.rows import charge, claim_row, plain_writer, plan_row
@@ -45,7 +45,7 @@ from feedline.plan.weights import reach
 
 FIRST_LEVEL = 8  # of a view's own tasks; decoding has those below
 _WRITE, _WRITE_MASK = number_of("output.write"), number_of("output.write_mask")
-_DRAFT_BYTES, _PARCEL_BYTES, _PIXELS_BYTES = DRAFT.itemsize, PARCEL.itemsize, PIXELS.itemsize
+_DRAFT_BYTES, _PARCEL_BYTES = DRAFT.itemsize, PARCEL.itemsize
 _TASK_BYTES, _Line = TASK.itemsize, Vec(uint8, 32)
 _CLAIMED, _FILLED, _TASKS = (BLOCK.fields[name][1] for name in ("claimed", "filled", "tasks"))  # type: ignore[index]
 
@@ -100,7 +100,7 @@ def _share_of_cpu(stage: Record, plan: Record, on_cpu: int) -> int:
 @inlined
 def _upload_view(job: Record, worker: Record, draft: Record, plan: Record, count: int) -> int:
     pixels, first = (
-        record(stack_bytes(_PIXELS_BYTES), PIXELS, 0),
+        record(stack_bytes(PIXELS_BYTES), PIXELS, 0),
         record(plan.operations, WINDOWED, 0),
     )
     assign(pixels, worker.image.decoding.pixels)
@@ -135,7 +135,7 @@ def _stage_view(
     shape = pointer(stage.shapes + 48 * slot, int64)
     shape[0], shape[1], shape[2], shape[3] = plan.height, plan.width, plan.channels, plan.item
     if job.masks:
-        mask = record(stack_bytes(_PIXELS_BYTES), PIXELS, 0)
+        mask = record(stack_bytes(PIXELS_BYTES), PIXELS, 0)
         assign(mask, worker.mask.decoding.pixels)
         result = run_operations(plan, plan.count, mask, worker.context, 1)
         result = result or _upload(job, worker.context, draft, mask, 1)
