@@ -8,6 +8,7 @@ import typer
 from feedline.cli.opening import Data, Overwrite, Seed, Shared
 from feedline.cli.output import list_errors
 from feedline.cli.progress import progress
+from feedline.diagnostics.text import counted
 
 
 def pack(
@@ -29,7 +30,8 @@ def pack(
         packed = pack(dataset, out, format, shard_mb, seed, overwrite, skip_bad, advance)
     errors, shards = list_errors(packed.skipped), [*map(str, packed.shards)]
     left_out = f" ({len(errors):,} left out)" if errors else ""
+    written = f"{counted(packed.count, 'sample')}{left_out} in {counted(len(shards), 'shard')}"
     shared.report(
         {"samples": packed.count, "shards": shards, "errors": errors},
-        [f"Wrote {packed.count:,} samples{left_out} in {len(shards):,} shards to {out}"],
+        [f"Wrote {written} to {out}"],
     )
