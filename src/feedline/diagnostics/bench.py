@@ -24,6 +24,7 @@ from feedline.transforms import arguments
 Progress = Callable[[str, int | None], AbstractContextManager[Callable[[int], None]]]
 
 _SAMPLES_A_THREAD, _FEWEST_SAMPLES, _WARMING_SAMPLES = 1024, 4096, 32
+_WARMING_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -62,22 +63,24 @@ def bench(
         most = max(_SAMPLES_A_THREAD * warming.threads, _FEWEST_SAMPLES)
         chosen = spread_over(dataset, most + _WARMING_SAMPLES, 0)
         chosen, spare = chosen[:most], chosen[-_WARMING_SAMPLES:]
-        with closing(warming):
-            timed(warming, [spare], np.inf, progress("Loading kernels", len(spare)))
-        for attempt in itertools.count():
-            loaded = _loaded_kernels()
+        timed(warming, [spare], np.inf, progress("Loading kernels", len(spare)))
+        # A real epoch pays once for the fresh pages of its batches, which in so short a one as
+        # this can cost more than all its work. So they are touched here, and handed on.
+        again = itertools.repeat(spare)
+        timed(warming, again, min(seconds, _WARMING_SECONDS), progress("Warming memory", None))
+        for attempt in _until_no_kernel_loads():
             engine = Engine(dataset, steps, index_cache=f"{scratch}/{attempt}", **options)
+            engine.executor.outputs = warming.executor.outputs
             first, seen, error = timed(
                 engine, [chosen], seconds, progress("First epoch", len(chosen))
             )
-            if loaded == _loaded_kernels():  # or else a rare file has had one compiled meanwhile
-                break
         seen = np.unique(seen)
         if not len(seen):
             raise DataError(f"No sample can be loaded. The first is {error}.")
-        epochs = map(np.random.default_rng(0).permutation, itertools.repeat(seen))
         with closing(engine):
-            later, *_ = timed(engine, epochs, seconds, progress("Later epochs", None))
+            for _ in _until_no_kernel_loads():
+                epochs = map(np.random.default_rng(0).permutation, itertools.repeat(seen))
+                later, *_ = timed(engine, epochs, seconds, progress("Later epochs", None))
     return Rates(first, later, seen, engine.threads)
 
 
@@ -89,8 +92,15 @@ def wait_for(device: Any) -> None:
         torch.cuda.synchronize(device) if kind == "cuda" else torch.mps.synchronize()
 
 
-def _loaded_kernels() -> int:
-    return kernels.DECODERS.filled + kernels.TABLE.filled
+def _until_no_kernel_loads() -> Iterator[int]:
+    """Numbers the attempts at a timing. A rare file or draw can have a kernel compiled in one."""
+    before = None
+    for attempt in itertools.count():
+        loaded = kernels.DECODERS.filled + kernels.TABLE.filled
+        if loaded == before:
+            return
+        before = loaded
+        yield attempt
 
 
 def _timed(
