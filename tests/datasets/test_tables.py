@@ -296,3 +296,8 @@ def test_real_lists(tmp_path, name, count, first_label):
         assert (read_names(dataset), dataset.classes[dataset.labels[0]]) == (files, first_label)
     else:
         assert (read_names(dataset), read_names(dataset, "mask")) == (files[::2], files[1::2])
+
+
+def test_a_dataset_must_have_images(opened):
+    with pytest.raises(fl.ConfigError, match=r"^image="):
+        opened(TABLE, image=False)

@@ -194,3 +194,10 @@ def test_real_files(name, count):
         member = sample.name.partition("/")[2]
         assert sample.image.data == files[member]
         assert sample.columns["label"] == int(files.get(member[:-3] + "cls", -1))
+
+
+def test_a_field_that_no_sample_has_is_named(tmp_path):
+    with pytest.raises(fl.FeedlineError, match=r"no member \.caption; its members are 'jpg'"):
+        next(
+            iter(fl.Loader(opened(tmp_path, webdataset_members(range(3)), fields="caption"), [], 1))
+        )

@@ -13,7 +13,7 @@ from feedline.jit.kernel import EntryPoint, entry, inlined, kernel
 from feedline.jit.memory import Record, copy, load, pointer, record, stack_bytes, store
 from feedline.jit.scratch import take
 from feedline.jit.table import dispatch
-from feedline.jit.vector import Vec, clamp, convert, join, shuffle, splat
+from feedline.jit.vector import Vec, clamp, convert, high_half, join, low_half, shuffle, splat
 from feedline.plan.operations import PREMULTIPLY, UNPREMULTIPLY
 from feedline.plan.warps import WARP
 
@@ -25,8 +25,6 @@ _TABLE = 5 * 4 * COUNT  # bytes: a vector of first taps and four of weights
 
 _weave = shuffle(lambda *_: [c * COUNT + x for x in range(COUNT) for c in range(4)])
 _unweave = shuffle(lambda *_: [4 * x + c for c in range(4) for x in range(COUNT)])
-_low = shuffle(lambda count, size: range(count // 2))
-_high = shuffle(lambda count, size: range(count // 2, count))
 
 
 @inlined
@@ -43,7 +41,7 @@ def _cubic(d: Any) -> Any:
 
 @inlined
 def _halves_added(values: Any) -> Any:
-    return _low(values, values) + _high(values, values)
+    return low_half(values, values) + high_half(values, values)
 
 
 @inlined

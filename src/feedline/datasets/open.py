@@ -56,13 +56,15 @@ def open(
     `root` is where a list's paths start. `classes` names the labels in order, so that two splits
     number alike. `split` chooses among the splits that the data has. `image`, `label` and `mask`
     name the column, feature or folder, or for a list in memory give the values; `False` means
-    none. `fields` names others to deliver, each perhaps with a function to run on its values.
+    no label or mask. `fields` names others to deliver, each perhaps with a function for its values.
 
     `cache` moves the cache or turns it off. `storage_options` go to fsspec, and `copy_gb` bounds
     the local copies of remote files. Other options belong to one layout; see docs/datasets.md.
     """
     if not isinstance(root, str | os.PathLike | None):
         raise ConfigError(f"root= is the path of a folder, not {root!r:.60}.")
+    if image is False:
+        raise ConfigError("image= says where the images are, so it cannot be False.")
     functions = _field_functions(fields)
     request = Request(
         source=absolute(source) if isinstance(source, str | os.PathLike) else source,

@@ -64,7 +64,7 @@ class Tars(Shards):
         self._same_size = {
             name
             for name, part in zip(self.fields, self.field_parts, strict=True)
-            if np.ptp(loadable[:, part]) == 0
+            if (loadable[:, part] == loadable[:1, part]).all()
         }
 
     def key(self, index: int) -> str:

@@ -219,6 +219,8 @@ def _zip(half: int) -> Any:
 
 zip_low, zip_high = _zip(0), _zip(1)  # interleave within each 16 bytes, as the hardware does
 join = shuffle(lambda count, size: range(2 * count))
+low_half = shuffle(lambda count, size: range(count // 2))  # of the first vector
+high_half = shuffle(lambda count, size: range(count // 2, count))
 
 
 def x86_lanewise(builder: Any, names: tuple[str, str], result: Any, a: Any, b: Any) -> Any:

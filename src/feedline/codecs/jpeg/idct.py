@@ -17,7 +17,9 @@ from feedline.jit.memory import Record, address, load, record, store
 from feedline.jit.target import WIDTH
 from feedline.jit.vector import (
     Vec,
+    high_half,
     join,
+    low_half,
     pack_bytes,
     pair_products,
     shuffle,
@@ -75,8 +77,6 @@ paired_rows = from_zigzag(
     ]
 )
 _alternate = shuffle(lambda count, size: [i + i % 2 * count for i in range(count)])
-_low_half = shuffle(lambda count, size: range(count // 2))
-_high_half = shuffle(lambda count, size: range(count // 2, count))
 
 # Block g of a group lies `min(g, last)` steps after the first, so a short group repeats its last.
 if GROUP == 1:
@@ -97,8 +97,8 @@ else:
 
     @inlined
     def _scatter_two(at: int, step: int, last: int, value: Any) -> None:
-        store(at, _low_half(value, value))
-        store(at + step * min(last, 1), _high_half(value, value))
+        store(at, low_half(value, value))
+        store(at + step * min(last, 1), high_half(value, value))
 
     @inlined
     def _gather_four(at: int, step: int, last: int) -> Any:
@@ -107,8 +107,8 @@ else:
 
     @inlined
     def _scatter_four(at: int, step: int, last: int, value: Any) -> None:
-        _scatter_two(at, step, last, _low_half(value, value))
-        _scatter_two(at + step * min(last, 2), step, max(last - 2, 0), _high_half(value, value))
+        _scatter_two(at, step, last, low_half(value, value))
+        _scatter_two(at + step * min(last, 2), step, max(last - 2, 0), high_half(value, value))
 
     _gather, _scatter = (_gather_two, _scatter_two) if GROUP == 2 else (_gather_four, _scatter_four)
 
