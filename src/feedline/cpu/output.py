@@ -26,6 +26,7 @@ VARIANTS = [
 ]
 _STREAM_BYTES = 1 << 16  # an image this large is of a batch that would flush the caches anyway
 _LONGEST = 4 * LANES * MOST_CHANNELS
+_Ids, _WideIds = Vec(uint8, 8), Vec(int64, 8)
 
 
 def writer_slot(item: int, dtype: str, together: int) -> int:
@@ -137,9 +138,13 @@ def write_mask(pixels_at: int, context_at: int, out: int) -> int:
     if result:
         return result
     width = mask.width
+    streams = 8 * width * mask.height >= _STREAM_BYTES and width % 8 == 0 and out & 31 == 0
     for y in range(mask.height):
         line, row = mask.address + y * mask.y_step, pointer(out + 8 * width * y, int64)
-        if mask.item == 1:
+        if mask.item == 1 and streams:
+            for x in range(0, width, 8):
+                stream(out + 8 * (width * y + x), convert(load(line + x, _Ids), _WideIds))
+        elif mask.item == 1:
             for x in range(width):
                 row[x] = pointer(line, uint8)[x]
         else:
