@@ -6,6 +6,7 @@ import time
 import weakref
 from collections import Counter, deque
 from collections.abc import Generator, Iterable, Iterator
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -89,8 +90,12 @@ class Engine:
         self._row_seconds = 0.0  # of one thread; 0 until measured
         self._passes: weakref.WeakSet[Pass] = weakref.WeakSet()
 
-    def run(self, requests: Iterable[Request]) -> Generator[Result, None, None]:
-        """One pass. Closing or dropping the generator stops its threads."""
+    def run(self, requests: Iterable[Request | None]) -> Generator[Result, None, None]:
+        """One pass. Closing or dropping the generator stops its threads.
+
+        A None says that no request is ready: a job is made of those so far, and more are asked for
+        later. If no job is under way then, the pass ends.
+        """
         waiting, clock = iter(requests), PassClock(self.stats)
         current = self._begin_pass()
         try:
@@ -141,16 +146,19 @@ class Engine:
         self.stats.seconds.update(finishing)
         clock.share_rest(sum((turn for turn, _ in work.turns), finishing))
 
-    def _fill(self, current: Pass, waiting: Iterator[Request]) -> None:
+    def _fill(self, current: Pass, waiting: Iterator[Request | None]) -> None:
         """Submits jobs until every thread has a long turn in hand and another job waits."""
         while current.process == os.getpid() and self._has_room(current.tasks):
-            if (first := next(waiting, None)) is None:
-                if isinstance(waiting, Generator):  # another iterator may have more later
-                    current.submitted_all()
+            try:
+                first = next(waiting)
+            except StopIteration:
+                return current.submitted_all()
+            if first is None:
                 return
             size, turn = len(first.indices), self._rows_in_a_turn()
             room = _JOB_BYTES // (size * (self.executor.bytes_per_sample() or _JOB_BYTES))
-            requests = [first, *islice(waiting, max(min(turn // size, room, _JOB_BATCHES) - 1, 0))]
+            more = islice(waiting, max(min(turn // size, room, _JOB_BATCHES) - 1, 0))
+            requests: list[Request] = [first, *iter(partial(next, more, None), None)]  # to a None
             sizes = [len(request.indices) for request in requests]
             hands = min(max(round(sum(sizes) / turn), 1), self.threads)
             chunk = min(

@@ -1,7 +1,6 @@
 """A pass whose batches threads make whole, ahead of time, with no image in a worker process."""
 
 import copy
-import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, nullcontext, suppress
@@ -165,21 +164,6 @@ class Stream:
         )
 
 
-class _Pausing:
-    """Stops at each None, and goes on if it is asked again, as the engine does after each job."""
-
-    def __init__(self, requests: Iterator[Request | None]) -> None:
-        self._requests = requests
-
-    def __iter__(self) -> "_Pausing":
-        return self
-
-    def __next__(self) -> Request:
-        if (request := next(self._requests)) is None:
-            raise StopIteration
-        return request
-
-
 class _Pass:
     """Threads ask for batches at moments that vary, so they only ask for those that are settled.
 
@@ -255,9 +239,7 @@ class _Pass:
         loader, route = self._loader, self._route
         engine = loader._engine(route, ending, self._pins)
         engine.threads = fair_share()
-        requests: Any = self._requests()  # a generator's end tells the threads to leave
-        pauses = self._settled < math.inf
-        with closing(engine.run(_Pausing(requests) if pauses else requests)) as results:
+        with closing(engine.run(self._requests())) as results:
             for result in results:
                 order = self._waiting[0]
                 if not loader.num_workers and not self._is_current(order):
