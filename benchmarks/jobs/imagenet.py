@@ -19,8 +19,8 @@ def loader(setup, train=True, interpolation="bilinear", **options):
     return fl.Loader(fl.open(setup.photos), steps, 256, train, threads=setup.threads, **options)
 
 
-def later_epochs(train, interpolation="bilinear"):
-    return lambda setup: epochs_of(loader(setup, train, interpolation))
+def later_epochs(train, interpolation="bilinear", **options):
+    return lambda setup: epochs_of(loader(setup, train, interpolation, **options))
 
 
 def first_epoch(train, cache):
@@ -43,8 +43,7 @@ def beside_a_busy_thread(setup):
     setup, done = replace(setup, threads=1), threading.Event()
 
     def rates():
-        passes = [epochs_of(loader(setup, epochs=epochs)) for epochs in (1, 10)]
-        return [images_per_second(lambda setup, run=run: run, setup) for run in passes]
+        return [images_per_second(later_epochs(True, epochs=count), setup) for count in (1, 10)]
 
     def spin():
         while not done.is_set():
