@@ -26,7 +26,7 @@ def test_a_window_equals_pillows():
 
 
 @pytest.mark.parametrize("options", [{"quality": 5}, {"quality": 90}, {"lossless": True}])
-def test_later_epochs_decode_less_and_give_the_same_pixels(options):
+def test_windows_of_a_file_that_was_seen_before_equal_pillows(options):
     data = encoded(photo(75, 101) + noise(75, 101) // 8, "WEBP", **options)
     steps = [T.RandomResizedCrop(24, scale=(0.001, 1.0))]
     got, want = (

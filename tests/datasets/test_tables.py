@@ -199,6 +199,8 @@ def test_fields_and_splits(opened):
     val = opened(TABLE, split="val")
     assert (val.classes, read_labels(val), read_labels(train)) == (train.classes, [2], [1, 0])
     assert read_labels(opened(TABLE, split="val", label=["size", "code"])) == [[2, 1]]
+    with pytest.raises(fl.ConfigError, match="root= is the path of a folder"):
+        opened(TABLE, root=3)
     with pytest.raises(fl.DataError, match="'test', 'train', 'val'"):
         opened(TABLE, split="dev")
     with pytest.raises(fl.DataError, match=r"q\.png: the function for its field 'caption'"):
