@@ -5,8 +5,6 @@ import os
 import re
 from pathlib import Path
 
-import platformdirs
-
 from feedline.errors import ConfigError
 
 # What `cache=` takes: a folder, False for no cache, or True or None for the default.
@@ -28,10 +26,16 @@ def cache_root(option: CacheOption = None) -> Path | None:
     if not isinstance(option, str | os.PathLike | bool | None):
         raise ConfigError(f"cache= is the path of a folder, or False for none, not {option!r:.60}.")
     if option is None or option is True:
-        option = os.environ.get("FEEDLINE_CACHE") or platformdirs.user_cache_path("feedline")
+        option = os.environ.get("FEEDLINE_CACHE") or _default_root()
     if option is False or (isinstance(option, str) and option.lower() in _OFF):
         return None
     return Path(option).expanduser().absolute()
+
+
+def _default_root() -> Path:
+    import platformdirs  # A run that names its cache does not need it.
+
+    return platformdirs.user_cache_path("feedline")
 
 
 def private_folder(root: Path | None, name: str) -> Path | None:

@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-from braceexpand import braceexpand
-
 from feedline.datasets.request import Request, absolute, joined
 from feedline.datasets.shard_threads import in_threads
 from feedline.errors import ConfigError, DataError
@@ -110,6 +108,8 @@ def _named(request: Request, paths: list[str]) -> list[Stat]:
 def _expanded(pattern: str) -> list[str]:
     if not _is_pattern(pattern):
         return [pattern]
+    from braceexpand import braceexpand  # A plain folder does not need it.
+
     try:
         paths = list(islice(braceexpand(pattern, escape=False), MOST_SHARDS + 1))
     except ValueError:  # the braces are unbalanced, and so part of a name
