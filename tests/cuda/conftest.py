@@ -72,3 +72,15 @@ def sanitizer(monkeypatch):
     monkeypatch.setattr(Device, "empty", lambda _, shape, dtype: rubbish(shape, dtype))
     monkeypatch.setattr(builder, "create_masked_load", load)
     monkeypatch.setattr(builder, "create_masked_store", store)
+
+
+@pytest.fixture
+def waves(monkeypatch, sanitizer):
+    """The memory that each wave has asked for. The trial's would be among them."""
+    from feedline.cuda import trial
+    from feedline.cuda.device import Device
+
+    monkeypatch.setattr(trial, "fault", lambda *_: None)
+    sizes, memory = [], Device.memory
+    monkeypatch.setattr(Device, "memory", lambda d, size: sizes.append(size) or memory(d, size))
+    return sizes

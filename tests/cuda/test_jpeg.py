@@ -6,7 +6,7 @@ from PIL import Image
 
 import feedline as fl
 from feedline import transforms as T
-from tests.support.card import DEVICE, assert_same, compare
+from tests.support.card import DEVICE, assert_same, by_the_kernels, compare
 from tests.support.images import encoded, noise, photo
 
 CROP = [T.RandomResizedCrop(12, (0.1, 0.5)), T.RandomHorizontalFlip()]
@@ -69,7 +69,7 @@ def test_seek_points_found_on_the_card_serve_the_card_and_the_cpu(monkeypatch):
     assert store._tables[-1].filled == 1
     monkeypatch.setattr("feedline.loader.engine.SeekStore", lambda *_: store)
     used = store._record["arena_used"].item()
-    assert_same(list(fl.Loader(dataset, (), 1, device=DEVICE)), unindexed)
+    assert_same(by_the_kernels(fl.Loader(dataset, (), 1, device=DEVICE)), unindexed)
     (indexed,) = fl.Loader(dataset, (), 1)
     np.testing.assert_array_equal(indexed["image"], unindexed[0]["image"])
     assert store._record["arena_used"].item() == used  # neither had to make an index of its own
@@ -116,6 +116,15 @@ def test_damaged_files_get_the_verdict_that_they_get_on_the_cpu():
         list(fl.Loader(fl.open(files[:2]), steps, 2, device=DEVICE))
 
 
+@pytest.mark.parametrize("options", [{"subsampling": 0}, {"subsampling": 2}, {"optimize": True}])
+def test_a_first_pass_over_a_wide_flat_ground_is_left_to_the_cpu(options, waves):
+    pixels = np.full((1000, 1200, 3), 255, np.uint8)
+    pixels[-16:, -16:] = noise(16, 16)
+    card = compare(fl.open([encoded(pixels, **options)]), [T.CenterCrop(4)])
+    # One small wave shows that the card did not try first.
+    assert card.stats.decoded_on_gpu == 0 and len(waves) == 1 and waves[0] < 4000
+
+
 def test_a_wrong_index_stays_in_bounds(monkeypatch):
     """The store's seals keep such an index out, so here the staged runs and data are spoilt."""
     data = coarse(16, 32, restart_marker_blocks=2, quality=10, subsampling=0)
@@ -123,8 +132,8 @@ def test_a_wrong_index_stays_in_bounds(monkeypatch):
     (first,) = loader
     from feedline.cuda import job, records
 
-    def scrambled(device, block, *rest, run=job.run_block):
-        memory = block.memory.numpy()
+    def scrambled(device, block, *rest, run=job.send_block):
+        memory = block.memory
         parcel = memory[: records.PARCEL.itemsize].view(records.PARCEL)[0]
         task = memory[parcel["tasks"] :][: 2 * records.TASK.itemsize].view(records.TASK)[1]
         scan = task["details"][: records.SCAN.itemsize].view(records.SCAN)[0]
@@ -133,8 +142,8 @@ def test_a_wrong_index_stays_in_bounds(monkeypatch):
         memory[scan["data"] :][:128] = noise(1, 128, 0)
         run(device, block, *rest)
 
-    monkeypatch.setattr(job, "run_block", scrambled)
-    (second,) = loader
+    monkeypatch.setattr(job, "send_block", scrambled)
+    (second,) = by_the_kernels(loader)
     assert (
         second["image"].shape == first["image"].shape and (second["image"] != first["image"]).any()
     )

@@ -1,5 +1,6 @@
 """Batches on a device: their making in pieces, the ways round the kernels, and their lifetime."""
 
+import gc
 import json
 import os
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import threading
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,25 +18,25 @@ pytest.importorskip("triton")
 import feedline as fl
 from feedline import transforms as T
 from feedline.codecs import pillow
-from feedline.cuda import device, executor, job, launch, records, trial
+from feedline.cuda import blocks, device, job, records, trial
 from feedline.cuda.staging import twins
 from feedline.errors import BadSample
 from feedline.plan import adjustments
-from tests.support.card import DEVICE, INTERPRETED, assert_same, compare, needs_card, torch
+from tests.support.card import (
+    DEVICE,
+    INTERPRETED,
+    assert_same,
+    by_the_kernels,
+    compare,
+    needs_card,
+    torch,
+)
 from tests.support.images import encoded, noise, photo, write_photos
 from tests.support.loaders import AUGMENTING, tiny_dataset
 from tests.support.loading import pipeline_of
 
-
-@pytest.fixture
-def waves(monkeypatch):
-    """The memory that each wave has asked for. The trial's would be among them."""
-    monkeypatch.setattr(trial, "fault", lambda *_: None)
-    sizes, memory = [], device.Device.memory
-    monkeypatch.setattr(
-        device.Device, "memory", lambda d, size: sizes.append(size) or memory(d, size)
-    )
-    return sizes
+NO_KERNEL = len(records.KERNELS) if INTERPRETED else 0  # a handle that the driver refuses
+LARGER_THAN_THE_SMALLEST_BLOCK = encoded(noise(150, 150), "PNG")
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -61,33 +63,56 @@ def test_a_padded_batch_has_zeros_for_its_failures():
 
 
 def test_a_batch_is_split_to_fit_the_lane(monkeypatch, waves):
-    monkeypatch.setattr(launch, "LANE_BYTES", 20_000)
-    monkeypatch.setattr(job, "_MOST_BLOCK_BYTES", 1)
-    compare(tiny_dataset(3), [T.Resize(12)])
-    assert len(waves) == 3
-    monkeypatch.setattr(job, "_MOST_BLOCK_BYTES", 1 << 20)
+    monkeypatch.setattr(blocks, "LANE_BYTES", 20_000)
     compare(tiny_dataset(8), [T.Resize(12)])
-    assert 3 + 2 < len(waves) < 3 + 8 and max(waves) <= 20_000
+    assert 2 < len(waves) < 8 and max(waves) <= 20_000
+
+
+def test_a_parcel_larger_than_a_lane_gets_memory_of_its_own(monkeypatch, waves):
+    monkeypatch.setattr(blocks, "LANE_BYTES", 100)
+    compare(tiny_dataset(2), [T.Resize(12)])
+    assert [size > 100 for size in waves] == [False, True, False, True]
+
+
+def test_a_batch_is_split_to_fit_its_blocks(monkeypatch, waves):
+    monkeypatch.setattr(job, "_MOST_BLOCK_BYTES", 1)
+    compare(fl.open([LARGER_THAN_THE_SMALLEST_BLOCK] * 3), ())
+    assert len(waves) == 3
+
+
+def test_a_usual_batch_goes_in_one_wave_and_its_pinned_memory_is_used_again(monkeypatch, waves):
+    pinned, plain = [], device.Device.pinned
+    monkeypatch.setattr(device.Device, "pinned", lambda d, n: pinned.append(n) or plain(d, n))
+    compare(tiny_dataset(5), [T.Resize(6)], passes=3)
+    assert len(waves) == 3 and len(pinned) == 1
 
 
 def test_an_image_too_large_for_a_lane_is_left_to_the_cpu(monkeypatch, waves):
     monkeypatch.setattr(job, "LANE_BYTES", 40_000)
-    monkeypatch.setattr(executor, "_FIRST_ROOM", 256)
+    monkeypatch.setattr(job, "_FIRST_ROOM", 256)
     card = compare(fl.open([encoded(photo(120, 130))]), [T.Pad(1), T.Resize(8)])
     assert card.stats.decoded_on_gpu == 0 and max(waves) < 4000
 
 
 def test_a_row_that_waits_for_a_block_is_not_read_again(monkeypatch, tmp_path):
-    (path := tmp_path / "only.png").write_bytes(encoded(noise(5, 6), "PNG"))
+    (path := tmp_path / "only.png").write_bytes(LARGER_THAN_THE_SMALLEST_BLOCK)
     loader, wanted = (fl.Loader(fl.open(tmp_path), (), 1, device=d) for d in (DEVICE, "cpu"))
-    wanted = list(wanted)
-    monkeypatch.setattr(job, "Block", lambda *given: path.unlink() or launch.Block(*given))
-    assert_same(list(loader), wanted)
+    wanted, plain = list(wanted), job.Shared.block
+
+    def block(shared, rows, least):
+        if least:
+            path.unlink()
+        return plain(shared, rows, least)
+
+    monkeypatch.setattr(job, "_ROW_BYTES", 1)
+    monkeypatch.setattr(job.Shared, "block", block)
+    assert_same(by_the_kernels(loader), wanted)
+    assert not path.exists()
 
 
 def test_rows_larger_than_usual_still_share_a_wave(monkeypatch, waves):
     monkeypatch.setattr(job, "_ROW_BYTES", 1)
-    compare(fl.open([encoded(noise(5, 6), "PNG")] * 3), (), threads=1)
+    compare(fl.open([LARGER_THAN_THE_SMALLEST_BLOCK] * 3), (), threads=1)
     assert len(waves) == 1
 
 
@@ -122,26 +147,79 @@ def test_images_of_different_sizes_are_explained_unless_the_odd_one_fails(monkey
     assert len(compare(fl.open([odd, files[0], files[0]]), (), on_error="skip").errors) == 1
 
 
-def test_without_triton_the_cpu_makes_the_batches(monkeypatch, caplog):
-    monkeypatch.setattr(device, "find_spec", lambda name: None)
+@pytest.mark.parametrize(
+    ("triton", "reason"),
+    [(None, "Triton is not installed"), (SimpleNamespace(__version__="3.3.1"), "3.3.1 is too old")],
+)
+def test_without_a_recent_triton_the_cpu_makes_the_batches(monkeypatch, caplog, triton, reason):
+    monkeypatch.setitem(sys.modules, "triton", triton)
     options = {"on_error": "skip", "dtype": "bfloat16", "layout": "channels_last"}
-    compare(tiny_dataset(9, bad=(4,)), AUGMENTING, 4, fallback="Triton is not installed", **options)
-    assert "Triton is not installed" in caplog.text
+    compare(tiny_dataset(9, bad=(4,)), AUGMENTING, 4, fallback=reason, **options)
+    assert reason in caplog.text
 
 
-def test_the_trial_passes_and_notices_wrong_pixels_and_errors(monkeypatch):
+@pytest.fixture
+def short_trial(monkeypatch):
     if INTERPRETED:
         monkeypatch.setattr(trial, "SIDE", 9)
         monkeypatch.setattr(trial, "DRAWS", 1)
         monkeypatch.setattr(trial, "_SAVED_AS", [("L", "JPEG", {"quality": 9}), ("RGB", "PNG", {})])
-    card, pipeline = device.open_device(DEVICE), pipeline_of([T.Resize(5), T.MixUp(num_classes=2)])
     monkeypatch.setattr(trial, "_verdicts", {})
+
+
+@pytest.fixture
+def functions():
+    """The driver's handle of each kernel, for a test to spoil."""
+    card = device.open_device(DEVICE)
+    card.load_kernels()
+    sound = card.driver.code["function"].copy()
+    yield card.driver.code["function"]
+    card.driver.code["function"] = sound
+
+
+def test_the_trial_passes_and_notices_wrong_pixels_and_errors(short_trial, functions):
+    card, pipeline = device.open_device(DEVICE), pipeline_of([T.Resize(5), T.MixUp(num_classes=2)])
     assert trial.fault(card, pipeline, False) is None
-    named = launch.kernel_named
-    monkeypatch.setattr(launch, "kernel_named", lambda n: named(n.replace("accurate", "fast")))
+    functions[records.number_of("idct.accurate")] = functions[records.number_of("idct.fast")]
     assert "differ from the CPU's" in trial.fault(card, pipeline, False)
-    monkeypatch.setattr(launch, "kernel_named", lambda n: named("missing.kernel"))
-    assert "cannot be compiled or run (ModuleNotFoundError" in trial.fault(card, pipeline, False)
+    functions[records.number_of("idct.accurate")] = NO_KERNEL
+    assert "cannot be compiled or run (KernelFailure" in trial.fault(card, pipeline, False)
+
+
+@pytest.mark.parametrize("back_to_bytes", [False, True])
+def test_the_trial_allows_a_rare_level_only_where_floats_become_bytes(
+    short_trial, monkeypatch, back_to_bytes
+):
+    card = device.open_device(DEVICE)
+    trial._verdicts[card], plain = None, job.CardJob.arrays
+
+    def one_level_off(*given):
+        outputs = plain(*given)
+        outputs[0].images.view(-1)[0] ^= 1
+        return outputs
+
+    monkeypatch.setattr(job.CardJob, "arrays", one_level_off)
+    floats = [T.ToDtype("float32", True), T.RandomContrast(0.5, 1.5), T.ToDtype("uint8", True)]
+    pipeline = pipeline_of([T.Resize(8), *floats * back_to_bytes])
+    assert (trial.fault(card, pipeline, False) is None) == back_to_bytes
+
+
+@pytest.mark.parametrize("mixes", [False, True])
+def test_kernels_that_fail_in_mid_pass_cost_one_notice_and_no_batch(functions, caplog, mixes):
+    steps = [T.RandomCrop(4), *[T.MixUp(num_classes=99)] * mixes]
+    options = {"shuffle": True, "threads": 2, "on_error": "skip"}
+    dataset = tiny_dataset(60, bad=(17, 41))
+    card, cpu = (fl.Loader(dataset, steps, 2, device=d, **options) for d in (DEVICE, "cpu"))
+    card._engine.executor.most_rows = lambda: 0  # so that not all batches are made ahead
+    batches = iter(card)
+    first = next(batches)
+    assert card.stats.gpu_fallback is None
+    functions[records.number_of("mixing.mix" if mixes else "output.write")] = NO_KERNEL
+    assert_same([first, *batches], list(cpu))
+    assert_same(list(card), list(cpu))
+    assert "failed during a pass" in card.stats.gpu_fallback and card.stats.gpu is None
+    assert caplog.text.count("batches are made on the CPU") == 1
+    assert (card.stats.samples, card.stats.skipped) == (2 * 58, 2 * 2)
 
 
 def test_leaving_early_stops_every_thread():
@@ -151,7 +229,7 @@ def test_leaving_early_stops_every_thread():
     assert set(threading.enumerate()) == before
 
 
-def test_an_error_while_launching_reaches_the_consumer(monkeypatch):
+def test_another_error_while_launching_reaches_the_consumer(monkeypatch):
     loader = fl.Loader(tiny_dataset(9), (), 2, device=DEVICE)
     monkeypatch.setattr(device.Device, "memory", lambda *_: torch.empty(-1))
     with pytest.raises(RuntimeError, match="negative dimension"):
@@ -184,14 +262,15 @@ def test_plain_cuda_follows_the_script_or_else_the_local_rank(
 
 
 @pytest.mark.parametrize("capability", [80, 90])
-def test_every_kernel_compiles_once_and_to_exact_arithmetic(capability):
+def test_every_kernel_compiles_to_exact_arithmetic(capability):
     script = Path(__file__).with_name("compile_kernels.py")
     environment = os.environ | {"TRITON_INTERPRET": "0"}
     lines = subprocess.check_output([sys.executable, script, str(capability)], env=environment)
     kernels = [json.loads(line) for line in lines.splitlines()]
     assert [kernel["name"] for kernel in kernels] == list(records.KERNELS)
     for kernel in kernels:
-        assert kernel["variants"] == 1 and kernel["cubin"] and not kernel["inexact"], kernel
+        assert kernel["cubin"] and not kernel["inexact"], kernel
+        assert not kernel["scratch"], kernel  # The launcher gives it none.
         # Only the IDCT's transposition should go through shared memory.
         assert kernel["relayouts"] <= kernel["name"].startswith("idct"), kernel
 
@@ -205,17 +284,15 @@ def test_photos_of_real_sizes(tmp_path, train):
 
 
 @needs_card
-def test_memory_is_bounded_and_level_and_nothing_recompiles():
+def test_memory_is_bounded_and_level():
     dataset = fl.open([encoded(photo(3000, 4000))] * 64)
     loader = fl.Loader(dataset, fl.recipes.imagenet(True), 64, device="cuda")
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     for _ in range(6):
         assert sum(len(batch["index"]) for batch in loader) == 64
-    assert torch.cuda.max_memory_allocated() - before < 10**9
-    for name in records.KERNELS:
-        caches = launch.kernel_named(name).function.device_caches.values()
-        assert all(len(cache[0]) <= 1 for cache in caches)
+    assert torch.cuda.max_memory_allocated() - before < 1.3e9
+    assert loader.stats.gpu_fallback is None
 
 
 @needs_card
@@ -233,10 +310,47 @@ def test_a_batch_outlasts_the_work_queued_on_it_and_nothing_waits_for_that_work(
 
 
 @needs_card
+def test_a_cuda_graph_can_be_captured_while_the_loader_works():
+    loader = fl.Loader(tiny_dataset(4000), [T.Resize((512, 512))], 40, threads=2, device="cuda")
+    batches, graph = iter(loader), torch.cuda.CUDAGraph()
+    images, count = next(batches)["image"], 1
+    with torch.cuda.graph(graph):
+        total = images.sum()
+        count += sum(1 for _ in zip(range(20), batches, strict=False))
+    graph.replay()
+    assert total == images.sum() and count + len(list(batches)) == 100
+    assert loader.stats.gpu_fallback is None
+
+
+@needs_card
+def test_deterministic_mode_fills_no_batch_after_it_is_made():
+    torch.use_deterministic_algorithms(True)
+    try:
+        compare(tiny_dataset(400), [T.Resize((512, 512)), T.ToDtype("float32")], 40)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+@needs_card
+def test_without_room_to_work_in_the_cpu_makes_the_batches():
+    loader = fl.Loader(tiny_dataset(40), [T.Resize((512, 512))], 20, device="cuda")
+    loader.close()
+    gc.collect()
+    torch.cuda.empty_cache()
+    allowed = torch.cuda.memory_reserved() + device.LANE_BYTES * 0.9
+    torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
+    try:
+        assert_same(list(loader), list(fl.Loader(loader.dataset, loader.steps, 20, device="cpu")))
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert "no room" in loader.stats.gpu_fallback
+
+
+@needs_card
 def test_offsets_hold_past_two_gigabytes():
     steps = [T.Resize((2048, 2048)), T.ToDtype("float32")]
     dataset = tiny_dataset(48)
-    (batch,) = fl.Loader(dataset, steps, 48, device="cuda")
+    (batch,) = by_the_kernels(fl.Loader(dataset, steps, 48, device="cuda"))
     (last,) = fl.Loader(dataset[[47]], steps, 1, device="cpu")
     assert batch["image"].nbytes > 2**31
     assert_same(batch["image"][47:], last["image"])

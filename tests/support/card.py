@@ -34,12 +34,19 @@ def assert_same(made, wanted, name="batch", tolerance=0):
         assert made == wanted
 
 
+def by_the_kernels(loader):
+    """One pass. If a kernel failed, the CPU would give the right batches, and hide it."""
+    batches = list(loader)
+    assert loader.stats.gpu_fallback is None
+    return batches
+
+
 def compare(dataset, steps, batch_size=None, passes=1, fallback=None, tolerance=0, **options):
     """Returns the card's loader."""
     options = {"batch_size": batch_size or len(dataset), "threads": 2} | options
     card, cpu = (fl.Loader(dataset, steps, device=d, **options) for d in (DEVICE, "cpu"))
-    assert fallback in card.stats.gpu_fallback if fallback else card.stats.gpu_fallback is None
     for _ in range(passes):
         assert_same(list(card), list(cpu), tolerance=tolerance)
+    assert fallback in card.stats.gpu_fallback if fallback else card.stats.gpu_fallback is None
     assert sorted(map(str, card.errors)) == sorted(map(str, cpu.errors))
     return card

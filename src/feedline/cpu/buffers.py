@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from feedline.jit.kernel import address_of
 
 _ALIGNMENT = 64
-_POOLED_BYTES = 1 << 16  # below this, the allocator keeps the pages itself
+POOLED_BYTES = 1 << 16  # below this, the allocator keeps the pages itself
 
 
 class _Lease:
@@ -29,17 +30,21 @@ class _Lease:
         self._free.append(self._memory)
 
 
+def _pageable(size: int) -> np.ndarray:
+    return np.empty(size, np.uint8)
+
+
 class BufferPool:
     """Arrays for one field of the batches. It takes no lock, so that a fork cannot strand one."""
 
-    def __init__(self) -> None:
-        self._size = 0
+    def __init__(self, allocate: Callable[[int], np.ndarray] = _pageable) -> None:
+        self._allocate, self._size = allocate, 0
         self._free: deque[np.ndarray] = deque(maxlen=0)
 
     def take(self, shape: tuple[int, ...], dtype: np.dtype, keep: int) -> np.ndarray:
         """An uninitialised array. About `keep` of them are needed at once."""
         size = math.prod(shape) * dtype.itemsize
-        if size < _POOLED_BYTES:
+        if size < POOLED_BYTES:
             return np.empty(shape, dtype)
         free = self._free
         if size > self._size or keep > (free.maxlen or 0):
@@ -51,7 +56,7 @@ class BufferPool:
         except IndexError:
             memory = None
         if memory is None or memory.nbytes < size + _ALIGNMENT:
-            memory = np.empty(self._size + _ALIGNMENT, np.uint8)
+            memory = self._allocate(self._size + _ALIGNMENT)
         return np.asarray(_Lease(memory, free, shape, dtype))
 
     def clear(self) -> None:

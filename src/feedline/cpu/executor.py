@@ -12,6 +12,7 @@ from feedline.cpu.worker import Worker
 from feedline.datasets.samples import Samples
 from feedline.plan.pipeline import Pipeline
 
+_JOB_BYTES = 64 << 20  # small batches are made together up to this much
 _KEPT_SCRATCH = 128 << 20  # more than this was for a rare giant, and is given back after the pass
 
 
@@ -37,6 +38,11 @@ class Executor:
     def bytes_per_sample(self) -> int:
         """In the batch; 0 while that is unknown."""
         return sum(output.bytes_per_sample() for output in self.outputs)
+
+    def most_rows(self) -> int:
+        """The samples up to which small batches are made in one job; 0 while that is unknown."""
+        sample = self.bytes_per_sample()
+        return sample and _JOB_BYTES // sample
 
     def hire(self) -> Worker:
         try:

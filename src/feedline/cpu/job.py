@@ -1,6 +1,7 @@
 """Some whole batches being made. Any number of threads work on one job at once."""
 
 import itertools
+import math
 import time
 from collections.abc import Sequence
 
@@ -52,7 +53,8 @@ class Job:
         self._failed = np.zeros(len(keys), np.uint8)
         self._cursor = np.array([(0, len(keys))], CURSOR)
         self._chunks = itertools.count(0, chunk)
-        self._targets = np.zeros((len(keys), len(pipeline.views), 2), np.int64)
+        shape = len(keys), len(pipeline.views), 2  # `np.zeros` would give up the GIL for this.
+        self._targets = np.ndarray(shape, np.int64, bytearray(8 * math.prod(shape)))
         self._forms = np.zeros(len(pipeline.views), FORM)
         self._shapes = [output.expected for output in outputs]
         self._arrays = [

@@ -1,4 +1,4 @@
-"""The card: choosing it, its streams and its memory. All of Feedline's calls to CUDA are here.
+"""The card: choosing it, its streams and its memory. All the loader's calls to torch.cuda are here.
 
 Work is queued on a *lane*, and whoever leaves a lane waits until that work is done. So a batch is
 complete before anyone is given it, and no memory goes back to an allocator while it is in use.
@@ -8,19 +8,26 @@ import os
 import queue
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from importlib.util import find_spec
+from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 
+from feedline.cuda.compiler import triton_obstacle
+from feedline.cuda.driver import Driver, NvidiaDriver, outside_captures
+from feedline.cuda.failure import KernelFailure
+from feedline.cuda.interpreter import InterpreterDriver
+from feedline.cuda.records import QUEUE
 from feedline.errors import ConfigError
+from feedline.jit.kernel import EntryPoint, address_of
 
 LANES = 3  # so that one batch's upload and launches overlap the kernels of two others
-LANE_BYTES = 192 << 20
+LANE_BYTES = 304 << 20  # Batches of 256 ImageNet photos need up to 285 MiB.
 INTERPRETER = "interpreter"
 _SMALL_BYTES = 16 << 20  # all that a lane takes until it needs more
+_SMALL_TENSOR = 1 << 20  # torch packs tensors up to this size into blocks of 2 MiB.
 _OLDEST_CAPABILITY = 8, 0  # that Triton supports
 _devices: dict[torch.device, "Device"] = {}
 
@@ -30,28 +37,37 @@ class Device:
 
     def __init__(self, place: torch.device) -> None:
         self.place, self.is_card = place, place.type == "cuda"
+        self.driver: Driver | None = None
         self._lanes: queue.LifoQueue[_Lane] = queue.LifoQueue()
-        self._held = threading.local()
+        self._held, self._loading = threading.local(), threading.Lock()
         for _ in range(LANES):
-            self._lanes.put(_Lane(torch.cuda.Stream(place, priority=-1) if self.is_card else None))
+            self._lanes.put(_Lane(place))
         # torch keeps freed memory by stream, so batches all come from one.
         self._batches = torch.cuda.Stream(place) if self.is_card else None
 
     def obstacle(self) -> str | None:
         """Why Triton's kernels cannot run here, if it is known without trying."""
-        if find_spec("triton") is None:
-            return "Triton is not installed"
         if self.is_card and os.environ.get("TRITON_INTERPRET") == "1":
             return "TRITON_INTERPRET is set"
         if self.is_card and torch.version.hip:
             return "the kernels are written for NVIDIA's cards"
         if self.is_card and torch.cuda.get_device_capability(self.place) < _OLDEST_CAPABILITY:
             return f"{torch.cuda.get_device_name(self.place)} is too old for Triton"
-        return None
+        return triton_obstacle()
 
-    def pinned(self, size: int) -> torch.Tensor:
+    def load_kernels(self) -> None:
+        """Compiles and loads them all, once in a process."""
+        with self._loading, self._chosen():
+            if self.driver is None and self.is_card:
+                capability = torch.cuda.get_device_capability(self.place)
+                self.driver = NvidiaDriver(self.place.index, capability)
+            elif self.driver is None:
+                self.driver = InterpreterDriver()
+
+    def pinned(self, size: int) -> np.ndarray:
         with self._chosen():
-            return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=self.is_card)
+            memory = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=self.is_card)
+        return memory.numpy()
 
     @contextmanager
     def lane(self) -> Iterator[None]:
@@ -63,44 +79,56 @@ class Device:
                 try:
                     yield
                 finally:
-                    self.wait()
+                    lane.wait()
         finally:
+            lane.in_use.clear()
             self._lanes.put(lane)
 
-    def wait(self) -> None:
-        """In a lane: sleeps, without the GIL, until the lane's own work is done."""
-        if self.is_card:
-            done = torch.cuda.Event(blocking=True)
-            done.record(self._held.lane.stream)
-            done.synchronize()
+    def hold(self, memory: Any) -> None:
+        """In a lane: keeps memory that queued work will read, until the lane ends."""
+        self._held.lane.in_use.append(memory)
+
+    def call(self, launcher: EntryPoint, *arguments: Any) -> None:
+        """In a lane, once the kernels are loaded: has an entry point of `launcher` queue work."""
+        assert self.driver is not None
+        if status := launcher(self._held.lane.queue_for(self.driver), *arguments):
+            raise self.driver.failure(status)
 
     def memory(self, size: int) -> torch.Tensor:
         """In a lane: working memory, which is the same at every call unless it has to grow."""
         lane = self._held.lane
-        if size > LANE_BYTES:
-            return torch.empty(size, dtype=torch.uint8, device=self.place)
-        if lane.memory is None or len(lane.memory) < size:
-            size = _SMALL_BYTES if size <= _SMALL_BYTES else LANE_BYTES
-            lane.memory = torch.empty(size, dtype=torch.uint8, device=self.place)
-        return lane.memory
+        if lane.memory is not None and size <= lane.size:
+            return lane.memory
+        size = _SMALL_BYTES if size <= _SMALL_BYTES else max(size, LANE_BYTES)
+        try:
+            memory = torch.empty(size, dtype=torch.uint8, device=self.place)
+        except torch.cuda.OutOfMemoryError as error:
+            raise KernelFailure(f"there is no room for {size >> 20} MiB to work in") from error
+        if size <= LANE_BYTES:
+            lane.memory, lane.size = memory, size
+        return memory
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         """In a lane: a tensor for a batch."""
         with self._on(self._batches):
             tensor = torch.empty(shape, dtype=dtype, device=self.place)
-        if self.is_card:  # streams come from a pool, so others may have work queued on that one
-            self._held.lane.stream.wait_stream(self._batches)
+        # That stream is from torch's pool, so others may have work queued on it. In deterministic
+        # mode, so does `empty`.
+        self._held.lane.follow(self._batches)
         return tensor
 
     def upload(self, array: np.ndarray) -> torch.Tensor:
-        """In a lane: a copy on the card. The caller keeps `array` until the lane has waited."""
+        """In a lane: a copy on the card."""
+        self.hold(array)
         source = torch.from_numpy(array)
+        if self.is_card and array.nbytes <= _SMALL_TENSOR:  # This takes the GIL a third as often.
+            return source.to(self.place, non_blocking=True)
         return self.empty(source.shape, source.dtype).copy_(source, non_blocking=True)
 
     def lend(self, tensor: torch.Tensor) -> None:
         """Keeps a tensor's memory from reuse until the caller's stream has finished with it."""
         if tensor.is_cuda:
-            tensor.record_stream(torch.cuda.current_stream(self.place))
+            tensor.record_stream(torch.cuda.current_stream(self.place.index))
 
     def free(self) -> None:
         """Hands the idle lanes' memory back to torch."""
@@ -108,33 +136,81 @@ class Device:
             for lane in self._lanes.queue:
                 lane.memory = None
 
-    def _chosen(self) -> Any:
-        return torch.cuda.device(self.place) if self.is_card else nullcontext()
+    @contextmanager
+    def _chosen(self) -> Iterator[None]:
+        if not self.is_card:
+            yield
+        elif torch.version.hip:
+            with torch.cuda.device(self.place.index):
+                yield
+        else:
+            with torch.cuda.device(self.place.index), outside_captures():
+                yield
 
-    def _on(self, stream: Any) -> Any:
-        return torch.cuda.stream(stream) if self.is_card else nullcontext()
+    @contextmanager
+    def _on(self, stream: Any) -> Iterator[None]:
+        """Needs the card chosen. It is several times quicker than `torch.cuda.stream`."""
+        if stream is None:
+            yield
+            return
+        before = torch.cuda.current_stream(self.place.index)
+        torch.cuda.set_stream(stream)
+        try:
+            yield
+        finally:
+            torch.cuda.set_stream(before)
 
 
 class _Lane:
-    def __init__(self, stream: Any) -> None:
-        self.stream = stream
+    """A stream with its working memory. In the interpreter, there is no stream to wait for."""
+
+    def __init__(self, place: torch.device) -> None:
+        self.stream: Any = None
         self.memory: torch.Tensor | None = None
+        self.size = 0
+        self.in_use: list[Any] = []
+        self._queue: np.ndarray | None = None
+        if place.type == "cuda":
+            self.stream = torch.cuda.Stream(place, priority=-1)
+            self._done, self._allocated = torch.cuda.Event(blocking=True), torch.cuda.Event()
+            self._done.record(self.stream)  # An event has no handle before its first use.
+
+    def queue_for(self, driver: Driver) -> np.ndarray:
+        if self._queue is None:
+            handles = (self.stream.cuda_stream, self._done.cuda_event) if self.stream else (0, 0)
+            fields = driver.calls.item(), address_of(driver.code), driver.context, *handles
+            self._queue = np.array([fields], QUEUE)
+        return self._queue
+
+    def follow(self, other: Any) -> None:
+        """Has later work wait for what is queued on another stream."""
+        if other is not None:
+            self._allocated.record(other)
+            self._allocated.wait(self.stream)
+
+    def wait(self) -> None:
+        """Sleeps, without the GIL, until the lane's work is done."""
+        if self.stream is not None:
+            self._done.record(self.stream)
+            self._done.synchronize()
 
 
 class Pool:
-    """Batches from torch's allocators, in place of a `BufferPool`: on the card, or pinned."""
+    """Batches on the card from torch's allocator, in place of a `BufferPool`."""
 
-    def __init__(self, device: Device, on_card: bool) -> None:
-        self._device, self._on_card = device, on_card
+    def __init__(self, device: Device) -> None:
+        self._device = device
 
     def take(self, shape: tuple[int, ...], dtype: np.dtype, keep: int) -> Any:
-        if self._on_card:
-            return self._device.empty(shape, getattr(torch, dtype.name))
-        size = int(np.prod(shape)) * dtype.itemsize
-        return np.ndarray(shape, dtype, self._device.pinned(max(size, 1)).numpy())
+        return self._device.empty(shape, _torch_type(dtype))
 
     def clear(self) -> None:
         """torch keeps the memory."""
+
+
+@cache
+def _torch_type(dtype: np.dtype) -> torch.dtype:
+    return getattr(torch, dtype.name)
 
 
 def open_device(name: Any) -> Device:

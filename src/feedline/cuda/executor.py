@@ -2,14 +2,13 @@
 
 from functools import partial
 
-import numpy as np
-
 from feedline.cpu.executor import Executor
-from feedline.cuda.device import Device, Pool
-from feedline.cuda.job import CardJob
+from feedline.cuda.device import LANE_BYTES, Device, Pool
+from feedline.cuda.job import CardJob, Shared
 from feedline.plan.pipeline import Pipeline
 
-_FIRST_ROOM = 2 << 20
+_JOB_BYTES = 160 << 20  # Small batches are made together, up to about one of 256 in float32.
+_LANE_SHARE = 0.8  # The rest is for jobs whose images are larger than the last one's.
 
 
 class CardExecutor(Executor):
@@ -17,5 +16,17 @@ class CardExecutor(Executor):
         self, device: Device, pipeline: Pipeline, seek_store: int, pixel_cache: int = 0
     ) -> None:
         super().__init__(pipeline, seek_store, pixel_cache)
-        self.pool = partial(Pool, device, on_card=True)
-        self._job_type = partial(CardJob, device, seek_store, np.array([_FIRST_ROOM], np.int64))
+        device.load_kernels()
+        self.pool, self._shared = partial(Pool, device), Shared(device, seek_store)
+        self._job_type = partial(CardJob, self._shared)
+
+    def most_rows(self) -> int:
+        """As many as go in one wave, since a wave costs about the same however few it has."""
+        sample, row = self.bytes_per_sample(), self._shared.lane_bytes_per_row
+        if not (sample and row):
+            return 0
+        return min(_JOB_BYTES // sample, int(_LANE_SHARE * LANE_BYTES / row))
+
+    def free(self) -> None:
+        super().free()
+        self._shared.pinned.clear()

@@ -92,7 +92,13 @@ PARCEL = _words(
 )
 
 # Pinned memory that the threads of a job append parcels to.
-BLOCK = _words("start", "size", "claimed", "filled", "tasks")
+BLOCK = _words(
+    "start",
+    "size",
+    "claimed",  # by the parcels, and for the sorted tasks and the answers that will follow them
+    "filled",  # by the parcels
+    "needed",  # on the card, to send them all in one wave
+)
 
 ROWS_OF_TAPS = _words("taps", "pitch", "most", "origin", "is_down")
 
@@ -184,7 +190,8 @@ STAGE = _words(
     "dtype",  # -1 for the type that the plan leaves
     "interleaved",
     "shapes",  # a `Shape` for each row and view
-    "notes",  # for each row: whether the card decodes it, and an operation it lacks, or NO_KIND
+    "on_cpu",  # for each row, an int64: which of the three the CPU did
+    "lacking",  # likewise: an operation that the card lacks, or NO_KIND
     "twins",  # a byte for each kind of operation: whether the card has it
     "stagers",  # the table of entry points that add their tasks
 )
@@ -195,10 +202,29 @@ BLOCK_FULL, PARCEL_FULL, DECLINED = 100, 101, 102
 
 # Some parcels of a block, which are on the card together.
 WAVE = _words(
-    "start",  # their addresses in the block
-    "stop",
-    "memory",  # on the card: tasks, parcels, answers and work, in that order
+    "start",  # the address of the first parcel
+    "end",  # the address after the block's last parcel
+    "memory",  # on the card: parcels, tasks, answers and work, in that order
+    "size",  # of that memory
+    "levels",
+    "seek_store",
+    "launches",  # room for a LAUNCH for each level and kernel
+    "targets",  # for each row and view, the addresses of its image and mask in the batch
+    "room",  # for `keep_answers`
+    "doubted",  # a byte for each row
+    # Linking sets the rest.
+    "stop",  # the address after the wave's last parcel
+    "needed",  # on the card, by its parcels and by the next one if that did not fit
     "task_bytes",
     "answer_bytes",
 )
 LAUNCH = _words("first", "count", "largest", "total")
+
+# The addresses of the driver's functions.
+CALLS = _words("set_context", "upload", "download", "launch", "record_event", "wait_for_event")
+
+# How to launch a kernel. `units` and `serial` are those of `kernels.tasks.Kernel`.
+CODE = _words("function", "threads", "shared", "units", "serial")
+
+# Where a lane's work goes: the driver's handles, and the address of a CODE for each kernel.
+QUEUE = np.dtype([("calls", CALLS), *_words("code", "context", "stream", "event").descr])

@@ -1,6 +1,7 @@
 """Tries the card on a small built-in batch before it is trusted with a user's images."""
 
 import io
+import math
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,20 @@ from feedline.cuda.executor import CardExecutor
 from feedline.datasets.fetched import point_at_bytes
 from feedline.datasets.samples import Samples
 from feedline.plan.mixing import MIX
+from feedline.plan.operations import TO_BYTES
 from feedline.plan.pipeline import Builder, Pipeline
 from feedline.storage.spans import SPAN
 from feedline.transforms import Normalize, RandomHorizontalFlip, RandomResizedCrop
 
 SIDE = 280  # of the images, which then have several groups of pieces
+_WIDER = 5  # So the last MCU of a row is cut.
 DRAWS = 6  # for each image, with the loader's own steps
 _MANY_PIXELS = 1 << 18  # in a sample; more are drawn only once
+_ROUNDING = {"float32": 1e-5, "float16": 1e-3, "int16": 1e-2}  # as shares of the largest value
+
+# Where floats become uint8, about 3 values in 100,000 land on the next level. A later step can
+# spread that: an equalisation may then move all the values of one level.
+_ODD_SHARE = 0.01
 
 _SAVED_AS: tuple[tuple[str, str, dict[str, Any]], ...] = (
     ("RGB", "JPEG", {"subsampling": 2}),
@@ -69,7 +77,7 @@ def _files() -> tuple[list[bytes], bytes]:
         image.save(stream, kind, **options)
         return stream.getvalue()
 
-    random, size = np.random.default_rng(0), (SIDE + 5, SIDE)
+    random, size = np.random.default_rng(0), (SIDE + _WIDER, SIDE)
     coarse = Image.fromarray(random.integers(0, 256, (SIDE // 9, SIDE // 9, 3), np.uint8))
     grain = Image.fromarray(random.integers(0, 256, (*size[::-1], 3), np.uint8))
     photo = Image.blend(coarse.resize(size, Image.Resampling.BICUBIC), grain, 0.2)
@@ -101,6 +109,7 @@ def _compare(
     expected = start(on_cpu)
     rows = [row for row in range(len(keys)) if row not in expected.failures]
     wanted = [expected.arrays(row, worker) for row in rows]
+    odd_shares = [_ODD_SHARE * _truncates_floats(pipeline, row) for row in rows]
     store.open()
     try:
         for _ in range(2):
@@ -108,7 +117,7 @@ def _compare(
             with device.lane():
                 decoded, _ = job.launch(worker)
                 made = [job.arrays(row, None) for row in rows]
-                if not all(map(_agree, made, wanted)):
+                if not all(map(_agree, made, wanted, odd_shares)):
                     return "its pixels differ from the CPU's on a built-in batch"
             if decodes and decoded != sum(kind == "JPEG" for _, kind, _ in _SAVED_AS):
                 return "it does not decode the built-in JPEGs"
@@ -125,23 +134,38 @@ def _compare_mixing(device: Device) -> str | None:
         with device.lane():
             mixing.mix(tensor := device.upload(batch), mixes)
             cpu_mixing.mix(batch, mixes)
-            if not _close(tensor.cpu().numpy(), batch):
+            if not close(tensor.cpu().numpy(), batch):
                 return "it mixes a built-in batch otherwise than the CPU does"
     return None
 
 
-def _agree(made: list[Arrays], wanted: list[Arrays]) -> bool:
-    pairs: list[Any] = [
-        p for a, b in zip(made, wanted, strict=True) for p in zip(a, b, strict=True)
-    ]
-    return all(_close(tensor.cpu().numpy(), array) for tensor, array in pairs if array is not None)
+def _truncates_floats(pipeline: Pipeline, key: int) -> bool:
+    """Whether floats become uint8 for this draw, where their rounding can decide a whole level."""
+    for view in range(len(pipeline.views)):
+        plan, operations = pipeline.draw(view, SIDE, SIDE + _WIDER, key)
+        if TO_BYTES in operations["kind"] or (pipeline.options.dtype, plan["item"]) == ("uint8", 4):
+            return True
+    return False
 
 
-def _close(made: np.ndarray, wanted: np.ndarray) -> bool:
-    """Integers are equal, and floats are so to rounding."""
-    if made.shape != wanted.shape or wanted.dtype in (np.uint8, np.int64):
-        return np.array_equal(made, wanted)
-    tolerance = {"float32": 1e-5, "float16": 1e-3, "int16": 1e-2}[wanted.dtype.name]
+def _agree(made: list[Arrays], wanted: list[Arrays], odd_share: float) -> bool:
+    for (images, masks), expected in zip(list[Any](made), wanted, strict=True):
+        if not close(images.cpu().numpy(), expected.images, odd_share):
+            return False
+        if expected.masks is not None and not close(masks.cpu().numpy(), expected.masks):
+            return False
+    return True
+
+
+def close(made: np.ndarray, wanted: np.ndarray, odd_share: float = 0) -> bool:
+    """Integers are equal, and floats are so to rounding, but for a share of the values."""
+    if made.shape != wanted.shape:
+        return False
+    tolerance = _ROUNDING.get(wanted.dtype.name, 0)
     if wanted.dtype == np.int16:  # bfloat16, which is the top of a float32
         made, wanted = ((x.astype(np.int32) << 16).view(np.float32) for x in (made, wanted))
-    return np.allclose(made, wanted, rtol=0, atol=tolerance * float(np.abs(wanted).max()))
+    if tolerance:
+        same = np.isclose(made, wanted, 0, tolerance * float(np.abs(wanted).max(initial=0)))
+    else:
+        same = made == wanted
+    return same.size - np.count_nonzero(same) <= math.ceil(odd_share * same.size)

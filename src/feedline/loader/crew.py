@@ -17,17 +17,17 @@ class Task:
 
     def __init__(self, work: Any, hands: int) -> None:
         self.work, self.hands = work, hands  # as many threads as it can keep busy for a whole turn
-        self.working = 0
+        self.working, self.is_awaited = 0, False
         self.error: BaseException | None = None
         self.done = threading.Event()
         self.worked_at = self.done_at = 0.0  # when `finish` began and ended, by `perf_counter`
 
 
 class Crew:
-    """Threads that take the oldest task short of hands, or else help with the oldest of all.
+    """Threads that take the oldest task short of hands, or else help with one that is awaited.
 
     A thread waits up to 5 ms for the GIL each time that it leaves a task, so spreading the threads
-    over several tasks keeps their turns long.
+    over several tasks keeps their turns long. For the same reason, only those wanted are woken.
     """
 
     def __init__(self, size: int, worker: Callable[[], AbstractContextManager[Any]]) -> None:
@@ -40,10 +40,17 @@ class Crew:
     def submit(self, task: Task) -> None:
         with self._changed:
             self._open.append(task)
-            self._changed.notify_all()
+            self._changed.notify(task.hands)
         while len(self._started) < self.size:
             self._started.append(threading.Thread(target=self._serve, name="feedline", daemon=True))
             self._started[-1].start()
+
+    def hurry(self, task: Task) -> None:
+        """The consumer waits for this task, so every idle thread helps with it."""
+        with self._changed:
+            if task in self._open:
+                task.is_awaited = True
+                self._changed.notify_all()
 
     def wind_down(self) -> None:
         """No more tasks will come, so idle threads leave now and `stop` need not wait for them."""
@@ -78,12 +85,19 @@ class Crew:
 
     def _take(self) -> Task | None:
         with self._changed:
-            self._changed.wait_for(lambda: self._open or self._ending)
-            if self._stopping or not self._open:
+            while not (task := self._wanting_help()) and not self._ending:
+                self._changed.wait()
+            if self._stopping or not task:
                 return None
-            task = next((t for t in self._open if t.working < t.hands), self._open[0])
             task.working += 1
             return task
+
+    def _wanting_help(self) -> Task | None:
+        for task in self._open:
+            if task.working < task.hands:
+                return task
+        oldest = self._open[0] if self._open else None
+        return oldest if oldest and (oldest.is_awaited or self._ending) else None
 
     def _leave(self, task: Task) -> bool:
         with self._changed:

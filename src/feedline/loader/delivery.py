@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.cpu.buffers import BufferPool
 from feedline.cpu.executor import Executor
 from feedline.errors import ConfigError
 from feedline.loader.stats import Stats
@@ -47,27 +48,32 @@ class Delivery:
         self, pipeline: Pipeline, has_masks: bool, stores: tuple[int, int], stats: Stats
     ) -> Executor:
         """The card's, unless `stats.gpu_fallback` is given the reason why it cannot be."""
-        executor = Executor(pipeline, *stores)
-        if self._is_mps:
-            stats.gpu_fallback = "there are no kernels for Apple's GPUs"
-        elif self.card:
-            from feedline.cuda.device import Pool
-            from feedline.cuda.executor import CardExecutor
-            from feedline.cuda.trial import obstacle
+        if not self.card:
+            if self._is_mps:
+                stats.gpu_fallback = "there are no kernels for Apple's GPUs"
+            return Executor(pipeline, *stores)
+        from feedline.cuda.executor import CardExecutor
+        from feedline.cuda.trial import obstacle
 
-            stats.gpu_fallback = obstacle(self.card, pipeline, has_masks)
-            if stats.gpu_fallback is None:
-                stats.gpu = self._name
-                return CardExecutor(self.card, pipeline, *stores)
-            executor.pool = partial(Pool, self.card, on_card=False)
-            _log.warning(
-                "feedline: batches are made on the CPU and copied to the GPU, because %s",
-                stats.gpu_fallback,
-            )
+        if reason := obstacle(self.card, pipeline, has_masks):
+            return self.cpu_executor(pipeline, stores, stats, reason)
+        stats.gpu = self._name
+        return CardExecutor(self.card, pipeline, *stores)
+
+    def cpu_executor(
+        self, pipeline: Pipeline, stores: tuple[int, int], stats: Stats, reason: str
+    ) -> Executor:
+        """In place of the card's: it makes batches in pinned memory, for `send` to copy."""
+        stats.gpu, stats.gpu_fallback = None, reason
+        _log.warning(
+            "feedline: batches are made on the CPU and copied to the GPU, because %s", reason
+        )
+        executor = Executor(pipeline, *stores)
+        executor.pool = partial(BufferPool, self.card.pinned)
         return executor
 
     def send(self, batch: dict[str, Any]) -> dict[str, Any]:
-        """In a lane: the batch on the card. The caller keeps the old one until the lane ends."""
+        """In a lane: the batch on the card."""
         return self._each(batch, self.card.upload)
 
     def hand_over(self, batch: dict[str, Any]) -> dict[str, Any]:

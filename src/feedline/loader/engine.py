@@ -16,6 +16,7 @@ from feedline.cache.location import CacheOption, cache_root
 from feedline.codecs.blob_store import BlobStore
 from feedline.codecs.seek_store import SeekStore
 from feedline.cpu.pixel_cache import PixelCache
+from feedline.cuda.failure import KernelFailure
 from feedline.datasets.dataset import Dataset
 from feedline.errors import ConfigError
 from feedline.jit.kernel import kernels_in
@@ -32,8 +33,8 @@ from feedline.transforms import arguments
 from feedline.transforms.base import as_steps
 
 _TURN_SECONDS = 0.05  # that a thread should work between two waits for the GIL
-_JOB_BYTES = 64 << 20  # small batches are made together up to this much
 _JOB_BATCHES = 256
+_MOST_STAGED_JOBS = 16  # Each holds pinned memory, so more threads than this share them.
 _CHUNK_ROWS = 64  # the most whose bytes one thread has prepared at once
 _BLOCKED_SHARE = 0.25  # of the threads' time, from which more of them hide the storage's delay
 _SPARES_A_THREAD, _MOST_SPARES = 3, 24
@@ -83,8 +84,9 @@ class Engine:
                 pixels = PixelCache(self.cache, self.pipeline, dataset.identity, len(dataset))
                 self.stores.append(pixels)
                 pixel_cache = pixels.record_address
+            self._store_addresses = self.seek_store.address, pixel_cache
             self.executor = self.delivery.executor(
-                self.pipeline, dataset.has_masks, (self.seek_store.address, pixel_cache), self.stats
+                self.pipeline, dataset.has_masks, self._store_addresses, self.stats
             )
         self._has_device = device is not None
         self._row_seconds = 0.0  # of one thread; 0 until measured
@@ -102,7 +104,14 @@ class Engine:
             self._fill(current, waiting)
             while current.tasks:
                 task, began = current.tasks[0], time.perf_counter()
-                work = current.next_work()
+                try:
+                    work = current.next_work()
+                except KernelFailure as failure:
+                    self._leave_the_gpu(failure)
+                    current, waiting = self._begin_again(current, waiting)
+                    self.delivery.card.free()
+                    self._fill(current, waiting)
+                    continue
                 self._count(work)
                 self._count_wait(task, began, clock)
                 if self._may_add_threads and work.share_blocked() > _BLOCKED_SHARE:
@@ -116,8 +125,7 @@ class Engine:
                         yield ready.pop()  # so that this frame does not keep the batch alive
                     current.check_open()
                 if current.process != os.getpid():  # a fork has the jobs, but not their threads
-                    unmade = [request for task in current.tasks for request in task.work.requests]
-                    current, waiting = self._begin_pass(), chain(unmade, waiting)
+                    current, waiting = self._begin_again(current, waiting)
                     self._fill(current, waiting)
         finally:
             current.end()
@@ -136,6 +144,21 @@ class Engine:
         current = Pass(self.executor, self.stores, self.cache, self.threads, self.delivery.senders)
         self._passes.add(current)
         return current
+
+    def _begin_again(
+        self, old: Pass, waiting: Iterator[Request | None]
+    ) -> tuple[Pass, Iterator[Request | None]]:
+        """A new pass, which first makes the batches that the old one has not delivered."""
+        unmade = [request for task in old.tasks for request in task.work.requests]
+        old.end()
+        return self._begin_pass(), chain(unmade, waiting)
+
+    def _leave_the_gpu(self, failure: KernelFailure) -> None:
+        if self.stats.gpu:  # Another pass of this engine may have been here first.
+            reason = f"the kernels failed during a pass ({failure})"
+            self.executor = self.delivery.cpu_executor(
+                self.pipeline, self._store_addresses, self.stats, reason
+            )
 
     def _count_wait(self, task: Task, began: float, clock: PassClock) -> None:
         work: Work = task.work
@@ -156,11 +179,12 @@ class Engine:
             if first is None:
                 return
             size, turn = len(first.indices), self._rows_in_a_turn()
-            room = _JOB_BYTES // (size * (self.executor.bytes_per_sample() or _JOB_BYTES))
-            more = islice(waiting, max(min(turn // size, room, _JOB_BATCHES) - 1, 0))
+            together = min(turn, self.executor.most_rows()) // size
+            more = islice(waiting, max(min(together, _JOB_BATCHES) - 1, 0))
             requests: list[Request] = [first, *iter(partial(next, more, None), None)]  # to a None
             sizes = [len(request.indices) for request in requests]
-            hands = min(max(round(sum(sizes) / turn), 1), self.threads)
+            fewest = math.ceil(self.threads / _MOST_STAGED_JOBS) if self.stats.gpu else 1
+            hands = min(max(round(sum(sizes) / turn), fewest), self.threads)
             chunk = min(
                 math.ceil(sum(sizes) / hands), turn if self._row_seconds else 8, _CHUNK_ROWS
             )

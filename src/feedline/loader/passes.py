@@ -63,13 +63,14 @@ class Pass:
     def next_work(self) -> Work:
         task = self.tasks[0]
         last = self._senders.next_of(self.tasks)
+        self._crew.hurry(task)
         while not last.done.wait(_WAKE_SECONDS):
             self.check_open()
         self.check_open()
-        self.tasks.popleft()
-        task.work.job.samples.close()
         if error := task.error or last.error:
             raise error
+        self.tasks.popleft()
+        task.work.job.samples.close()
         with kernels_in(self._cache):
             for store in self._stores:  # one pass can span many epochs
                 store.refresh(after_seconds=_REFRESH_SECONDS)

@@ -40,7 +40,7 @@ class _Sending:
         self._first = first
 
     def work(self, worker: Any) -> None:
-        """Any idle thread may call this, but only one calls `finish`."""
+        """Several threads may call this as a pass ends, but only one calls `finish`."""
 
     def finish(self, worker: Any) -> None:
         self._first.done.wait()

@@ -116,7 +116,7 @@ def _decode(memory, task, bit, limit, mcu, count, luma, blue, red, checks: tl.co
     return bit, odd | (count != 0)
 
 
-@kernel(units=LANES.value, warps=1)
+@kernel(units=LANES.value, warps=1, serial=True)
 def decode(memory, tasks):
     task = task_of(memory, tasks)
     size = number(task + T.size)
@@ -164,7 +164,7 @@ def _walk(memory, task, bit, stop, limit):
     return bit, mcus, luma, blue, red
 
 
-@kernel(units=LANES.value, warps=1)
+@kernel(units=LANES.value, warps=1, serial=True)
 def walk(memory, tasks):
     """Settles each group of pieces, given where the group before it ended, if that is known yet.
 
@@ -214,7 +214,7 @@ def _since(found, head, column: tl.constexpr):
     return tl.load(found + F.before + column) - tl.load(head + F.before + column)
 
 
-@kernel(units=LANES.value, warps=1)
+@kernel(units=LANES.value, warps=1, serial=True)
 def decode_and_check(memory, tasks):
     task = task_of(memory, tasks)
     size, all_found = number(task + T.size), at(memory, task + T.extra, tl.int32)

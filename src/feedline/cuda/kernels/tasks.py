@@ -21,14 +21,17 @@ BLOCK = tl.constexpr(512)  # pixels that a program works on at once
 class Kernel(NamedTuple):
     function: Any
     units: int  # of a task's size that one program takes at a time; 0 if one takes all
+    serial: bool  # whether each unit is a long chain of steps, which one thread takes in turn
     options: dict[str, Any]
 
 
-def kernel(units: int = BLOCK.value, warps: int = 4) -> Callable[[Any], Kernel]:
+def kernel(
+    units: int = BLOCK.value, warps: int = 4, serial: bool = False
+) -> Callable[[Any], Kernel]:
     # Without fusion, a product and a sum round twice, as they do on the CPU.
     options = {"num_warps": warps, "num_stages": 1, "enable_fp_fusion": False}
     return lambda function: Kernel(
-        triton.jit(do_not_specialize=["tasks"])(function), units, options
+        triton.jit(do_not_specialize=["tasks"])(function), units, serial, options
     )
 
 

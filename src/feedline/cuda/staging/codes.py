@@ -30,6 +30,28 @@ def _slide(spec: int) -> int:
 
 
 @inlined
+def _length_of_zero(spec: int) -> int:
+    """Of the code for "no change" in a DC table, or for "end of block" in an AC table; or 0."""
+    symbols = spec + 16
+    for length in range(1, 17):
+        for _ in range(byte(spec + length - 1)):
+            if byte(symbols) == 0:
+                return length
+            symbols += 1
+    return 0
+
+
+@kernel
+def flat_mcu_bits(frame: Record) -> int:
+    """The length of an MCU that repeats the flat colour of the one before."""
+    bits = 0
+    for block in range(frame.blocks):
+        part = component(frame, frame.owner[block])
+        bits += _length_of_zero(part.dc) + _length_of_zero(part.ac)
+    return bits
+
+
+@inlined
 def _spread(table: int, start: int, stop: int, entry: int) -> None:
     """Writes up to a vector too many, which the next entries or the table's slack take."""
     for at in range(table + 2 * start, table + 2 * stop, 32):

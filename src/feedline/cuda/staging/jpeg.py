@@ -3,6 +3,8 @@
 With a seek index, only the runs under the window are sent. Without one, the whole scan is.
 """
 
+from numba import int64
+
 from feedline.codecs.decoding import DECODING
 from feedline.codecs.jpeg import seek_index
 from feedline.codecs.jpeg.frame import AREA, FRAME, YCC, component, cover, word
@@ -19,7 +21,7 @@ from feedline.cuda.records import (
     SCAN,
     number_of,
 )
-from feedline.cuda.staging.codes import stage_tables
+from feedline.cuda.staging.codes import flat_mcu_bits, stage_tables
 from feedline.cuda.staging.parcel import (
     DRAFT,
     add_change,
@@ -32,7 +34,7 @@ from feedline.cuda.staging.parcel import (
 )
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined, kernel
-from feedline.jit.memory import Record, address, copy, fill, record, stack_bytes
+from feedline.jit.memory import Record, address, copy, fill, load, record, stack_bytes
 from feedline.jit.scratch import take
 
 _CLEAR, _WALK, _ADD_UP = (number_of(n) for n in ("memory.clear", "huffman.walk", "huffman.add_up"))
@@ -40,6 +42,7 @@ _DECODE, _CHECK = number_of("huffman.decode"), number_of("huffman.decode_and_che
 _IDCT, _FAST_IDCT = number_of("idct.accurate"), number_of("idct.fast")
 _PAINT = number_of("paint.paint")
 _WALKS = 3  # each carries the truth over at least one more group of pieces
+_MOST_FLAT_PIECES = 6  # in a row, which cost about as many steps as a whole usual photo
 _MOST_SCAN = 1 << 26  # bytes, so that bits count in an int32
 _PIECE_DATA = seek_index.SPACING // 8 - 32  # unstuffing adds half a vector to it, on average
 _OVERRUN = 128  # of unstuffing here, and of reading ahead on the card
@@ -84,9 +87,28 @@ def _stage_runs(frame: Record, planned: int, count: int, draft: Record, scan: Re
     return status.OK
 
 
+@inlined
+def _has_flat_stretch(frame: Record, pieces: int, count: int, data: int, end: int) -> bool:
+    """A flat colour repeats one MCU's bits, in which a wrong guess may never fall into step.
+
+    The card would then pass through those pieces one after another, while its whole wave waits.
+    """
+    period, flat = flat_mcu_bits(frame), 0  # Eight such MCUs take as many bytes as one has bits.
+    for i in range(count):
+        piece = record(pieces, PIECE, i)
+        at, repeats = data + (piece.bit >> 3), piece.head != i
+        for probe in (at, at + _PIECE_DATA // 2):
+            inside = probe + period + 8 <= end
+            repeats = repeats and inside and load(probe, int64) == load(probe + period, int64)
+        flat = flat + 1 if repeats else 0
+        if flat > _MOST_FLAT_PIECES and period:
+            return True
+    return False
+
+
 @kernel
 def _stage_pieces(frame: Record, draft: Record, scan: Record) -> int:
-    """Declines a scan whose markers are not all as they should be."""
+    """Declines a scan whose markers are not all as they should be, or that the CPU does sooner."""
     total, size, parcel = frame.columns * frame.rows, frame.end - frame.scan, parcel_of(draft)
     interval = frame.restart or total
     scan.runs = reserve(draft, (size // _PIECE_DATA + total // interval + 2) * _PIECE_BYTES)
@@ -113,6 +135,8 @@ def _stage_pieces(frame: Record, draft: Record, scan: Record) -> int:
             # The last seven bits may be padding, which only the count of MCUs tells from data.
             after = record(pieces, PIECE, i + 1).bit
             piece.stop = max(min(after, limit - 7), 1) if i + 1 < count else 0
+    if _has_flat_stretch(frame, pieces, count, data, out):
+        return DECLINED
     parcel.pieces, parcel.piece_count, parcel.data = scan.runs, count, scan.data
     return status.OK
 

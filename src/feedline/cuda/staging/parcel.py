@@ -4,7 +4,7 @@ import numpy as np
 
 from feedline.codecs.pixels import PIXELS
 from feedline.cpu.images import assign
-from feedline.cuda.records import DETAILS_AT, PARCEL, TASK, WORK, number_of
+from feedline.cuda.records import ANSWER, DETAILS_AT, PARCEL, TASK, WORK, number_of
 from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import Record, address, copy, fill, record
 from feedline.plan.operations import OPERATION
@@ -16,7 +16,7 @@ DRAFT = np.dtype(
         ("parcel", "i8"),
         ("room", "i8"),
         ("tasks", "i8"),  # they join the parcel when it is complete
-        ("finished", "i8"),  # its size, while it is complete and waits for a place in a block
+        ("finished", "i8"),  # the room that it needs, while it is complete and waits for a block
         ("level", "i8"),
         ("context", "i8"),  # for the CPU's kernels
         ("pixels", PIXELS),  # the image as the tasks so far leave it
@@ -29,12 +29,23 @@ DRAFT = np.dtype(
     align=True,
 )
 _TASK_BYTES, _OPERATION_BYTES = TASK.itemsize, OPERATION.itemsize
-_PACK = number_of("memory.pack")
+_PACK, _ANSWER_BYTES = number_of("memory.pack"), ANSWER.itemsize
 
 
 @inlined
 def aligned(size: int) -> int:
     return size + ALIGNMENT - 1 & -ALIGNMENT
+
+
+@inlined
+def answer_bytes(parcel: Record) -> int:
+    return aligned(parcel.piece_count * _ANSWER_BYTES)
+
+
+@inlined
+def extra_bytes(parcel: Record) -> int:
+    """The room for a parcel's sorted tasks and its answers, on the host and on the card alike."""
+    return aligned(parcel.count * _TASK_BYTES) + answer_bytes(parcel)
 
 
 @inlined

@@ -10,7 +10,15 @@ from feedline.cpu.rows import charge, claim_row, plain_writer, plan_row
 from feedline.cpu.source import as_whole_image, decode_source, set_window
 from feedline.cuda import records
 from feedline.cuda.records import BLOCK, PARCEL, STAGE, TASK, WRITING, number_of
-from feedline.cuda.staging.parcel import DRAFT, add_task, aligned, details, parcel_of, reserve
+from feedline.cuda.staging.parcel import (
+    DRAFT,
+    add_task,
+    aligned,
+    details,
+    extra_bytes,
+    parcel_of,
+    reserve,
+)
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined, kernel
 from feedline.jit.libc import nanoseconds
@@ -47,7 +55,7 @@ FIRST_LEVEL = 8  # of a view's own tasks; decoding has those below
 _WRITE, _WRITE_MASK = number_of("output.write"), number_of("output.write_mask")
 _DRAFT_BYTES, _PARCEL_BYTES = DRAFT.itemsize, PARCEL.itemsize
 _TASK_BYTES, _Line = TASK.itemsize, Vec(uint8, 32)
-_CLAIMED, _FILLED, _TASKS = (BLOCK.fields[name][1] for name in ("claimed", "filled", "tasks"))  # type: ignore[index]
+_CLAIMED, _FILLED, _NEEDED = (BLOCK.fields[name][1] for name in ("claimed", "filled", "needed"))  # type: ignore[index]
 
 
 @kernel
@@ -134,6 +142,7 @@ def _stage_view(
         writing.shift[c] = final.shift[c] if scales else 0.0
     shape = pointer(stage.shapes + 48 * slot, int64)
     shape[0], shape[1], shape[2], shape[3] = plan.height, plan.width, plan.channels, plan.item
+    shape[4] = shape[5] = 0
     if job.masks:
         mask = record(stack_bytes(PIXELS_BYTES), PIXELS, 0)
         assign(mask, worker.mask.decoding.pixels)
@@ -148,14 +157,15 @@ def _stage_view(
 def _post(stage: Record, draft: Record) -> int:
     """Appends the parcel to the job's block. Once one has not fitted, no other does."""
     parcel, block = parcel_of(draft), record(stage.block, BLOCK, 0)
-    start = fetch_add(address(block) + _CLAIMED, parcel.size)
-    if start + parcel.size > block.size:
+    claim = parcel.size + extra_bytes(parcel)
+    if fetch_add(address(block) + _CLAIMED, claim) + claim > block.size:
+        draft.finished = claim
         return records.BLOCK_FULL
+    start = fetch_add(address(block) + _FILLED, parcel.size)
     for i in range(0, parcel.tasks, 32):  # past the caches, since only the card will read it
         stream(block.start + start + i, load(draft.parcel + i, _Line))
     copy(block.start + start + parcel.tasks, draft.tasks, parcel.count * _TASK_BYTES)
-    fetch_add(address(block) + _FILLED, parcel.size)
-    fetch_add(address(block) + _TASKS, parcel.count)
+    fetch_add(address(block) + _NEEDED, claim + parcel.work)  # which also flushes those stores
     draft.finished = 0
     return status.OK
 
@@ -178,16 +188,16 @@ def _stage_row(job: Record, worker: Record, stage: Record, draft: Record, on_cpu
     result, orientation, window = plan_row(job, worker)
     if result or not _begin(worker, stage, draft):
         return result or status.NO_ROOM
-    source, notes = worker.image, pointer(stage.notes + 16 * worker.row, int64)
-    notes[1] = NO_KIND
+    source, lacking = worker.image, NO_KIND
     for view in range(job.views):
         plan = record(worker.states, VIEW_STATE, view).plan
         count = _lacking(stage, plan)
         if count:
-            notes[1] = record(plan.operations, OPERATION, count - 1).kind
-    if source.given.address or source.decoding.decoder != JPEG_BASELINE or notes[1] != NO_KIND:
+            lacking = record(plan.operations, OPERATION, count - 1).kind
+    if source.given.address or source.decoding.decoder != JPEG_BASELINE or lacking != NO_KIND:
         on_cpu = max(on_cpu, records.DECODING)
-    notes[0] = on_cpu
+    pointer(stage.on_cpu, int64)[worker.row] = on_cpu
+    pointer(stage.lacking, int64)[worker.row] = lacking
     if on_cpu:
         result = decode_source(source, orientation, window)
     else:
@@ -213,7 +223,7 @@ def _stage_row(job: Record, worker: Record, stage: Record, draft: Record, on_cpu
     if on_cpu < records.EVERYTHING and parcel.size + parcel.work > stage.most_work:
         return records.DECLINED
     parcel.tasks = parcel.size
-    draft.finished = parcel.size = parcel.size + aligned(parcel.count * _TASK_BYTES)
+    parcel.size += aligned(parcel.count * _TASK_BYTES)
     return status.OK
 
 
@@ -233,7 +243,7 @@ def stage_rows(job_at: int, worker_at: int, cursor_at: int, stage_at: int, draft
         if result == records.PARCEL_FULL:
             store(stage.room, max(load(stage.room, int64), 2 * parcel_of(draft).size))
         elif result == records.DECLINED:
-            on_cpu = load(stage.notes + 16 * worker.row, int64) + 1
+            on_cpu = pointer(stage.on_cpu, int64)[worker.row] + 1
         elif result:
             return result
         else:
