@@ -1,17 +1,21 @@
-"""The GPU path beside nvImageCodec and nvJPEG, and under a ResNet-50. All but one job need a card.
+"""The GPU path beside nvImageCodec and nvJPEG, and under a ResNet-50.
 
-The peers only decode, and from bytes already in memory, so a pipeline on them can only be slower.
+`gpu-staging` and `gpu-simulated` need no card. The peers only decode, and from bytes already in
+memory, so a pipeline on them can only be slower.
 """
 
+import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import cycle, islice
 
-from benchmarks.harness import Measure, MissingInput, Race, epochs_of
+from benchmarks.harness import Measure, MissingInput, Race, epochs_of, images_per_second
 
 BATCH = 256
 _PASS_IMAGES = 50_000  # so that starting a pass's threads does not count for much
-_COPIES = 10  # of the photos, for a first pass
+_FILES = 10_000  # A few hundred photos would stay in the processor's cache.
 _READY_LOADERS = 40
 # The hardware decoder's share, threads for each decoder, and decoders.
 _SETTINGS = (1, 2, 1), (1, 2, 2), (0.75, 8, 2), (0.5, 8, 2), (0.5, 4, 4), (0, 15, 1)
@@ -25,39 +29,55 @@ def _torch():
     return torch
 
 
-def _loader(setup, steps=None, folder=None, **options):
+def _distinct(setup):
+    """Copies of the photos, each with a suffix that gives it a checksum of its own."""
+
+    def copy(folder):
+        for i, path in enumerate(islice(cycle(setup.files()), _FILES)):
+            (folder / f"{i}{path.suffix}").write_bytes(path.read_bytes() + b"%d" % i)
+
+    return setup.made("distinct", copy)
+
+
+def _loader(setup, steps=None, **options):
     import feedline as fl
 
     _torch()
-    data, steps = fl.open(folder or setup.photos), steps or fl.recipes.imagenet(train=True)
+    data, steps = fl.open(_distinct(setup)), steps or fl.recipes.imagenet(train=True)
     options = {"epochs": max(_PASS_IMAGES // len(data), 1), "threads": setup.threads} | options
-    loader = fl.Loader(data, steps, BATCH, shuffle=True, device="cuda", **options)
-    if loader.stats.gpu_fallback:
-        raise RuntimeError(f"the card's kernels are not in use: {loader.stats.gpu_fallback}")
-    return loader
+    return fl.Loader(data, steps, BATCH, shuffle=True, device="cuda", **options)
+
+
+def _epochs_on_card(loader):
+    def epoch():
+        count = epochs_of(loader)()
+        if loader.stats.gpu_fallback:
+            raise RuntimeError(f"the card's kernels are not in use: {loader.stats.gpu_fallback}")
+        return count
+
+    return epoch
 
 
 def later_epochs(setup):
-    return epochs_of(_loader(setup))
+    return _epochs_on_card(_loader(setup))
 
 
 def deit(setup):
     import feedline as fl
 
-    return epochs_of(_loader(setup, fl.recipes.deit(train=True)))
+    return _epochs_on_card(_loader(setup, fl.recipes.deit(train=True)))
 
 
 def first_pass(setup):
-    def copy(folder):
-        for i, path in enumerate(setup.files() * _COPIES):  # a suffix gives each its own checksum
-            (folder / f"{i}{path.suffix}").write_bytes(path.read_bytes() + b"%d" % i)
+    """Each loader has an empty cache, to which it writes the seek indexes."""
+    caches = tempfile.TemporaryDirectory()
 
     def new():
-        return _loader(setup, folder=setup.made("distinct", copy), epochs=1, cache=False)
+        return _loader(setup, epochs=1, cache=tempfile.mkdtemp(dir=caches.name))
 
     later_epochs(setup)()  # loads the kernels, which are not what is timed
     ready = [new() for _ in range(_READY_LOADERS)]
-    return lambda: epochs_of(ready.pop() if ready else new())()
+    return lambda: _epochs_on_card(ready.pop() if ready else new())()
 
 
 def _peer_files(setup):
@@ -94,16 +114,25 @@ def nvimagecodec(share, threads, decoders):
         from torchvision.transforms import RandomResizedCrop
 
         _torch()
-        files, kind, crops = _peer_files(setup), nv.BackendKind, []
-        whole = [nv.CodeStream(path.read_bytes()) for path in files]
-        for stream, path in zip(whole, files, strict=True):
+        files, kind = _peer_files(setup), nv.BackendKind
+        data, regions = [path.read_bytes() for path in files], []
+        for path in files:
             y, x, h, w = RandomResizedCrop.get_params(Image.open(path), (0.08, 1), (3 / 4, 4 / 3))
-            crops.append(stream.get_sub_code_stream(region=nv.Region(y, x, y + h, x + w)))
+            regions.append(nv.Region(y, x, y + h, x + w))
         backends = [nv.Backend(kind.HW_GPU_ONLY, load_hint=share)] if share else []
         backends += [nv.Backend(k) for k in (kind.GPU_ONLY, kind.HYBRID_CPU_GPU, kind.CPU_ONLY)]
         options = ":enable_roi_fancy_upsampling=1"  # without it, crops leave the fast back ends
-        made = [nv.Decoder(0, threads, backends, options) for _ in range(decoders)]
-        return _in_threads(*[lambda d=d, kept=whole: d.decode(crops) for d in made])
+
+        def job():
+            """A stream has a position, so two decoders cannot share one."""
+            whole, decoder = (
+                list(map(nv.CodeStream, data)),
+                nv.Decoder(0, threads, backends, options),
+            )
+            crops = [s.get_sub_code_stream(region=r) for s, r in zip(whole, regions, strict=True)]
+            return lambda kept=(data, whole): decoder.decode(crops)
+
+        return _in_threads(*[job() for _ in range(decoders)])
 
     return start
 
@@ -125,6 +154,7 @@ def card_time(setup):
 def card_memory(setup):
     torch, epoch, peaks = _torch(), later_epochs(setup), []
     for _ in range(5):
+        torch.cuda.reset_peak_memory_stats()
         epoch()
         peaks.append(f"{torch.cuda.max_memory_allocated() / 1e6:.0f}")
     held = 2 * BATCH * 3 * 224 * 224 * 4 / 1e6
@@ -141,7 +171,7 @@ def resnet50(constant):
         optimiser = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
         form = {"dtype": "bfloat16", "layout": "channels_last", "drop_last": True}
         batches = iter(_loader(setup, epochs=None, threads=2, **form))
-        for _ in range(len(setup.files()) // BATCH + 1):
+        for _ in range(_FILES // BATCH + 1):
             first = next(batches)
 
         def epoch():
@@ -176,10 +206,6 @@ def staging(setup):
     data, steps = fl.open(setup.photos), fl.recipes.imagenet(train=True)
     epochs_of(fl.Loader(data, steps, BATCH))()
     engine, device, found = Engine(data, steps), Device(torch.device("cpu")), []
-    blocks = [torch.ones(64 << 20, dtype=torch.uint8) for _ in range(8)]
-    device.pinned = lambda size: (
-        blocks.append(blocks.pop(0)) or blocks[-1][:size]
-    )  # as torch reuses
     for name, store in (("later", engine.seek_store), ("first", SeekStore(None, b"empty"))):
         executor, rounds = CardExecutor(device, engine.pipeline, store.address), []
         worker = executor.hire()
@@ -197,6 +223,34 @@ def staging(setup):
     return "; ".join(found)
 
 
+def simulated(setup):
+    """The real loader and launcher, with the card replaced by its time."""
+    import torch
+
+    import feedline as fl
+    from benchmarks import simulated_gpu
+
+    data, steps = fl.open(setup.photos), fl.recipes.imagenet(train=True)
+    epochs_of(fl.Loader(data, steps, BATCH))()  # The simulation cannot find seek indexes.
+    simulated_gpu.install()
+    options = {"epochs": max(_PASS_IMAGES // len(data), 1), "threads": setup.threads}
+    epoch = _epochs_on_card(fl.Loader(data, steps, BATCH, True, device="interpreter", **options))
+    alone, done = images_per_second(lambda _: epoch, setup), threading.Event()
+
+    def small_calls(values):
+        while not done.is_set():
+            values.add_(1)
+
+    thread = threading.Thread(target=small_calls, args=(torch.zeros(8),))
+    thread.start()
+    try:
+        beside = images_per_second(lambda _: epoch, setup)
+    finally:
+        done.set()
+        thread.join()
+    return f"a simulation: {alone:,.0f} images/s alone, and {beside:,.0f} beside small torch calls"
+
+
 PEERS = {"nvJPEG": nvjpeg} | {
     "nvImageCodec {}, {}x{}".format(*setting): nvimagecodec(*setting) for setting in _SETTINGS
 }
@@ -210,4 +264,5 @@ JOBS = [
     Measure("gpu-time", card_time),
     Measure("gpu-memory", card_memory),
     Measure("gpu-staging", staging),
+    Measure("gpu-simulated", simulated),
 ]

@@ -84,3 +84,16 @@ def waves(monkeypatch, sanitizer):
     sizes, memory = [], Device.memory
     monkeypatch.setattr(Device, "memory", lambda d, size: sizes.append(size) or memory(d, size))
     return sizes
+
+
+@pytest.fixture
+def functions():
+    """The driver's handle of each kernel, for a test to spoil."""
+    from feedline.cuda.device import open_device
+    from tests.support.card import DEVICE
+
+    card = open_device(DEVICE)
+    card.load_kernels()
+    sound = card.driver.code["function"].copy()
+    yield card.driver.code["function"]
+    card.driver.code["function"] = sound

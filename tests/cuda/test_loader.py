@@ -167,16 +167,6 @@ def short_trial(monkeypatch):
     monkeypatch.setattr(trial, "_verdicts", {})
 
 
-@pytest.fixture
-def functions():
-    """The driver's handle of each kernel, for a test to spoil."""
-    card = device.open_device(DEVICE)
-    card.load_kernels()
-    sound = card.driver.code["function"].copy()
-    yield card.driver.code["function"]
-    card.driver.code["function"] = sound
-
-
 def test_the_trial_passes_and_notices_wrong_pixels_and_errors(short_trial, functions):
     card, pipeline = device.open_device(DEVICE), pipeline_of([T.Resize(5), T.MixUp(num_classes=2)])
     assert trial.fault(card, pipeline, False) is None

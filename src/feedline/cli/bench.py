@@ -3,6 +3,7 @@
 import enum
 import tempfile
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,6 +13,7 @@ from feedline.cli.opening import Device, Shared, Threads
 from feedline.cli.progress import progress
 from feedline.cli.recipe import Recipe, Train, steps_for
 from feedline.diagnostics.text import counted
+from feedline.errors import ConfigError
 
 if TYPE_CHECKING:
     from feedline.diagnostics.bench import Timing
@@ -37,8 +39,15 @@ def bench(
     ] = 3,
     threads: Threads = None,
     device: Device = None,
+    verify: Annotated[
+        bool, Option("--verify", help="Check the GPU path, and print a report for a bug.")
+    ] = False,
 ) -> None:
     """Measure images per second, for the first epoch and for later ones, and name the limit."""
+    if verify:
+        if data or against or recipe or batch_size or threads:
+            raise ConfigError("--verify has its own images, steps and threads. Give only --device.")
+        return _verify(shared, device or "cuda")
     from feedline.diagnostics.bench import bench
     from feedline.diagnostics.sample import write_sample
     from feedline.diagnostics.torchvision_loader import Job
@@ -63,6 +72,25 @@ def bench(
             for name in _EPOCHS:
                 values[name]["ratio"] = values[name]["images_per_second"] / rate
     shared.report(values, _lines(values))
+
+
+def _verify(shared: Shared, device: str) -> None:
+    from feedline.loader.delivery import Delivery
+    from feedline.plan.pipeline import Options
+
+    if not Delivery(device, Options()).card:  # It also explains a device that cannot be used.
+        raise ConfigError(f"--verify checks an NVIDIA GPU, not {device}. Pass --device cuda.")
+    from feedline.diagnostics.gpu.verify import environment, verify
+
+    found, outcomes = environment(device), verify(device, progress)
+    failed = [outcome.part for outcome in outcomes if not outcome.passed]
+    lines = [f"{name + ':':10}{value}" for name, value in found.items()] + [""]
+    for outcome in outcomes:
+        verdict = "ok" if outcome.passed else "FAILED"
+        lines.append(f"{verdict:7}{outcome.part:13}{outcome.seconds:4.0f} s  {outcome.finding}")
+    lines += ["", f"Failed: {', '.join(failed)}." if failed else "Every part passed."]
+    values = {"environment": found, "parts": list(map(asdict, outcomes)), "passed": not failed}
+    shared.report(values, lines, faults=bool(failed))
 
 
 def _described(timing: "Timing") -> dict[str, Any]:

@@ -76,7 +76,8 @@ class CardJob(Job):
             records.NOTHING,
             DTYPES.index(options.dtype) if options.dtype else -1,
             options.layout != "CHW",
-            *map(address_of, (self._found, self._on_cpu, self._lacking, HAS_TWIN)),
+            *map(address_of, [self._found, self._on_cpu, self._lacking]),
+            address_of(HAS_TWIN),
             STAGERS.address,
         )
         self._stage = np.array([stage], records.STAGE)

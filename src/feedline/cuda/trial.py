@@ -69,18 +69,23 @@ def fault(device: Device, pipeline: Pipeline, has_masks: bool) -> str | None:
         return f"the kernels cannot be compiled or run ({type(error).__name__}: {last_line})"
 
 
+def saved(image: Image.Image, kind: str, options: dict[str, Any]) -> bytes:
+    stream = io.BytesIO()
+    image.save(stream, kind, **options)
+    return stream.getvalue()
+
+
+def grainy_photo(size: tuple[int, int], seed: int = 0) -> Image.Image:
+    """Smooth colour with grain, of this width and height."""
+    random, (width, height) = np.random.default_rng(seed), size
+    coarse = Image.fromarray(random.integers(0, 256, (height // 9, width // 9, 3), np.uint8))
+    grain = Image.fromarray(random.integers(0, 256, (height, width, 3), np.uint8))
+    return Image.blend(coarse.resize(size, Image.Resampling.BICUBIC), grain, 0.2)
+
+
 def _files() -> tuple[list[bytes], bytes]:
-    """Smooth colour with grain in each format, and a mask for any of them."""
-
-    def saved(image: Image.Image, kind: str, options: dict[str, Any]) -> bytes:
-        stream = io.BytesIO()
-        image.save(stream, kind, **options)
-        return stream.getvalue()
-
-    random, size = np.random.default_rng(0), (SIDE + _WIDER, SIDE)
-    coarse = Image.fromarray(random.integers(0, 256, (SIDE // 9, SIDE // 9, 3), np.uint8))
-    grain = Image.fromarray(random.integers(0, 256, (*size[::-1], 3), np.uint8))
-    photo = Image.blend(coarse.resize(size, Image.Resampling.BICUBIC), grain, 0.2)
+    """An image in each format, and a mask for any of them."""
+    photo = grainy_photo((SIDE + _WIDER, SIDE))
     images = [saved(photo.convert(mode), kind, options) for mode, kind, options in _SAVED_AS]
     return images, saved(photo.convert("L"), "PNG", {})
 

@@ -1,0 +1,59 @@
+"""Runs the same requests on the GPU and on the CPU."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from feedline.cuda.trial import close
+from feedline.datasets.dataset import Dataset
+from feedline.diagnostics.pipelines import random_keys
+from feedline.loader.assembly import Request
+from feedline.loader.engine import Engine
+from feedline.loader.stats import Stats
+
+
+class Failed(Exception):
+    """A check did not hold."""
+
+
+def engine_on(device: str, dataset: Dataset, steps: Any, **options: Any) -> Engine:
+    """It starts with no seek index, and leaves none in the user's cache."""
+    return Engine(dataset, steps, device=device, index_cache=False, **options)
+
+
+def requests(dataset: Dataset, batch_size: int, count: int) -> Iterator[Request]:
+    """Batches that go round the dataset, with new draws each time."""
+    for number in range(count):
+        indices = (number * batch_size + np.arange(batch_size)) % len(dataset)
+        yield Request(indices, random_keys(batch_size, number))
+
+
+def require_gpu(stats: Stats) -> None:
+    """The CPU's batches would pass every other check."""
+    if stats.gpu_fallback:
+        raise Failed(f"the CPU made the batches, because {stats.gpu_fallback}")
+    if stats.ran_on_cpu:
+        raise Failed(f"the CPU ran {', '.join(stats.ran_on_cpu)}")
+
+
+def compare(
+    device: str, dataset: Dataset, steps: Any, batch_size: int, passes: int = 1, **options: Any
+) -> Stats:
+    """Each pass is one batch. Returns the GPU's statistics."""
+    gpu, cpu = (engine_on(name, dataset, steps, **options) for name in (device, "cpu"))
+    for request in requests(dataset, batch_size, passes):
+        (made,), (wanted,) = gpu.run([request]), cpu.run([request])
+        require_gpu(gpu.stats)
+        if list(map(str, made.errors)) != list(map(str, wanted.errors)):
+            raise Failed("other files are refused than on the CPU")
+        for field, values in wanted.batch.items():
+            if not close(_array(made.batch[field]), _array(values)):
+                raise Failed(f'batch["{field}"] differs from the CPU\'s')
+    return gpu.stats
+
+
+def _array(tensor: Any) -> np.ndarray:
+    import torch
+
+    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).cpu().numpy()
