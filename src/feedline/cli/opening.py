@@ -41,6 +41,8 @@ class Shared:
     label: Annotated[_Texts, Option(help="The labels' column or feature; false for none.")] = None
     mask: Annotated[_Text, Option(help="The masks' column, feature or folder; or false.")] = None
     field: Annotated[_Texts, Option(help="Another column or feature; repeatable.")] = None
+    separator: Annotated[_Text, Option(help=r"What parts a list's cells; \t for a tab.")] = None
+    header: Annotated[bool | None, Option(help="Whether a list's first row names columns.")] = None
     option: Annotated[
         _Texts, Option(help="Another argument of open, such as encoding=latin-1.", metavar=_PAIR)
     ] = None
@@ -68,6 +70,8 @@ class Shared:
             "label": labels if len(labels) > 1 else next(iter(labels), None),
             "mask": _column(self.mask),
             "fields": self.field,
+            "separator": "\t" if self.separator == r"\t" else self.separator,
+            "header": self.header,
             "storage_options": _pairs(self.storage_option) or None,
         }
         try:

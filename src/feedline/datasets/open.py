@@ -42,6 +42,8 @@ def open(
     mask: Any = None,
     fields: Iterable[str] | Mapping[str, Callable[[Any], Any] | None] | None = None,
     *,
+    separator: str | None = None,
+    header: bool | None = None,
     cache: CacheOption = None,
     storage_options: Mapping[str, Any] | None = None,
     copy_gb: float | None = None,
@@ -57,6 +59,8 @@ def open(
     number alike. `split` chooses among the splits that the data has. `image`, `label` and `mask`
     name the column, feature or folder, or for a list in memory give the values; `False` means
     no label or mask. `fields` names others to deliver, each perhaps with a function for its values.
+    For a list file, `separator` is what parts its cells, and `header` says whether its first row
+    names the columns.
 
     `cache` moves the cache or turns it off. `storage_options` go to fsspec, and `copy_gb` bounds
     the local copies of remote files. Other options belong to one layout; see docs/datasets.md.
@@ -65,6 +69,10 @@ def open(
         raise ConfigError(f"root= is the path of a folder, not {root!r:.60}.")
     if image is False:
         raise ConfigError("image= says where the images are, so it cannot be False.")
+    if not isinstance(separator, str | None) or separator == "":
+        raise ConfigError(f"separator= is what parts a row's cells, as ',' is, not {separator!r}.")
+    if not isinstance(header, bool | None):
+        raise ConfigError(f"header= is True if the first row names the columns, not {header!r}.")
     functions = _field_functions(fields)
     request = Request(
         source=absolute(source) if isinstance(source, str | os.PathLike) else source,
@@ -75,6 +83,8 @@ def open(
         label=label,
         mask=mask,
         fields=tuple(functions) or None,
+        separator=separator,
+        header=header,
         cache=cache_root(cache),
         storage=Storage(storage_options, copy_gb, cache),
         options=options,

@@ -12,7 +12,7 @@ from feedline.storage import urls
 from feedline.storage.store import Storage
 from feedline.storage.urls import is_url
 
-_OPTIONAL = ("root", "split", "image", "label", "mask", "fields")
+_OPTIONAL = ("root", "split", "image", "label", "mask", "fields", "separator", "header")
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Request:
     label: Any = None
     mask: Any = None
     fields: tuple[str, ...] | None = None
+    separator: str | None = None
+    header: bool | None = None
     cache: Path | None = None
     storage: Storage = field(default_factory=Storage)  # with storage_options= and copy_gb=
     options: dict[str, Any] = field(default_factory=dict)  # the other keyword arguments
