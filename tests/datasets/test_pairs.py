@@ -3,6 +3,9 @@ import pytest
 
 import feedline as fl
 from feedline.datasets import cityscapes
+from feedline.datasets.files import Paths
+from feedline.datasets.pairs import masks_beside
+from feedline.datasets.texts import Texts
 from feedline.errors import BadSample
 from tests.support.listings import make_files, read_names
 from tests.support.shared import DATA, needs_data
@@ -113,3 +116,27 @@ def test_voc(tmp_path):
 def test_real_voc():
     masks = sorted((DATA / "voc/SegmentationClass").iterdir())
     assert [sample["mask"] for sample in fl.open(DATA / "voc")] == [m.read_bytes() for m in masks]
+
+
+def beside(names):
+    names = sorted(names)
+    rows = masks_beside(Paths("/data", Texts.of(names)))
+    return rows and [(names[image], names[mask]) for image, mask in zip(*rows, strict=True)]
+
+
+@pytest.mark.parametrize("ending", ["_mask.png", "-mask.png", ".mask.tif", "_Segmentation.PNG"])
+@pytest.mark.parametrize("count", [1, 3000])
+def test_masks_beside_their_images(ending, count):
+    pairs = sorted((f"a/{i}_jpg.rf.9f.jpg", f"a/{i}_jpg.rf.9f{ending}") for i in range(count))
+    assert beside(name for pair in pairs for name in pair) == pairs
+
+
+def test_photos_of_masks_are_no_masks():
+    assert beside(["with_mask.png", "without_mask.png", "face.jpg"]) is None
+    assert beside(["0_mask.png", *(f"{i}.jpg" for i in range(30))]) is None
+    assert beside([]) is None
+
+
+def test_an_image_without_the_mask_beside_it_is_named():
+    with pytest.raises(fl.DataError, match=r"/data/b\.jpg has no mask.*mask=False"):
+        beside(["a.jpg", "a_mask.png", "b.jpg"])

@@ -1,4 +1,4 @@
-"""Images and masks from two folders, matched by their names."""
+"""Images and masks, in two folders or side by side, matched by their names."""
 
 import os
 import re
@@ -14,6 +14,13 @@ from feedline.datasets.source import Source
 from feedline.errors import ConfigError, DataError
 from feedline.formats.names import some
 from feedline.storage.urls import public
+
+# As in `x_mask.png` beside `x.jpg`. The group is the stem of the image.
+_MASK_NAME = re.compile(
+    r"(.*[^/])[_. -](?:masks?|seg|segmentation|labels?|gt|annotation)\.(?:png|tiff?|bmp|gif|jpe?g)",
+    re.IGNORECASE,
+)
+_NAMES_SAMPLED = 256
 
 
 def recognise(request: Request) -> Source | None:
@@ -42,6 +49,15 @@ def paired(images: Paths, masks: Paths, request: Request) -> Files:
         if matched == len(images) == len(masks):
             break
     _, image_keys, mask_keys = best
+    remedy = "Add or remove files, or list the pairs and open the list."
+    order = _mask_of_each_image(images, image_keys, masks, mask_keys, remedy)
+    return Files(images, request.storage, masks=masks.select(order))
+
+
+def _mask_of_each_image(
+    images: Paths, image_keys: list[str], masks: Paths, mask_keys: list[str], remedy: str
+) -> np.ndarray:
+    """Rows of `masks`. `remedy` ends the error for a file that lacks its partner."""
     image_rows, mask_rows = rows_by_key(image_keys, images), rows_by_key(mask_keys, masks)
     for rows, paths, partners, other, lacking in (
         (image_rows, images, mask_rows, masks, "mask"),
@@ -50,11 +66,38 @@ def paired(images: Paths, masks: Paths, request: Request) -> Files:
         if alone := [row for key, row in rows.items() if key not in partners]:
             raise DataError(
                 f"{paths.shown(alone[0])} has no {lacking} of the same stem in "
-                f"{public(other.root)} ({len(alone):,} of {len(paths):,} have none). "
-                "Add or remove files, or list the pairs and open the list."
+                f"{public(other.root)} ({len(alone):,} of {len(paths):,} have none). {remedy}"
             )
-    order = np.array([mask_rows[key] for key in image_keys])
-    return Files(images, request.storage, masks=masks.select(order))
+    return np.array([mask_rows[key] for key in image_keys])
+
+
+def masks_beside(paths: Paths) -> tuple[np.ndarray, np.ndarray] | None:
+    """The rows of the images and of their masks, if `x.jpg` lies beside `x_mask.png`."""
+    if not _has_masks_beside(paths):
+        return None
+    found = [_MASK_NAME.fullmatch(name) for name in paths.names]
+    is_mask = np.array([match is not None for match in found])
+    image_rows, mask_rows = np.flatnonzero(~is_mask), np.flatnonzero(is_mask)
+    images, masks = paths.select(image_rows), paths.select(mask_rows)
+    order = _mask_of_each_image(
+        images,
+        [name.rpartition(".")[0] for name in images.names],
+        masks,
+        [match[1] for match in found if match],
+        "Add or remove files, or pass mask=False to take every file as an image.",
+    )
+    return image_rows, mask_rows[order]
+
+
+def _has_masks_beside(paths: Paths) -> bool:
+    """Looks at a few runs of names. They are sorted, so an image lies near its mask."""
+    starts = np.linspace(0, max(len(paths) - _NAMES_SAMPLED, 0), 4).astype(np.int64)
+    rows = np.unique(starts[:, None] + np.arange(min(_NAMES_SAMPLED, len(paths))))
+    names = paths.names.take(rows)
+    stems = {name.rpartition(".")[0] for name in names}
+    pairs = sum(match[1] in stems for match in map(_MASK_NAME.fullmatch, names) if match)
+    # Pairs make up half of a set's names; a few among photos are a coincidence.
+    return pairs > 0 and pairs * 5 >= len(names)
 
 
 def _folders(request: Request) -> list[str]:
