@@ -35,6 +35,17 @@ def collated(values: Sequence[Any] | np.ndarray) -> np.ndarray | list[Any]:
     return list(values)
 
 
+def filled(values: Sequence[Any] | np.ndarray) -> Sequence[Any] | np.ndarray:
+    """A table's column in which a missing number is NaN, and missing text is empty."""
+    if isinstance(values, np.ndarray) and values.dtype != object:
+        return values
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds and (kinds == {str} or all(issubclass(kind, Number) for kind in kinds)):
+        missing = "" if kinds == {str} else np.nan
+        return [missing if value is None else value for value in values]
+    return values
+
+
 def typed(cells: Texts) -> np.ndarray | Texts:
     """A text table's column, as numbers if it holds only those. Empty cells then become NaN."""
     if all(not c or (is_number(c) and not _CODE.fullmatch(c)) for c in cells) and any(cells):

@@ -14,7 +14,8 @@ import numpy as np
 from feedline.datasets.labels import Labels, runs
 from feedline.datasets.source import UNLABELLED
 from feedline.errors import ConfigError, DataError
-from feedline.formats.lists import INTEGER, is_number, is_undecoded
+from feedline.formats.lists import INTEGER, is_number
+from feedline.formats.text import is_undecoded
 
 Place = Callable[[int], str]  # words for where a row was listed
 

@@ -11,8 +11,8 @@ from feedline.datasets.listing import contents, stamp
 from feedline.datasets.request import joined
 from feedline.datasets.texts import Texts, TextsBuilder
 from feedline.errors import DataError
-from feedline.formats.lists import is_undecoded
 from feedline.formats.names import is_image, some
+from feedline.formats.text import is_undecoded
 from feedline.storage import urls
 from feedline.storage.stat import MissingFile, Stat
 from feedline.storage.store import Storage
@@ -82,7 +82,7 @@ class Locator:
         path = joined(self._root, name)
         remote = urls.is_url(path)
         # Web servers seldom list their folders, so their files are checked only when read.
-        if (not self._check and is_image(name)) or (remote and path.startswith("http")):
+        if (not self._check and is_image(name)) or (remote and urls.is_web(path)):
             return name, _UNKNOWN if remote else None
         if not remote and os.path.isfile(path):
             return name, None

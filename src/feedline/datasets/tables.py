@@ -1,4 +1,4 @@
-"""List files, CSV and TSV tables, DataFrames, and dicts of columns."""
+"""List files, CSV, TSV and JSON Lines tables, DataFrames, and dicts of columns."""
 
 import hashlib
 import io
@@ -6,13 +6,14 @@ import logging
 import os
 from array import array
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from feedline.datasets import memory
-from feedline.datasets.columns import collated, take, typed
+from feedline.datasets.columns import collated, filled, take, typed
 from feedline.datasets.files import Files, Paths
 from feedline.datasets.label_reading import LabelsBuilder, labels_of
 from feedline.datasets.labels import Labels
@@ -24,8 +25,9 @@ from feedline.datasets.source import Source
 from feedline.datasets.stored import Stored, cached
 from feedline.datasets.texts import TextsBuilder
 from feedline.errors import ConfigError, DataError
-from feedline.formats import names
-from feedline.formats.lists import Table, is_undecoded, read_table
+from feedline.formats import json_lines, names
+from feedline.formats.lists import Table, read_table
+from feedline.formats.text import as_text, is_undecoded, not_utf8
 from feedline.storage import urls
 
 _ARGUMENTS = ("root", "split", "image", "label", "mask", "fields", "label_kind", "check")
@@ -33,7 +35,6 @@ _BLOCK_ROWS = 4096
 _LONG_LIST = 50 * 10**6  # bytes, which take some ten seconds
 _NOT_TABLES = (
     ".json",
-    ".jsonl",
     ".xlsx",
     ".xls",
     ".ods",
@@ -67,8 +68,13 @@ def recognise(request: Request) -> Source | None:
     return None
 
 
-def open_columns(name: str, columns: list[str], values: list[Any], request: Request) -> Source:
-    """A table that is in memory. Its images are file names, or are in memory too."""
+def open_columns(
+    name: str, columns: list[str], values: list[Any], request: Request, lines: Sequence[int] = ()
+) -> Source:
+    """A table that is in memory. Its images are file names, or are in memory too.
+
+    `lines` has the number of each row's line, if the table came from a file.
+    """
     values = [
         as_sequence(column, f"{name}'s {c!r}") for c, column in zip(columns, values, strict=True)
     ]
@@ -78,7 +84,7 @@ def open_columns(name: str, columns: list[str], values: list[Any], request: Requ
     roles = find_roles(name, columns, [column[0] for column in values], request)
 
     def place(row: int) -> str:
-        return f"{name}, row {row}"
+        return f"{name}, line {lines[row]}" if lines else f"{name}, row {row}"
 
     if memory.is_in_memory(values[roles.image][0]):
         request.allow("images in memory", "image", "label", "mask", "fields", "label_kind")
@@ -87,12 +93,12 @@ def open_columns(name: str, columns: list[str], values: list[Any], request: Requ
             cells = _label_cells(values, roles)
             labels = labels_of(cells, place, request.options.get("label_kind"), request.classes)
         masks = None if roles.mask is None else values[roles.mask]
-        fields = {field: collated(values[i]) for field, i in roles.fields.items()}
+        fields = {field: collated(filled(values[i])) for field, i in roles.fields.items()}
         return memory.Memory(values[roles.image], labels, masks, fields)
     lists = [v.tolist() if isinstance(v, np.ndarray) and v.ndim == 1 else v for v in values]
     table = Table(columns, enumerate(zip(*lists, strict=True)))  # type: ignore[arg-type]
     stored = _gather(table, roles, place, request, request.root)
-    fields = {f: collated(take(values[i], stored["rows"])) for f, i in roles.fields.items()}
+    fields = {f: collated(take(filled(values[i]), stored["rows"])) for f, i in roles.fields.items()}
     return _files(stored, fields, request)
 
 
@@ -119,9 +125,12 @@ def _open_file(path: str, request: Request) -> Source:
         or head.partition("?" if remote else "\0")[0].rpartition("/")[0] + "/" + chain_mark + rest
     )
 
+    if name.lower().endswith(json_lines.SUFFIXES):
+        return _open_json_lines(path, replace(request, root=root))
+
     def read(file: BinaryIO) -> Stored:
-        encoding = request.options.get("encoding")
-        with read_table(file, name, encoding, wanted_columns(request)) as table:
+        with as_text(file, request.options.get("encoding")) as text:
+            table = read_table(text, name, wanted_columns(request))
             first = next(table.rows, None)
             if first is None:
                 raise DataError(f"{name} has no rows. List an image on each line.")
@@ -157,6 +166,16 @@ def _open_file(path: str, request: Request) -> Source:
             raise
         raise DataError(f"{name} cannot be read: {error.strerror}. Check the path.") from error
     return _files(stored, {f: stored[f"field {f}"] for f in request.fields or ()}, request)
+
+
+def _open_json_lines(path: str, request: Request) -> Source:
+    request.allow("JSON Lines", *_ARGUMENTS, "encoding")
+    name, data = urls.public(path), io.BytesIO(request.storage.read(path))
+    with as_text(data, request.options.get("encoding")) as text:
+        columns, lines = json_lines.read_json_lines(text, name)
+    for field in request.fields or ():
+        _refuse_undecoded(columns.get(field, ()), lines, lambda line: f"{name}, line {line}")
+    return open_columns(name, list(columns), list(columns.values()), request, lines)
 
 
 def _checksum(path: str) -> str:
@@ -224,14 +243,11 @@ def _gather(
 
 
 def _refuse_undecoded(
-    cells: Sequence[str], rows: Sequence[int], place: Callable[[int], str]
+    cells: Sequence[Any], rows: Sequence[int], place: Callable[[int], str]
 ) -> None:
-    for cell, row in zip(cells, rows, strict=True):
-        if is_undecoded(cell):
-            raise DataError(
-                f"{place(row)}: {cell!r:.80} is not UTF-8. "
-                "Save the file as UTF-8, or name its encoding, as in encoding='cp1252'."
-            )
+    for cell, row in zip(cells, rows, strict=False):
+        if isinstance(cell, str) and is_undecoded(cell):
+            raise not_utf8(place(row), cell)
 
 
 def _files(stored: Stored, fields: dict[str, Any], request: Request) -> Files:

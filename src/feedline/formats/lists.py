@@ -10,19 +10,17 @@ import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
-from feedline.errors import ConfigError, DataError
+from feedline.errors import DataError
 from feedline.formats import names
+from feedline.formats.text import Line, numbered_lines
 
-MAX_LINE = 1 << 17  # characters, which is also the csv module's limit for a cell
 LIST_COLUMNS = ("image", "mask", "label")
 
 Row = tuple[int, list[str]]  # with the number of its first line
-Line = tuple[int, str]
 
 _HEAD_LINES = 200
 _reader = partial(csv.reader, skipinitialspace=True, strict=True)
@@ -33,7 +31,6 @@ _SUFFIX_ANYWHERE = re.compile(rf"\.(?:{_SUFFIX})(?![^\s,;|\"'])", re.IGNORECASE)
 _USUAL_LINE = re.compile(rf"([\w/-]++\.(?i:{_SUFFIX}))[ \t,]([0-9]+)\n")  # only to save time
 _WORD = re.compile(r"()()([^\s,;|]*)")
 _GAP = re.compile(r"[^\S\t]*+([,;|\t]?)\s*+")
-_ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
 INTEGER = re.compile(r"[-+]?\d{1,18}", re.ASCII)  # that int64 holds
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
@@ -47,27 +44,9 @@ def is_number(text: str) -> bool:
     return len(text) < 100 and _NUMBER.fullmatch(text) is not None
 
 
-def is_undecoded(text: str) -> bool:
-    """Whether the text holds bytes of another encoding, which only a file name may."""
-    return _ESCAPED_BYTE.search(text) is not None
-
-
-@contextmanager
-def read_table(
-    file: BinaryIO, name: str, encoding: str | None = None, wanted: Collection[str | int] = ()
-) -> Iterator[Table]:
+def read_table(text: io.TextIOWrapper, name: str, wanted: Collection[str | int] = ()) -> Table:
     """`wanted` are the columns that the user named or numbered, which help to find the header."""
-    codec = "utf-8-sig" if encoding is None else encoding
-    try:
-        text = io.TextIOWrapper(file, codec, "surrogateescape", newline=None)
-    except (LookupError, TypeError, ValueError):
-        raise ConfigError(f"encoding={encoding!r} is not the name of a text encoding.") from None
-    with text:
-        yield _table(text, name, wanted)
-
-
-def _table(text: io.TextIOWrapper, name: str, wanted: Collection[str | int]) -> Table:
-    lines = _lines(text, name)
+    lines = numbered_lines(text, name)
     head = list(islice((line for line in lines if not _is_blank(line[1])), _HEAD_LINES))
     if not head:
         raise DataError(f"{name} is empty. List an image on each line.")
@@ -78,7 +57,7 @@ def _table(text: io.TextIOWrapper, name: str, wanted: Collection[str | int]) -> 
         raise DataError(f"{name} has a header but no rows. List an image on each line.")
 
     text.seek(0)
-    lines = islice(_lines(text, name), head[first][0] - 1, None)
+    lines = islice(numbered_lines(text, name), head[first][0] - 1, None)
     numbered = any(isinstance(column, int) for column in wanted)
     image_later = separator and not names.is_image(rows[first][0]) and _has_image(rows[first])
     if header is None and not numbered and not image_later:
@@ -92,25 +71,6 @@ def _table(text: io.TextIOWrapper, name: str, wanted: Collection[str | int]) -> 
         split = ((number, _cells(line, separator)) for number, line in lines)
         return Table(columns, _even(split, len(columns), name))
     return Table(columns, _even(_csv_rows(lines, separator, name), len(columns), name))
-
-
-def _lines(text: io.TextIOWrapper, name: str) -> Iterator[Line]:
-    number = 0
-    try:
-        for number, line in enumerate(iter(partial(text.readline, MAX_LINE), ""), 1):
-            if "\0" in line:
-                raise UnicodeError
-            if len(line) == MAX_LINE:
-                raise DataError(
-                    f"{name}, line {number}: it is longer than the limit of {MAX_LINE:,} "
-                    "characters. Check that the file is a list, with an image on each line."
-                )
-            yield number, line.lstrip("\ufeff")  # as when two files were joined
-    except UnicodeError:
-        raise DataError(
-            f"{name}, line {max(number, 1)}: this is not {text.encoding.removesuffix('-sig')} "
-            "text. Save it as CSV in UTF-8, or name its encoding, as in encoding='utf-16'."
-        ) from None
 
 
 def _is_blank(line: str) -> bool:

@@ -14,7 +14,7 @@ class Stat(NamedTuple):
 
     def identity(self) -> bytes:
         """A cache key for this content."""
-        return ascii((urls.without_user(self.path), self.size, self.version)).encode()
+        return ascii((urls.unsigned(self.path), self.size, self.version)).encode()
 
     def __repr__(self) -> str:
         return f"Stat({urls.public(self.path)!r}, size={self.size})"

@@ -3,12 +3,31 @@
 import re
 
 _SCHEME = re.compile(r"[A-Za-z][\w+.-]+(://|::)")  # two letters or more: `C://data` is a path
-_USER = re.compile(r"(?<=://)(?:[^/\s@]*|[^/\s:@]+:(?!:|\d+/)[^\s@]*)(?:@[^/\s@]*)*@")
-_QUERY = re.compile(r"(\bhttps?://[^\n?#]*)[?#][^\s'\"]*")
+_WEB = re.compile(r"https?://", re.IGNORECASE)
+_USER = re.compile(r"(?<=://)(?:[^/\s@]*|[^/\n:@]+:(?!:|\d+[/?])[^\n@]*)(?:@[^/\s@]*)*@")
+# A query may hold spaces and quotes, so nothing but the end of the line is sure to end it.
+_QUERY = re.compile(r"(\bhttps?://[^\n?#]*)[?#].*", re.IGNORECASE)
+
+# Parameters that show a query to be signed, as buckets, CDNs and web services name them.
+_SIGNING = re.compile(
+    r"x-(amz|goog|oss|obs|tos|bz)-.*|q-sign.*|temp_url_.*|sig|.*(signature|token|secret|password)_*"
+    r"|.*(access|api|auth)[-_]?key.*|auth(orization)?|credentials?|expir.*|hmac|hdnts|jwt|hm|oh",
+    re.IGNORECASE,
+)
+# Parameters that are part of a signature where there is one, and may name the file elsewhere.
+_WITH_SIGNING = re.compile(
+    r"googleaccessid|key-pair-id|keyname|urlprefix|policy|q-.*|response-.*|x-id|_nc_.*|md5|nonce"
+    r"|timestamp|exp?|is|oe|s[eiprstv]|spr|sip|srt|sdd|ses|sk(oid|tid|[tesv])|s[auc]o?id|rsc[cdelt]",
+    re.IGNORECASE,
+)
 
 
 def is_url(location: str) -> bool:
     return _SCHEME.match(location) is not None
+
+
+def is_web(location: str) -> bool:
+    return _WEB.match(location) is not None
 
 
 def without_user(text: str) -> str:
@@ -19,6 +38,21 @@ def without_user(text: str) -> str:
 def public(text: str) -> str:
     """The text without what can be secret in its URLs: user, password and a web address's query."""
     return _QUERY.sub(r"\1", without_user(text)) if "://" in text else text
+
+
+def unsigned(location: str) -> str:
+    """What identifies a file, however it was signed: the rest of a query may be all that names it.
+
+    The location may be the part of a URL that follows some folder.
+    """
+    path, mark, query = without_user(location).partition("?")
+    pairs = [(pair.partition("=")[0], pair) for pair in query.split("&")]
+    if not any(_SIGNING.fullmatch(name) and name != pair for name, pair in pairs):
+        return path + mark + query
+    kept = [
+        p for name, p in pairs if not (_SIGNING.fullmatch(name) or _WITH_SIGNING.fullmatch(name))
+    ]
+    return f"{path}?{'&'.join(kept)}" if kept else path
 
 
 def join(folder: str, name: str) -> str:

@@ -1,0 +1,56 @@
+"""The lines of a text file, and the errors for one that is in another encoding."""
+
+import io
+import re
+from collections.abc import Iterator
+from functools import partial
+from typing import BinaryIO
+
+from feedline.errors import ConfigError, DataError
+
+MAX_LINE = 1 << 17  # characters, which is also the csv module's limit for a cell
+
+Line = tuple[int, str]  # with its number
+
+_ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
+
+
+def as_text(file: BinaryIO, encoding: str | None) -> io.TextIOWrapper:
+    """Bytes that are not in the encoding are kept, escaped, since a file name may have them."""
+    try:
+        return io.TextIOWrapper(
+            file, "utf-8-sig" if encoding is None else encoding, "surrogateescape"
+        )
+    except (LookupError, TypeError, ValueError):
+        raise ConfigError(f"encoding={encoding!r} is not the name of a text encoding.") from None
+
+
+def numbered_lines(text: io.TextIOWrapper, name: str, longest: int = MAX_LINE) -> Iterator[Line]:
+    number = 0
+    try:
+        for number, line in enumerate(iter(partial(text.readline, longest), ""), 1):
+            if "\0" in line:
+                raise UnicodeError
+            if len(line) == longest:
+                raise DataError(
+                    f"{name}, line {number}: it is longer than the limit of {longest:,} "
+                    "characters. Check that the file is a list, with an image on each line."
+                )
+            yield number, line.lstrip("\ufeff")  # as when two files were joined
+    except UnicodeError:
+        raise DataError(
+            f"{name}, line {max(number, 1)}: this is not {text.encoding.removesuffix('-sig')} "
+            "text. Save it as UTF-8, or name its encoding, as in encoding='utf-16'."
+        ) from None
+
+
+def is_undecoded(text: str) -> bool:
+    """Whether the text holds bytes of another encoding, which only a file name may."""
+    return _ESCAPED_BYTE.search(text) is not None
+
+
+def not_utf8(place: str, text: str) -> DataError:
+    return DataError(
+        f"{place}: {text!r:.80} is not UTF-8. "
+        "Save the file as UTF-8, or name its encoding, as in encoding='cp1252'."
+    )
