@@ -185,16 +185,29 @@ class Dataset:
 
     def map_masks(
         self,
-        mapping: Mapping[Any, int] | Sequence[int],
+        mapping: Mapping[Any, int] | Sequence[int] | None = None,
         classes: Iterable[str] | None = None,
         default: int | None = None,
+        *,
+        threshold: int | None = None,
     ) -> "Dataset":
         """Masks whose values, or (red, green, blue) colours, become class ids.
 
         One that the mapping lacks becomes `default`, or else is an error of its sample.
+        `threshold`, in place of a mapping, makes the values below it 0 and the rest 1.
         """
         if not self.has_masks:
             raise ConfigError("This dataset has no masks to map. Open it with mask=.")
+        if threshold is not None:
+            usable = isinstance(threshold, Integral) and 0 < threshold <= 65535
+            if not usable or mapping is not None or default is not None:
+                raise ConfigError(
+                    "threshold= is a whole number from 1 to 65535, "
+                    "and takes the place of a mapping and default=."
+                )
+            mapping, default = dict.fromkeys(range(threshold), 0), 1
+        elif mapping is None:
+            raise ConfigError("map_masks needs a mapping, or threshold= for masks of two classes.")
         pairs = mapping if isinstance(mapping, Mapping) else dict(enumerate(mapping))
         source = relabel.MasksMapped(
             self.source, MaskTable.of(pairs, default), class_names(classes)

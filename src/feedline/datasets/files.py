@@ -110,6 +110,9 @@ class Files(Listed):
     def key(self, index: int) -> str:
         return self.images.shown(index)
 
+    def mask_key(self, index: int) -> str | None:
+        return None if self.masks is None else self.masks.shown(index)
+
     def relative_keys(self, indices: np.ndarray) -> list[str]:
         return self.images.names.take(indices)
 

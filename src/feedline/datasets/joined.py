@@ -29,6 +29,7 @@ class Joined(Source):
         self.classes, self.fields, self.has_masks = first.classes, first.fields, first.has_masks
         self.label_form = next((p.label_form for p in self.parts if p.label_form), None)
         self.holds_labels = all(part.holds_labels for part in self.parts)
+        self.masks_have_void = all(part.masks_have_void for part in self.parts)
         counts = [part.class_count for part in self.parts if part.class_count is not None]
         self.class_count = max(counts) if len(counts) == len(self.parts) else None
 
@@ -38,6 +39,10 @@ class Joined(Source):
     def key(self, index: int) -> str:
         [(part, _, indices)] = self._divide(np.array([index]))
         return part.key(int(indices[0]))
+
+    def mask_key(self, index: int) -> str | None:
+        [(part, _, indices)] = self._divide(np.array([index]))
+        return part.mask_key(int(indices[0]))
 
     def relative_keys(self, indices: np.ndarray) -> list[str]:
         keys = np.empty(len(indices), object)

@@ -3,6 +3,7 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,17 @@ from feedline.datasets.texts import Texts
 from feedline.errors import ConfigError
 
 UNLABELLED = -1
+
+
+@dataclass(frozen=True)
+class Description:
+    """What `open` understood, in phrases for a user."""
+
+    layout: str = ""  # such as "class folders"
+    labels: str = ""  # where they came from, such as "the column 'breed'"
+    left_out: tuple[str, ...] = ()  # each such as "3 images that are in no class folder"
+    # If version 0.1 read this data otherwise, the argument that still reads it so.
+    earlier: str = ""
 
 
 class Source(ABC):
@@ -30,10 +42,14 @@ class Source(ABC):
     # The columns that `samples` delivers besides "label".
     fields: Sequence[str] = ()
     has_masks = False
+    # Whether the layout's standard says that 255 in a mask means unlabelled.
+    masks_have_void = False
     # Whether `labels` is at hand. Otherwise a wrong label is found only when its sample is read.
     holds_labels = True
     # The dtype's kind and the shape of one label, if that is known without a scan.
     label_form: tuple[str, tuple[int, ...]] | None = None
+    # Set with `description.described`, and read with `description.description_of`.
+    description: Description | None = None
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -56,6 +72,10 @@ class Source(ABC):
     @abstractmethod
     def fingerprint(self) -> bytes:
         """A `digest` of the relative keys, labels and order, or of what determines them."""
+
+    def mask_key(self, index: int) -> str | None:
+        """The file of the sample's mask, if it has one of its own."""
+        return None
 
     def labels(self) -> np.ndarray:
         """Every sample's label. Only selection asks, so it may scan the data and cache that."""
