@@ -42,6 +42,17 @@ def test_a_cached_kernel_is_reused_until_it_is_damaged_or_a_callee_changes(tmp_p
     assert run(5) == ("6", True)
 
 
+def test_numba_disable_jit_leaves_kernels_compiled_and_a_users_functions_in_python():
+    code = (
+        "import numba\n"
+        "from feedline.jit.kernel import entry\n"
+        "print(entry(lambda x: min(x, 2) + round(x / 3))(10), type(numba.njit(lambda: 0)).__name__)"
+    )
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    assert printed.split() == ["5", "function"]
+
+
 def test_python_cannot_call_an_inner_kernel():
     @inlined
     def double(x):

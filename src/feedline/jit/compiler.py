@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from llvmlite import binding, ir
 from numba import types
-from numba.core import codegen, compiler, registry
+from numba.core import codegen, compiler, config, registry
 from numba.core.compiler_lock import global_compiler_lock
 
 from feedline.jit import target
@@ -125,11 +125,22 @@ def _without_collection() -> Iterator[None]:
             gc.enable()
 
 
+@contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """NUMBA_DISABLE_JIT is for debugging a user's own functions. Kernels cannot run as Python."""
+    config.reload_config()  # or Numba would do so while compiling, and might undo the change
+    was_disabled, config.DISABLE_JIT = config.DISABLE_JIT, 0
+    try:
+        yield
+    finally:
+        config.DISABLE_JIT = was_disabled
+
+
 def optimised_module(kernel: Kernel) -> Any:
     """The kernel and all that it calls, as one C function of int64s named `SYMBOL`."""
     arity = kernel.py_func.__code__.co_argcount
     signature = types.int64(*[types.int64] * arity)
-    with global_compiler_lock, _remembered_typing(), _without_collection():
+    with global_compiler_lock, _jit_enabled(), _remembered_typing(), _without_collection():
         kernel.compile(signature)
         result = kernel.overloads[signature.args]
         module = binding.parse_assembly(str(_wrapper(result, signature)))
