@@ -41,7 +41,7 @@ class Model(lightning.LightningModule):
         self.weight = torch.nn.Parameter(torch.ones(()))
 
     def val_dataloader(self):
-        return DataLoader(folder, 3)
+        return DataLoader(folder, 3, num_workers=1)
 
     def training_step(self, batch):
         note(f"lightning, epoch {self.current_epoch}", batch)
@@ -62,5 +62,5 @@ trainer = lightning.Trainer(
     accelerator="cpu", strategy="ddp", devices=2, max_epochs=2, num_sanity_val_steps=0, **quiet
 )
 trainer.fit(Model(), DataLoader(folder, 3, True, num_workers=1, persistent_workers=True))
-trainer.predict(Model(), DataLoader(folder, 3))
+trainer.predict(Model(), DataLoader(folder, 1, num_workers=2))
 report(out, os.environ["RANK"], seen)

@@ -112,6 +112,33 @@ def test_with_workers_it_is_asked_as_far_ahead_as_pytorch_asks(folder, options, 
     assert_same(ours, run(data.DataLoader))
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"num_workers": 1}, {"num_workers": 2, "persistent_workers": True}],
+)
+@pytest.mark.parametrize("target_transform", [None, str])
+def test_a_batch_sampler_that_is_its_own_iterator_starts_only_when_pytorch_starts_it(
+    folder, options, target_transform
+):
+    class Restarting:
+        starts = 0
+
+        def __iter__(self):
+            self.starts += 1
+            self.left = iter(range(12))
+            return self
+
+        def __next__(self):
+            return [next(self.left), next(self.left)]
+
+    def run(kind):
+        loader = kind(folder, batch_sampler=Restarting(), **options)
+        return [*loader, *loader, loader.batch_sampler.starts]
+
+    folder.target_transform = target_transform
+    assert_same(run(DataLoader), run(data.DataLoader))
+
+
 @pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize("replacement", [False, True])
 def test_leaving_a_pass_leaves_its_generator_as_pytorch_does(folder, workers, replacement):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, count, islice
+from itertools import chain, count, islice, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,8 +74,10 @@ class _Orders(_BaseDataLoaderIter):
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         super()._reset(loader, first_iter)
-        early = [*islice(self._sampler_iter, loader.prefetch_factor * loader.num_workers)]
-        self._sampler_iter = chain(early, self._sampler_iter)
+        # PyTorch only ever calls `next` on this iterator. Some start again if `iter` is called.
+        rest = map(next, repeat(self._sampler_iter))
+        early = [*islice(rest, loader.prefetch_factor * loader.num_workers)]
+        self._sampler_iter = chain(early, rest)
 
     def __next__(self) -> _Order:
         return _Order(next(self._sampler_iter))
