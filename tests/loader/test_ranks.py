@@ -18,6 +18,7 @@ def launched(monkeypatch):
     def launch(variables):
         monkeypatch.setattr(os, "environ", dict(pair.split("=") for pair in variables.split()))
         monkeypatch.delitem(sys.modules, "torch", raising=False)  # this machine's GPUs do not count
+        monkeypatch.setattr(os, "isatty", lambda descriptor: False)
 
     return launch
 
@@ -35,7 +36,12 @@ def launched(monkeypatch):
         (SRUN + "SLURM_PROCID=5 SLURM_NODEID=1 SLURM_STEP_TASKS_PER_NODE=4(x2),3", (5, 11), 4),
         (SRUN + "SLURM_PROCID=9 SLURM_NODEID=2 SLURM_STEP_TASKS_PER_NODE=4(x2),3", (9, 11), 3),
         (SRUN + "SLURM_PROCID=1 RANK=9 WORLD_SIZE=88 LOCAL_WORLD_SIZE=8", (9, 88), 8),
-        (SRUN + "SLURM_PROCID=0 SLURM_PTY_PORT=1 SLURM_TASKS_PER_NODE=8", (0, 1), 1),
+        ("HOROVOD_RANK=3 HOROVOD_SIZE=4 HOROVOD_LOCAL_SIZE=2", (3, 4), 2),
+        ("MV2_COMM_WORLD_RANK=3 MV2_COMM_WORLD_SIZE=4 MV2_COMM_WORLD_LOCAL_SIZE=2", (3, 4), 2),
+        (SRUN + "SLURM_PROCID=0 SLURM_PTY_PORT=1 SLURM_TASKS_PER_NODE=8", (0, 11), 8),
+        (SRUN + "SLURM_PROCID=1 SLURM_PTY_PORT=1 SLURM_TASKS_PER_NODE=8", (1, 11), 8),
+        (SRUN + SBATCH + "SLURM_GTIDS=0 PMI_JOBID=8.0 PMI_RANK=0 PMI_SIZE=11", (0, 1), 1),
+        (SRUN + SBATCH + "PMI_JOBID=8.0 PMI_RANK=1 PMI_SIZE=2 MPI_LOCALNRANKS=2", (1, 2), 2),
         (SBATCH, (0, 1), 1),
     ],
 )
@@ -55,6 +61,32 @@ def test_a_rank_is_never_guessed(launched, variables, message):
     launched(variables)
     with pytest.raises(fl.ConfigError, match=message):
         ranks.resolve("auto")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="SLURM runs on Linux")
+@pytest.mark.parametrize(
+    ("step", "has_terminal", "shell_options", "shard"),
+    [
+        ("9.0", False, "+m", (0, 2)),  # srun -n2 inside salloc
+        ("9.0", True, "+m", (0, 2)),  # srun -n2 --pty script.sh
+        ("9.0", True, "-m", (0, 1)),  # srun -n2 --pty bash
+        ("9.batch", False, "+m", (0, 1)),  # sbatch from that shell
+    ],
+)
+def test_slurms_shells_and_scripts_are_told_from_its_tasks(
+    step, has_terminal, shell_options, shard
+):
+    """The processes are laid out as Slurm 22.05 lays them out. The variables never differ."""
+    program = "from feedline.loader import ranks; print(tuple(ranks.resolve('auto')))"
+    script = f'export SLURM_TASK_PID=$$; set {shell_options}; {sys.executable} -c "{program}"; true'
+    daemon = (
+        "import os, subprocess\n"
+        f"subprocess.run(['bash', '-c', os.environ['SCRIPT']], start_new_session={has_terminal})"
+    )
+    variables = dict(pair.split("=") for pair in SRUN.split())
+    variables |= {"SLURM_STEP_NUM_TASKS": 2, "SLURM_PROCID": 0, "SLURM_PTY_PORT": 1}
+    printed = finish(start("-c", daemon, f"slurmstepd: [{step}]", SCRIPT=script, **variables))
+    assert str(shard) in printed
 
 
 def test_ranks_that_one_slurm_task_starts_share_its_cores(launched):
@@ -136,6 +168,14 @@ def test_fair_share(launched, monkeypatch, affinity, cpuset, quota, variables, s
             },
             (2, 3),
         ),
+        *[
+            (
+                "3:cpuacct,cpu:/job",
+                {f"{at}/job/cpu.cfs_quota_us": "200000", f"{at}/job/cpu.cfs_period_us": "100000"},
+                (None, 2),
+            )
+            for at in ("cpu,cpuacct", "cpuacct,cpu", "cpu")
+        ],
         (
             "1:cpu:/",
             {"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"},

@@ -42,10 +42,14 @@ def _groups(root: Path) -> Iterator[Path]:
 
     A container often has its own group mounted as the top, and then only that folder exists.
     """
+    top = root / "sys/fs/cgroup"
     for controllers, path in re.findall(r"\d+:(.*?):/(.*)", _read(root, "proc/self/cgroup")):
-        if not controllers or {"cpu", "cpuset"} & set(controllers.split(",")):
+        # The group of "cpuacct,cpu" may be mounted as "cpu,cpuacct", or as "cpu".
+        wanted = {"cpu", "cpuset"} & set(controllers.split(","))
+        mounts = [mount for mount in top.glob("*cpu*") if wanted & set(mount.name.split(","))]
+        for mount in mounts if controllers else [top]:
             for group in (PurePosixPath(path), *PurePosixPath(path).parents):
-                yield root / "sys/fs/cgroup" / controllers / group
+                yield mount / group
 
 
 def _read(folder: Path, *names: str) -> str:

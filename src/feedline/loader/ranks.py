@@ -1,12 +1,13 @@
 """This process's place in a distributed job. Finding it imports no framework and sends nothing."""
 
 import os
-import re
 import sys
+from collections.abc import Iterator
 from types import EllipsisType
 from typing import Any, Literal
 
 from feedline.errors import ConfigError
+from feedline.loader import slurm
 from feedline.order.sharding import Shard
 from feedline.transforms import arguments
 
@@ -18,12 +19,19 @@ ALONE = Shard(0, 1)
 # The variables for rank and world size. torchrun's come first, since srun or mpirun may start it.
 _LAUNCHERS = (
     ("RANK", "WORLD_SIZE"),
+    ("HOROVOD_RANK", "HOROVOD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
 )
+_PMI = ("PMI_RANK", "PMI_SIZE")
 _SLURM = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"), ("SLURM_PROCID", "SLURM_NTASKS")
-_RANKS_ON_NODE = "LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"
-_TASKS_ON_NODES = "SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE", "SLURM_NTASKS_PER_NODE"
+_RANKS_ON_NODE = (
+    "LOCAL_WORLD_SIZE",
+    "HOROVOD_LOCAL_SIZE",
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "MV2_COMM_WORLD_LOCAL_SIZE",
+    "MPI_LOCALNRANKS",
+)
 _THIS_MACHINE = "127.0.0.1", "localhost", "::1"
 
 
@@ -66,7 +74,7 @@ def ranks_on_node() -> int:
             return count
     _, world, source = _job()
     a_task_each = world == (_number("SLURM_STEP_NUM_TASKS") or _number("SLURM_NTASKS"))
-    if world > 1 and a_task_each and (tasks := _slurm_tasks_on_node()):
+    if world > 1 and a_task_each and slurm.started_by_srun() and (tasks := slurm.tasks_on_node()):
         return tasks
     if source not in ("torch.distributed", "WORLD_SIZE"):
         return 1
@@ -76,16 +84,21 @@ def ranks_on_node() -> int:
     return max(min(world, gpus or (world if one_node else 1)), 1)
 
 
+def torch_distributed() -> Any:
+    """The module `torch.distributed` if this process is in a process group, and else None."""
+    module = sys.modules.get("torch.distributed")
+    return module if module and module.is_available() and module.is_initialized() else None
+
+
 def _job() -> tuple[int | None, int, str]:
     """The rank if it is known, the world size, and what says so."""
-    torch = sys.modules.get("torch.distributed")
-    if torch and torch.is_available() and torch.is_initialized():
+    if torch := torch_distributed():
         return torch.get_rank(), torch.get_world_size(), "torch.distributed"
     jax = sys.modules.get("jax")
     # TensorFlow imports any JAX that is installed, even one too old to have this function.
     if jax and hasattr(jax.distributed, "is_initialized") and jax.distributed.is_initialized():
         return jax.process_index(), jax.process_count(), "JAX"
-    for rank, size in _LAUNCHERS + _SLURM * _started_by_srun():
+    for rank, size in _launchers():
         if (world := _number(size)) is not None and rank in os.environ:
             return _number(rank), world, size
     if (world := _number("WORLD_SIZE") or 1) > 1:
@@ -94,18 +107,14 @@ def _job() -> tuple[int | None, int, str]:
     return 0, 1, "the environment"
 
 
-def _started_by_srun() -> bool:
-    """A batch script and an interactive shell have the job's variables, but are one process."""
-    in_script = "SLURM_JOB_ID" in os.environ and "SLURM_STEP_ID" not in os.environ
-    return not in_script and "SLURM_PTY_PORT" not in os.environ
-
-
-def _slurm_tasks_on_node() -> int:
-    """From a list such as "4(x2),3": four tasks on each of two nodes, then three."""
-    listed = next(filter(None, map(os.environ.get, _TASKS_ON_NODES)), "")
-    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", listed) if _started_by_srun() else []
-    tasks = [int(count) for count, nodes in runs for _ in range(int(nodes or 1))]
-    return tasks[min(_number("SLURM_NODEID") or 0, len(tasks) - 1)] if tasks else 0
+def _launchers() -> Iterator[tuple[str, str]]:
+    yield from _LAUNCHERS
+    # With --mpi=pmi2, srun sets PMI's variables too, and they are inherited just as its own are.
+    from_srun = "SLURM_STEP_ID" in os.environ and "PMI_JOBID" in os.environ
+    if not from_srun or "MPI_LOCALNRANKS" in os.environ:  # which MPICH's mpirun sets
+        yield _PMI
+    if slurm.started_by_srun():
+        yield from _SLURM
 
 
 def _number(name: str) -> int | None:
