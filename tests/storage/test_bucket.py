@@ -12,10 +12,17 @@ import pytest
 
 import feedline as fl
 from feedline import transforms as T
-from feedline.storage import fetch, remote
+from feedline.storage import fetch, retries
 from tests.support.bucket import BUCKET, ENVIRONMENT, Bucket
 from tests.support.images import encoded
-from tests.support.shards import assert_holds, jpeg, slim_records, tar_bytes, webdataset_members
+from tests.support.shards import (
+    assert_holds,
+    jpeg,
+    parquet_bytes,
+    slim_records,
+    tar_bytes,
+    webdataset_members,
+)
 
 pytest.importorskip("moto")
 pytest.importorskip("s3fs")
@@ -23,13 +30,6 @@ pytest.importorskip("s3fs")
 HALVES = (range(6), range(6, 12))
 LOOSE_ORDER = [n for label in range(3) for n in range(label, 12, 3)]
 SOURCES = ["records", "gzip/*.tfrecord", "tars/{0..1}.tar", "parquet", "loose"]
-
-
-def parquet_bytes(numbers):
-    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
-    table = pa.table({"image": [jpeg(n) for n in numbers], "label": [n % 3 for n in numbers]})
-    pq.write_table(table, sink := pa.BufferOutputStream(), row_group_size=4)
-    return sink.getvalue().to_pybytes()
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +44,7 @@ def server():
     with pytest.MonkeyPatch.context() as patch:
         for name, value in ENVIRONMENT.items():
             patch.setenv(name, value)
-        patch.setattr(remote, "FIRST_PAUSE", 0.002)
+        patch.setattr(retries, "FIRST_PAUSE", 0.002)
         bucket = Bucket()
         bucket.put(files)
         yield bucket
@@ -136,6 +136,23 @@ def test_a_replaced_shard_is_indexed_anew(bucket):
     for numbers in HALVES:
         bucket.put({"replaced/a.tar": tar_bytes(webdataset_members(numbers))})
         assert_holds(bucket.open("replaced"), numbers)
+
+
+@pytest.mark.parametrize("source", ["swapped", "swapped/*.jpg"])
+def test_an_object_that_was_replaced_fails(bucket, source):
+    bucket.put({f"swapped/{n}.jpg": jpeg(n) for n in range(2)})
+    dataset = bucket.open(source)
+    bucket.put({"swapped/1.jpg": jpeg(1)[:-3] + b"new"})
+    assert dataset[0]["image"] == jpeg(0)
+    with pytest.raises(fl.SampleError, match=r"1\.jpg: the file has changed"):
+        dataset[1]
+
+
+@pytest.mark.parametrize("source", ["run[1]/a[2].tar", "run[1]/*.tar", "run[1]/a[[]?].tar"])
+def test_brackets_in_keys(bucket, source):
+    bucket.put({"run[1]/a[2].tar": tar_bytes(webdataset_members(range(3)))})
+    bucket.put({"run1/a2.tar": tar_bytes(webdataset_members(range(3, 6)))})
+    assert_holds(bucket.open(source), range(3))
 
 
 def test_an_outage_is_an_error_and_not_a_bad_sample(bucket):

@@ -1,4 +1,7 @@
+import ctypes
+import errno
 import functools
+import gzip
 import http.server
 import os
 import pickle
@@ -10,14 +13,16 @@ import time
 import traceback
 import zipfile
 
+import numpy as np
 import pytest
 
 import feedline as fl
 from feedline.storage import pages, urls
+from feedline.storage.blobs import BLOCK
 from feedline.storage.fetch import Fetcher, Range, Unreadable
 from feedline.storage.stat import MissingFile
 from feedline.storage.store import Storage
-from tests.support.shards import write
+from tests.support.shards import tar_bytes, write
 
 DATA = os.urandom(5 * pages.DATA + 17)
 RANGES = [(0, 1), (pages.DATA - 1, 2), (pages.DATA, pages.DATA), (9000, len(DATA) - 9000)]
@@ -117,6 +122,45 @@ def test_a_spool_without_room_lasts_only_as_long_as_its_storage(tmp_path):
     assert not os.path.exists(path)
 
 
+def test_a_spool_is_read_though_another_rank_takes_its_copy_away(tmp_path):
+    def spool(make):
+        return Storage(copy_gb=0.01, cache=tmp_path).spool("name", b"key", make)
+
+    def blocks(after_the_first=lambda: None):
+        yield bytes([1]) * BLOCK
+        after_the_first()
+        yield from (bytes([n]) * BLOCK for n in (2, 3))
+
+    def other_rank():
+        assert bytes(spool(blocks).read(BLOCK - 1, 2)) == bytes([1, 2])
+
+    ours = spool(lambda: blocks(other_rank))
+    for offset in (0, 1, 2 * BLOCK, 0):
+        assert bytes(ours.read(offset, 9)) == bytes([1 + offset // BLOCK]) * 9
+
+
+def test_members_of_an_archive_are_read_by_many_threads(tmp_path):
+    members = {f"{n:02}.jpg": os.urandom(100_000) for n in range(64)}
+    path = write(tmp_path / "all.tar.gz", gzip.compress(tar_bytes(members), 0))
+    dataset = fl.open(f"tar://*.jpg::file://{path.as_posix()}", cache=tmp_path / "cache")
+    samples = dataset.samples(np.arange(64))
+    samples.prepare(0, 64)
+    found = [ctypes.string_at(*map(int, span)) for span in samples.images[["offset", "size"]]]
+    samples.close()
+    assert found == list(members.values())
+
+
+def test_globs_where_a_wildcard_is_no_name(tmp_path, monkeypatch):
+    def stat_as_on_windows(path, stat=os.stat, **options):
+        if "*" in str(path):
+            raise OSError(errno.EINVAL, "The filename syntax is incorrect")
+        return stat(path, **options)
+
+    write(tmp_path / "run[1]" / "cat" / "a.jpg", b"a")
+    monkeypatch.setattr(os, "stat", stat_as_on_windows)
+    assert fl.open(tmp_path / "run[1]" / "*" / "*.jpg", label="folder").classes == ["cat"]
+
+
 def test_ranges_that_cannot_be_read_say_why(tmp_path):
     storage, path = Storage(), write(tmp_path / "a", b"abc")
     blob = storage.blob(storage.stat(str(path)))
@@ -139,6 +183,8 @@ def test_a_bad_bound_is_refused(size):
         ("https://me:p@ss@host:81/a?Signature=x&b=1", "https://host:81/a"),
         ("http://host:81/a/b@2x.jpg", "http://host:81/a/b@2x.jpg"),
         ("zip://a.jpg::ftp://token@host/b.zip", "zip://a.jpg::ftp://host/b.zip"),
+        ("HTTP://host/a b.jpg?name=it's a&sig=x", "HTTP://host/a b.jpg"),
+        ("https://me:it's a secret@host/a", "https://host/a"),
         ("s3://bucket/what?.jpg", "s3://bucket/what?.jpg"),
     ],
 )

@@ -5,6 +5,7 @@ import tarfile
 from functools import cache
 
 import numpy as np
+import pytest
 
 from feedline.datasets.originals import originals
 from feedline.errors import SampleError
@@ -87,3 +88,10 @@ def mutations(data, count, seed=0):
             size, replacement = edits[random.integers(len(edits))]
             changed[at : at + size] = replacement
         yield bytes(changed)
+
+
+def parquet_bytes(numbers):
+    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    table = pa.table({"image": [jpeg(n) for n in numbers], "label": [n % 3 for n in numbers]})
+    pq.write_table(table, sink := pa.BufferOutputStream(), row_group_size=4)
+    return sink.getvalue().to_pybytes()

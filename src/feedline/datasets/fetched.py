@@ -1,6 +1,5 @@
 """Samples whose bytes are fetched into memory before kernels read them."""
 
-import threading
 from collections.abc import Sequence
 
 import numpy as np
@@ -67,7 +66,7 @@ class LooseFiles:
     """
 
     def __init__(self, storage: Storage) -> None:
-        self._storage, self._fetcher = storage, Fetcher()
+        self._storage, self._fetcher = storage, Fetcher(file_per_sample=True)
 
     def samples(
         self, images: Sequence[Stat | str], masks: Sequence[Stat | str] | None = None
@@ -86,8 +85,8 @@ class _Unlisted(Blob):
     def __init__(self, storage: Storage, path: str) -> None:
         self._storage, self._path = storage, path
 
-    def fetch(self, offset: int, size: int, stop: threading.Event | None = None) -> Bytes:
-        file = self._storage.stat(self._path, stop)
+    def fetch(self, offset: int, size: int) -> Bytes:
+        file = self._storage.stat(self._path)
         if file.size < 0:
             return self._storage.read(file)
-        return self._storage.blob(file).read(0, min(file.size, spans.MAX_BYTES), stop)
+        return self._storage.blob(file).read(0, min(file.size, spans.MAX_BYTES))

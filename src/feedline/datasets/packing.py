@@ -20,6 +20,7 @@ from feedline.datasets.texts import encode
 from feedline.errors import ConfigError, DataError, SampleError
 from feedline.storage import urls
 
+_QUERY = re.compile(r"\?[^=]*=.*", re.DOTALL)
 _OURS = re.compile(rf"shard-\d+-of-\d+\.(tfrecord|tar)|{re.escape(SLIM_FILE)}")
 
 
@@ -55,7 +56,7 @@ def pack(
         for sample in originals(dataset, np.random.default_rng(seed).permutation(len(dataset))):
             advance(1)
             if isinstance(sample, Original):
-                yield sample
+                yield _without_secrets(sample)
             elif skip_bad:
                 packed.skipped.append(sample)
             else:
@@ -79,6 +80,16 @@ def pack(
         shutil.rmtree(draft, ignore_errors=True)
     packed.shards = [target / name for name in names]
     return packed
+
+
+def _without_secrets(sample: Original) -> Original:
+    """A name loses its whole query, since shards get passed on and signatures take many forms."""
+    name = _QUERY.sub("", urls.without_user(sample.name))
+    columns = {
+        field: urls.unsigned(value) if isinstance(value, str) and urls.is_url(value) else value
+        for field, value in sample.columns.items()
+    }
+    return sample._replace(name=name, columns=columns)
 
 
 def _check_target(target: Path, overwrite: bool) -> None:

@@ -6,7 +6,6 @@ One row cannot be read alone, so the images of a row group are spooled when one 
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import CancelledError
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -32,7 +31,7 @@ from feedline.datasets.source import Source, digest
 from feedline.datasets.stored import Stored, cached
 from feedline.errors import BadSample, DataError
 from feedline.formats import parquet
-from feedline.storage import spans, urls
+from feedline.storage import cancellation, spans, urls
 from feedline.storage.blobs import Blob, BrokenStream
 from feedline.storage.copies import Bytes
 from feedline.storage.fetch import Fetcher, Range
@@ -103,14 +102,15 @@ class _RowGroup:
                 return Range(self._spool, start, end - start)
         return Range(_Cell(self, cell), 0, spans.WHOLE_FILE)
 
-    def read(self, cell: int, stop: threading.Event | None) -> Bytes:
+    def read(self, cell: int) -> Bytes:
         if self._table is None:
-            with _turns.setdefault(os.getpid(), threading.Semaphore(_THREADS)), self._spool.lock():
-                build = partial(self._make, stop)
-                self._table = self._table or cached(self._cache, (self._key,), build, lambda t: t)
+            turn = _turns.setdefault(os.getpid(), threading.Semaphore(_THREADS))
+            with cancellation.holding(turn), cancellation.holding(self._spool.lock()):
+                key = (self._key,)
+                self._table = self._table or cached(self._cache, key, self._make, lambda t: t)
         blob, offset, size = self.range(cell)
         if size != spans.WHOLE_FILE:
-            return blob.read(offset, size, stop)
+            return blob.read(offset, size)
         if cell + 1 < len(self._table["ends"]):
             raise BadSample(f"its column {self._names[cell % len(self._names)]!r} holds no bytes")
         raise BadSample(self._table["fault"])
@@ -121,14 +121,13 @@ class _RowGroup:
                 cell or b"" for cell in parquet.binary_cells(file, self._number, self._names)
             )
 
-    def _make(self, stop: threading.Event | None) -> Stored:
+    def _make(self) -> Stored:
         sizes, fault = [0], "the Parquet file is damaged: its row counts disagree"
         try:
             with closing(self._spool.blocks()) as cells:
                 for cell in cells:
                     sizes.append(len(cell))
-                    if stop is not None and stop.is_set():
-                        raise CancelledError
+                    cancellation.check()
         except BrokenStream as error:
             fault = str(error)
         return {"ends": np.cumsum(sizes), "fault": fault}
@@ -140,15 +139,15 @@ class _Cell(Blob):
     def __init__(self, group: _RowGroup, cell: int) -> None:
         self._group, self._cell = group, cell
 
-    def fetch(self, offset: int, size: int, stop: threading.Event | None = None) -> Bytes:
-        return self._group.read(self._cell, stop)
+    def fetch(self, offset: int, size: int) -> Bytes:
+        return self._group.read(self._cell)
 
 
 class _Unopened(Blob):
     def __init__(self, cause: str) -> None:
         self._cause = cause
 
-    def fetch(self, offset: int, size: int, stop: threading.Event | None = None) -> Bytes:
+    def fetch(self, offset: int, size: int) -> Bytes:
         raise BadSample(self._cause)
 
 

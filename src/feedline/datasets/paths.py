@@ -1,6 +1,5 @@
 """Lists in memory: of paths, of images, or of tuples that add a label or a mask. Also globs."""
 
-import glob
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -14,7 +13,7 @@ from feedline.datasets.files import Files, Paths
 from feedline.datasets.folders import BY_FOLDER
 from feedline.datasets.label_reading import labels_of
 from feedline.datasets.labels import Labels
-from feedline.datasets.listing import has_wildcard, list_images
+from feedline.datasets.listing import list_images
 from feedline.datasets.locating import under_common_folder
 from feedline.datasets.request import Request, absolute, joined
 from feedline.datasets.roles import is_picture
@@ -31,7 +30,7 @@ from feedline.storage.store import Storage
 def recognise(request: Request) -> Source | None:
     source = request.source
     if isinstance(source, str):
-        if is_pattern(source, request.storage):
+        if request.storage.is_pattern(source):
             return _open_glob(source, request)
         if not is_image(urls.public(source)):
             return None
@@ -40,7 +39,7 @@ def recognise(request: Request) -> Source | None:
         source = as_sequence(source, "The source")
     elif not isinstance(source, list | tuple):
         return None
-    request.allow("a list", "root", "label", "mask", "label_kind", "check")
+    request.allow("a list", "root", "label", "mask", "label_kind", "check", "signed_keys")
     if len(source) == 0:
         raise DataError("The list of images is empty. Give at least one.")
     columns = _columns(source)
@@ -54,7 +53,7 @@ def recognise(request: Request) -> Source | None:
     request = replace(request, image="image", label=named["label"], mask=named["mask"])
     found = open_columns("the list", list(columns), list(columns.values()), request)
     if by_folder and isinstance(found, Files):
-        return Files(found.images, request.storage, _folder_labels(found.images), found.masks)
+        return type(found)(found.images, request.storage, _folder_labels(found.images), found.masks)
     return found
 
 
@@ -68,25 +67,15 @@ def from_samples(samples: Iterable[tuple[Any, int]], classes: Sequence[str] = ()
 
 
 def is_pattern(path: str, storage: Storage) -> bool:
-    """Whether the path is a glob, and not just a name with a bracket in it."""
-    return has_wildcard(path) and (urls.is_url(path) or not storage.exists(path))
+    return storage.is_pattern(path)
 
 
 def matches(pattern: str, storage: Storage) -> dict[str, Stat]:
     """What the pattern matches, by name from the folder where it starts."""
-    root, wild, chain = _divided(pattern)
-    found = storage.glob(pattern if urls.is_url(pattern) else glob.escape(root) + wild)
-    named = {f.path.removesuffix(chain)[len(root) :].replace(os.sep, "/"): f for f in found}
+    folder = storage.divide(pattern)[0]
+    root, mark, rest = folder.partition("::") if urls.is_url(folder) else (folder, "", "")
+    named = {f.path.removesuffix(mark + rest)[len(root) :]: f for f in storage.glob(pattern)}
     return {name: f for name, f in named.items() if not any(map(is_hidden, name.split("/")))}
-
-
-def _divided(pattern: str) -> tuple[str, str, str]:
-    """The fixed folder, the rest, and any further links of a chain of URLs."""
-    head, mark, rest = pattern.partition("::") if urls.is_url(pattern) else (pattern, "", "")
-    root = head
-    while has_wildcard(root) and (urls.is_url(root) or not os.path.isdir(root)):
-        root = root[: root.rfind("/", 0, -1) + 1]
-    return root, head[len(root) :], mark + rest
 
 
 def _open_glob(pattern: str, request: Request) -> Source:
@@ -102,20 +91,21 @@ def _open_glob(pattern: str, request: Request) -> Source:
 
 
 def _matching_images(pattern: str, storage: Storage) -> Paths:
-    root, wild, chain = _divided(pattern)
+    root, wild = storage.divide(pattern)
     if "**" in wild:  # a listing is cached and, unlike `glob`, does not go round a loop of links
         from fsspec.utils import glob_translate
 
-        paths, fits = list_images(root + chain, storage).paths, re.compile(glob_translate(wild))
+        paths, fits = list_images(root, storage).paths, re.compile(glob_translate(wild))
         return paths.select(np.flatnonzero([fits.match(name) is not None for name in paths.names]))
     found = {n: f for n, f in matches(pattern, storage).items() if is_image(n) and not f.is_folder}
     if urls.is_url(root):
-        return Paths.listed(root + chain, list(found), list(found.values()))
+        return Paths.listed(root, list(found), list(found.values()))
     return Paths(root, Texts.of(found))
 
 
 def _folder_labels(paths: Paths) -> Labels:
-    folders = [name.partition("/")[0] if "/" in name else None for name in paths.names]
+    names = map(urls.unsigned, paths.names) if urls.is_web(paths.root) else paths.names
+    folders = [name.partition("/")[0] if "/" in name else None for name in names]
     return labels_of(folders, paths.shown, "name")
 
 

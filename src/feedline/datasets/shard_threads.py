@@ -2,10 +2,13 @@
 
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
+from functools import partial
 from typing import Any, TypeVar
+
+from feedline.storage import cancellation
 
 # Given a title and a total, it shows a bar and gives the function that advances it.
 Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
@@ -13,7 +16,6 @@ Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 T = TypeVar("T")
 
 _progress: ContextVar[Progress] = ContextVar("progress")
-_abandoned: ContextVar[threading.Event] = ContextVar("abandoned")
 
 
 @contextmanager
@@ -30,14 +32,11 @@ def in_threads(title: str, work: Callable[[Any], T], items: Sequence[Any], count
     progress, results = _progress.get(lambda title, total: nullcontext(lambda done: None)), []
     pool, abandoned = ThreadPoolExecutor(count, "feedline-open"), threading.Event()
 
-    def run(item: Any) -> T:
-        _abandoned.set(abandoned)
-        return work(item)
-
     try:
         with progress(title, len(items)) as advance:
+            run = partial(cancellation.run, abandoned, work)
             for result in [pool.submit(copy_context().run, run, item) for item in items]:
-                results.append(result.result())
+                results.append(cancellation.result(result))
                 advance(1)
     finally:
         abandoned.set()
@@ -47,8 +46,6 @@ def in_threads(title: str, work: Callable[[Any], T], items: Sequence[Any], count
 
 def until_abandoned(steps: Iterator[T]) -> Generator[T, None, None]:
     """For long work under `in_threads`: the steps, for as long as anyone waits for the result."""
-    abandoned = _abandoned.get()
     for step in steps:
-        if abandoned.is_set():
-            raise CancelledError
+        cancellation.check()
         yield step

@@ -21,6 +21,7 @@ from feedline.datasets.listing import stamp, unchanged
 from feedline.datasets.locating import Locator
 from feedline.datasets.request import Request, absolute
 from feedline.datasets.roles import Roles, find_roles, wanted_columns
+from feedline.datasets.signed import SignedFiles, is_signed
 from feedline.datasets.source import Source
 from feedline.datasets.stored import Stored, cached
 from feedline.datasets.texts import TextsBuilder
@@ -30,7 +31,17 @@ from feedline.formats.lists import Table, read_table
 from feedline.formats.text import as_text, is_undecoded, not_utf8
 from feedline.storage import urls
 
-_ARGUMENTS = ("root", "split", "image", "label", "mask", "fields", "label_kind", "check")
+_ARGUMENTS = (
+    "root",
+    "split",
+    "image",
+    "label",
+    "mask",
+    "fields",
+    "label_kind",
+    "check",
+    "signed_keys",
+)
 _BLOCK_ROWS = 4096
 _LONG_LIST = 50 * 10**6  # bytes, which take some ten seconds
 _NOT_TABLES = (
@@ -256,4 +267,8 @@ def _files(stored: Stored, fields: dict[str, Any], request: Request) -> Files:
         return kind(**parts) if parts else None
 
     images, masks = rebuilt(Paths, "images"), rebuilt(Paths, "masks")
-    return Files(images, request.storage, rebuilt(Labels, "labels"), masks, fields)
+    kind = Files
+    signed = any(map(is_signed, filter(None, (images, masks))))
+    if signed and not request.options.get("signed_keys"):
+        kind = SignedFiles
+    return kind(images, request.storage, rebuilt(Labels, "labels"), masks, fields)

@@ -15,12 +15,16 @@ class View(Source):
         self.identity, self.fields, self.has_masks = inner.identity, inner.fields, inner.has_masks
         self.classes, self.class_count = inner.classes, inner.class_count
         self.label_form, self.holds_labels = inner.label_form, inner.holds_labels
+        self.masks_have_void = inner.masks_have_void
 
     def __len__(self) -> int:
         return len(self.inner)
 
     def key(self, index: int) -> str:
         return self.inner.key(index)
+
+    def mask_key(self, index: int) -> str | None:
+        return self.inner.mask_key(index)
 
     def relative_keys(self, indices: np.ndarray) -> list[str]:
         return self.inner.relative_keys(indices)
@@ -55,6 +59,9 @@ class Selected(View):
 
     def key(self, index: int) -> str:
         return self.inner.key(int(self.rows[index]))
+
+    def mask_key(self, index: int) -> str | None:
+        return self.inner.mask_key(int(self.rows[index]))
 
     def relative_keys(self, indices: np.ndarray) -> list[str]:
         return self.inner.relative_keys(self.rows[indices])

@@ -13,6 +13,7 @@ from feedline.datasets.source import Source
 from feedline.errors import DataError
 from feedline.formats.lists import read_table
 from feedline.formats.names import some
+from feedline.formats.text import as_text
 from feedline.storage.stat import Stat
 from feedline.storage.urls import public
 
@@ -75,7 +76,8 @@ def _split(root: str, kind: str, request: Request) -> list[tuple[str, str]]:
             "Choose one with split=."
         )
     name = public(lists[request.split].path)
-    with read_table(io.BytesIO(request.storage.read(lists[request.split])), name) as table:
+    with as_text(io.BytesIO(request.storage.read(lists[request.split])), None) as text:
+        table = read_table(text, name)
         # Some lists give whole paths, as in /JPEGImages/2007_000032.jpg.
         stems = [(re.sub(r".*JPEGImages/|\.jpg$", "", row[0]), line) for line, row in table.rows]
     return [(stem, f"{name}, line {line}") for stem, line in stems]

@@ -6,12 +6,12 @@ import shutil
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from typing import Any
 
 from feedline.errors import DataError
-from feedline.storage import pages
+from feedline.storage import cancellation, pages
 from feedline.storage.copies import UNBOUNDED, Bytes, Copies, Copy
 from feedline.storage.stat import MissingFile, Stat
 
@@ -34,14 +34,14 @@ class Blob:
 
     copy: Copy | None = None
 
-    def read(self, offset: int, size: int, stop: threading.Event | None = None) -> Bytes:
+    def read(self, offset: int, size: int) -> Bytes:
         found = self.copied(offset, size)
-        return self.fetch(offset, size, stop) if found is None else found
+        return self.fetch(offset, size) if found is None else found
 
     def copied(self, offset: int, size: int) -> Bytes | None:
         return self.copy.read(offset, size) if self.copy else None
 
-    def fetch(self, offset: int, size: int, stop: threading.Event | None = None) -> Bytes:
+    def fetch(self, offset: int, size: int) -> Bytes:
         """Reads from the origin, and fills the copy."""
         raise NotImplementedError
 
@@ -57,7 +57,7 @@ class LocalBlob(Blob):
     def __init__(self, path: str) -> None:
         self.path = path
 
-    def fetch(self, offset: int, size: int, stop: threading.Event | None = None) -> Bytes:
+    def fetch(self, offset: int, size: int) -> Bytes:
         try:
             with open(self.path, "rb") as file:
                 left = file.seek(0, os.SEEK_END) - offset
@@ -76,20 +76,18 @@ class RemoteBlob(Blob):
         self.file, self._remote, self._copies = file, remote, copies
         self.copy = copies.copy(file.identity()) if copies else None
 
-    def read(self, offset: int, size: int, stop: threading.Event | None = None) -> Bytes:
+    def read(self, offset: int, size: int) -> Bytes:
         size = min(size, self.file.size - offset)
-        return super().read(offset, size, stop) if size > 0 else b""
+        return super().read(offset, size) if size > 0 else b""
 
-    def fetch(self, offset: int, size: int, stop: threading.Event | None = None) -> Bytes:
+    def fetch(self, offset: int, size: int) -> Bytes:
         end = min(offset + size, self.file.size)
         if end <= offset:
             return b""
         if not (self._copies and self.copy and self._copies.make_room(self.copy, self.file.size)):
-            return self._remote().read(self.file, offset, end, stop)
+            return self._remote().read(self.file, offset, end)
         start = offset - offset % pages.DATA
-        reply = self._remote().read(
-            self.file, start, min(end + -end % pages.DATA, self.file.size), stop
-        )
+        reply = self._remote().read(self.file, start, min(end + -end % pages.DATA, self.file.size))
         with suppress(OSError):
             self.copy.write(start, reply)
         return memoryview(reply)[offset - start : end - start]
@@ -100,11 +98,11 @@ class RemoteBlob(Blob):
         with ThreadPoolExecutor(_BLOCKS_AHEAD, "feedline-read") as pool:
             try:
                 for offset in range(0, self.file.size, BLOCK):
-                    ahead.append(pool.submit(self.read, offset, BLOCK, stop))
+                    ahead.append(pool.submit(cancellation.run, stop, self.read, offset, BLOCK))
                     if len(ahead) == _BLOCKS_AHEAD:
-                        yield ahead.popleft().result()
+                        yield cancellation.result(ahead.popleft())
                 while ahead:
-                    yield ahead.popleft().result()
+                    yield cancellation.result(ahead.popleft())
             finally:
                 stop.set()
 
@@ -140,16 +138,18 @@ class Spool(Blob):
         """Held while the bytes are made, so that threads do not repeat the work."""
         return self._locks.setdefault(os.getpid(), threading.Lock())
 
-    def fetch(self, offset: int, size: int, stop: threading.Event | None = None) -> Bytes:
-        with self.lock():
-            found = self.copied(offset, size)
-            if found is None:
-                with suppress(BrokenStream), closing(self.blocks()) as blocks:
-                    for _ in blocks:
-                        if stop is not None and stop.is_set():
-                            raise CancelledError
-                found = self.copied(offset, size)
-        return b"" if found is None else found
+    def fetch(self, offset: int, size: int) -> Bytes:
+        with cancellation.holding(self.lock()):
+            if (found := self.copied(offset, size)) is not None:
+                return found
+            # They are taken as they pass, since another process may remove the copy at any time.
+            wanted, start = bytearray(), 0
+            with suppress(BrokenStream), closing(self.blocks()) as blocks:
+                for block in blocks:
+                    cancellation.check()
+                    wanted += block[max(0, offset - start) : max(0, offset + size - start)]
+                    start += len(block)
+            return memoryview(wanted)
 
     def blocks(self) -> Blocks:
         """Makes the bytes, and keeps them. An error in making them comes after all before it."""

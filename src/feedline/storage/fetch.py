@@ -11,10 +11,10 @@ import numpy as np
 from feedline.errors import BadSample
 from feedline.jit.kernel import address_of
 from feedline.jit.scratch import SLACK, Scratch
-from feedline.storage import pages, spans
+from feedline.storage import cancellation, pages, spans
 from feedline.storage.blobs import BLOCK, Blob, LocalBlob, RemoteBlob
 from feedline.storage.copies import Bytes, stored_size
-from feedline.storage.stat import MissingFile
+from feedline.storage.stat import ChangedFile, MissingFile, RefusedFile
 
 _THREAD_NAME = "feedline-read"
 _IN_FLIGHT = 32  # for each fetch, of which the loader has a few under way
@@ -37,10 +37,13 @@ _ENDED = Unreadable("the pass has ended")
 
 
 class Fetcher:
-    """Starts the fetches of one dataset, and learns whether its ranges tend to be copied yet."""
+    """Starts the fetches of one dataset, and learns whether its ranges tend to be copied yet.
 
-    def __init__(self) -> None:
-        self.cold = False
+    With `file_per_sample`, a file that a server refuses is one bad sample, and not an outage.
+    """
+
+    def __init__(self, file_per_sample: bool = False) -> None:
+        self.cold, self.file_per_sample = False, file_per_sample
 
     def start(self, ranges: Sequence[Range]) -> "Fetch":
         return Fetch(ranges, self)
@@ -94,7 +97,7 @@ class Fetch:
             pool = ThreadPoolExecutor(_IN_FLIGHT, _THREAD_NAME)
             self._pools.append(pool)
             for whole, some in _requests(self._ranges, rows):
-                reply = pool.submit(self._read, whole, some)
+                reply = pool.submit(cancellation.run, self._stop, self._read, whole, some)
                 self._replies.update(dict.fromkeys(some, (reply, whole)))
             pool.shutdown(wait=False)
 
@@ -110,9 +113,15 @@ class Fetch:
             return copied
         self._missed.extend(rows)
         try:
-            data = blob.fetch(offset, size, self._stop)
+            data = blob.fetch(offset, size)
         except MissingFile:
             return Unreadable("the file does not exist")
+        except ChangedFile:
+            return Unreadable(ChangedFile.CAUSE)
+        except RefusedFile as error:
+            if not self._fetcher.file_per_sample:
+                raise
+            return Unreadable(f"the server refuses it with status {error.status}")
         except BadSample as error:
             return Unreadable(str(error))
         return data if len(data) >= size else Unreadable("the file ends before this sample does")

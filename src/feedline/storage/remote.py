@@ -1,32 +1,35 @@
-"""Requests through fsspec, tried again when they fail for a passing reason."""
+"""Lists, stats and reads URLs through fsspec."""
 
-import asyncio
+import glob
+import mimetypes
 import os
-import random
+import re
 import threading
-import time
 import uuid
 from collections.abc import Callable, Mapping
-from concurrent import futures
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, TypeVar
+from urllib.parse import unquote, urlsplit
 
 import fsspec
+from fsspec.utils import glob_translate
 
 from feedline.errors import DataError
-from feedline.storage import urls
-from feedline.storage.stat import MissingFile, Stat
+from feedline.storage import cancellation, clients, urls
+from feedline.storage.retries import failure, retried
+from feedline.storage.stat import ChangedFile, MissingFile, MissingIndex, RefusedFile, Stat
 
-ATTEMPTS = 8
-FIRST_PAUSE = 0.2  # seconds; it doubles, so that an outage of about 20 s is ridden out
-REPLY_SECONDS = 120
 _CONNECTIONS = 128
-_POLL_SECONDS = 0.1
+_STATS_AT_ONCE = 32
+_MOST_WEB_DEPTH = 16  # a link that leads back up looks like any other folder
 
-_LASTING = (PermissionError, IsADirectoryError, NotImplementedError, TypeError, ValueError)
 _VERSION_KEYS = (
     *("ETag", "etag", "generation", "md5Hash", "blob_id", "CRC"),
     *("LastModified", "Last-Modified", "last_modified", "mtime", "updated", "created"),
 )
+# Their clients cannot make a read depend on the version, so it is looked up after the read.
+_CHECKED_AFTER = ("file", "gcs")
 
 T = TypeVar("T")
 
@@ -44,66 +47,110 @@ class Remote:
         self._lock = threading.Lock()
         self.process = os.getpid()
 
-    def stat(self, url: str, stop: threading.Event | None = None) -> Stat:
+    def stat(self, url: str) -> Stat:
         system, path = self._resolve(url)
-        system.invalidate_cache(path)
-        return _stat(url, _retried(url, lambda: _call(system, "info", stop, path), stop))
+        return _stat(url, retried(url, lambda: clients.info(system, path)))
 
     def list(self, url: str, recursive: bool) -> dict[str, Stat]:
         system, path = self._resolve(url)
-        system.invalidate_cache()
+        if urls.is_web(url):
+            found = self._linked(url, depth=_MOST_WEB_DEPTH if recursive else 1)
+            return self._sized({n: f for n, f in found.items() if not (recursive and f.is_folder)})
         if recursive:
-            infos = _retried(url, lambda: system.find(path, detail=True).values())
+            infos = _listed(url, system, lambda: system.find(path, detail=True).values())
         else:
-            infos = _retried(url, lambda: system.ls(path, detail=True))
+            infos = _listed(url, system, lambda: system.ls(path, detail=True))
         prefix = f"{path.rstrip('/')}/" if path else ""
         named = ((info["name"][len(prefix) :].rstrip("/"), info) for info in infos)
         return {name: _stat(urls.join(url, name), info) for name, info in named if name}
 
-    def glob(self, pattern: str) -> tuple[Stat, ...]:
-        system, path = self._resolve(pattern)
-        system.invalidate_cache()
-        # Names come back without the scheme and login, which the pattern's fixed start has.
-        fixed = path[: min(path.index(c) for c in "*?[" if c in path)].rpartition("/")[0]
-        head, chain, rest = pattern.partition("::")
-        tail = path[len(fixed) :].lstrip("/")
-        folder = head.rstrip("/").removesuffix(tail) + chain + rest
-        found = _retried(pattern, lambda: system.glob(path, detail=True))
-        return tuple(
-            _stat(urls.join(folder, name[len(fixed) :].lstrip("/")), info)
-            for name, info in found.items()
-        )
+    def glob(self, folder: str, pattern: str) -> tuple[Stat, ...]:
+        """What the pattern matches from the folder, whose own name is taken literally."""
+        if urls.is_web(folder):
+            depth = _MOST_WEB_DEPTH if "**" in pattern else pattern.rstrip("/").count("/") + 1
+            fits = re.compile(glob_translate(pattern.rstrip("/"))).match
+            linked = self._linked(folder, depth)
+            return tuple(self._sized({n: f for n, f in linked.items() if fits(n)}).values())
+        system, path = self._resolve(folder)
+        prefix = f"{path.rstrip('/')}/" if path else ""
+        whole = glob.escape(prefix) + pattern
+        found = _listed(folder, system, lambda: system.glob(whole, detail=True))
+        return tuple(_stat(urls.join(folder, n[len(prefix) :]), info) for n, info in found.items())
 
-    def read(self, file: Stat, start: int, end: int, stop: threading.Event | None = None) -> bytes:
+    def read(self, file: Stat, start: int, end: int) -> bytes:
         """Bytes `start` to `end`, which is within the file; all of a file of unknown size."""
         system, path = self._resolve(file.path)
 
         def request() -> bytes:
+            reply = clients.download(system, path, file, start, end)
+            checked = clients.speaks(system, *_CHECKED_AFTER)
+            if checked and self.stat(file.path).version != file.version:
+                raise ChangedFile(file.path)
             if file.size < 0:
-                return _call(system, "cat_file", stop, path)
-            reply = _call(system, "cat_file", stop, path, start=start, end=end)
+                return reply
             if len(reply) == file.size:  # some web servers ignore ranges
                 return reply[start:end]
             if len(reply) != end - start:
                 raise ShortReply(f"{len(reply):,} bytes came where {end - start:,} were asked for")
             return reply
 
-        return b"" if start == end else _retried(file.path, request, stop)
+        return b"" if start == end else retried(file.path, request)
+
+    def _linked(self, url: str, depth: int) -> dict[str, Stat]:
+        """What a web server's index page links to inside its folder, and so on to this depth."""
+        system, page = self._resolve(urls.join(url, ""))
+        try:
+            links = _listed(url, system, lambda: system.ls(page, detail=False))
+        except (MissingFile, RefusedFile):
+            raise MissingIndex(url) from None
+        found = {}
+        for link in links:
+            inside = re.fullmatch(r"(?:\./)?([^/?#:]+)(/?)", link.removeprefix(page))
+            if inside is None or inside[1] in (".", ".."):  # a link that sorts, or leads away
+                continue
+            # Names are shown and hashed as on disk, unless that would make another address.
+            name = inside[1] if re.search(r"[%?#/]", unquote(inside[1])) else unquote(inside[1])
+            found[name] = entry = Stat(urls.join(url, name), -1, "", bool(inside[2]))
+            if entry.is_folder and depth > 1:
+                found |= {f"{name}/{n}": f for n, f in self._linked(entry.path, depth - 1).items()}
+        return found
+
+    def _sized(self, files: dict[str, Stat]) -> dict[str, Stat]:
+        """An index page gives no sizes. Shards need theirs now, and images only when read."""
+
+        def sized(file: Stat) -> Stat:
+            with suppress(MissingFile, RefusedFile):
+                return self.stat(file.path)
+            return file
+
+        cancelled = threading.Event()
+        with ThreadPoolExecutor(_STATS_AT_ONCE, "feedline-read") as pool:
+            try:
+                asked = {
+                    name: pool.submit(cancellation.run, cancelled, sized, file)
+                    for name, file in files.items()
+                    if not (file.is_folder or _is_image(name))
+                }
+                return files | {name: cancellation.result(reply) for name, reply in asked.items()}
+            finally:
+                cancelled.set()
 
     def _resolve(self, url: str) -> tuple[Any, str]:
-        head, _, rest = url.partition("::")
-        host = "/".join(head.split("/")[:3])
-        key = (host.partition("://")[0] if rest else host, rest)
-        if "://" not in head:
+        head, chain, rest = url.partition("::")
+        scheme, mark, place = head.partition("://")
+        if not mark:
             raise DataError(
                 f"{urls.public(url)}: leave out '{head}::'; Feedline keeps copies itself"
             )
-        with self._lock:
+        head = f"{scheme.lower()}://{place}"
+        key = (scheme if rest else f"{scheme}://{place.partition('/')[0]}", rest)
+        with cancellation.holding(self._lock):
             if key not in self._systems:
+                options = self._options_for(head)
                 try:
-                    self._systems[key] = fsspec.url_to_fs(url, **self._options_for(head))[0]
+                    self._systems[key] = fsspec.url_to_fs(head + chain + rest, **options)[0]
                 except Exception as error:
-                    raise _failure(url, error) from None
+                    raise failure(url, error) from None
         return self._systems[key], self._systems[key]._strip_protocol(head)
 
     def _options_for(self, url: str) -> dict[str, Any]:
@@ -116,71 +163,19 @@ class Remote:
         return options
 
 
+def _listed(url: str, system: Any, request: Callable[[], T]) -> T:
+    system.invalidate_cache()
+    return retried(url, lambda: clients.blocking(system, request))
+
+
+def _is_image(name: str) -> bool:
+    return (mimetypes.guess_type(name, strict=False)[0] or "").startswith("image/")
+
+
 def _stat(url: str, info: Mapping[str, Any]) -> Stat:
     # A file that cannot say when it changed gets a new version each time, so no copy goes stale.
     version = next((info[key] for key in _VERSION_KEYS if info.get(key)), None) or uuid.uuid4()
     size = -1 if info.get("size") is None else int(info["size"])
-    return Stat(url, size, str(version), info["type"] == "directory")
-
-
-def _call(system: Any, method: str, stop: threading.Event | None, *args: Any, **named: Any) -> Any:
-    """One request. Those of asynchronous file systems can be timed out and abandoned."""
-    if not system.async_impl:
-        return getattr(system, method)(*args, **named)
-    request = getattr(system, f"_{method}")(*args, **named)
-    reply = asyncio.run_coroutine_threadsafe(request, system.loop)
-    deadline = time.monotonic() + REPLY_SECONDS
-    try:
-        while not futures.wait([reply], _POLL_SECONDS).done:
-            if stop is not None and stop.is_set():
-                raise futures.CancelledError
-            if time.monotonic() > deadline:
-                raise TimeoutError(f"no reply in {REPLY_SECONDS} s")
-        return reply.result()
-    finally:
-        reply.cancel()
-
-
-def _retried(url: str, request: Callable[[], T], stop: threading.Event | None = None) -> T:
-    stop = stop or threading.Event()
-    attempt = 0
-    while not stop.is_set():
-        try:
-            return request()
-        except Exception as error:
-            attempt += 1
-            if attempt == ATTEMPTS or not _may_pass(error):
-                # The original is left out of the traceback, since it may quote the whole URL.
-                raise _failure(url, error, attempt) from None
-        # Its own generator, because the global one is the training script's.
-        stop.wait(FIRST_PAUSE * 2 ** (attempt - 1) * random.SystemRandom().uniform(0.5, 1))
-    raise futures.CancelledError
-
-
-def _root(error: BaseException) -> BaseException:
-    """fsspec's HTTP client calls every failure "not found", with the real one as its cause."""
-    cause = error.__cause__
-    if isinstance(error, FileNotFoundError) and cause and "aiohttp" in type(cause).__module__:
-        return error if getattr(cause, "status", 0) == 404 else cause
-    return error
-
-
-def _may_pass(error: BaseException) -> bool:
-    error = _root(error)
-    if isinstance(code := getattr(error, "status", None), int):
-        return code >= 500 or code in (408, 429)
-    return not (
-        isinstance(error, (FileNotFoundError, *_LASTING)) or "Credential" in type(error).__name__
-    )
-
-
-def _failure(url: str, error: BaseException, attempts: int = 1) -> DataError:
-    error = _root(error)
-    if isinstance(error, FileNotFoundError):
-        return MissingFile(url)
-    tries = f" in {attempts} attempts" if attempts > 1 else ""
-    return DataError(
-        f"{urls.public(url)} could not be read{tries}: {type(error).__name__}: "
-        f"{urls.public(str(error)).rstrip('.')}. "
-        "Check the address, the connection and the credentials (storage_options=)."
-    )
+    # A web server shows a folder as a page, at an address that ends in a slash.
+    is_index = info.get("mimetype") == "text/html" and urlsplit(info["url"]).path.endswith("/")
+    return Stat(url, size, str(version), info["type"] == "directory" or is_index)

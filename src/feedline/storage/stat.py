@@ -26,3 +26,32 @@ class MissingFile(DataError, FileNotFoundError):
 
     def __str__(self) -> str:
         return f"{self.args[0]} does not exist. Check the path."
+
+
+class MissingIndex(MissingFile):
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]} has no index page, so its files cannot be listed. Name them in a "
+            "list, or with braces, as in train-{000..127}.tar."
+        )
+
+
+class ChangedFile(DataError):
+    CAUSE = "the file has changed since the dataset was opened"
+
+    def __init__(self, path: str) -> None:
+        super().__init__(urls.public(path))
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}: {self.CAUSE}. Open it again."
+
+
+class RefusedFile(DataError):
+    """The server will not give this file, for want of credentials or for good."""
+
+    def __init__(self, message: str, status: int | None) -> None:
+        super().__init__(message, status)
+        self.status = status
+
+    def __str__(self) -> str:
+        return self.args[0]

@@ -1,11 +1,13 @@
 """Local paths and fsspec URLs behind one interface."""
 
+import errno
 import glob
 import os
+import re
 import stat
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from feedline.cache.location import CacheOption, cache_root, private_folder
@@ -13,7 +15,7 @@ from feedline.errors import ConfigError, DataError
 from feedline.storage import urls
 from feedline.storage.blobs import Blob, LocalBlob, RemoteBlob, Spool
 from feedline.storage.copies import UNBOUNDED, Bytes, Copies
-from feedline.storage.stat import MissingFile, Stat
+from feedline.storage.stat import MissingFile, RefusedFile, Stat
 from feedline.storage.temporary import temporary_folder
 
 DEFAULT_COPY_GB = 64
@@ -47,15 +49,17 @@ class Storage:
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_connections": None, "_folders": {}}
 
-    def stat(self, location: str, stop: threading.Event | None = None) -> Stat:
+    def stat(self, location: str) -> Stat:
         """Of a file or a folder."""
         if urls.is_url(location):
-            return self._remote().stat(location, stop)
+            return self._remote().stat(location)
         try:
             info = os.stat(location)
         except (FileNotFoundError, NotADirectoryError):
             raise MissingFile(location) from None
         except OSError as error:
+            if error.errno == errno.EINVAL:  # Windows says so of a name that has * or ? in it
+                raise MissingFile(location) from None
             raise DataError(f"{location} cannot be read: {error.strerror}.") from error
         version = f"{info.st_mtime_ns} {info.st_ctime_ns}"
         if info.st_ctime_ns % 10**9 == 0 and abs(time.time() - info.st_ctime) < _COARSE_SECONDS:
@@ -79,11 +83,29 @@ class Storage:
         found = {name: self.stat(path) for name, path in paths.items() if os.path.exists(path)}
         return {n: file for n, file in sorted(found.items()) if not (recursive and file.is_folder)}
 
+    def is_pattern(self, location: str) -> bool:
+        """Whether it is a glob, and not just a name with a bracket in it."""
+        if not _has_wildcard(location):
+            return False
+        return bool(urls.is_url(location) and "*" in location) or not self._may_exist(location)
+
+    def divide(self, pattern: str) -> tuple[str, str]:
+        """The folder where a pattern starts, and the rest. A folder that exists is no pattern."""
+        head, mark, rest = pattern.partition("::") if urls.is_url(pattern) else (pattern, "", "")
+        folder = head[: head.rfind("/", 0, -1) + 1]
+        while self.is_pattern(folder + mark + rest) and _has_wildcard(folder):
+            folder = folder[: folder.rfind("/", 0, -1) + 1]
+        return folder + mark + rest, head[len(folder) :]
+
     def glob(self, pattern: str) -> tuple[Stat, ...]:
-        """What a pattern with `*`, `?` or `[` matches, sorted."""
+        """What a pattern with `*`, `?` or `[` matches, sorted, and with forward slashes."""
+        if _has_wildcard(pattern) and not self.is_pattern(pattern):
+            return (self.stat(pattern),)
+        folder, rest = self.divide(pattern)
         if urls.is_url(pattern):
-            return tuple(sorted(self._remote().glob(pattern)))
-        return tuple(map(self.stat, sorted(glob.glob(pattern, recursive=True))))
+            return tuple(sorted(self._remote().glob(folder, rest)))
+        paths = glob.glob(glob.escape(folder) + rest, recursive=True)
+        return tuple(map(self.stat, sorted(path.replace(os.sep, "/") for path in paths)))
 
     def read(self, file: str | Stat) -> bytes:
         """All of a file."""
@@ -112,6 +134,11 @@ class Storage:
             copies = temporary
         return Spool(name, key, make, copies, self._overflow)
 
+    def _may_exist(self, location: str) -> bool:
+        with suppress(RefusedFile):  # a bucket may refuse to say that a file is absent
+            return self.exists(location)
+        return False
+
     def _remote(self) -> Any:
         if self._connections is None or self._connections.process != os.getpid():
             from feedline.storage.remote import Remote
@@ -130,6 +157,12 @@ class Storage:
         if (copies := self._folders.get("temporary")) is None:
             copies = self._folders["temporary"] = Copies(temporary_folder(self), UNBOUNDED)
         return copies
+
+
+def _has_wildcard(location: str) -> bool:
+    """In a web address, `?` starts the query."""
+    path = location.partition("?")[0] if urls.is_web(location) else location
+    return re.search(r"[*?\[]", path) is not None
 
 
 def _copy_limit(copy_gb: float | None) -> int:

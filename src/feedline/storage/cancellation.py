@@ -1,0 +1,68 @@
+"""Waits that end soon after nobody wants their result, as at Ctrl-C or the end of a pass.
+
+The event belongs to the calling thread, so that it reaches reads made from inside other libraries.
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.1
+_NEVER = threading.Event()
+_cancelled: ContextVar[threading.Event] = ContextVar("cancelled", default=_NEVER)
+
+
+def run(cancelled: threading.Event, work: Callable[..., T], *arguments: Any) -> T:
+    """Does the work, whose waits raise `CancelledError` once the event is set."""
+    token = _cancelled.set(cancelled)
+    try:
+        return work(*arguments)
+    finally:
+        _cancelled.reset(token)
+
+
+def check() -> None:
+    if _cancelled.get().is_set():
+        raise futures.CancelledError
+
+
+def sleep(seconds: float) -> None:
+    _cancelled.get().wait(seconds)
+    check()
+
+
+def result(future: futures.Future[T], each_poll: Callable[[], None] = lambda: None) -> T:
+    """`each_poll` may raise, to end the wait for a reason of its own."""
+    while not futures.wait([future], _POLL_SECONDS).done:
+        check()
+        each_poll()
+    return future.result()
+
+
+@contextmanager
+def holding(lock: "threading.Lock | threading.Semaphore") -> Iterator[None]:
+    while not lock.acquire(timeout=_POLL_SECONDS):
+        check()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def abandonable(work: Callable[[], T]) -> T:
+    """Does work that cannot be interrupted on a thread that even the process need not wait for."""
+    future: futures.Future[T] = futures.Future()
+
+    def finish() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, args=(_cancelled.get(), finish), daemon=True).start()
+    return result(future)

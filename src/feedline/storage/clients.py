@@ -1,0 +1,133 @@
+"""One attempt at a request, made in the way that each kind of fsspec file system needs."""
+
+import asyncio
+import os
+import threading
+import time
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import nullcontext
+from typing import Any, TypeVar
+
+from feedline.storage import cancellation
+from feedline.storage.stat import ChangedFile, Stat
+
+SILENCE_SECONDS = 120
+_CHUNK = 1 << 18
+
+# Others, such as those for tar and FTP, share one file position or connection among their callers.
+_LOCAL = {"file", "memory"}
+_THREAD_SAFE = {*_LOCAL, "hf"}
+_turns: dict[int, threading.Lock] = {}  # by process: a fork may copy a held lock
+
+T = TypeVar("T")
+Heard = Callable[[], None]  # called whenever some of a reply arrives
+
+
+def speaks(system: Any, *protocols: str) -> bool:
+    own = [system.protocol] if isinstance(system.protocol, str) else system.protocol
+    return any(protocol in protocols for protocol in own)
+
+
+def blocking(system: Any, request: Callable[[], T]) -> T:
+    """Makes a request through the file system's ordinary methods."""
+    if speaks(system, *_LOCAL):
+        return request()
+    # One lock for them all, since fsspec shares instances, even those inside a chain of URLs.
+    safe = system.async_impl or speaks(system, *_THREAD_SAFE)
+    turn = _turns.setdefault(os.getpid(), threading.Lock())
+
+    def in_turn() -> T:
+        with nullcontext() if safe else cancellation.holding(turn):
+            return request()
+
+    return cancellation.abandonable(in_turn)
+
+
+def info(system: Any, path: str) -> Mapping[str, Any]:
+    system.invalidate_cache(path)
+    if system.async_impl:
+        return _awaited(system, lambda heard: system._info(path))
+    return blocking(system, lambda: system.info(path))
+
+
+def download(system: Any, path: str, file: Stat, start: int, end: int) -> bytes:
+    """Bytes `start` to `end`, or all of a file of unknown size."""
+    if speaks(system, "http"):
+        return _awaited(system, lambda heard: _from_web(system, path, file, start, end, heard))
+    if speaks(system, "s3"):
+        return _awaited(system, lambda heard: _from_s3(system, path, file, start, end, heard))
+    options: dict[str, Any] = {"start": start, "end": end} if file.size >= 0 else {}
+    if system.async_impl:
+        # These do not say when bytes arrive, so each chunk adds to the time that they are given.
+        patience = 1 + (end - start) // _CHUNK
+        return _awaited(system, lambda heard: system._cat_file(path, **options), patience)
+    if speaks(system, "hf"):  # which would read 5 MB ahead, and throw that away
+        options["cache_type"] = "none"
+    return blocking(system, lambda: system.cat_file(path, **options))
+
+
+def _awaited(
+    system: Any, request: Callable[[Heard], Coroutine[Any, Any, T]], patience: int = 1
+) -> T:
+    """Runs a request on the file system's event loop, until it has been silent for too long."""
+    last = time.monotonic()
+
+    def heard() -> None:
+        nonlocal last
+        last = time.monotonic()
+
+    def refuse_silence() -> None:
+        if time.monotonic() > last + SILENCE_SECONDS * patience:
+            raise TimeoutError(f"nothing came for {SILENCE_SECONDS * patience} s")
+
+    reply = asyncio.run_coroutine_threadsafe(request(heard), system.loop)
+    try:
+        return cancellation.result(reply, refuse_silence)
+    finally:
+        reply.cancel()
+
+
+async def _from_web(system: Any, url: str, file: Stat, start: int, end: int, heard: Heard) -> bytes:
+    import aiohttp
+
+    options = dict(system.kwargs)
+    headers = {"Accept-Encoding": "identity", **options.pop("headers", {})}
+    if file.size >= 0:
+        headers["Range"] = f"bytes={start}-{end - 1}"
+    if file.version.startswith('"'):  # only a strong ETag can match
+        headers["If-Match"] = file.version
+    if "timeout" not in system.client_kwargs:  # aiohttp gives a whole reply five minutes
+        options.setdefault("timeout", aiohttp.ClientTimeout(total=None, sock_connect=30))
+    session = await system.set_session()
+    async with session.get(system.encode_url(url), headers=headers, **options) as reply:
+        reply.raise_for_status()
+        # Many servers ignore If-Match, and some have only a time to go by.
+        if file.version.endswith(('"', "GMT")):
+            now = reply.headers.get("ETag" if file.version.endswith('"') else "Last-Modified")
+            if now and now.removeprefix("W/") != file.version.removeprefix("W/"):
+                raise ChangedFile(file.path)
+        return await _body(reply.content, heard)
+
+
+async def _from_s3(system: Any, path: str, file: Stat, start: int, end: int, heard: Heard) -> bytes:
+    bucket, key, version = system.split_path(path)
+    options = {"Bucket": bucket, "Key": key, **system.req_kw}
+    if version:
+        options["VersionId"] = version
+    if file.size >= 0:
+        options["Range"] = f"bytes={start}-{end - 1}"
+    if file.version.startswith('"'):
+        options["IfMatch"] = file.version
+    body = (await system._call_s3("get_object", **options))["Body"]
+    try:
+        return await _body(body, heard)
+    finally:
+        body.close()
+
+
+async def _body(stream: Any, heard: Heard) -> bytes:
+    parts = []
+    while part := await stream.read(_CHUNK):
+        heard()
+        parts.append(part)
+    return b"".join(parts)
