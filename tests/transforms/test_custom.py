@@ -166,3 +166,60 @@ def test_a_fused_step_draws_and_needs_no_python():
 def test_a_fused_step_cannot_leave_the_image(step):
     with pytest.raises(fl.FeedlineError, match="DimSquare"):
         through(IMAGE, [step])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda image, boxes: image,
+        lambda image, label: image,
+        lambda image, boxes, labels: image,
+        lambda image, keypoints, rng: image,
+        lambda image, mask, bboxes: image,
+    ],
+)
+def test_an_argument_that_no_step_is_given_is_refused(function):
+    with pytest.raises(fl.ConfigError, match=r"takes '(boxes|label|keypoints|bboxes)'"):
+        T.Lambda(function)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda image: (image, image[:, :, 0]),
+        lambda x, y: (x, y),
+        lambda image, mask: (image, mask, 1),
+        lambda image: {"image": image, "boxes": []},
+    ],
+)
+def test_nothing_that_a_function_returns_is_dropped(pairs, function):
+    for data in (pairs, fl.open([IMAGE])):
+        with pytest.raises(fl.SampleError, match="a step returns its image"):
+            list(fl.Loader(data, [function], 1))
+
+
+def test_a_mask_is_not_returned_in_vain():
+    with pytest.raises(fl.SampleError, match="has no masks"):
+        through(IMAGE, [lambda image, mask: (image, image[:, :, 0])])
+
+
+def test_albumentations_with_boxes_or_keypoints_is_refused():
+    A = pytest.importorskip("albumentations")
+    boxes = A.Compose([A.HorizontalFlip()], bbox_params=A.BboxParams("coco"))
+    points = A.Compose([A.HorizontalFlip()], keypoint_params=A.KeypointParams("xy"))
+    for pipeline in (boxes, points):
+        with pytest.raises(fl.ConfigError, match="bbox_params"):
+            T.Lambda(pipeline)
+    assert_array_equal(through(IMAGE, [A.ReplayCompose([A.VerticalFlip(p=1)])]), IMAGE[::-1])
+
+
+def test_a_fused_step_cannot_assign_a_size():
+    @dataclass(frozen=True)
+    class Widen(T.Fused):
+        @staticmethod
+        def plan(image, settings, key):
+            image.width = 5000
+            custom.crop(image, 4000, 0, 10, 10)
+
+    with pytest.raises(fl.FeedlineError, match="assigned to the image's shape"):
+        through(IMAGE, [Widen()])

@@ -27,8 +27,9 @@ from feedline.plan.adjustments import (
     SHARPNESS,
     SOLARIZE,
 )
+from feedline.plan.operations import OPERATION
 from feedline.plan.pipeline import Builder
-from feedline.plan.plan import PLAN, THIS_IMAGE
+from feedline.plan.plan import PLAN, THIS_IMAGE, last
 from feedline.plan.weights import BICUBIC, BILINEAR, HAMMING, NEAREST
 from feedline.transforms import arguments
 from feedline.transforms.arguments import LONGEST_SIDE
@@ -61,7 +62,7 @@ class Fused(Transform):
     def explain(self, plan: Any) -> str:
         return (
             f"asked for a change that an image of {plan['width']}x{plan['height']} pixels cannot "
-            f"take, or for more than {MOST_CHANGES} changes"
+            f"take, or for more than {MOST_CHANGES} changes, or assigned to the image's shape"
         )
 
 
@@ -72,17 +73,27 @@ def _planner(function: Callable[[Any, Any, int], None]) -> EntryPoint:
     def run(plan_at: int, settings: int, key: int) -> int:
         plan = record(plan_at, PLAN, 0)
         plan.changes_left = MOST_CHANGES
+        channels = plan.channels
         users(plan, pointer(settings, float64), key)
+        if plan.channels != channels or not _has_own_size(plan):
+            plan.refused = THIS_IMAGE
         return 0
 
     return entry(run)
 
 
 @inlined
+def _has_own_size(image: Record) -> bool:
+    """False if the user has assigned to the width or the height, which moves no pixel."""
+    operation = last(image, OPERATION)
+    return operation.width == image.width and operation.height == image.height
+
+
+@inlined
 def _allows(image: Record, sound: bool) -> bool:
     """Kernels trust their operations, so a user's are checked here."""
     image.changes_left -= 1
-    if image.changes_left < 0 or not sound:
+    if image.changes_left < 0 or not sound or not _has_own_size(image):
         image.refused = THIS_IMAGE
     return not image.refused
 

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import re
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,6 +14,12 @@ from feedline.errors import ConfigError
 from feedline.plan.pipeline import PixelFunction
 
 _ROLES = {"mask": "mask", "rng": "rng", "generator": "rng"}
+# An argument under another name is given its role by position, unless the name says otherwise.
+_FITTING_NAMES = {
+    "mask": re.compile(r".|_.*|.*(ma?sk|seg|label|target|ann|ids|gt).*", re.IGNORECASE),
+    "rng": re.compile(r".|_.*|.*(rng|rand|gen).*", re.IGNORECASE),
+}
+_FORMS = "f(image), f(image, rng), f(image, mask) or f(image, mask, rng)"
 _NOT_FOR_ARRAYS = {"torchvision", "timm", "kornia"}  # v2's steps pass an array through untouched
 _Parameter = inspect.Parameter
 _POSITIONAL = _Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD
@@ -29,17 +36,36 @@ def pixel_function(function: Callable[..., Any]) -> PixelFunction:
     if "albumentations" in packages:
         function = _Albumentation(function)
     positional, named = _arguments(function)
+    takes_mask = "mask" in (*positional, *named.values())
 
     def call(image: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator) -> Any:
         given = {"image": image, "mask": mask, "rng": rng}
         keywords = {name: given[role] for name, role in named.items()}
         result = function(*[given[role] for role in positional], **keywords)
-        if isinstance(result, Mapping):
-            result = result["image"], result.get("mask", mask)
-        image, new_mask = result if isinstance(result, tuple) else (result, mask)
+        image, new_mask = _image_and_mask(result, mask, takes_mask)
         return _as_image(image), None if mask is None else _as_mask(new_mask)
 
     return call
+
+
+def _image_and_mask(result: Any, mask: np.ndarray | None, takes_mask: bool) -> tuple[Any, Any]:
+    """Anything more that a function returns has no place in the batch, so it is an error."""
+    if isinstance(result, Mapping):
+        if others := sorted(map(str, result.keys() - {"image", "mask"})):
+            raise TypeError(f"a step returns its image and mask, so {others} would be lost")
+        image, new_mask = result["image"], result.get("mask", mask)
+    elif isinstance(result, tuple):
+        if len(result) != 2 or not takes_mask:
+            raise TypeError(
+                "a step returns its image alone, or (image, mask) if it has an argument `mask`; "
+                "for several images, use Views"
+            )
+        image, new_mask = result
+    else:
+        image, new_mask = result, mask
+    if mask is None and new_mask is not None:
+        raise TypeError("the dataset has no masks, so the one that this step returns would be lost")
+    return image, new_mask
 
 
 def _arguments(function: Callable[..., Any]) -> tuple[list[str], dict[str, str]]:
@@ -61,10 +87,15 @@ def _arguments(function: Callable[..., Any]) -> tuple[list[str], dict[str, str]]
     free = [role for role in ("mask", "rng") if role not in roles.values()]
     if len(others) > len(free) or any(p.kind not in _POSITIONAL for p in others):
         raise ConfigError(
-            f"{function!r} needs arguments that a step is not given. "
-            "Write it as f(image), f(image, rng), f(image, mask) or f(image, mask, rng)."
+            f"{function!r} needs arguments that a step is not given. Write it as {_FORMS}."
         )
-    roles |= dict(zip(others, free[len(free) - len(others) :], strict=True))
+    for parameter, role in zip(others, free[len(free) - len(others) :], strict=True):
+        if not _FITTING_NAMES[role].fullmatch(parameter.name):
+            raise ConfigError(
+                f"{function!r} takes {parameter.name!r}, but a step is given only the image, its "
+                f"mask and a random generator. Write it as {_FORMS}, with those names."
+            )
+        roles[parameter] = role
     positional = [roles[p] for p in parameters if p in roles and p.kind == p.POSITIONAL_ONLY]
     named = {p.name: role for p, role in roles.items() if p.kind != p.POSITIONAL_ONLY}
     return ["image", *positional], named
@@ -76,13 +107,19 @@ class _Albumentation:
     def __init__(self, pipeline: Any) -> None:
         if not hasattr(pipeline, "set_random_seed"):
             raise ConfigError("This Albumentations cannot be seeded. Install version 2 or later.")
+        if targets := sorted(getattr(pipeline, "processors", ())):
+            raise ConfigError(
+                f"This Albumentations pipeline is set up for {targets}, which a step is not given, "
+                "so they would not move with the image. Leave out bbox_params and keypoint_params."
+            )
         self._pipeline, self._local = pipeline, threading.local()
 
     def __call__(self, image: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator) -> Any:
         if not hasattr(self._local, "pipeline"):
             self._local.pipeline = copy.deepcopy(self._pipeline)
         self._local.pipeline.set_random_seed(int(rng.integers(1 << 32)))
-        return self._local.pipeline(image=image, **({} if mask is None else {"mask": mask}))
+        result = self._local.pipeline(image=image, **({} if mask is None else {"mask": mask}))
+        return result["image"], result.get("mask")
 
 
 def _as_image(result: Any) -> np.ndarray:
