@@ -75,7 +75,8 @@ def geometry(rng, image, mask):
         mode = rng.choice(["constant", "constant", "edge", "reflect", "symmetric"])
         ignore, border = rng.choice([255, -100]), ((top, bottom), (left, right))
         image = Image.fromarray(np.pad(image, (*border, (0, 0)), mode))
-        mask = Image.fromarray(np.pad(mask, border, constant_values=ignore))
+        filling = {"constant_values": ignore} if mode == "constant" else {}
+        mask = Image.fromarray(np.pad(mask, border, mode, **filling))
         return T.Pad(amounts, 0, mode, ignore), image, mask
     if choice == 4:
         return T.ReverseChannels(), Image.fromarray(np.asarray(image)[..., ::-1]), mask

@@ -42,8 +42,8 @@ def one_at_a_time(array, step):
         filter = FILTERS["nearest" if is_mask else step.interpolation]
         return np.asarray(resized(Image.fromarray(array), step.size[::-1], filter))
     if isinstance(step, T.Pad):
-        how = ("constant", step.mask_fill) if is_mask else (step.padding_mode, step.fill)
-        return padded(array, *step.padding, *how)
+        fill = step.mask_fill if is_mask else step.fill
+        return padded(array, *step.padding, step.padding_mode, fill)
     if isinstance(step, T.CenterCrop):
         (h, w), (y, x) = step.size, np.maximum(np.subtract(step.size, array.shape[:2]), 0)
         array = padded(array, x // 2, y // 2, x - x // 2, y - y // 2, "constant", 255 * is_mask)

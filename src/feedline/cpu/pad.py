@@ -38,8 +38,8 @@ def pad(operation_at: int, pixels_at: int, context_at: int) -> int:
     source, y_step, c_step, old_item = pixels.address, pixels.y_step, pixels.c_step, pixels.item
     left, width, height = padding.left, pixels.width, pixels.height
     ignore = int(load(padding.fill + 8 * MASK_FILL, float64))
-    mode = CONSTANT if context.is_mask else padding.mode
-    item = 4 if context.is_mask and not 0 <= ignore <= 255 else old_item
+    mode = padding.mode
+    item = 4 if context.is_mask and mode == CONSTANT and not 0 <= ignore <= 255 else old_item
     if renew(pixels, context, padding.width, padding.height, item):
         return status.NO_ROOM
     for c in range(pixels.channels):
