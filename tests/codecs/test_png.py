@@ -12,7 +12,7 @@ from feedline.codecs.pillow import decode_image, decode_mask
 from feedline.codecs.png import libdeflate, reasons
 from feedline.errors import BadSample
 from tests.support.images import encoded, photo
-from tests.support.png import FORMS, assemble, decode, random_chunks
+from tests.support.png import FORMS, SAMPLES, assemble, decode, random_chunks
 from tests.support.shared import needs_data, real_files
 
 pytestmark = pytest.mark.skipif(not libdeflate.AVAILABLE, reason="Pillow decodes PNGs here")
@@ -52,6 +52,9 @@ def test_every_form_filter_and_window_equals_pillow(colour, depth, channels):
             data = assemble(
                 random_chunks(rng, width, height, colour, depth, filters, height % 4 + 1)
             )
+            if channels == 0 and depth == 16 and SAMPLES[colour] > 2:
+                assert decode(data, channels)[1]["reason"] == reasons.DEEP_COLOUR_MASK
+                continue
             want = pillows(data, channels)
             assert_array_equal(decode(data, channels)[0], want, strict=True)
             got, job = decode(data, channels, any_window(rng))

@@ -40,6 +40,20 @@ def test_alpha_is_interpolated_as_pillow_does():
     assert compare(data, [*steps, T.RandomRotation(30, "bilinear")]).passed
 
 
+@pytest.mark.parametrize("grey", [T.Grayscale(1), T.Grayscale(3), T.RandomGrayscale(1)], ids=str)
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_grey_of_any_channels(grey, channels):
+    data = fl.open([encoded(noise(40, 50, 4), "PNG")])
+    assert compare(data, [T.Decode(channels=channels), grey]).passed
+
+
+@pytest.mark.parametrize("mode", ["edge", "reflect", "symmetric"])
+def test_masks_are_padded_as_their_images_are(files, mode):
+    masks = [noise(80 + i, 120 - i, 0, seed=i) // 100 for i in range(24)]
+    found = compare(fl.open(files, mask=masks), [T.Pad(9, padding_mode=mode, mask_fill=-1)])
+    assert found.passed and found.masks == 24
+
+
 def test_a_step_that_needs_one_that_is_left_out(files):
     steps = [T.LegacyResize(60), T.RandomBrightness(9), T.CenterCrop(50)]
     found = compare(fl.open(files), steps)

@@ -6,7 +6,7 @@ from PIL import Image
 import feedline as fl
 from feedline.recipes.classic import IMAGENET_MEAN, IMAGENET_STD
 from tests.support.images import write_photos
-from tests.support.loading import resized
+from tests.support.loading import pipeline_of, resized
 
 
 def test_evaluation_equals_torchvisions_preset(tmp_path):
@@ -39,3 +39,22 @@ def test_a_recipe_prints_as_its_steps():
     assert str(fl.recipes.imagenet(train=False)[:3]) == (
         "[Decode(upright=False), Resize(size=256), CenterCrop(size=(224, 224))]"
     )
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        fl.recipes.clip(),
+        fl.recipes.imagenet(False),
+        fl.recipes.deit(True),
+        fl.recipes.simclr(),
+        fl.recipes.dino(),
+        fl.recipes.inception(False),
+    ],
+)
+def test_the_users_decode_beats_a_recipes_wherever_it_stands(recipe):
+    own = fl.transforms.Decode(upright=True, idct="accurate")
+    assert not pipeline_of(recipe).options.upright
+    for steps in ([own, *recipe], [*recipe, own], [own, fl.transforms.MixUp(), *recipe]):
+        options = pipeline_of(steps).options
+        assert options.upright and not options.fast_idct

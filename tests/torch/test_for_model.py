@@ -5,11 +5,14 @@ import pytest
 torch = pytest.importorskip("torch")
 timm = pytest.importorskip("timm")
 
+from numpy.testing import assert_allclose
 from PIL import Image
 from torchvision import models
 
 import feedline as fl
 from feedline import transforms as T
+from tests.support.images import encoded, photo
+from tests.support.loading import through
 from tests.support.pytorch import ROUNDING
 
 
@@ -68,6 +71,17 @@ def test_hugging_face_processors(photos, name, settings, backend, atol):
     transformers = pytest.importorskip("transformers")
     processor = getattr(transformers, f"{name}ImageProcessor{backend}")(**settings)
     assert_prepares_as(photos, processor, lambda image: processor(image).pixel_values[0], atol)
+
+
+def test_a_processor_gets_upright_photos_as_from_load_image(tmp_path):
+    processor = pytest.importorskip("transformers").ViTImageProcessorPil()
+    from transformers.image_utils import load_image
+
+    exif = Image.Exif()
+    exif[0x112] = 6
+    (path := tmp_path / "turned.jpg").write_bytes(encoded(photo(90, 120), exif=exif))
+    got = through(path.read_bytes(), fl.recipes.for_model(processor), layout="CHW")
+    assert_allclose(got, processor(load_image(str(path))).pixel_values[0], atol=ROUNDING)
 
 
 def test_a_processor_that_does_more_than_its_settings_say_is_refused():

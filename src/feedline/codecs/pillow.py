@@ -1,11 +1,19 @@
 """Every file that our own decoders leave alone, through Pillow."""
 
+from collections.abc import Callable
+
 import numpy as np
 from PIL import ExifTags, Image, ImageFile
 
+from feedline.codecs import tiff
 from feedline.codecs.pillow_open import load_whole, opened
 from feedline.codecs.pixels import PILLOW_MODES
+from feedline.codecs.png.for_pillow import may_have_orientation
 from feedline.errors import BadSample
+from feedline.formats.mask_ids import stored_ids
+
+# It is given the number of pixels before they are decoded, and may wait until there is memory.
+MakeRoom = Callable[[int], None]
 
 
 def decode_image(
@@ -13,43 +21,53 @@ def decode_image(
     channels: int = 3,
     draft: tuple[int, int] = (0, 0),
     as_pillow: bool = False,
+    partial_tiff: bool = False,
+    make_room: MakeRoom = lambda pixels: None,
 ) -> tuple[np.ndarray, int]:
     """uint8 [H, W, channels] as stored, with any strides, and the EXIF orientation, 1 to 8.
 
     `draft` is the width and height to ask of Pillow's `draft`. `as_pillow` gives just what
-    `convert` does, though it clips deep grey and turns a TIFF. Raises `BadSample`.
+    `convert` does, though it clips deep grey and turns a TIFF. `partial_tiff` drops the pages
+    and bands for which a TIFF is otherwise refused. Raises `BadSample`.
     """
     with opened(bytes(data)) as image:
         if all(draft):
             image.draft(None, draft)
-        applied = _load(image)
+        if image.format == "TIFF" and not (partial_tiff or as_pillow):
+            tiff.refuse_partial(image, bytes(data), channels)
+        make_room(image.width * image.height)
+        applied = _applied_by_loading(image)
+        load_whole(image)
         if as_pillow:
             return np.atleast_3d(np.asarray(image.convert(PILLOW_MODES[channels]))), 1
         pixels = _as_stored(_channels(image, channels), applied)
         return pixels, applied if applied != 1 else _orientation(image)
 
 
-def decode_mask(data: bytes | memoryview) -> np.ndarray:
+def decode_mask(
+    data: bytes | memoryview, partial_tiff: bool = False, make_room: MakeRoom = lambda pixels: None
+) -> np.ndarray:
     """Ids as stored: [H, W] uint8 or int32, or [H, W, 3] uint8 for a mask in colour."""
     with opened(bytes(data)) as image:
-        applied = _load(image)
-        if image.mode in ("LA", "PA"):
-            ids = np.asarray(image.getchannel(0))
-        elif len(image.getbands()) > 1:
-            ids = np.asarray(image.convert("RGB"))
-        else:
-            values = np.asarray(image)
-            ids = values.astype(np.uint8 if values.itemsize == 1 else np.int32, copy=False)
-            if image.mode == "F" and not np.array_equal(ids, values):
-                raise BadSample("the mask holds fractions, not class ids")
-        return _as_stored(ids, applied)
+        if image.format == "TIFF" and not partial_tiff:
+            tiff.refuse_partial(image, bytes(data), 3)
+        make_room(image.width * image.height)
+        applied = _applied_by_loading(image)
+        return _as_stored(stored_ids(image, load_whole), applied)
 
 
-def _load(image: ImageFile.ImageFile) -> int:
-    """Returns the orientation that loading has applied, as it does to a TIFF."""
-    applied = _orientation(image) if image.format == "TIFF" else 1
-    load_whole(image)
-    return applied
+def size_and_orientation(data: bytes) -> tuple[tuple[int, int], int]:
+    """The stored width and height, and the EXIF orientation."""
+    with opened(data) as image:
+        if image.format == "PNG" and not may_have_orientation(data):
+            return image.size, 1  # Pillow would decode it all to look for one after the pixels
+        turned = _applied_by_loading(image) > 4
+        return (image.height, image.width) if turned else image.size, _orientation(image)
+
+
+def _applied_by_loading(image: ImageFile.ImageFile) -> int:
+    """Pillow turns a TIFF upright as it loads it, and gives its size as it will then be."""
+    return _orientation(image) if image.format == "TIFF" else 1
 
 
 def _orientation(image: Image.Image) -> int:

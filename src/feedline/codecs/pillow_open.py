@@ -7,15 +7,17 @@ import io
 import struct
 import threading
 import warnings
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from importlib import import_module
 from types import FunctionType
 
 from PIL import Image, ImageFile
 
 from feedline.codecs.pixels import MAX_PIXELS
-from feedline.errors import BadSample
+from feedline.codecs.png import for_pillow
+from feedline.errors import BadSample, ConfigError
+from feedline.formats.pillow_plugins import register_plugin_for
 
 # EPS starts Ghostscript, and IPTC can wrap an EPS. The rest are drawings, or need a handler.
 _REFUSED = {"EPS", "IPTC", "WMF", "BUFR", "GRIB", "HDF5", "MPEG"}
@@ -41,7 +43,7 @@ def opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
         warnings.simplefilter("ignore", _DecodingWarning)
     _this_thread.decoding = True
     try:
-        image = _identify(data)
+        image = identify(for_pillow.prepared(data) if data[:8] == for_pillow.SIGNATURE else data)
         if image.width * image.height > MAX_PIXELS:
             raise BadSample(
                 f"its size, {image.width}x{image.height}, is over the limit of "
@@ -52,11 +54,9 @@ def opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
                 f"its size, {image.width}x{image.height}, is over the limit of "
                 f"{_LONGEST_SIDE:,} pixels a side"
             )
-        if image.format == "PNG":
-            _check_png_data(data)
         image.decodermaxblock = len(data)  # each block costs a handover of the GIL
         yield image
-    except (BadSample, MemoryError):
+    except (BadSample, ConfigError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
         raise BadSample(
@@ -70,7 +70,11 @@ def opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
 
 def load_whole(image: ImageFile.ImageFile) -> None:
     """Decodes the image, and raises if it is cut short or damaged."""
-    if ImageFile.LOAD_TRUNCATED_IMAGES and _uses_common_loader(image):
+    if ImageFile.LOAD_TRUNCATED_IMAGES and image.format == "HEIF" and image.fp:
+        # Its plugin would give black for a damaged file, where the library under it raises.
+        image.fp.seek(0)
+        import_module("pillow_heif").open_heif(image.fp).to_pillow()
+    elif ImageFile.LOAD_TRUNCATED_IMAGES and _uses_common_loader(image):
         if image.format in ("JPEG", "MPO"):  # their reader would make up an end marker
             image.load_read = image.fp.read  # type: ignore[attr-defined, union-attr]
         strict = {**vars(ImageFile), "LOAD_TRUNCATED_IMAGES": False}
@@ -85,10 +89,11 @@ def _uses_common_loader(image: ImageFile.ImageFile) -> bool:
     return type(image).load is ImageFile.ImageFile.load
 
 
-def _identify(data: bytes) -> ImageFile.ImageFile:
+def identify(data: bytes) -> ImageFile.ImageFile:
     """As `Image.open`, but it says why a file is refused."""
     if not data:
         raise BadSample("it is empty")
+    register_plugin_for(data)
     tried = set(_REFUSED)
     complaint = ""
     for register_plugins in (Image.preinit, Image.init):
@@ -107,15 +112,3 @@ def _identify(data: bytes) -> ImageFile.ImageFile:
                 if verdict and not complaint:
                     complaint = f"its {name} header is damaged or unsupported: {error}"
     raise BadSample(complaint or f"it is not a raster image: it starts with {data[:16]!r}")
-
-
-def _check_png_data(data: bytes) -> None:
-    """Pillow skips the checksums of the chunks that hold the pixels."""
-    start, view = 8, memoryview(data)
-    with suppress(struct.error):  # Pillow judges a file that ends early
-        while (header := struct.unpack_from(">I4s", data, start))[1] != b"IEND":
-            end = start + 8 + header[0]
-            (stored,) = struct.unpack_from(">I", data, end)
-            if header[1] == b"IDAT" and stored != zlib.crc32(view[start + 4 : end]):
-                raise BadSample(f"its PNG data at byte {start:,} fails its checksum")
-            start = end + 4

@@ -4,7 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.cpu.memory_bounds import machine_bytes
 from feedline.cpu.output import ITEM_BYTES, writer_slot
+from feedline.errors import ConfigError
 
 _MASK_TYPE = np.dtype(np.int64)
 
@@ -54,7 +56,9 @@ class Output:
         return self._dtype or ("float32" if shape.item == 4 else "uint8")
 
     def bytes_per_sample(self) -> int:
-        shape = self.latest
+        return self._bytes_of(self.latest)
+
+    def _bytes_of(self, shape: Shape) -> int:
         image = shape.height * shape.width * shape.channels * ITEM_BYTES[self.dtype(shape)]
         return self.rows_per_sample * (image + 8 * shape.mask_height * shape.mask_width)
 
@@ -67,6 +71,11 @@ class Output:
         return (*shape, writer_slot(shape.item, dtype, together), scaling_writer)
 
     def allocate(self, shape: Shape, samples: int, has_masks: bool, keep: int) -> Arrays:
+        if (size := samples * self._bytes_of(shape)) > machine_bytes():
+            raise ConfigError(
+                f"A batch of {samples} samples of {shape} takes {size / 1e9:,.1f} GB, and this "
+                f"machine has {machine_bytes() / 1e9:,.1f}. Lower batch_size or the steps' size."
+            )
         rows, dtype = samples * self.rows_per_sample, self.dtype(shape)
         plane, channels = (shape.height, shape.width), shape.channels
         images = self._images.take(

@@ -85,7 +85,7 @@ def _check_disk(root: Path | None, size: int) -> None:
 def _code_digest() -> bytes:
     """Of all the code that has a say in the pixels."""
     digest = hashlib.sha256(PIL.__version__.encode())
-    for package in ("codecs", "cpu", "jit", "plan", "transforms"):
+    for package in ("codecs", "cpu", "formats", "jit", "plan", "transforms"):
         for path in sorted((_PACKAGE / package).rglob("*.py")):
             digest.update(path.read_bytes())
     return digest.digest()

@@ -73,6 +73,7 @@ WORKER = np.dtype(
         ("states", "i8"),  # the address of a VIEW_STATE for each view
         ("clock", "i8"),
         ("nanoseconds", "i8", 3),
+        ("turn_masks", "i8"),  # as in `Options`
     ],
     align=True,
 )

@@ -25,6 +25,7 @@ from feedline.jit.libc import nanoseconds
 from feedline.jit.memory import Record, address, call, copy, fetch_add, load, record, stack_bytes
 from feedline.jit.scratch import SCRATCH, take
 from feedline.jit.table import dispatch
+from feedline.plan.limits import too_large
 from feedline.plan.operations import AFFINE, MOST_CHANNELS, NO_KIND, OPERATION, WINDOWED
 from feedline.plan.plan import PLAN, restart
 from feedline.plan.program import PROGRAM, begin, draw
@@ -61,17 +62,18 @@ def mask_table(job: Record, worker: Record) -> int:
 
 @inlined
 def _load_mask(job: Record, worker: Record, orientation: int) -> int:
-    """The whole mask as ids, turned with its image if only the stored size fits."""
+    """The whole mask as ids, turned with its image if it was drawn on the stored pixels."""
     worker.context.is_mask, table, pixels = 1, mask_table(job, worker), worker.mask.decoding.pixels
     worker.mask.decoding.channels = 3 if table and record(table, TABLE, 0).by_colour else 0
     result = _open(job, worker, worker.mask, job.masks)
     if result:
         return result
-    size, turn = upright_size(worker.mask, 1), 1
-    if size != upright_size(worker.image, orientation) and not worker.resumed:
-        if size != upright_size(worker.image, 1):
-            return status.MASK_MISFIT
-        turn = orientation
+    size = upright_size(worker.mask, 1)
+    fits_stored = size == upright_size(worker.image, 1)
+    fits_upright = size == upright_size(worker.image, orientation)
+    if not (fits_stored or fits_upright or worker.resumed):
+        return status.MASK_MISFIT
+    turn = orientation if fits_stored and (worker.turn_masks or not fits_upright) else 1
     result = decode_source(worker.mask, 1, (0, 0, size[0], size[1]))
     if result == status.OK and (table or pixels.channels > 1):
         arguments = address(pixels), address(worker.context), table
@@ -116,7 +118,7 @@ def _plan_view(job: Record, worker: Record, view: int, orientation: int) -> int:
     draw(address(plan), program, load(job.keys + 8 * worker.row, int64))
     for i in range(plan.count):
         operation = record(operations, OPERATION, i)
-        if operation.width > MAX_PIXELS // operation.height:
+        if too_large(operations + i * _OPERATION_BYTES):
             return status.TOO_LARGE
         if program.whole_mask:
             operation.mask_kind = NO_KIND

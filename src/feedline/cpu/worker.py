@@ -12,6 +12,7 @@ from PIL import Image
 from feedline.codecs import pillow
 from feedline.codecs.pixels import MAX_PIXELS, PILLOW_MODES
 from feedline.cpu import kernels
+from feedline.cpu.memory_bounds import SHARED, machine_bytes
 from feedline.cpu.records import CURSOR, STAGES, VIEW_STATE, WORKER
 from feedline.cpu.rows import run_rows
 from feedline.errors import BadSample
@@ -23,6 +24,8 @@ from feedline.plan.pipeline import Options
 from feedline.plan.plan import shape_of
 
 _NO_ROWS = np.zeros(1, CURSOR)
+_OWN_BYTES = 128 << 20  # a row that needs more takes it from what all threads share
+_PILLOW_BYTES = 12  # for each pixel: Pillow's image, a conversion of it, and the array
 
 
 @dataclass
@@ -42,7 +45,7 @@ class Worker:
         self._options = options
         self._array = np.zeros(1, WORKER)
         self.record = self._array[0]
-        self.record["row"] = -1
+        self.record["row"], self.record["turn_masks"] = -1, options.turn_masks
         self.record["context"] = self.scratch.address, kernels.TABLE.address, 0
         for name, channels in (("image", options.channels), ("mask", 0)):
             settings = self.record[name]["decoding"]
@@ -57,18 +60,23 @@ class Worker:
         self._given: dict[str, np.ndarray] = {}  # keeps alive what the record points to
         self.seconds: Any = Counter()  # spent in Python, by stage
         self.by_pillow = 0
+        self._own_memory = self.scratch.memory
+        self._borrowed: dict[str, int] = {}  # shared bytes that the row in hand has, by their use
 
     def run(self, job: Any, cursor: np.ndarray = _NO_ROWS, kernel: Any = run_rows) -> int:
         """Runs the row in hand and the cursor's, up to one that needs more than room or Pillow."""
         while True:
-            result = kernel(job.record, self._array, cursor)
-            if result == status.NO_ROOM:
-                self.scratch.grow()
+            # A large row runs alone, so that the next thread can have its memory at once.
+            result = kernel(job.record, self._array, _NO_ROWS if self._borrowed else cursor)
+            if result == status.OK and self._borrowed:
+                self.drop_row()
+            elif result == status.NO_ROOM:
+                self._grow(job)
             elif result == status.UNCOMPILED:
                 kernels.DECODERS.fill()
                 kernels.TABLE.fill()
             elif result == status.FOREIGN:
-                self._decode_with_pillow(job.samples)
+                self._decode_with_pillow(job)
             else:
                 return result
 
@@ -90,8 +98,13 @@ class Worker:
         return counts
 
     def drop_row(self) -> None:
+        """Must follow any `run` that leaves a row in hand, since others may wait for its memory."""
         self.record["row"] = -1
         self._given.clear()
+        if self._borrowed:
+            self.scratch.adopt(self._own_memory)
+            self._borrowed.clear()
+            SHARED.release(self)
 
     def state(self, view: int) -> np.ndarray:
         """The `VIEW_STATE` of a view of the row in hand."""
@@ -127,20 +140,50 @@ class Worker:
         memory = self.scratch.memory
         return np.ndarray(shape, dtype, memory, int(address) - address_of(memory))
 
-    def _decode_with_pillow(self, samples: Any) -> None:
+    def _grow(self, job: Any) -> None:
+        """Gives scratch memory twice what was wanted. Pages that are never touched cost nothing."""
+        wanted = int(self.scratch.record["wanted"][0])
+        size = 2 * max(wanted, self.scratch.memory.nbytes)
+        if wanted <= _OWN_BYTES and not self._borrowed:
+            self._own_memory = np.empty(min(size, _OWN_BYTES), np.uint8)
+            return self.scratch.adopt(self._own_memory)
+        size = max(min(size, machine_bytes() // 2), wanted * 9 // 8)
+        self.scratch.adopt(self._own_memory)  # frees what was too small before any wait
+        self._borrow(job, "scratch", size)
+        self.scratch.adopt(np.empty(size, np.uint8))
+
+    def _borrow(self, job: Any, use: str, size: int) -> None:
+        """Waits until the row in hand may have this much of the memory that threads share."""
+        self._borrowed[use] = size
+        if (total := sum(self._borrowed.values())) > machine_bytes():
+            raise BadSample(
+                f"it and its steps need {total / 1e9:,.1f} GB of memory, and this machine has "
+                f"{machine_bytes() / 1e9:,.1f} (resize or crop it in an earlier step)"
+            )
+        SHARED.hold(self, total)
+        if job.record["cancelled"][0]:  # or closing would wait for every large image in the queue
+            raise BadSample("the pass has ended")
+
+    def _decode_with_pillow(self, job: Any) -> None:
         started, is_mask = time.perf_counter(), self.record["context"]["is_mask"]
+        samples, options = job.samples, self._options
+
+        def make_room(pixels: int) -> None:
+            if pixels * _PILLOW_BYTES > _OWN_BYTES:
+                self._borrow(job, "mask" if is_mask else "image", pixels * _PILLOW_BYTES)
+
         span = (samples.masks if is_mask else samples.images)[self.record["row"]]
         data = ctypes.string_at(int(span["data"]), int(span["length"]))
         try:
             if is_mask:
                 in_colour = bool(self.record["mask"]["decoding"]["channels"])
-                self._give("mask", _stored_mask(data, span["shape"], in_colour), 1)
+                ids = _stored_mask(data, span["shape"], in_colour, options.partial_tiffs, make_room)
+                self._give("mask", ids, 1)
             elif span["shape"][2]:
-                self._give("image", _converted(data, span["shape"], self._options.channels), 1)
+                self._give("image", _converted(data, span["shape"], options.channels), 1)
             else:
-                options = self._options
-                asked = options.channels, options.draft, options.as_pillow
-                self._give("image", *pillow.decode_image(data, *asked))
+                asked = options.channels, options.draft, options.as_pillow, options.partial_tiffs
+                self._give("image", *pillow.decode_image(data, *asked, make_room))
                 self.by_pillow += 1
         except BadSample as error:
             raise BadSample(f"its mask: {error}") if is_mask else error from error.__cause__
@@ -170,8 +213,12 @@ def _converted(data: bytes, shape: np.ndarray, channels: int) -> np.ndarray:
     return np.asarray(image.convert(PILLOW_MODES[channels])).reshape(height, width, channels)
 
 
-def _stored_mask(data: bytes, shape: np.ndarray, in_colour: bool) -> np.ndarray:
+def _stored_mask(
+    data: bytes, shape: np.ndarray, in_colour: bool, partial_tiff: bool, make_room: pillow.MakeRoom
+) -> np.ndarray:
     """[H, W, C]: one channel of values, or three of colour."""
     if shape[2]:
         return _converted(data, shape, 3)
-    return pillow.decode_image(data)[0] if in_colour else np.atleast_3d(pillow.decode_mask(data))
+    if in_colour:
+        return pillow.decode_image(data, partial_tiff=partial_tiff, make_room=make_room)[0]
+    return np.atleast_3d(pillow.decode_mask(data, partial_tiff, make_room))

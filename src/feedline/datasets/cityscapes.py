@@ -60,7 +60,7 @@ def recognise(request: Request) -> Source | None:
     found: Source = paired(images, label_ids if len(label_ids) else train_ids, request)
     if len(label_ids):
         found = MasksMapped(found, MaskTable.of(TRAIN_IDS), CLASSES)
-    found.classes = CLASSES
+    found.classes, found.masks_have_void = CLASSES, True
     return found
 
 

@@ -51,6 +51,7 @@ def recognise(request: Request) -> Source | None:
     images = images.select(np.array([image_rows[stem] for stem, _ in places]))
     masks = masks.select(np.array([mask_rows[stem] for stem, _ in places]))
     found = Files(images, storage, masks=masks)
+    found.masks_have_void = True
     # Other sets borrow the layout, and instance masks do not hold classes.
     official = all(map(_OFFICIAL_NAME.fullmatch, images.names)) and "Class" in kind
     found.classes = CLASSES if official and request.classes is None else ()

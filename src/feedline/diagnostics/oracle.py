@@ -16,6 +16,8 @@ from PIL import ExifTags, Image, ImageEnhance, ImageFilter, ImageOps
 from feedline.codecs.pixels import PILLOW_MODES
 from feedline.datasets.originals import Original
 from feedline.errors import BadSample
+from feedline.formats.mask_ids import stored_ids
+from feedline.formats.pillow_plugins import register_plugin_for
 from feedline.plan import adjustments, operations, warps
 from feedline.plan.operations import MASK_FILL, NO_KIND, PADDING, SCALING, WINDOWED
 from feedline.plan.pipeline import Options
@@ -104,12 +106,14 @@ def decoded(original: Original, options: Options) -> tuple[np.ndarray, np.ndarra
 
 
 def _decoded(original: Original, options: Options) -> tuple[np.ndarray, np.ndarray | None]:
+    register_plugin_for(original.image.data)
     with Image.open(io.BytesIO(original.image.data)) as image:
         if image.mode[0] in "IF":
             raise BadSample("Pillow clips grey of more than 8 bits, where Feedline scales it")
         turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
         if image.format == "TIFF" and turn is not None and not options.upright:
             raise BadSample("Pillow turns a TIFF upright, which the steps ask not to do")
+        stored_size = image.size
         if all(options.draft):
             image.draft(None, options.draft)
         upright = ImageOps.exif_transpose(image) if options.upright else image
@@ -117,8 +121,11 @@ def _decoded(original: Original, options: Options) -> tuple[np.ndarray, np.ndarr
     if original.mask is None:
         return pixels, None
     with Image.open(io.BytesIO(original.mask.data)) as mask:
-        fits = turn is None or mask.size == pixels.shape[1::-1]
-        return pixels, _array(mask if fits else mask.transpose(turn))[..., :1].astype(np.int32)  # type: ignore
+        ids = Image.fromarray(np.atleast_3d(stored_ids(mask))[..., 0])
+    on_stored = ids.size != pixels.shape[1::-1] or (options.turn_masks and ids.size == stored_size)
+    if turn is not None and options.upright and on_stored:
+        ids = ids.transpose(turn)
+    return pixels, _array(ids).astype(np.int32)
 
 
 def replay(pixels: np.ndarray, plan: np.ndarray, is_mask: bool = False) -> np.ndarray:
@@ -154,7 +161,8 @@ def _apply(pixels: np.ndarray, kind: int, operation: np.void, is_mask: bool) -> 
     colour = Image.merge(PILLOW_MODES[min(channels, 3)], _bands(pixels[..., :3]))
     amount = float(operation.view(adjustments.ADJUSTMENT)["amount"])
     adjusted = _array(_ADJUSTMENTS[kind](colour, amount))
-    return np.dstack([adjusted, pixels[..., 3:]]) if adjusted.shape[2] == 3 else adjusted
+    kept = int(amount) if kind == adjustments.GREY else channels  # its amount counts channels
+    return np.dstack([adjusted, pixels[..., 3:kept]])
 
 
 def _windowed(band: Image.Image, window: np.void, smoothing: Image.Resampling) -> Image.Image:

@@ -23,10 +23,14 @@ class Source(NamedTuple):
 
 
 def sources(
-    dataset: Dataset, indices: np.ndarray, side: int, upright: bool = True, **options: object
+    dataset: Dataset,
+    indices: np.ndarray,
+    side: int,
+    decode: T.Decode | None = None,
+    **options: object,
 ) -> list[Source | SampleError]:
     """Each sample whole, under its mask, and fitted into a square."""
-    engine = viewing_engine(dataset, [T.Decode(upright=upright)], dtype="uint8", **options)
+    engine = viewing_engine(dataset, decode, dtype="uint8", **options)
     found: list[Source | SampleError] = []
     for result in engine.run(Request(one, one) for one in np.reshape(indices, (-1, 1))):
         if result.errors:

@@ -14,10 +14,11 @@ from feedline.diagnostics.pipelines import built, random_keys, spread_over, view
 from feedline.errors import BadSample, SampleError
 from feedline.jit.kernel import entry
 from feedline.loader.assembly import Request
+from feedline.loader.mask_audit import audit_masks
 from feedline.plan.operations import AFFINE, SCALING, TO_BYTES
 from feedline.plan.pipeline import Builder, Pipeline, View
 from feedline.plan.plan import NEVER
-from feedline.transforms.base import Transform
+from feedline.transforms.base import Transform, as_steps
 
 _TRIAL_KEYS, _TRIAL_SIZE = 64, (1201, 1603)
 _MOST_ON_AVERAGE = 0.5  # levels; rounding otherwise moves few values, and most by one
@@ -107,7 +108,8 @@ def compare(
     **options: Any,
 ) -> Comparison:
     """On a random choice of samples. `options` are the engine's, such as `device`."""
-    chosen, comparable = dataset[spread_over(dataset, samples, seed)], _Comparable(steps)
+    chosen = dataset[spread_over(dataset, samples, seed)]
+    comparable = _Comparable(audit_masks(dataset, as_steps(steps), options.get("cache")).steps)
     engine = viewing_engine(chosen, comparable, "float32", **options)
     pipeline, comparison = engine.pipeline, Comparison(left_out=list(comparable.left_out))
     indices, keys = np.arange(len(chosen)), random_keys(len(chosen), seed)

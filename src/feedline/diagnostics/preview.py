@@ -21,9 +21,12 @@ from feedline.diagnostics.text import visible
 from feedline.errors import ConfigError, SampleError
 from feedline.loader.assembly import Request
 from feedline.loader.engine import Engine
+from feedline.loader.mask_audit import audit_masks
 from feedline.plan.pipeline import Pipeline, Step
 from feedline.plan.plan import turns
 from feedline.transforms import arguments
+from feedline.transforms.base import as_steps
+from feedline.transforms.decoding import Decode
 from feedline.transforms.geometry import IGNORE
 
 _SIDE, _GAP, _LINE = 176, 10, 16  # in pixels: of a picture, between two, and of a line of text
@@ -69,8 +72,9 @@ def preview(
         raise ConfigError(
             f"A preview shows 1 to {_MOST_ROWS} samples, and up to {_MOST_RESULTS} draws of each."
         )
+    steps = audit_masks(dataset, as_steps(steps), options.get("cache")).steps
     engine, indices = viewing_engine(chosen, steps, "float32", **options), np.arange(len(chosen))
-    whole = sources(chosen, indices, _SIDE, engine.pipeline.options.upright, **options)
+    whole = sources(chosen, indices, _SIDE, _decoding_of(engine), **options)
     rows = [_Row(*pair) for pair in enumerate(whole)]
     rounds = -(-draws // len(engine.pipeline.views))
     keys = random_keys((rounds, len(rows)), arguments.count("seed", seed, 0))
@@ -81,6 +85,12 @@ def preview(
         SampleError(e.key, e.cause, int(np.asarray(picked)[e.index])) for e in errors.values()
     ]
     return _sheet(rows, chosen), listed
+
+
+def _decoding_of(engine: Engine) -> Decode:
+    """Shows the sources the same way up as the results."""
+    own = engine.pipeline.options
+    return Decode(own.upright, turn_masks=own.turn_masks, partial_tiffs=own.partial_tiffs)
 
 
 def _add_results(rows: list[_Row], engine: Engine, keys: np.ndarray) -> Iterator[SampleError]:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from feedline.codecs.pixels import MAX_PIXELS
 from feedline.errors import ConfigError
 from feedline.jit.kernel import EntryPoint, address_of
 from feedline.plan.geometry import change_geometry
@@ -36,6 +37,9 @@ class Options:
     fast_idct: bool = False
     draft: tuple[int, int] = (0, 0)  # width, height
     as_pillow: bool = False  # exactly `convert`: deep grey is clipped, and a TIFF comes turned
+    partial_tiffs: bool = False  # a TIFF's further pages and bands are dropped, and not refused
+    turn_masks: bool = False  # with their images, also where the sizes would fit either way
+    check_masks: bool = True
     whole_masks: bool = False  # delivered as stored, whatever is done to the image
     cached_bytes: int = 0  # of decoded pixels
     cached_on_disk: bool = False
@@ -69,6 +73,7 @@ class Builder:
 
     def __init__(self) -> None:
         self.options = Options()
+        self.chosen_decoding: set[str] = set()  # the options that the user's own `Decode` has set
         self.views = [View()]
         self.batch_steps: list[Any] = []
         self.later: Builder | None = None  # for the steps that are written after those
@@ -114,7 +119,7 @@ class Builder:
     def _continuation(self) -> "Builder":
         later = Builder()
         later.options, later.dataset_views = self.options, self.dataset_views
-        later._salts = self._salts
+        later._salts, later.chosen_decoding = self._salts, self.chosen_decoding
         return later
 
     def extend_optional(self, owner: Any, steps: Iterable[Buildable]) -> None:
@@ -195,7 +200,17 @@ class Pipeline:
         for plan in () if any(step.function for step in self.views[view].steps) else plans:
             if plan["refused"] == NEVER or whatever_the_source:
                 raise ConfigError(self.refusal(view, int(plan["step"]) - 1, plan))
-        return shapes.pop() if len(shapes) == 1 else None
+        if len(shapes) > 1:
+            return None
+        height, width, *_ = shape = shapes.pop()
+        if height * width <= MAX_PIXELS:
+            return shape
+        if any(step.function for step in self.views[view].steps):
+            return None  # a function may yet make it smaller
+        raise ConfigError(
+            f"The steps {[step.transform for step in self.views[view].steps]} give images of "
+            f"{width}x{height}, over the limit of {MAX_PIXELS:,} pixels. Ask for a smaller size."
+        )
 
     def refusal(self, view: int, step: int, plan: np.void) -> str:
         """Why a step refused the image that `plan` describes."""

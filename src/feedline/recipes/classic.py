@@ -7,6 +7,9 @@ from feedline import transforms as T
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
+# The loaders that these recipes reproduce ignore EXIF orientation.
+AS_STORED = T.Decode(upright=False, overridable=True)
+
 
 def imagenet(
     train: bool, *, size: int = 224, resize: int | None = None, interpolation: Any = "bilinear"
@@ -21,4 +24,4 @@ def imagenet(
         else [T.Resize(resize or size * 256 // 224, interpolation), T.CenterCrop(size)]
     )
     # torchvision's loader ignores EXIF orientation, and its weights were trained so.
-    return [T.Decode(upright=False), *geometry, T.Normalize(IMAGENET_MEAN, IMAGENET_STD)]
+    return [AS_STORED, *geometry, T.Normalize(IMAGENET_MEAN, IMAGENET_STD)]

@@ -26,6 +26,8 @@ class _Preprocessing(NamedTuple):
     size: Sequence[int] | None  # of the input, if it is fixed
     interpolation: Any
     channels: int = 3
+    # Hugging Face's `datasets` and `load_image` turn photos upright; timm and torchvision do not.
+    upright: bool = False
 
 
 def for_model(model: Any, train: bool = False) -> list[T.Transform]:
@@ -63,8 +65,8 @@ def for_model(model: Any, train: bool = False) -> list[T.Transform]:
             raise ConfigError(f"{model!r:.60} has no input size to train at. Write its steps out.")
         crop = T.RandomResizedCrop(found.size, interpolation=found.interpolation)
         geometry = [crop, T.RandomHorizontalFlip()]
-    # None of the three libraries turns an image by its EXIF orientation.
-    decode = T.Decode(upright=False, channels=None if found.channels == 3 else found.channels)
+    channels = None if found.channels == 3 else found.channels
+    decode = T.Decode(upright=found.upright, channels=channels, overridable=True)
     return [decode, *geometry, *found.values]
 
 
@@ -128,7 +130,7 @@ def _of_processor(processor: Any) -> _Preprocessing:
     if setting("do_normalize"):
         normalize = T.Normalize(processor.image_mean, processor.image_std)
         values = [normalize] if math.isclose(scale, 1 / 255) else [*values, normalize]
-    return _Preprocessing(geometry, values, size, filter)
+    return _Preprocessing(geometry, values, size, filter, upright=True)
 
 
 def _try_out(processor: Any, steps: list[T.Transform]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from feedline import transforms as T
-from feedline.recipes.classic import IMAGENET_MEAN, IMAGENET_STD
+from feedline.recipes.classic import AS_STORED, IMAGENET_MEAN, IMAGENET_STD
 from feedline.transforms import arguments
 
 
@@ -16,7 +16,7 @@ def simclr(size: int = 224, *, strength: float = 1.0, blur: bool = True) -> list
         *_flip_and_colour(T.ColorJitter(tone, tone, tone, hue=0.2 * strength)),
         *([T.RandomApply([T.GaussianBlur(size // 10 | 1)])] if blur else []),
     ]
-    return [T.Decode(upright=False), T.Views(view, view), T.ToDtype("float32", scale=True)]
+    return [AS_STORED, T.Views(view, view), T.ToDtype("float32", scale=True)]
 
 
 def dino(
@@ -40,7 +40,7 @@ def dino(
     second = [*view(size, global_scale, 0.1), T.RandomSolarize(128, 0.2)]
     local = [view(local_size, local_scale, 0.5)] * arguments.count("local_crops", local_crops, 0)
     views = T.Views(first, second, *local)
-    return [T.Decode(upright=False), views, T.Normalize(IMAGENET_MEAN, IMAGENET_STD)]
+    return [AS_STORED, views, T.Normalize(IMAGENET_MEAN, IMAGENET_STD)]
 
 
 def _flip_and_colour(jitter: T.ColorJitter) -> list[T.Transform]:

@@ -5,7 +5,7 @@ All ignore EXIF orientation, as the loaders of the originals do.
 """
 
 from feedline import transforms as T
-from feedline.recipes.classic import IMAGENET_MEAN, IMAGENET_STD, imagenet
+from feedline.recipes.classic import AS_STORED, IMAGENET_MEAN, IMAGENET_STD, imagenet
 from feedline.transforms import arguments
 
 CLIP_MEAN = (0.48145466, 0.4578275, 0.40821073)
@@ -58,7 +58,7 @@ def deit(train: bool, *, size: int = 224, mix: bool = True) -> list[T.Transform]
 def clip(size: int = 224) -> list[T.Transform]:
     """What OpenAI's CLIP models are evaluated on."""
     geometry = T.Resize(size, "bicubic"), T.CenterCrop(size)
-    return [T.Decode(upright=False), *geometry, T.Normalize(CLIP_MEAN, CLIP_STD)]
+    return [AS_STORED, *geometry, T.Normalize(CLIP_MEAN, CLIP_STD)]
 
 
 def cifar(train: bool, *, classes: int = 10) -> list[T.Transform]:
@@ -77,7 +77,7 @@ def _resnet(train: bool, size: int, level: int, mixing: list[T.Transform]) -> li
 def _timm(size: int, level: int, interpolation: str) -> list[T.Transform]:
     mean_colour = tuple(round(255 * mean) for mean in IMAGENET_MEAN)
     return [
-        T.Decode(upright=False),
+        AS_STORED,
         T.RandomResizedCropAndInterpolation(size, interpolation=interpolation),
         T.RandomHorizontalFlip(),
         T.TimmRandAugment(f"rand-m{level}-mstd0.5-inc1", interpolation, mean_colour),

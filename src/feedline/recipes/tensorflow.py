@@ -207,7 +207,8 @@ def inception(
 
 
 def _as_tensorflow(*steps: T.Transform, channels: int = 3) -> list[T.Transform]:
-    decode = T.Decode(upright=False, channels=None if channels == 3 else channels, idct="fast")
+    asked = None if channels == 3 else channels
+    decode = T.Decode(upright=False, channels=asked, idct="fast", overridable=True)
     return [decode, *steps, T.Layout("HWC")]
 
 

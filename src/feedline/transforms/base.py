@@ -16,6 +16,8 @@ class Transform:
 
     # Whether the pixel cache may keep what this step leaves: it draws nothing, and is worth it.
     cacheable = False
+    # Whether it leaves a large enough image, and so its mask, without any padding.
+    pads_only_small_images = False
 
     def build(self, builder: Builder) -> None:
         """Adds this step's planners to the pipeline, or sets its options."""
@@ -24,6 +26,10 @@ class Transform:
     def explain(self, plan: np.void) -> str:
         """Why the planner refused the image that `plan` describes, to follow the step's name."""
         return f"cannot take an image of {plan['width']}x{plan['height']} pixels"
+
+    def unlabelled_id(self) -> int | None:
+        """The id that this step can add to a mask, if there is one."""
+        return getattr(self, "mask_fill", None)
 
     def _settle(self, **values: Any) -> None:
         """Replaces arguments with their checked forms."""
@@ -48,8 +54,8 @@ class Lambda(Transform):
     """A function of an [H, W, C] array. A plain function in a list of steps is wrapped in this.
 
     It may also take `mask`, and then returns (image, mask); and `rng`, a NumPy generator that is
-    keyed to the sample. Under other names, two arguments are (image, rng) and three are
-    (image, mask, rng).
+    keyed to the sample. Under similar names or single letters, two arguments are (image, rng) and
+    three are (image, mask, rng).
     """
 
     lambd: Callable[..., Any]

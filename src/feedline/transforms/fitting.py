@@ -57,7 +57,7 @@ class CenterCropOrPad(Transform):
     fill: Fill = 0
     mask_fill: int = IGNORE
 
-    cacheable = True
+    cacheable = pads_only_small_images = True
 
     def __post_init__(self) -> None:
         self._settle(size=arguments.height_and_width("size", self.size))

@@ -76,14 +76,15 @@ class CenterCrop(Transform):
 
     size: Size
 
-    cacheable = True
+    cacheable = pads_only_small_images = True
+    mask_fill = IGNORE
 
     def __post_init__(self) -> None:
         self._settle(size=arguments.height_and_width("size", self.size))
 
     def build(self, builder: Builder) -> None:
         size = arguments.height_and_width("size", self.size)
-        builder.add(self, plan_center_crop, (*size, *fill_settings(0, IGNORE)), 2)
+        builder.add(self, plan_center_crop, (*size, *fill_settings(0, self.mask_fill)), 2)
 
 
 @entry
@@ -169,6 +170,10 @@ class Pad(Transform):
     def build(self, builder: Builder) -> None:
         builder.add(self, _plan_pad, self._settings(), 2)
 
+    def unlabelled_id(self) -> int | None:
+        pads = np.max(self.padding) > 0
+        return self.mask_fill if pads and self.padding_mode == "constant" else None
+
 
 @inlined
 def _add_border(plan: Record, settings: int, across: int, down: int) -> None:
@@ -214,6 +219,10 @@ class RandomCrop(Transform):
 
     def build(self, builder: Builder) -> None:
         builder.add(self, _plan_random_crop, self._settings(), 3)
+
+    def unlabelled_id(self) -> int | None:
+        pads = self.pad_if_needed or (self.padding is not None and np.max(self.padding) > 0)
+        return self.mask_fill if pads and self.padding_mode == "constant" else None
 
     def explain(self, plan: np.void) -> str:
         return f"{super().explain(plan)}; resize it first, or pass pad_if_needed=True"

@@ -6,7 +6,6 @@ from typing import Any
 
 from numba import float64, int64
 
-from feedline.codecs.pixels import MAX_PIXELS
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined
 from feedline.jit.memory import Record, address, copy, load, pointer, record, stack_bytes
@@ -14,6 +13,7 @@ from feedline.jit.scratch import SCRATCH, take
 from feedline.jit.table import dispatch
 from feedline.order.random import between, fold
 from feedline.plan.geometry import crop, pad, resize
+from feedline.plan.limits import too_large
 from feedline.plan.operations import CONSTANT, MASK_FILL, OPERATION, SURVEY
 from feedline.plan.pipeline import Builder
 from feedline.plan.plan import PLAN
@@ -103,8 +103,7 @@ def _survey(plan: Record, window: tuple[int, int, int, int], ignored: int, out: 
     copy(trial.operations, plan.operations, plan.count * _OPERATION_BYTES)
     crop(trial, window[0], window[1], window[2], window[3])
     for i in range(trial.count):
-        operation = record(trial.operations, OPERATION, i)
-        if operation.width > MAX_PIXELS // operation.height:
+        if too_large(trial.operations + i * _OPERATION_BYTES):
             return status.TOO_LARGE
     result = dispatch(plan.kernels, SURVEY, (address(trial), ignored, out))
     scratch.used = used

@@ -86,6 +86,8 @@ def _read_form(decoding: Record, header: Record, at: int) -> int:
         return reasons.VERY_LARGE
     if decoding.as_pillow and depth == 16 and _SAMPLES[colour] == 1:
         return reasons.DEEP_GREY
+    if decoding.channels == 0 and depth == 16 and _SAMPLES[colour] > 2:
+        return reasons.DEEP_COLOUR_MASK
     decoding.width, decoding.height = width, height
     header.depth, header.colour, header.samples = depth, colour, _SAMPLES[colour]
     header.row_bytes = width * header.samples * depth + 7 >> 3

@@ -2,12 +2,13 @@
 
 import ctypes
 
-from deflate import _deflate
+import deflate
 from numba import types
 
 from feedline.jit.external import function_of
 
-_library = ctypes.CDLL(_deflate.__file__)
+# Before version 0.8, the package is itself the extension module.
+_library = ctypes.CDLL(getattr(deflate, "_deflate", deflate).__file__)
 
 # The package's Windows build exports only its Python interface.
 AVAILABLE = hasattr(_library, "libdeflate_zlib_decompress")

@@ -1,7 +1,7 @@
 """Why a PNG is left to Pillow."""
 
 DAMAGED, INTERLACED, ANIMATED, VERY_LARGE, ORIENTATION, COLOUR_KEY, NO_LIBRARY = range(1, 8)
-DEEP_GREY = 8
+DEEP_GREY, DEEP_COLOUR_MASK = 8, 9
 
 WORDS = {
     DAMAGED: "it is damaged, or breaks the PNG standard",
@@ -12,4 +12,5 @@ WORDS = {
     COLOUR_KEY: "its alpha is asked for, and is given as one transparent colour",
     NO_LIBRARY: "libdeflate cannot be called directly on this system",
     DEEP_GREY: "it is 16-bit grey, and Pillow's own conversion is asked for",
+    DEEP_COLOUR_MASK: "it has 16-bit colour",
 }

@@ -27,7 +27,7 @@ def _fill_table(table: int, header: Record, channels: int) -> None:
     """Four bytes of output for each value of a sample of up to 8 bits."""
     largest = (1 << header.depth) - 1
     for index in range(largest + 1):
-        if channels == 0 and (header.colour == PALETTE or largest == 1):
+        if channels == 0:
             value = index
         elif header.colour == PALETTE:
             value = _colour(header.palette + 3 * index, 1) if index < header.palette_size else 0
@@ -73,8 +73,8 @@ def present(decoding: Record, header: Record, rows: int, step: int) -> int:
     """
     pixels, channels, left = decoding.pixels, decoding.channels, decoding.window[0]
     sample, coloured = header.depth >> 3, header.colour & RGB and header.colour != PALETTE
-    if channels == 0 and header.samples > 1:
-        channels = 3 if coloured or sample == 2 else 1  # to Pillow, deep grey-alpha is colour
+    if channels == 0 and header.samples > 1 and sample == 1:
+        channels = 3 if coloured else 1
     pixels.width, pixels.height = decoding.window[2], decoding.window[3]
     pixels.channels, pixels.item = max(channels, 1), 4 if channels == 0 and sample == 2 else 1
     indexed = sample == 0 or (header.colour == PALETTE and channels != 0)

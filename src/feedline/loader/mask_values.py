@@ -1,0 +1,97 @@
+"""Tells class ids from the values of a black and white picture, over a sample of masks."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+_MOST_ROWS = 128  # of one mask, whose pixels are compared with their neighbours
+_LEAST_CONTRAST = 32  # between two classes, for the values between them to be blends
+_FEWEST_BLENDS = 3
+_NEAR_SHARE = 0.6  # of the pixels must be close to one of the two classes
+
+
+class Blurred(NamedTuple):
+    example: str
+    low: int
+    high: int
+    different_values: int
+
+    @property
+    def threshold(self) -> int:
+        return (self.low + self.high + 1) // 2
+
+
+class MaskValues:
+    def __init__(self) -> None:
+        self.plain_masks = 0  # that have an object, and are suspected of nothing
+        self.spoiled_jpeg: str | None = None
+        self._pixels: Counter[int] = Counter()
+        # Of those, the pixels beside one that has neither their value nor the background's.
+        self._bordering: Counter[int] = Counter()
+        self._example, self._most_values = "", 0
+
+    def add(self, ids: np.ndarray, name: str, is_jpeg: bool) -> None:
+        """`ids` is [H, W]."""
+        pixels, bordering = _count(ids)
+        self._pixels.update(pixels)
+        self._bordering.update(bordering)
+        if (len(pixels) + (255 in pixels)) > self._most_values:
+            self._example, self._most_values = name, len(pixels) + (255 in pixels)
+        if is_jpeg and len(pixels) > 2:
+            self.spoiled_jpeg = self.spoiled_jpeg or name
+        elif set(pixels) - {0, 255} and not _two_classes(pixels, bordering):
+            self.plain_masks += 1
+
+    @property
+    def all_blank(self) -> bool:
+        return set(self._pixels) == {0}
+
+    def only_0_and_255(self) -> str | None:
+        """The name of a mask with 255, if none has any value but that and 0."""
+        return self._example if set(self._pixels) - {0} == {255} else None
+
+    def blurred(self) -> Blurred | None:
+        classes = _two_classes(self._pixels, self._bordering)
+        return Blurred(self._example, *classes, len(self._pixels)) if classes else None
+
+
+def _count(ids: np.ndarray) -> tuple[Counter[int], Counter[int]]:
+    """By value, the pixels of some rows, and those of them that border on another object."""
+    height, width = ids.shape
+    y, x = np.arange(0, height, -(-height // _MOST_ROWS)), np.arange(width)
+    rows = ids[y]
+    pixels = _by_value(rows)
+    background = max(pixels, key=pixels.__getitem__)
+    bordering = np.zeros(rows.shape, bool)
+    for step in (-1, 1):
+        for other in (ids[(y + step).clip(0, height - 1)], rows[:, (x + step).clip(0, width - 1)]):
+            bordering |= (other != rows) & (other != background)
+    # A small object may lie between those rows.
+    pixels.update({int(ids.min()): 0, int(ids.max()): 0})
+    return pixels, _by_value(rows[bordering])
+
+
+def _by_value(ids: np.ndarray) -> Counter[int]:
+    values, counts = np.unique(ids, return_counts=True)
+    return Counter(dict(zip(values.tolist(), counts.tolist(), strict=True)))
+
+
+def _two_classes(pixels: Counter[int], bordering: Counter[int]) -> tuple[int, int] | None:
+    """The two values that all others are blends of, if there are such.
+
+    Blends lie on both sides of the middle, and in thin bands. Classes cover areas.
+    """
+    least, most = min(pixels, default=0), max(pixels, default=0)
+    lower = [value for value in pixels if 2 * value <= least + most]
+    upper = [value for value in pixels if 2 * value > least + most]
+    if most - least < _LEAST_CONTRAST or min(len(lower), len(upper)) < 2:
+        return None
+    low, high = (max(half, key=pixels.__getitem__) for half in (lower, upper))
+    blends = [value for value in pixels if value not in (low, high)]
+    near = sum(n for v, n in pixels.items() if 8 * min(v - least, most - v) <= most - least)
+    in_bands = 2 * sum(bordering[v] for v in blends) > sum(pixels[v] for v in blends)
+    if len(blends) < _FEWEST_BLENDS or not in_bands or near < _NEAR_SHARE * pixels.total():
+        return None
+    # A thin object may never reach its own value, so the usual pair is taken where it fits.
+    return (0, 255) if least == 0 and 224 <= most <= 255 else (low, high)
