@@ -109,14 +109,15 @@ def _add_values(values: MaskValues, pair: _Pair) -> None:
     """Palettes hold ids for certain, and colours are refused when they are loaded."""
     if isinstance(pair.mask, bytes):
         with opened(pair.mask) as file:
-            has_palette, is_jpeg = file.mode in ("P", "PA"), file.format in ("JPEG", "MPO")
-        if has_palette:
-            return
+            if file.mode in ("P", "PA"):
+                return
+            lossy_webp = file.format == "WEBP" and b"VP8L" not in pair.mask
+            is_lossy = lossy_webp or file.format in ("JPEG", "MPO")
         ids = np.atleast_3d(pillow.decode_mask(pair.mask))
     else:
-        ids, is_jpeg = pair.mask[..., :3], False
+        ids, is_lossy = pair.mask[..., :3], False
     if ids.size and (ids == ids[..., :1]).all():
-        values.add(ids[..., 0], pair.mask_name, is_jpeg)
+        values.add(ids[..., 0], pair.mask_name, is_lossy)
 
 
 def _value_fault(
@@ -129,11 +130,11 @@ def _value_fault(
             "JPEG leave them. Each would be a class. Call "
             f"dataset.map_masks(threshold={blurred.threshold}) to make them 0 and 1. {_KEEP_THEM}"
         )
-    if values.spoiled_jpeg:
+    if values.compressed:
         return (
-            f"The masks, such as {values.spoiled_jpeg}, are JPEGs, whose compression changes class "
-            "ids. Save them as PNG from their source, or give each value its class with "
-            f"dataset.map_masks(). {_KEEP_THEM}"
+            f"The masks, such as {values.compressed}, have lossy compression, which changes class "
+            "ids. If they are black and white, call dataset.map_masks(threshold=128). Otherwise "
+            f"save them as PNG from their source. {_KEEP_THEM}"
         )
     example = values.only_0_and_255()
     if example and not dataset.source.masks_have_void and (step := _ignoring_step(builder, sizes)):

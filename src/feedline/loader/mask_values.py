@@ -7,7 +7,6 @@ import numpy as np
 
 _MOST_ROWS = 128  # of one mask, whose pixels are compared with their neighbours
 _LEAST_CONTRAST = 32  # between two classes, for the values between them to be blends
-_FEWEST_BLENDS = 3
 _NEAR_SHARE = 0.6  # of the pixels must be close to one of the two classes
 
 
@@ -25,21 +24,21 @@ class Blurred(NamedTuple):
 class MaskValues:
     def __init__(self) -> None:
         self.plain_masks = 0  # that have an object, and are suspected of nothing
-        self.spoiled_jpeg: str | None = None
+        self.compressed: str | None = None  # a mask with several values in a lossy format
         self._pixels: Counter[int] = Counter()
         # Of those, the pixels beside one that has neither their value nor the background's.
         self._bordering: Counter[int] = Counter()
         self._example, self._most_values = "", 0
 
-    def add(self, ids: np.ndarray, name: str, is_jpeg: bool) -> None:
+    def add(self, ids: np.ndarray, name: str, is_lossy: bool) -> None:
         """`ids` is [H, W]."""
         pixels, bordering = _count(ids)
         self._pixels.update(pixels)
         self._bordering.update(bordering)
-        if (len(pixels) + (255 in pixels)) > self._most_values:
-            self._example, self._most_values = name, len(pixels) + (255 in pixels)
-        if is_jpeg and len(pixels) > 2:
-            self.spoiled_jpeg = self.spoiled_jpeg or name
+        if (values := len(pixels.keys() - {0})) > self._most_values:
+            self._example, self._most_values = name, values
+        if is_lossy and len(pixels) > 2:
+            self.compressed = self.compressed or name
         elif set(pixels) - {0, 255} and not _two_classes(pixels, bordering):
             self.plain_masks += 1
 
@@ -88,10 +87,11 @@ def _two_classes(pixels: Counter[int], bordering: Counter[int]) -> tuple[int, in
     if most - least < _LEAST_CONTRAST or min(len(lower), len(upper)) < 2:
         return None
     low, high = (max(half, key=pixels.__getitem__) for half in (lower, upper))
-    blends = [value for value in pixels if value not in (low, high)]
+    # The background's side says less, since compression leaves flat patches and lone specks there.
+    blends = set(upper if pixels[low] > pixels[high] else lower) - {low, high}
     near = sum(n for v, n in pixels.items() if 8 * min(v - least, most - v) <= most - least)
     in_bands = 2 * sum(bordering[v] for v in blends) > sum(pixels[v] for v in blends)
-    if len(blends) < _FEWEST_BLENDS or not in_bands or near < _NEAR_SHARE * pixels.total():
+    if not in_bands or near < _NEAR_SHARE * pixels.total():
         return None
     # A thin object may never reach its own value, so the usual pair is taken where it fits.
     return (0, 255) if least == 0 and 224 <= most <= 255 else (low, high)
