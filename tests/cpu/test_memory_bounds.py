@@ -63,3 +63,16 @@ def test_holders_within_the_bound_do_not_wait_and_the_first_never_does(monkeypat
     assert third.is_alive()
     shared.release("first")
     third.join()
+
+
+def test_a_large_image_goes_through_functions_views_and_the_pixel_cache():
+    pixels = np.zeros((7000, 7000), np.uint8)
+    pixels[:, 3500:] = 1
+    file, small = encoded(pixels, "PNG"), encoded(pixels[::1000, 250::500], "PNG")
+    data = fl.open([file, small, file], mask=[file, small, file])
+    views = T.Views([T.Resize((2, 2), "nearest"), lambda image: image], [T.CenterCrop(2)])
+    for steps in ([views], [T.Resize((14, 14), "nearest"), views, T.CachePixels(0.01)]):
+        for batch in fl.Loader(data, steps, 3, threads=2):
+            for images, masks in zip(batch["image"], batch["mask"], strict=True):
+                assert_array_equal(images[:, 0], np.broadcast_to([0, 1], (3, 2, 2)))
+                assert_array_equal(masks, images[:, 0])

@@ -26,7 +26,6 @@ from feedline.transforms.geometry import IGNORE
 _PAIRS, _PAIRS_AT_ONCE = 64, 16
 _PAIRS_IF_BLANK = 512  # in medical sets, most masks may show no object at all
 _MOST_BYTES = 64 << 20
-_CONVINCING_MASKS = 4  # with plain class ids, after which no more are decoded
 _TRIAL_DRAWS = 16
 _KEEP_THEM = "If they are meant as stored, add the step Decode(check_masks=False)."
 
@@ -70,9 +69,9 @@ def audit_masks(
         for count, pair in enumerate(pairs, 1):
             with suppress(BadSample):  # the loader reports a damaged sample in its turn
                 turns.add(pair)
-                if not pair.mapped and values.plain_masks < _CONVINCING_MASKS:
+                if not (pair.mapped or values.seen_enough):
                     _add_values(values, pair)
-            if count >= _PAIRS and not values.all_blank:
+            if count >= _PAIRS and (values.seen_enough or not values.all_blank):
                 break
         faults = [_value_fault(values, dataset, builder, turns.sizes), turns.fault(builder)]
     if turns.on_stored and not turns.on_upright and "turn_masks" not in builder.chosen_decoding:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+_CONVINCING_MASKS = 4
+_MOST_PIXELS = 1 << 28
 _MOST_ROWS = 128  # of one mask, whose pixels are compared with their neighbours
 _LEAST_CONTRAST = 32  # between two classes, for the values between them to be blends
 _NEAR_SHARE = 0.6  # of the pixels must be close to one of the two classes
@@ -23,7 +25,8 @@ class Blurred(NamedTuple):
 
 class MaskValues:
     def __init__(self) -> None:
-        self.plain_masks = 0  # that have an object, and are suspected of nothing
+        self._plain_masks = 0  # that have an object, and are suspected of nothing
+        self._pixels_seen = 0
         self.compressed: str | None = None  # a mask with several values in a lossy format
         self._pixels: Counter[int] = Counter()
         # Of those, the pixels beside one that has neither their value nor the background's.
@@ -33,6 +36,7 @@ class MaskValues:
     def add(self, ids: np.ndarray, name: str, is_lossy: bool) -> None:
         """`ids` is [H, W]."""
         pixels, bordering = _count(ids)
+        self._pixels_seen += ids.size
         self._pixels.update(pixels)
         self._bordering.update(bordering)
         if (values := len(pixels.keys() - {0})) > self._most_values:
@@ -40,7 +44,11 @@ class MaskValues:
         if is_lossy and len(pixels) > 2:
             self.compressed = self.compressed or name
         elif set(pixels) - {0, 255} and not _two_classes(pixels, bordering):
-            self.plain_masks += 1
+            self._plain_masks += 1
+
+    @property
+    def seen_enough(self) -> bool:
+        return self._plain_masks >= _CONVINCING_MASKS or self._pixels_seen >= _MOST_PIXELS
 
     @property
     def all_blank(self) -> bool:
