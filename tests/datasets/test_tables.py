@@ -160,6 +160,9 @@ def test_kinds_of_label(opened, cells, arguments, labels, classes):
         ('image,label\np.jpg,"a\nq.png,b\n', {}, "line 2: its quotes do not pair up"),
         ("image,age,height_cm\np.jpg,1,2", {}, "which column is the label.*'age', 'height_cm'"),
         ("image,label\np.jpg,1", {"fields": ["text"]}, "no column 'text'.*'image', 'label'"),
+        ("Bild,Klasse\np,a", {}, "line 1: .*Bild.*header=True"),
+        ("id,label\ngone,bird\nq.png,cat", {}, "line 2: .*gone' does not exist"),
+        ("gone,bird\nq.png,cat", {"header": False}, "line 1: .*gone' does not exist"),
         ("image,label\n", {}, "no rows"),
         ("\n\n", {}, "is empty"),
         ("p.jpg 1".encode("utf-16"), {}, "line 1: this is not utf-8 text.*encoding="),
@@ -171,6 +174,86 @@ def test_kinds_of_label(opened, cells, arguments, labels, classes):
 def test_errors_name_the_line_and_the_cause(opened, text, arguments, message):
     with pytest.raises(fl.DataError, match=r"list\.txt.*" + message):
         opened(text, **arguments)
+
+
+@pytest.mark.parametrize(
+    ("text", "arguments", "classes"),
+    [
+        ("label,id\n#,p\nb,q", {}, ["#", "b"]),
+        ('label,id\n"# 1 dad",p\n# a note, with a comma\n"# so, too",\nb,q', {}, ["# 1 dad", "b"]),
+        ("label\tid\n# 1 dad\tp\nb\tq", {}, ["# 1 dad", "b"]),
+        ("label id\n# p\nb q", {}, ["#", "b"]),
+        ("p,bird\nq.png,cat", {}, ["bird", "cat"]),
+        ("p bird\nq.png cat", {}, ["bird", "cat"]),
+        ("bird;p\ncat;q.png", {}, ["bird", "cat"]),
+        ("My set\nid,grade\np,bird\nq.png,cat", {}, ["bird", "cat"]),
+        ("p,photo\nq,sketch", {}, ["photo", "sketch"]),
+        ("p,drawing\nq,photo", {}, ["drawing", "photo"]),
+        ("Bild,Klasse\np.jpg,a\nq.png,b", {}, ["a", "b"]),
+        ("Bild,Klasse\np,a\nq,b", {"header": True, "image": 0}, ["a", "b"]),
+        ("r,x\np.jpg,a\nq.png,b", {"header": True}, ["a", "b"]),
+        ("p:a, b\nq:c, d", {"separator": ":", "label_kind": "name"}, ["a, b", "c, d"]),
+        ("p a,b\nq c,d", {"separator": " ", "label_kind": "name"}, ["a,b", "c,d"]),
+    ],
+)
+def test_no_sample_passes_for_a_comment_or_a_header(opened, text, arguments, classes):
+    dataset = opened(text, **arguments)
+    assert (read_names(dataset), read_labels(dataset)) == (IDS[:2], [0, 1])
+    assert dataset.classes == classes
+
+
+def test_a_row_that_may_be_a_header_is_asked_about(tmp_path):
+    table = make_files(tmp_path, ["key.jpg", "lock.jpg"]) / "ids.csv"
+    table.write_text("key,brass\nlock,steel")
+    with pytest.raises(fl.DataError, match=r"line 1: .*header=True or header=False"):
+        fl.open(table)
+    assert [len(fl.open(table, header=header)) for header in (False, True)] == [2, 1]
+
+
+@pytest.mark.parametrize("gap", [",", ";", "\t"])
+@pytest.mark.parametrize("ending", ["", ".jpg"])
+@pytest.mark.parametrize("caption", ["one\ntwo", 'a\n\n# b\nid\n"c"\nd, e; f\ng', "see r.jpg\n."])
+def test_captions_of_several_lines(opened, gap, ending, caption):
+    quoted = '"' + caption.replace('"', '""') + '"'
+    rows = [["caption", "filename"], [quoted, f"p{ending}"], ["three", f"r{ending}"]]
+    for order in 1, -1:
+        dataset = opened("\n".join(gap.join(row[::order]) for row in rows), fields=["caption"])
+        assert [sample["caption"] for sample in dataset] == [caption, "three"]
+        assert read_names(dataset) == ["p.jpg", "r.jpg"]
+
+
+@pytest.mark.parametrize("names", ["Bald Smiling Young", "Bald Smiling", "Smiling"])
+def test_a_header_without_a_name_for_the_images(opened, names):
+    rows = [
+        [file, *(("-1", " 1")[(name == "Smiling") ^ i] for name in names.split())]
+        for i, file in enumerate(IDS[:2])
+    ]
+    text = f"2\r\n{names} \r\n" + "".join(" ".join(row) + "\r\n" for row in rows)
+    dataset = opened(text, label="Smiling")
+    assert (read_names(dataset), read_labels(dataset)) == (IDS[:2], [1, -1])
+
+
+@pytest.mark.parametrize("good", ["cat", "3"])
+def test_a_spreadsheets_errors_are_all_listed(opened, good):
+    with pytest.raises(fl.DataError, match=r"line 3: .*#REF!.*line 4 \('#VALUE!'\), line 6 .*#DIV"):
+        opened(labelled(good, "#REF!", "#VALUE!", good, "#DIV/0!"))
+
+
+@pytest.mark.parametrize("gap", ["", "NA", "n/a", "NaN", "#N/A", "#DIV/0!", "None"])
+def test_a_missing_number_is_nan(opened, gap):
+    dataset = opened(f"image,age\np.jpg,{gap}\nq.png,3", fields=["age"])
+    np.testing.assert_array_equal([sample["age"] for sample in dataset], [np.nan, 3])
+
+
+def test_categories_number_the_classes(root):
+    pandas = pytest.importorskip("pandas")
+    label = pandas.Categorical(["low", "high", "mid"], ["low", "mid", "high"])
+    frame = pandas.DataFrame({"image": IDS, "label": label, "age": [1, None, 3]})
+    first, second = (fl.open(part, root=root, fields=["age"]) for part in (frame[:2], frame[2:]))
+    assert first.classes == second.classes == ["low", "mid", "high"]
+    assert read_labels(first + second) == read_labels(fl.open(IDS, root, label=label)) == [0, 2, 1]
+    assert np.isnan(first[1]["age"])
+    assert read_labels(fl.open(frame, root, classes=["high", "low", "mid"])) == [1, 0, 2]
 
 
 def test_unchecked_files_fail_when_read(opened):

@@ -6,10 +6,12 @@ import re
 
 from feedline.datasets.request import Request
 from feedline.errors import DataError
+from feedline.formats.text import as_text, is_undecoded, not_utf8, numbered_lines
 from feedline.storage import urls
-from feedline.storage.stat import Stat
+from feedline.storage.stat import MissingFile, RefusedFile, Stat
 
 SLIM_FILE = "labels.txt"
+_LONGEST_LINE = 1 << 26  # characters; JSON may have every class on one line
 _NUMBERED = re.compile(r"\s*(\d{1,7})\s*:(.*)")
 
 
@@ -29,17 +31,27 @@ def class_names(shard: Stat, label: str, request: Request) -> list[str]:
         path = urls.join(folder, name)
         try:
             file = request.storage.stat(path)
-        except DataError:  # a bucket may refuse to say that a file is absent
+        except (MissingFile, RefusedFile):  # a bucket may refuse to say that a file is absent
             continue
+        text = _text(file, request)
         try:
-            data = io.BytesIO(request.storage.read(file))
-            if names := read(io.TextIOWrapper(data, "utf-8-sig", "surrogateescape").read()):
+            if names := read(text):
                 return [names.get(number, str(number)) for number in range(max(names) + 1)]
         except (ValueError, RecursionError) as error:
             raise DataError(
                 f"{urls.public(path)} does not give class names: {error}. Correct or remove it."
             ) from error
     return []
+
+
+def _text(file: Stat, request: Request) -> str:
+    name, data = urls.public(file.path), io.BytesIO(request.storage.read(file))
+    with as_text(data, request.options.get("encoding")) as text:
+        lines = list(numbered_lines(text, name, _LONGEST_LINE))
+    for number, line in lines:
+        if is_undecoded(line):
+            raise not_utf8(f"{name}, line {number}", line.strip())
+    return "".join(line for _, line in lines)
 
 
 def _lines(text: str) -> dict[int, str]:

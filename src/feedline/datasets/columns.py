@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from feedline.datasets.texts import Texts
-from feedline.formats.lists import INTEGER, is_number
+from feedline.formats.lists import INTEGER, is_formula_error, is_missing, is_number
 
 Column = np.ndarray | Texts | list[Any]
 
@@ -47,12 +47,17 @@ def filled(values: Sequence[Any] | np.ndarray) -> Sequence[Any] | np.ndarray:
 
 
 def typed(cells: Texts) -> np.ndarray | Texts:
-    """A text table's column, as numbers if it holds only those. Empty cells then become NaN."""
-    if all(not c or (is_number(c) and not _CODE.fullmatch(c)) for c in cells) and any(cells):
-        if all(map(INTEGER.fullmatch, cells)):
-            return np.fromiter(map(int, cells), np.int64, len(cells))
-        return np.fromiter((float(cell or "nan") for cell in cells), np.float64, len(cells))
-    return cells
+    """A text table's column, as numbers if it holds only those. Missing ones then become NaN."""
+    numeric = all((is_number(c) and not _CODE.fullmatch(c)) or _is_gap(c) for c in cells)
+    if not (numeric and any(map(is_number, cells))):
+        return cells
+    if all(map(INTEGER.fullmatch, cells)):
+        return np.fromiter(map(int, cells), np.int64, len(cells))
+    return np.fromiter((np.nan if _is_gap(c) else float(c) for c in cells), np.float64, len(cells))
+
+
+def _is_gap(cell: str) -> bool:
+    return is_missing(cell) or is_formula_error(cell) or cell == "None"
 
 
 def concatenated(parts: Sequence[Column]) -> np.ndarray | list[Any]:

@@ -14,7 +14,7 @@ import numpy as np
 from feedline.datasets.labels import Labels, runs
 from feedline.datasets.source import UNLABELLED
 from feedline.errors import ConfigError, DataError
-from feedline.formats.lists import INTEGER, is_number
+from feedline.formats.lists import INTEGER, is_formula_error, is_missing, is_number
 from feedline.formats.text import is_undecoded
 
 Place = Callable[[int], str]  # words for where a row was listed
@@ -22,7 +22,7 @@ Place = Callable[[int], str]  # words for where a row was listed
 KINDS = ("integer", "name", "float", "set")
 MOST_SET_CLASSES = 1 << 20
 
-_NO_VALUE = {"nan", "na", "n/a", "#n/a", "<na>", "null", "?", "-"}
+_ROWS_LISTED = 20
 _BOXED_SYNSET = re.compile(r"n\d{8}(?=( \d+){4}( |$))")  # ImageNet's LOC_*_solution.csv
 _GROUPED_DIGITS = re.compile(r"[-+]?[1-9]\d{0,2}([\s,.']\d{3})+([.,]\d+)?")
 _BRACKETED = re.compile(r"\[.*\]|\(.*\)|\{.*\}", re.DOTALL)
@@ -65,6 +65,13 @@ def labels_of(
     return builder.finish(place, kind, classes)
 
 
+def as_classes(categories: Iterable[Any] | None) -> list[str] | None:
+    """A categorical column's classes, unless its categories are numbers, or sets of classes."""
+    listed = [] if categories is None else list(categories)
+    plain = all(isinstance(c, str) and "|" not in c and not _BRACKETED.fullmatch(c) for c in listed)
+    return listed if plain and any(isinstance(_scalar(c), str) for c in listed) else None
+
+
 def _hashable(cell: Any) -> Any:
     cell = cell.tolist() if hasattr(cell, "tolist") else cell
     if isinstance(cell, set | frozenset):
@@ -92,7 +99,7 @@ def _scalar(cell: Any) -> Any:
         return int(text)
     if is_number(text):
         return float(text)
-    return None if not text or text.lower() in _NO_VALUE else _tidy(text)
+    return None if is_missing(text) else _tidy(text)
 
 
 def _tidy(name: str) -> str:
@@ -142,6 +149,8 @@ class _Cells:
             [isinstance(cell, str) and is_undecoded(cell) for cell in self.cells],
             "is not UTF-8. Save the file as UTF-8, or name its encoding, as in encoding='cp1252'",
         )
+        if kind != "name":
+            self.refuse_formula_errors()
         if kind == "set":
             return self.sets([_members(cell) for cell in self.cells])
         if kind == "name":
@@ -258,6 +267,15 @@ class _Cells:
         count = len(classes) or int(highest[highest < MOST_SET_CLASSES].max(initial=0)) + 1
         return Labels(values, classes, count, np.append(0, np.cumsum(lengths[self.codes])))
 
+    def refuse_formula_errors(self) -> None:
+        self.refuse(
+            [
+                isinstance(c, str) and c not in self.known and is_formula_error(c.strip())
+                for c in self.cells
+            ],
+            "is a spreadsheet's error. Correct it, or pass label_kind='name' if it is a class",
+        )
+
     def refuse_lists_of_words(self, values: list[Any]) -> None:
         """Such cells would each become a class of their own, which nobody means."""
         texts = [value for value in values if isinstance(value, str)]
@@ -316,11 +334,23 @@ class _Cells:
             self.refuse(highest > last, f"is outside the 0 to {last} of classes=. Correct either")
 
     def refuse(self, faulty: Any, words: str) -> None:
-        """Raises for the first row, if any, whose cell is faulty."""
+        """Raises if any row's cell is faulty, and lists those rows."""
         faulty = np.asarray(faulty, bool)
         if not (faulty.any() and self.counts[faulty].any()):
             return
-        row = int(faulty[self.codes].argmax())
+        row, *others = np.flatnonzero(faulty[self.codes]).tolist()
+        first = self.place(row)
+        message = f"{first}: the label {self.shown(row)} {words}."
+        if others:
+            file = first.rpartition(", ")[0] + ", "
+            listed = [
+                f"{self.place(other).removeprefix(file)} ({self.shown(other):.40})"
+                for other in others[:_ROWS_LISTED]
+            ]
+            more = f" and {len(others) - len(listed):,} more" * (len(others) > len(listed))
+            message += f" The same goes for {', '.join(listed)}{more}."
+        raise DataError(message)
+
+    def shown(self, row: int) -> str:
         cell = self.cells[self.codes[row]]
-        shown = f"of type {cell.type}" if isinstance(cell, _Unusable) else repr(cell)[:200]
-        raise DataError(f"{self.place(row)}: the label {shown} {words}.")
+        return f"of type {cell.type}" if isinstance(cell, _Unusable) else repr(cell)[:200]

@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from feedline.datasets.files import Paths
@@ -11,10 +12,10 @@ from feedline.datasets.listing import contents, stamp
 from feedline.datasets.request import joined
 from feedline.datasets.texts import Texts, TextsBuilder
 from feedline.errors import DataError
-from feedline.formats.names import is_image, some
+from feedline.formats.names import IMAGE_SUFFIXES, is_image, some
 from feedline.formats.text import is_undecoded
 from feedline.storage import urls
-from feedline.storage.stat import MissingFile, Stat
+from feedline.storage.stat import MissingFile, RefusedFile, Stat
 from feedline.storage.store import Storage
 
 _UNKNOWN = Stat("", -1, "")
@@ -32,6 +33,10 @@ class Locator:
         self._remote: dict[int, Stat] = {}
         self._indexes: dict[str, dict[str, list[tuple[str, Stat]]]] = {}
         self.stamps: dict[str, Sequence[int]] = {}  # of the folders whose contents decided a name
+
+    def another(self) -> "Locator":
+        """For another column, whose names start from the same place."""
+        return Locator(self._root, self._prefix is not None, self._storage, self._check)
 
     def extend(self, cells: Sequence[Any], place: Callable[[int], str]) -> None:
         """`place` has the words for where `cells[i]` stands."""
@@ -59,6 +64,19 @@ class Locator:
         return Paths.listed(
             root, list(names), [self._remote.get(i, _UNKNOWN) for i in range(len(names))]
         )
+
+    def is_id(self, cell: str) -> bool:
+        """Whether the cell names an image, with or without its extension."""
+        path = joined(self._root, cell)
+        if not cell or "\0" in cell or urls.is_web(path):
+            return urls.is_url(cell)
+        if urls.is_url(path):
+            with suppress(_NotFound, RefusedFile):
+                return self._look_up(cell) is not None
+            return False
+        # A few questions cost less than the listing of a folder with a million files.
+        endings = ("", *IMAGE_SUFFIXES, *map(str.upper, IMAGE_SUFFIXES))
+        return any(os.path.isfile(path + ending) for ending in endings)
 
     def _are_exact(self, cells: Sequence[Any]) -> bool:
         """Whether `_find` would leave all these relative names alone, as it mostly does."""

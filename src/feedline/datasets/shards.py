@@ -26,6 +26,8 @@ from feedline.storage.copies import Bytes
 from feedline.storage.fetch import Fetcher, Range, Unreadable
 from feedline.storage.stat import Stat
 
+OPTIONS = ("label_kind", "encoding", "allow_empty")  # of `open`, for TFRecords and tars alike
+
 _SCAN_ROWS = 256
 
 _log = logging.getLogger("feedline")

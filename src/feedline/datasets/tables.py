@@ -14,20 +14,21 @@ import numpy as np
 
 from feedline.datasets import memory
 from feedline.datasets.columns import collated, filled, take, typed
+from feedline.datasets.description import described
 from feedline.datasets.files import Files, Paths
-from feedline.datasets.label_reading import LabelsBuilder, labels_of
+from feedline.datasets.label_reading import LabelsBuilder, as_classes, labels_of
 from feedline.datasets.labels import Labels
 from feedline.datasets.listing import stamp, unchanged
 from feedline.datasets.locating import Locator
 from feedline.datasets.request import Request, absolute
-from feedline.datasets.roles import Roles, find_roles, wanted_columns
+from feedline.datasets.roles import Roles, find_roles, is_picture, wanted_columns
 from feedline.datasets.signed import SignedFiles, is_signed
 from feedline.datasets.source import Source
 from feedline.datasets.stored import Stored, cached
 from feedline.datasets.texts import TextsBuilder
 from feedline.errors import ConfigError, DataError
 from feedline.formats import json_lines, names
-from feedline.formats.lists import Table, read_table
+from feedline.formats.lists import Hints, Table, read_table
 from feedline.formats.text import as_text, is_undecoded, not_utf8
 from feedline.storage import urls
 
@@ -43,6 +44,7 @@ _ARGUMENTS = (
     "signed_keys",
 )
 _BLOCK_ROWS = 4096
+_EXAMPLE_ROWS = 200
 _LONG_LIST = 50 * 10**6  # bytes, which take some ten seconds
 _NOT_TABLES = (
     ".json",
@@ -71,8 +73,7 @@ def recognise(request: Request) -> Source | None:
         if source.index.name is not None and source.index.name not in source.columns:
             source = source.reset_index()
         columns = [source.iloc[:, i] for i in range(source.shape[1])]
-        values = [column.astype(object).where(column.notna(), None).tolist() for column in columns]
-        return open_columns("the DataFrame", list(map(str, source.columns)), values, request)
+        return open_columns("the DataFrame", list(map(str, source.columns)), columns, request)
     if isinstance(source, Mapping):
         request.allow("a dict of columns", *_ARGUMENTS)
         return open_columns("the dict", list(map(str, source)), list(source.values()), request)
@@ -86,6 +87,7 @@ def open_columns(
 
     `lines` has the number of each row's line, if the table came from a file.
     """
+    categories = [getattr(getattr(column, "dtype", None), "categories", None) for column in values]
     values = [
         as_sequence(column, f"{name}'s {c!r}") for c, column in zip(columns, values, strict=True)
     ]
@@ -93,6 +95,14 @@ def open_columns(
         counts = ", ".join(f"{len(v):,} of {c!r}" for c, v in zip(columns, values, strict=True))
         raise DataError(f"{name} has {counts or 'no columns'}. Give one of each for every sample.")
     roles = find_roles(name, columns, [column[0] for column in values], request)
+
+    understood = {"labels": _label_words(columns, roles)}
+    by_category = len(roles.labels) == 1 and not request.options.get("label_kind")
+    if by_category and not request.classes and (classes := as_classes(categories[roles.labels[0]])):
+        request = replace(
+            request, classes=classes, options=request.options | {"label_kind": "name"}
+        )
+        understood["earlier"] = "label_kind='name'"
 
     def place(row: int) -> str:
         return f"{name}, line {lines[row]}" if lines else f"{name}, row {row}"
@@ -105,15 +115,17 @@ def open_columns(
             labels = labels_of(cells, place, request.options.get("label_kind"), request.classes)
         masks = None if roles.mask is None else values[roles.mask]
         fields = {field: collated(filled(values[i])) for field, i in roles.fields.items()}
-        return memory.Memory(values[roles.image], labels, masks, fields)
+        return described(memory.Memory(values[roles.image], labels, masks, fields), **understood)
     lists = [v.tolist() if isinstance(v, np.ndarray) and v.ndim == 1 else v for v in values]
     table = Table(columns, enumerate(zip(*lists, strict=True)))  # type: ignore[arg-type]
-    stored = _gather(table, roles, place, request, request.root)
+    stored = _gather(table, roles, place, request, _locator(request.root, request))
     fields = {f: collated(take(filled(values[i]), stored["rows"])) for f, i in roles.fields.items()}
-    return _files(stored, fields, request)
+    return described(_files(stored, fields, request), **understood)
 
 
 def as_sequence(values: Any, what: str) -> Sequence[Any] | np.ndarray:
+    if hasattr(values, "notna") and values.ndim == 1:  # pandas has several kinds of missing value
+        return np.where(values.notna(), np.asarray(values.astype(object)), None).tolist()
     if hasattr(values, "__array__") and np.ndim(values) > 0:
         return np.asanyarray(values)
     if not isinstance(values, Sequence) or isinstance(values, str | bytes):
@@ -121,10 +133,19 @@ def as_sequence(values: Any, what: str) -> Sequence[Any] | np.ndarray:
     return values
 
 
+def column_names(path: str, request: Request) -> list[str]:
+    """Of a list file or of JSON Lines."""
+    name, data = urls.public(path), io.BytesIO(request.storage.read(path))
+    with as_text(data, request.options.get("encoding")) as text:
+        if name.lower().endswith(json_lines.SUFFIXES):
+            return list(json_lines.read_json_lines(text, name).columns)
+        return read_table(text, name, _hints(request)).columns
+
+
 def _open_file(path: str, request: Request) -> Source:
     name, remote = urls.public(path), urls.is_url(path)
     request.storage.stat(path)
-    request.allow("a list or table", *_ARGUMENTS, "encoding")
+    request.allow("a list or table", *_ARGUMENTS, "encoding", "separator", "header", "comments")
     if name.lower().endswith(_NOT_TABLES):
         raise DataError(
             f"{name} is not a layout that Feedline reads. Unpack it, save it as CSV, "
@@ -141,13 +162,28 @@ def _open_file(path: str, request: Request) -> Source:
 
     def read(file: BinaryIO) -> Stored:
         with as_text(file, request.options.get("encoding")) as text:
-            table = read_table(text, name, wanted_columns(request))
-            first = next(table.rows, None)
-            if first is None:
+            images = _locator(root, request)
+            table = read_table(text, name, _hints(request)._replace(is_id=images.is_id))
+            head = list(islice(table.rows, _EXAMPLE_ROWS))
+            if not head:
                 raise DataError(f"{name} has no rows. List an image on each line.")
-            roles = find_roles(name, table.columns, first[1], request)
-            table = Table(table.columns, chain([first], table.rows))
-            return _gather(table, roles, lambda n: f"{name}, line {n}", request, root, text=True)
+            # Without a header, only a name with an extension shows which column has the images.
+            tried = head if table.columns[0] == "0" else []
+            example = next((row for row in tried if any(map(is_picture, row[1]))), head[0])
+            try:
+                roles = find_roles(name, table.columns, example[1], request)
+                table = table._replace(rows=chain(head, table.rows))
+                stored = _gather(table, roles, lambda n: f"{name}, line {n}", request, images, True)
+            except DataError as error:
+                if request.header is None and str(error).startswith(f"{name}, line 1:"):
+                    raise DataError(
+                        f"{error} If that line is a header, pass header=True."
+                    ) from None
+                raise
+        understood = {"labels": _label_words(table.columns, roles)}
+        if table.doubts:
+            understood["earlier"] = ", ".join(sorted(table.doubts))
+        return stored | {"understood": understood}
 
     def build() -> Stored:
         if os.path.getsize(path) > _LONG_LIST:
@@ -170,13 +206,22 @@ def _open_file(path: str, request: Request) -> Source:
             raise DataError(f"{name} is not a plain file. Save the list to one first.")
         else:
             arguments = [request.classes, request.split, request.image, request.label, request.mask]
-            key = ("table", path, urls.public(root), *arguments, request.fields, request.options)
+            arguments += [request.separator, request.header]
+            key = (
+                "text table",
+                path,
+                urls.public(root),
+                *arguments,
+                request.fields,
+                request.options,
+            )
             stored = build() if urls.is_url(root) else cached(request.cache, key, build, refreshed)
     except OSError as error:
         if isinstance(error, DataError):
             raise
         raise DataError(f"{name} cannot be read: {error.strerror}. Check the path.") from error
-    return _files(stored, {f: stored[f"field {f}"] for f in request.fields or ()}, request)
+    found = _files(stored, {f: stored[f"field {f}"] for f in request.fields or ()}, request)
+    return described(found, layout="a list file", **stored["understood"])
 
 
 def _open_json_lines(path: str, request: Request) -> Source:
@@ -186,12 +231,28 @@ def _open_json_lines(path: str, request: Request) -> Source:
         columns, lines = json_lines.read_json_lines(text, name)
     for field in request.fields or ():
         _refuse_undecoded(columns.get(field, ()), lines, lambda line: f"{name}, line {line}")
-    return open_columns(name, list(columns), list(columns.values()), request, lines)
+    found = open_columns(name, list(columns), list(columns.values()), request, lines)
+    return described(found, layout="JSON Lines")
 
 
 def _checksum(path: str) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _hints(request: Request) -> Hints:
+    comments = bool(request.options.get("comments"))
+    return Hints(wanted_columns(request), request.separator, request.header, comments)
+
+
+def _locator(root: str | None, request: Request) -> Locator:
+    check = request.options.get("check", True)
+    return Locator(root or absolute("."), root is not None, request.storage, check)
+
+
+def _label_words(columns: list[str], roles: Roles) -> str:
+    chosen = [columns[i] for i in roles.labels]
+    return f"the column{'s' * (len(chosen) > 1)} {names.some(chosen)}" if chosen else ""
 
 
 def _label_cells(columns: Sequence[Any], roles: Roles) -> Any:
@@ -204,16 +265,13 @@ def _gather(
     roles: Roles,
     place: Callable[[int], str],
     request: Request,
-    root: str | None,
+    images: Locator,
     text: bool = False,
 ) -> Stored:
     """Reads the rows into arrays, a block at a time; for a text table, their fields too."""
-    check = request.options.get("check", True)
-    locators = {
-        role: (column, Locator(root or absolute("."), root is not None, request.storage, check))
-        for role, column in (("images", roles.image), ("masks", roles.mask))
-        if column is not None
-    }
+    locators = {"images": (roles.image, images)}
+    if roles.mask is not None:
+        locators["masks"] = roles.mask, images.another()
     fields = {name: TextsBuilder() for name in roles.fields if text}
     labels, rows, splits = LabelsBuilder(), array("q"), set()
     while block := list(islice(table.rows, _BLOCK_ROWS)):

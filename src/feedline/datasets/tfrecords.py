@@ -10,7 +10,7 @@ import numpy as np
 from feedline.datasets.columns import Column
 from feedline.datasets.request import Request
 from feedline.datasets.shard_index import narrowed, scan_shards
-from feedline.datasets.shards import Shards
+from feedline.datasets.shards import OPTIONS, Shards
 from feedline.datasets.source import UNLABELLED, Source
 from feedline.datasets.stored import Stored
 from feedline.datasets.texts import decode
@@ -46,7 +46,7 @@ _PROBLEMS = {
 
 
 def open_shards(files: Sequence[Stat], request: Request) -> Source:
-    request.allow("TFRecords", "root", "split", "image", "label", "mask", "fields", "label_kind")
+    request.allow("TFRecords", "root", "split", "image", "label", "mask", "fields", *OPTIONS)
     schema = choose_schema(files, request)
     scan = partial(_scan, schema)
     indexes = scan_shards(files, request, TFRECORD, astuple(schema), scan)

@@ -8,13 +8,13 @@ since their extensions show where they end.
 import csv
 import io
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
 
-from feedline.errors import DataError
+from feedline.errors import ConfigError, DataError
 from feedline.formats import names
 from feedline.formats.text import Line, numbered_lines
 
@@ -23,6 +23,7 @@ LIST_COLUMNS = ("image", "mask", "label")
 Row = tuple[int, list[str]]  # with the number of its first line
 
 _HEAD_LINES = 200
+_ID_COLUMNS = 8  # the first ones, which are tried for ids
 _reader = partial(csv.reader, skipinitialspace=True, strict=True)
 _SUFFIX = "|".join(suffix[1:] for suffix in names.IMAGE_SUFFIXES)
 _QUOTED = r"""(?:"((?:[^"]|"")*)"|'([^']*\.\w+)')"""
@@ -32,53 +33,107 @@ _USUAL_LINE = re.compile(rf"([\w/-]++\.(?i:{_SUFFIX}))[ \t,]([0-9]+)\n")  # only
 _WORD = re.compile(r"()()([^\s,;|]*)")
 _GAP = re.compile(r"[^\S\t]*+([,;|\t]?)\s*+")
 INTEGER = re.compile(r"[-+]?\d{1,18}", re.ASCII)  # that int64 holds
+_NO_VALUE = {"", "nan", "na", "n/a", "#n/a", "<na>", "null", "?", "-"}
+# As spreadsheets write them, in any language: #REF!, #DIV/0!, #¡VALOR!, #NAME?, Err:502.
+_FORMULA_ERROR = re.compile(r"#[¡¿]?[^\W\da-z_]{3,}(/0)?[!?]|#N/?[VD]|#{3,}|Err:\d{3}")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 
 class Table(NamedTuple):
     columns: list[str]
     rows: Iterator[Row]  # each as wide as `columns`
+    # The arguments that would leave out rows which might pass for a header or for comments.
+    # It is complete once the rows have been read.
+    doubts: Collection[str] = ()
+
+
+class Hints(NamedTuple):
+    """What the user said of a table, and what the files beside it show."""
+
+    wanted: Collection[str | int] = ()  # the columns that were named or numbered
+    separator: str | None = None  # " " for any run of white space
+    header: bool | None = None
+    comments: bool = False  # whether a row that starts with # and has no image's name is never data
+    is_id: Callable[[str], bool] = lambda cell: False  # of an image that exists
+
+
+class _Record(NamedTuple):
+    number: int  # of its first line
+    text: str
+    cells: list[str]
+
+
+def is_missing(text: str) -> bool:
+    """Whether it is one of the ways in which R, pandas, spreadsheets and people write no value."""
+    return text.lower() in _NO_VALUE
+
+
+def is_formula_error(text: str) -> bool:
+    return _FORMULA_ERROR.fullmatch(text) is not None
 
 
 def is_number(text: str) -> bool:
     return len(text) < 100 and _NUMBER.fullmatch(text) is not None
 
 
-def read_table(text: io.TextIOWrapper, name: str, wanted: Collection[str | int] = ()) -> Table:
-    """`wanted` are the columns that the user named or numbered, which help to find the header."""
+def read_table(text: io.TextIOWrapper, name: str, hints: Hints | None = None) -> Table:
+    hints = hints or Hints()
     lines = numbered_lines(text, name)
-    head = list(islice((line for line in lines if not _is_blank(line[1])), _HEAD_LINES))
-    if not head:
+    first_lines = list(islice((line for line in lines if not _is_blank(line[1])), _HEAD_LINES))
+    if not first_lines:
         raise DataError(f"{name} is empty. List an image on each line.")
-    separator = _separator([line for _, line in head])
-    rows = [_cells(line, separator) for _, line in head]
-    header, first = _start(rows, separator, {names.plain(c) for c in wanted if isinstance(c, str)})
-    if first == len(rows):
+    separator = _given(hints.separator) if hints.separator else _separator(first_lines)
+    head = _Head(first_lines, separator, name, hints)
+    header, first = head.start()
+    if first == len(head.rows):
         raise DataError(f"{name} has a header but no rows. List an image on each line.")
 
     text.seek(0)
-    lines = islice(numbered_lines(text, name), head[first][0] - 1, None)
-    numbered = any(isinstance(column, int) for column in wanted)
-    image_later = separator and not names.is_image(rows[first][0]) and _has_image(rows[first])
-    if header is None and not numbered and not image_later:
-        return _as_list(lines, name)
-    columns = header or [str(i) for i in range(max(map(len, rows[first:])))]
+    lines = islice(numbered_lines(text, name), head.records[first].number - 1, None)
+    example = next(filter(_has_image, head.rows[first:]), head.rows[first])
+    numbered = any(isinstance(column, int) for column in hints.wanted)
+    image_later = not names.is_image(example[0]) and _has_image(example)
+    several_lines = any("\n" in cell for row in head.rows[first:] for cell in row)
+    in_cells = separator and (hints.separator or image_later or several_lines)
+    if header is None and not numbered and not in_cells:
+        return _as_list(lines, name)._replace(doubts=head.doubts)
+    columns = header or [str(i) for i in range(max(map(len, head.rows[first:])))]
     if separator is None:
-        image_first = names.is_image(rows[first][0])
-        split = ((n, _words(line, image_first, len(columns) - 1)) for n, line in lines)
-        return Table(columns, _even(split, len(columns), name))
-    if separator == "\t":  # quotes in such files are often just part of a caption
-        split = ((number, _cells(line, separator)) for number, line in lines)
-        return Table(columns, _even(split, len(columns), name))
-    return Table(columns, _even(_csv_rows(lines, separator, name), len(columns), name))
+        image_first, splits = names.is_image(example[0]), len(columns) - 1
+        records: Iterable[tuple[int, str, list[str]]] = (
+            (number, line, _words(line, image_first, splits)) for number, line in lines
+        )
+    else:  # quotes in a file with tabs are often just part of a caption
+        records = _records(lines, separator, name, strict=separator != "\t")
+    return Table(columns, _even(records, len(columns), name, hints, head.doubts), head.doubts)
+
+
+def _given(separator: str) -> str | None:
+    if separator in ("\\t", "tab"):  # as a shell passes it on
+        return "\t"
+    if len(separator) != 1 or separator in '"\r\n':
+        raise ConfigError(
+            f"separator= is one character, or ' ' for white space, not {separator!r}."
+        )
+    return None if separator == " " else separator
 
 
 def _is_blank(line: str) -> bool:
     return not line.strip(' \t\n,;|"\xa0\x1a\f')
 
 
-def _is_comment(line: str) -> bool:
-    return line.startswith("# ")
+def _looks_like_comment(first_cell: str) -> bool:
+    return first_cell == "#" or first_cell.startswith("# ")
+
+
+def _is_comment(line: str, cells: list[str], hints: Hints) -> bool:
+    """A spreadsheet may have put a comment in quotes, but then it has no other cells."""
+    if not _looks_like_comment(cells[0]) or _has_image(cells):
+        return False
+    if hints.comments:
+        return True
+    marked = line.lstrip().startswith("# ") or not any(cells[1:])
+    return marked and not any(map(hints.is_id, cells[:_ID_COLUMNS]))
 
 
 def _has_image(cells: list[str]) -> bool:
@@ -101,6 +156,10 @@ def _cells(line: str, separator: str | None) -> list[str]:
         cells = [cell.strip() for cell in cells]
     except csv.Error:
         cells = [_unquoted(cell) for cell in line.split(separator)]
+    return _trimmed(cells)
+
+
+def _trimmed(cells: list[str]) -> list[str]:
     while len(cells) > 1 and not cells[-1]:
         cells.pop()
     return cells
@@ -120,47 +179,159 @@ def _name(match: re.Match[str]) -> str:
     return (match[1].replace('""', '"') if match[1] else match[2] or match[3] or "").strip()
 
 
-def _separator(head: list[str]) -> str | None:
-    """The one that leaves image names whole and divides most lines alike; None for spaces."""
-    with_images = sum(_SUFFIX_ANYWHERE.search(line) is not None for line in head)
+def _records(
+    lines: Iterable[Line], separator: str, name: str, strict: bool
+) -> Iterator[tuple[int, str, list[str]]]:
+    """Each row's line and cells. Unless `strict`, quotes that do not pair up are plain text."""
+    remaining, put_back = iter(lines), deque[Line]()
+
+    def following(taken: list[Line]) -> Iterator[str]:
+        while more := put_back.popleft() if put_back else next(remaining, None):
+            taken.append(more)
+            yield more[1]
+
+    while first := put_back.popleft() if put_back else next(remaining, None):
+        number, line = first
+        if '"' not in line:
+            yield number, line, [cell.strip() for cell in line.split(separator)]
+            continue
+        taken: list[Line] = []  # a quoted cell may run over several lines
+        try:
+            cells = next(
+                _reader(chain([line.rstrip(" \n") + "\n"], following(taken)), delimiter=separator)
+            )
+            if separator == "\t" and any("\n" in cell and "\t" in cell for cell in cells):
+                raise csv.Error  # two stray quotes, with whole rows between them
+        except csv.Error as error:
+            if strict:
+                raise DataError(
+                    f"{name}, line {number}: its quotes do not pair up ({error}). "
+                    "Put the whole cell in quotes, and double each quote inside it."
+                ) from None
+            put_back.extendleft(reversed(taken))
+            cells = _cells(line, separator)
+        yield number, line, [cell.strip() for cell in cells]
+
+
+def _separator(lines: list[Line]) -> str | None:
+    """The one that leaves image names whole and divides most rows alike; None for spaces."""
     scores = {}
     for separator in "\t,;|":
-        divided = [_cells(line, separator) for line in head if separator in line]
+        records = list(_records(lines, separator, "", strict=False))
+        divided = [_trimmed(cells) for _, line, cells in records if separator in line or cells[1:]]
+        one_line = ("\t".join(c for c in cells if "\n" not in c) for _, _, cells in records)
+        with_images = sum(_SUFFIX_ANYWHERE.search(text) is not None for text in one_line)
         whole = sum(map(_has_image, divided))
-        if 2 * whole >= with_images and 2 * len(divided) >= (with_images or len(head)):
+        if 2 * whole >= with_images and 2 * len(divided) >= (with_images or len(records)):
             width, count = Counter(map(len, divided)).most_common(1)[0]
             scores[separator] = whole, count, width
     return max(scores, key=scores.__getitem__, default=None)
 
 
-def _start(
-    rows: list[list[str]], separator: str | None, wanted: set[str]
-) -> tuple[list[str] | None, int]:
-    """The header, if there is one, and the first row of data; any titles come before both."""
-    first = next((i for i, row in enumerate(rows) if _has_image(row)), None)
-    if first is None:  # ids without extensions: only its names can mark a row as the header
-        width = Counter(map(len, rows[len(rows) // 2 :])).most_common(1)[0][0]
-        for i, row in enumerate(rows):
-            header = _header(row, separator)
-            fits = len(header) >= width if separator else len(header) in (width, min(width, 2))
-            if fits and (_names_images(header) or wanted & set(map(names.plain, header))):
-                return header, i + 1
+class _Head:
+    """A table's first rows, which show where its data starts. Any titles come before a header."""
+
+    def __init__(self, lines: list[Line], separator: str | None, name: str, hints: Hints) -> None:
+        if separator is None:
+            found = [(number, line, _words(line, True, -1)) for number, line in lines]
+        else:
+            found = list(_records(lines, separator, name, strict=False))
+        self.records = [_Record(number, line, _trimmed(cells)) for number, line, cells in found]
+        self.rows = [record.cells for record in self.records]
+        self.doubts: set[str] = set()
+        self._separator, self._name, self._hints = separator, name, hints
+        self._wanted = {names.plain(column) for column in hints.wanted if isinstance(column, str)}
+
+    def start(self) -> tuple[list[str] | None, int]:
+        """The header, if there is one, and the first row of data."""
+        top = next((i for i in range(len(self.rows)) if not self._is_comment(i)), 0)
+        if self._hints.header is False:
+            return None, top
+        first = next((i for i, row in enumerate(self.rows) if _has_image(row)), None)
+        at, first = self._above_ids() if first is None else self._above_images(first)
+        if at is None and self._hints.header:
+            at, first = top, top + 1
+        if at is None:
+            return None, first
+        header = _header(self.rows[at], self._separator)
+        if first < len(self.rows) and self._skips_images(header, first):
+            header = [LIST_COLUMNS[0], *header]
+        return header, at + 1 if self._separator or self._hints.header else first
+
+    def _above_ids(self) -> tuple[int | None, int]:
+        """Among ids without extensions, only its names can mark a row as the header."""
+        width = Counter(map(len, self.rows[len(self.rows) // 2 :])).most_common(1)[0][0]
+        for at, row in enumerate(self.rows):
+            header = _header(row, self._separator)
+            fits = (
+                len(header) >= width if self._separator else len(header) in (width, min(width, 2))
+            )
+            if fits and self._has_known_name(header):
+                ids = range(min(width, _ID_COLUMNS)) if not _is_plainly_header(header) else ()
+                last = self.rows[-1]
+                column = next(
+                    (i for i in ids if i < len(last) and self._hints.is_id(last[i])), None
+                )
+                first = None if column is None else self._first_id(at + 1, column, width)
+                return (at, at + 1) if first is None else (None, first)
         return None, 0
-    example = rows[first]
-    while first and _is_data(rows[first - 1], rows[first:], example, separator):
-        first -= 1  # data with an odd file name, which must not pass for a title
-    width = len(example)
-    headers = [_header(row, separator) for row in rows[:first]]
-    for header in reversed(headers):
-        if separator is None and len(header) not in (width, min(width, 2)):
-            continue
-        if len(header) >= min(width, 2) and (
-            _names_images(header) or wanted & set(map(names.plain, header))
-        ):
-            return header, first
-    if separator and headers and len(headers[-1]) >= width > 1:
-        return headers[-1], first
-    return None, first
+
+    def _above_images(self, first: int) -> tuple[int | None, int]:
+        example = self.rows[first]
+        column, width = list(map(names.is_image, example)).index(True), len(example)
+        while first and _is_data(self.rows[first - 1], self.rows[first:], example, self._separator):
+            first -= 1  # data with an odd file name, which must not pass for a title
+        if (earlier := self._first_id(first, column, width)) is not None:
+            first = earlier
+        headers = [_header(row, self._separator) for row in self.rows[:first]]
+        for at, header in reversed(list(enumerate(headers))):
+            fits = self._separator or len(header) in (width, min(width, 2))
+            if self._skips_images(header, first) or (
+                fits and len(header) >= min(width, 2) and self._has_known_name(header)
+            ):
+                return at, first
+        if self._separator and headers and len(headers[-1]) >= width > 1 and not self._hints.header:
+            return first - 1, first
+        return None, first
+
+    def _first_id(self, stop: int, column: int, width: int) -> int | None:
+        """The first of the rows before `stop` that is a sample, since it names an image's file."""
+        for at, row in enumerate(self.rows[:stop]):
+            if self._hints.header or len(row) <= max(column, min(width, 2) - 1):
+                continue
+            if _is_plainly_header(row) or not self._hints.is_id(row[column]):
+                continue
+            # pandas numbers the columns that have no names, and some lists start with counts.
+            counts = self._separator is None and all(map(is_number, row))
+            if counts or row == list(map(str, range(width))) or self._has_known_name([row[column]]):
+                raise DataError(
+                    f"{self._name}, line {self.records[at].number}: it may be a header, or a "
+                    f"sample with the image {row[column]!r}. Pass header=True or header=False."
+                )
+            if at == 0:
+                self.doubts.add("header=True")
+            return at
+        return None
+
+    def _skips_images(self, header: list[str], first: int) -> bool:
+        """Whether the header names only the numbers after the image, as CelebA's does."""
+        asked = self._hints.header or self._wanted & set(map(names.plain, header))
+        row = self.rows[first]
+        fits = (
+            len(row) == len(header) + 1 and names.is_image(row[0]) and all(map(is_number, row[1:]))
+        )
+        return bool(asked and fits) and not (_names_images(header) or all(map(is_number, header)))
+
+    def _has_known_name(self, header: list[str]) -> bool:
+        return _names_images(header) or bool(self._wanted & set(map(names.plain, header)))
+
+    def _is_comment(self, at: int) -> bool:
+        return _is_comment(self.records[at].text, self.rows[at], self._hints)
+
+
+def _is_plainly_header(row: list[str]) -> bool:
+    others = (*names.LABEL_COLUMNS, *names.SPLIT_COLUMNS, "masks?", *names.OTHER_COLUMNS)
+    return _names_images(row) and bool(names.likeliest(row, others))
 
 
 def _header(row: list[str], separator: str | None) -> list[str]:
@@ -187,27 +358,21 @@ def _is_data(
     return re.fullmatch(r"\S+\.\w{2,5}|[^\s/]*/\S+", cell) is not None
 
 
-def _csv_rows(lines: Iterable[Line], separator: str, name: str) -> Iterator[Row]:
-    remaining = iter(lines)
-    for number, line in remaining:
-        if '"' not in line:
-            yield number, [cell.strip() for cell in line.split(separator)]
+def _even(
+    records: Iterable[tuple[int, str, list[str]]],
+    width: int,
+    name: str,
+    hints: Hints,
+    doubts: set[str],
+) -> Iterator[Row]:
+    for number, line, cells in records:
+        if not any(cells):
             continue
-        more = (text for _, text in remaining)  # a quoted cell may run over several lines
-        reader = _reader(chain([line.rstrip(" \n") + "\n"], more), delimiter=separator)
-        try:
-            yield number, [cell.strip() for cell in next(reader)]
-        except csv.Error as error:
-            raise DataError(
-                f"{name}, line {number}: its quotes do not pair up ({error}). "
-                "Put the whole cell in quotes, and double each quote inside it."
-            ) from None
-
-
-def _even(rows: Iterable[Row], width: int, name: str) -> Iterator[Row]:
-    for number, cells in rows:
-        if not any(cells) or (_is_comment(cells[0] + " ") and not _has_image(cells)):
-            continue
+        if cells[0].startswith("#"):
+            if _is_comment(line, cells, hints):
+                continue
+            if _is_comment(line, cells, Hints(comments=True)):
+                doubts.add("comments=True")
         if len(cells) != width:
             if any(cells[width:]):
                 raise DataError(
@@ -223,7 +388,7 @@ def _as_list(lines: Iterable[Line], name: str) -> Table:
         (number, _list_row(line, name, number))
         for number, line in lines
         if line[:1].isalnum()
-        or not (_is_blank(line) or (_is_comment(line) and not _IMAGE.match(line)))
+        or not (_is_blank(line) or (line.startswith("# ") and not _IMAGE.match(line)))
     )
     head = list(islice(rows, _HEAD_LINES))
     used = [i for i in range(3) if i == 0 or any(cells[i] for _, cells in head)]
