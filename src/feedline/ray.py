@@ -18,7 +18,7 @@ from feedline.datasets.dataset import Dataset
 from feedline.errors import ConfigError
 from feedline.jit.kernel import kernels_in
 from feedline.loader.assembly import Request, Result
-from feedline.loader.blanks import in_shape
+from feedline.loader.blanks import zeros_in_shape
 from feedline.loader.engine import Engine
 from feedline.order.sampling import Order
 from feedline.order.sharding import Shard, Steps
@@ -105,7 +105,7 @@ class _Job:
             raise result.errors[0]
         indices = result.request.indices.tolist()
         columns: dict[str, Any] = {"key": [_as_utf8(self.dataset.key(i)) for i in indices]}
-        for name, values in in_shape(result, engine).items():
+        for name, values in zeros_in_shape(result, engine).items():
             if name in ("image", "mask"):
                 columns |= _by_sample(name, values, engine.pipeline.rows_per_sample)
             else:

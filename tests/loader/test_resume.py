@@ -113,6 +113,25 @@ def test_set_epoch_keeps_a_restored_position_in_that_epoch_once():
     assert steps_of(resumed) == epoch(2)
 
 
+@pytest.mark.parametrize("steps", [1, 3])
+@pytest.mark.parametrize("sets_the_epoch", [False, True])
+@pytest.mark.parametrize("epochs", [1, None])
+def test_a_peek_keeps_a_restored_position(steps, sets_the_epoch, epochs):
+    resumed = loader(state=state_after(steps, first_epoch=2), epochs=epochs)
+    left_open = iter(resumed)
+    assert steps_of([next(left_open)]) == steps_of([next(iter(resumed))])
+    if sets_the_epoch:
+        resumed.set_epoch(2)
+    rest = flat(epoch(2)[steps:])
+    assert flat(steps_of(islice(resumed, 9)))[: len(rest)] == rest
+
+
+def test_a_restored_pass_that_gave_two_batches_is_not_begun_again():
+    resumed = loader(state=state_after(1))
+    assert steps_of(islice(resumed, 2)) == epoch(0)[1:3]
+    assert steps_of(resumed) == epoch(1)
+
+
 def test_a_pass_of_several_epochs_resumes_at_any_length():
     everything = flat([*epoch(0), *epoch(1), *epoch(2), *epoch(3)])
     state = state_after(5, epochs=None)
@@ -165,7 +184,7 @@ def test_a_pickled_loader_goes_on_as_the_original_would():
     copy = pickle.loads(pickle.dumps(original))
     assert steps_of(copy) == epoch(0)[1:]
     running = iter(original)
-    next(running)
+    next(running), next(running)
     assert steps_of(pickle.loads(pickle.dumps(original))) == epoch(1)
 
 

@@ -54,36 +54,60 @@ def test_a_skipped_sample_keeps_its_row_and_every_rank_its_steps(caplog):
     first, second = map(list, ranks)
     assert [b["valid"].tolist() for b in first] == [[False, False], [True, True], [False]]
     assert [b["valid"].tolist() for b in second] == [[True, True], [True, True], [False]]
-    assert not first[0]["image"].any()
     assert [[error.index for error in rank.errors] for rank in ranks] == [[0, 2, 8], []]
     assert [(rank.stats.samples, rank.stats.skipped) for rank in ranks] == [(2, 3), (4, 0)]
     assert caplog.text.count("False in batch['valid']") == 1
 
 
-def test_a_batch_of_failures_has_the_shapes_of_the_other_ranks():
+@pytest.mark.parametrize("options", [{"drop_last": True}, {"shard": (0, 1)}, {"pad": True}])
+@pytest.mark.parametrize("device", [None, "cpu"])
+def test_a_skipped_samples_row_is_a_whole_copy_of_a_sound_one(options, device):
+    if device:
+        pytest.importorskip("torch")
+    bad = {0, 2, 4, 5, 6, 7, 8, 9, 10}
     items = [
-        {"image": noise(9, 7) if i % 2 else b"junk", "label": 1, "box": np.ones(4), "text": "a"}
-        for i in range(4)
+        {
+            "image": b"junk" if i in bad else noise(9, 7, seed=i),
+            "mask": noise(9, 7, 0, seed=i),
+            "label": i + 1,
+            "text": f"t{i}",
+            "boxes": np.full((i, 4), i),
+        }
+        for i in range(12)
     ]
-    data = fl.open(UserList(items), fields=["box", "text"])
-    ranks = [fl.Loader(data, [], 2, shard=(rank, 2), on_error="skip") for rank in range(2)]
-    (failed,), (loaded,) = ranks
-    assert (failed.pop("index").tolist(), failed.pop("text")) == ([0, 2], ["", ""])
-    assert failed.keys() == {"image", "label", "box", "valid"}
-    for name, values in failed.items():
-        np.testing.assert_array_equal(values, np.zeros_like(loaded[name]), strict=True)
-    assert (ranks[0].stats.batches, ranks[0].stats.samples, ranks[0].stats.skipped) == (1, 0, 2)
+    data = fl.open(UserList(items), fields=["text", "boxes"])
+    options = options | {"layout": "HWC", "device": device}
+    skipping = fl.Loader(data, [], 4, on_error="skip", **options)
+    batches = list(skipping)
+    assert [bool(x) for b in batches for x in b["valid"]] == [i not in bad for i in range(12)]
+    assert [batches[i]["index"].tolist() for i in (0, 2)] == [[1, 1, 3, 3], [11] * 4]
+    for batch in batches:
+        for row, index in enumerate(batch["index"].tolist()):
+            assert index not in bad
+            for name, value in items[index].items():
+                np.testing.assert_array_equal(batch[name][row], value)
+    assert (skipping.stats.batches, skipping.stats.samples, skipping.stats.skipped) == (3, 3, 9)
 
 
-def test_a_skipped_rows_fields_are_empty_values_of_their_kind():
-    items = [
-        {"image": noise(9, 7) if i else b"junk", "boxes": np.ones((i, 4)), "about": {"tags": "a"}}
-        for i in range(3)
-    ]
-    data = fl.open(UserList(items), fields=["boxes", "about"])
-    (batch,) = fl.Loader(data, [], 3, pad=True, on_error="skip")
-    assert [boxes.shape for boxes in batch["boxes"]] == [(0, 4), (1, 4), (2, 4)]
-    assert [about["tags"] for about in batch["about"]] == ["", "a", "a"]
+def test_a_batch_that_no_sample_can_fill_is_an_error():
+    with pytest.raises(fl.DataError, match="image 0 in memory can be loaded"):
+        list(loader(tiny_dataset(9, bad=range(9)), pad=True, on_error="skip", max_error_share=1))
+
+
+@pytest.mark.parametrize("peeks", [1, 2, 3])
+def test_a_peek_on_one_rank_leaves_the_parts_exact(peeks):
+    ranks = [loader(dataset_of(14), 2, shuffle=True, shard=(rank, 2)) for rank in range(2)]
+    whole = loader(dataset_of(14), shuffle=True)
+    for _ in range(3):
+        for _ in range(peeks):
+            next(iter(ranks[0]))
+        assert dealt_back(map(steps_of, ranks)) == steps_of(whole)
+
+
+def test_a_loop_of_nothing_but_peeks_still_moves_on():
+    sharded = loader(dataset_of(14), shuffle=True, shard="auto")
+    firsts = steps_of(next(iter(sharded)) for _ in range(10))
+    assert len(set(map(tuple, firsts))) == 7
 
 
 @pytest.mark.parametrize("first", [[], [T.CenterCrop(12)]], ids=["any size", "one size"])
@@ -94,7 +118,9 @@ def test_mixing_passes_over_skipped_samples_even_if_a_batch_has_no_other(first):
     batches = list(fl.Loader(data, steps, 2, pad=True, **options))
     for batch, valid in zip(batches, ([False, False], [False, True]), strict=True):
         assert (batch["image"].shape, batch["label"].shape) == ((2, 3, 8, 8), (2, 4))
-        assert batch["image"].any(axis=(1, 2, 3)).tolist() == batch["valid"].tolist() == valid
+        assert (batch["valid"].tolist(), batch["index"].tolist()) == (valid, [3, 3])
+        np.testing.assert_array_equal(batch["label"], [[0, 0, 0, 1]] * 2)
+    np.testing.assert_array_equal(*batches[1]["image"])
     (alone,) = fl.Loader(data, steps, 2, **options)
     np.testing.assert_array_equal(alone["image"], batches[1]["image"][1:])
 

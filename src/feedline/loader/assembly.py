@@ -1,4 +1,4 @@
-"""A job's rows as batches: with their columns, without their failures, and with those in words."""
+"""Builds batches from a finished job: adds labels and fields, and turns failed rows into errors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,9 +23,11 @@ class Request:
     indices: np.ndarray  # int64 positions in the dataset
     keys: np.ndarray  # an int64 for each, from which all its draws come
     # Without this, a sample that fails is left out. With it, the batch keeps its shape, and has
-    # this as its "valid" field, less the failures, whose rows are zeros.
+    # this as its "valid" field, less the failures.
     valid: np.ndarray | None = None
     tag: Any = None  # the caller's own
+    # Whether a failure's row is a copy of a row that loaded, if any did, and not zeros.
+    copies: bool = False
 
     @property
     def samples(self) -> int:
@@ -38,6 +40,7 @@ class Result:
     request: Request
     batch: dict[str, Any]
     errors: list[SampleError]
+    all_failed: bool = False
 
 
 class Assembly:
@@ -76,15 +79,20 @@ class Assembly:
         rows, index = np.arange(start, stop), request.indices.copy()
         failed = sorted(row for row in self.job.failures if start <= row < stop)
         loaded = ~np.isin(rows, failed) if failed else None
+        sources = None  # for each row, the row that it is to hold
         if loaded is None:
             columns = self.job.samples.columns(rows)
+        elif request.valid is None:
+            columns = self.job.samples.columns(rows[loaded])
+            outputs, index = [_without(arrays, loaded) for arrays in outputs], index[loaded]
+        elif request.copies and loaded.any():
+            sources = _sources(loaded, request.valid)
+            columns, index = self.job.samples.columns(rows[sources]), index[sources]
+            _fill_failures(outputs, loaded, sources)
         else:
             columns = self.job.samples.columns(rows[loaded])
-            if request.valid is None:
-                outputs, index = [_without(arrays, loaded) for arrays in outputs], index[loaded]
-            else:
-                outputs = [_blanked(arrays, loaded) for arrays in outputs]
-                columns = {name: _spread(values, loaded) for name, values in columns.items()}
+            columns = {name: _spread(values, loaded) for name, values in columns.items()}
+            _fill_failures(outputs, loaded, None)
         columns = {"index": index} | columns
         if request.valid is not None:
             columns["valid"] = request.valid.copy() if loaded is None else request.valid & loaded
@@ -93,14 +101,17 @@ class Assembly:
         elif self._mixing:
             keys = request.keys if len(index) == len(request.keys) else request.keys[loaded]
             outputs = self._mixing.apply(outputs, columns, keys)
-            if loaded is not None and request.valid is not None:  # later steps change zeros too
-                outputs = [_blanked(arrays, loaded) for arrays in outputs]
+            if loaded is not None and request.valid is not None:  # mixing passed over those rows
+                _fill_failures(outputs, loaded, sources)
+                if sources is not None and isinstance(columns.get("label"), np.ndarray):
+                    columns["label"] = columns["label"][sources]
         batch = {"image": _one_or_all([arrays.images for arrays in outputs])}
         if self.job.samples.masks is not None:
             batch["mask"] = _one_or_all([arrays.masks for arrays in outputs])
         batch |= columns
         wanted = [row for row in failed if request.valid is None or request.valid[row - start]]
-        return Result(request, batch, [self._error(row) for row in wanted])
+        errors = [self._error(row) for row in wanted]
+        return Result(request, batch, errors, all_failed=len(failed) == stop - start)
 
     def _index(self, row: int) -> int:
         batch = int(np.searchsorted(self.job.bounds, row, "right")) - 1
@@ -108,7 +119,10 @@ class Assembly:
 
     def _error(self, row: int) -> SampleError:
         cause, index = self.job.failures[row], self._index(row)
-        error = SampleError(self._dataset.key(index), str(cause), index)
+        words = str(cause)
+        if mask := self._dataset.source.mask_key(index):
+            words = words.replace("its mask", f"its mask ({mask})", 1)
+        error = SampleError(self._dataset.key(index), words, index)
         error.__cause__ = cause.__cause__
         return error
 
@@ -147,11 +161,19 @@ def _without(arrays: Arrays, loaded: np.ndarray) -> Arrays:
     return Arrays(closed(arrays.images), None if arrays.masks is None else closed(arrays.masks))
 
 
-def _blanked(arrays: Arrays, loaded: np.ndarray) -> Arrays:
-    for array in arrays:
-        if array is not None:
-            _by_sample(array, len(loaded))[~loaded] = 0
-    return arrays
+def _sources(loaded: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    """Each row that loaded is its own source. The others take those in turn, padding last."""
+    sound = np.flatnonzero(loaded & valid if (loaded & valid).any() else loaded)
+    sources = np.arange(len(loaded))
+    sources[~loaded] = np.resize(sound, len(loaded) - np.count_nonzero(loaded))
+    return sources
+
+
+def _fill_failures(outputs: list[Arrays], loaded: np.ndarray, sources: np.ndarray | None) -> None:
+    """Writes over the rows that did not load, with their sources or else with zeros."""
+    for array in (array for arrays in outputs for array in arrays if array is not None):
+        grouped = _by_sample(array, len(loaded))
+        grouped[~loaded] = 0 if sources is None else grouped[sources[~loaded]]
 
 
 def _spread(values: Any, loaded: np.ndarray) -> Any:

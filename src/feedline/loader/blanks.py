@@ -1,4 +1,4 @@
-"""A batch that must keep its shape, although none of its samples loaded to show that shape."""
+"""A batch that has to be delivered, although none of its samples loaded."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -6,30 +6,50 @@ from typing import Any
 
 import numpy as np
 
+from feedline.errors import DataError
 from feedline.loader.assembly import Request, Result, emptied
 from feedline.loader.engine import Engine
 
-_TRIES = 16  # samples, spread over the dataset
+_TRIES = 64  # samples, spread over the dataset
 
 
-def in_shape(result: Result, engine: Engine) -> dict[str, Any]:
-    """The result's batch; or, if it lacks a shape, zeros in that of a sample which does load."""
-    request, batch = result.request, result.batch
-    if request.valid is None or len(result.errors) < request.samples or not _shapeless(batch):
-        return batch
-    counted = replace(engine.stats)
-    for index in np.unique(np.linspace(0, len(engine.dataset) - 1, _TRIES).astype(np.int64)):
-        same = Request(
-            np.full_like(request.indices, index), request.keys, np.ones_like(request.valid)
+def stand_in(result: Result, engine: Engine) -> dict[str, Any]:
+    """A batch of the same size, whose rows all hold a sample that loads, and are not valid."""
+    batch = _sound_batch(result.request, engine)
+    if batch is None:
+        first = engine.dataset.key(int(result.request.indices[0]))
+        raise DataError(
+            f"No sample of the batch that starts with {first} can be loaded, and nor can any of "
+            f"the {min(_TRIES, len(engine.dataset))} that were tried in its place. See "
+            "loader.errors, and remove the bad files from the dataset."
         )
-        with closing(engine.run([same])) as results:
-            trial = next(results)
-        if not trial.errors:
-            batch = {name: _zeroed(name, values) for name, values in trial.batch.items()}
-            batch["index"] = result.batch["index"]
-            break
-    vars(engine.stats).update(vars(counted))  # the trials are not delivered
+    return batch | {"valid": ~batch["valid"]}
+
+
+def zeros_in_shape(result: Result, engine: Engine) -> dict[str, Any]:
+    """The result's batch; or, if it lacks a shape, zeros in that of a sample which does load."""
+    batch = result.batch
+    if result.all_failed and _shapeless(batch) and (sound := _sound_batch(result.request, engine)):
+        zeros = {name: _zeroed(name, values) for name, values in sound.items()}
+        return zeros | {"index": batch["index"]}
     return batch
+
+
+def _sound_batch(request: Request, engine: Engine) -> dict[str, Any] | None:
+    """The search starts from the request, so that no one sample stands in for all that fail."""
+    count, counted = len(engine.dataset), replace(engine.stats)
+    spread = np.unique(np.linspace(1, count, _TRIES).astype(np.int64))
+    try:
+        for index in (request.indices[0] + spread) % count:
+            indices = np.full_like(request.indices, index)
+            same = Request(indices, request.keys, np.ones(len(indices), bool))
+            with closing(engine.run([same])) as results:
+                trial = next(results)
+            if not trial.errors:
+                return trial.batch
+    finally:
+        vars(engine.stats).update(vars(counted))  # the trials are not delivered
+    return None
 
 
 def _shapeless(values: Any) -> bool:
@@ -44,4 +64,4 @@ def _zeroed(name: str, values: Any) -> Any:
     if isinstance(values, list):
         of_views = name in ("image", "mask")
         return [_zeroed(name, value) if of_views else emptied(value) for value in values]
-    return values.new_zeros(values.shape) if hasattr(values, "new_zeros") else np.zeros_like(values)
+    return np.zeros_like(values)

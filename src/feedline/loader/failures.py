@@ -43,7 +43,7 @@ class Failures:
         if self._on_error == "raise":
             raise error
         if not self.errors:
-            kept = " Its row stays in the batch as zeros, with False in batch['valid']." * keeps_row
+            kept = " Its row repeats another sample, with False in batch['valid']." * keeps_row
             _log.warning(
                 "feedline: skipping %r: %r (see loader.errors).%s", error.key, error.cause, kept
             )

@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from types import TracebackType
 from typing import Any, Self
 
@@ -12,13 +13,13 @@ from feedline.cache.location import CacheOption
 from feedline.datasets.dataset import Dataset
 from feedline.errors import ConfigError, SampleError
 from feedline.jit.kernel import kernels_in
-from feedline.loader import ranks
-from feedline.loader.assembly import Request
-from feedline.loader.blanks import in_shape
+from feedline.loader import accelerate, agreement, lightning, ranks
+from feedline.loader.assembly import Request, Result
+from feedline.loader.blanks import stand_in
 from feedline.loader.cores import fair_share
 from feedline.loader.engine import Engine
 from feedline.loader.failures import Failures
-from feedline.loader.progress import Position, Progress
+from feedline.loader.progress import Position, Progress, Step
 from feedline.loader.state import read_state, write_state
 from feedline.loader.stats import Stats
 from feedline.order.sampling import Order
@@ -38,10 +39,11 @@ class Loader:
     every batch up to `batch_size`.
 
     Sharded and padded batches, and those of `drop_last` with `on_error="skip"`, have a "valid"
-    field, which is False for padding and for the zeroed row of a skipped sample.
+    field, which is False for padding and for the copy that takes a skipped sample's place.
     """
 
-    batch_sampler = None  # Lightning reads it from whatever has a sampler
+    # Accelerate's `skip_first_batches` makes a PyTorch loader from these and `batch_sampler`.
+    collate_fn, prefetch_factor = staticmethod(accelerate.collate), None
 
     def __init__(
         self,
@@ -121,9 +123,18 @@ class Loader:
         """For scripts that call `loader.sampler.set_epoch`."""
         return self
 
+    @property
+    def batch_sampler(self) -> accelerate.BatchSampler:
+        """For Accelerate's `skip_first_batches`. It gives no indices."""
+        return accelerate.BatchSampler(self.__len__, self._pass_from)
+
     def set_epoch(self, epoch: int) -> None:
         """Sets the epoch of the next pass. A restored position in that epoch is kept."""
-        self._progress.set_epoch(arguments.count("epoch", epoch, 0))
+        epoch = arguments.count("epoch", epoch, 0)
+        if lightning.is_setting_the_epoch():
+            self._progress.set_pass(epoch)
+        else:
+            self._progress.set_epoch(epoch)
 
     def preview(self, samples: int | Sequence[int] = 6, draws: int = 4) -> Image.Image:
         """Source images beside several results of the steps; a notebook shows it inline.
@@ -160,16 +171,12 @@ class Loader:
 
     def __iter__(self) -> Generator[dict[str, Any], None, None]:
         shard, self._engine.threads = self.shard, self.threads
-        first_epoch, delivered = self._progress.begin_pass()
+        start = self._progress.begin_pass(self._is_sharded)
         self._failures.begin_epoch(shard.world)
-        requests = self._requests(self.seed, first_epoch, self._steps(delivered, shard))
-        with closing(self._engine.run(requests)) as results:
-            for result in results:
-                self._failures.note(result)
-                batch = in_shape(result, self._engine)
-                self._progress.deliver(result.request.tag)
-                if len(batch["index"]):
-                    yield batch
+        with ExitStack() as stack:
+            for taken, (batch, position) in enumerate(self._pass(start, shard, stack), 1):
+                self._progress.deliver(position, taken)
+                yield batch
         self._progress.end_pass()
 
     def close(self) -> None:
@@ -192,6 +199,50 @@ class Loader:
         vars(self).update(state)
         self._engine = Engine(self.dataset, self.steps, **self._engine_options)
 
+    @property
+    def _is_sharded(self) -> bool:
+        return self._shard not in (None, ...)
+
+    def _pass(self, start: Position, shard: Shard, stack: ExitStack) -> Iterator[Step]:
+        """The batches from `start`, through whatever the framework that runs the loop needs."""
+        steps, remainder = self._steps(start.delivered, shard), 0
+        accelerator, needs = accelerate.accelerator_shard(), lightning.needs()
+        if shard == accelerator and (remainder := steps.real_rows_when_padded):
+            steps = replace(steps, padding_last=True)
+        results = self._engine.run(self._requests(self.seed, start.first_epoch, steps))
+        batches = self._batches(stack.enter_context(closing(results)), needs.every_step)
+        if accelerator:
+            batches = stack.enter_context(closing(accelerate.announced(batches, remainder)))
+        if needs.reads_ahead:
+            batches = lightning.lagging(batches, start)
+        if needs.tensors and self._engine_options["device"] is None:
+            batches = lightning.as_tensors(batches)
+        if agreement.can_check(shard):
+            epoch = replace(steps, stop=min(steps.start + len(self.dataset), steps.stop))
+            batches = agreement.checked(batches, self, self._reading(start), len(epoch))
+        return batches
+
+    def _pass_from(self, step: int) -> Generator[dict[str, Any], None, None]:
+        self._progress.skip(step * self.batch_size * self.shard.world)
+        yield from self
+
+    def _batches(self, results: Iterator[Result], every_step: bool) -> Iterator[Step]:
+        for result in results:
+            self._failures.note(result)
+            if not result.all_failed:
+                yield result.batch, result.request.tag
+            elif every_step or result.request.valid is not None:
+                yield stand_in(result, self._engine), result.request.tag
+
+    def _reading(self, start: Position) -> agreement.Reading:
+        """What the ranks must agree on. Whoever gives a rank its part may give it its own data."""
+        reading: agreement.Reading = {"batch_size": self.batch_size}
+        if self._shard == "auto":
+            reading["fingerprint"] = self.dataset.fingerprint
+        if self.shuffle:
+            reading |= {"seed": self.seed, "repeats": self.repeats, "epoch": start.first_epoch}
+        return reading | {"position": start.delivered}
+
     def _steps(self, start: int, shard: Shard) -> Steps:
         count, places = len(self.dataset), self._progress.places
         if not count:
@@ -204,13 +255,11 @@ class Loader:
         return Steps(start, places, self.batch_size, shard, self.drop_last, self.pad)
 
     def _requests(self, seed: int, epoch: int, steps: Steps) -> Iterator[Request]:
-        sharded = self._shard not in (None, ...)
-        marked = sharded or self.pad or (self.drop_last and self.on_error == "skip")
+        marked = self._is_sharded or self.pad or (self.drop_last and self.on_error == "skip")
         for places, valid, ends in steps.blocks():
             with kernels_in(self._engine.cache):
                 found = self._order.at(seed, epoch, places.ravel())
             indices, keys = (array.reshape(places.shape) for array in found)
             for i, end in enumerate(ends):
-                yield Request(
-                    indices[i], keys[i], valid[i] if marked else None, Position(epoch, end)
-                )
+                marks, position = valid[i] if marked else None, Position(epoch, end)
+                yield Request(indices[i], keys[i], marks, position, copies=True)

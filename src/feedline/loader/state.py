@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from feedline.datasets.dataset import Dataset
+from feedline.datasets.description import description_of
 from feedline.errors import ConfigError
 from feedline.loader.progress import Position
 from feedline.order.sampling import Order
@@ -59,10 +60,13 @@ def _check_form(state: Any) -> None:
 
 
 def _difference(state: Mapping[str, Any], dataset: Dataset, order: Order) -> str | None:
-    if state["samples"] != order.count:
-        return f"it is from a dataset of {state['samples']:,} samples, and this has {order.count:,}"
-    if state["data"] != dataset.fingerprint:
-        return "it is from a dataset of the same size with other names, labels, weights or order"
+    if state["samples"] != order.count or state["data"] != dataset.fingerprint:
+        reason = "it is from a dataset of the same size with other names, labels, weights or order"
+        if (samples := state["samples"]) != order.count:
+            reason = f"it is from a dataset of {samples:,} samples, and this has {order.count:,}"
+        if earlier := description_of(dataset.source).earlier:
+            reason += f" (an earlier release read this data as opening it with {earlier} does now)"
+        return reason
     for name, value in (("shuffle", order.shuffle), ("repeats", order.repeats)):
         if state[name] != value:
             return f"it was saved with {name}={state[name]}, and this loader has {name}={value}"

@@ -36,10 +36,18 @@ class Steps:
     shard: Shard
     drop_last: bool = False
     pad: bool = False  # the last batch up to `batch_size`
+    # Gives each rank a run of a short last step, which puts the padding last in a gather.
+    padding_last: bool = False
 
     def __len__(self) -> int:
         whole, rest = divmod(self.stop - self.start, self.batch_size * self.shard.world)
         return whole + (rest > 0 and not self.drop_last)
+
+    @property
+    def real_rows_when_padded(self) -> int:
+        """The samples in the last step, over all ranks, if that step has padding. Otherwise 0."""
+        rest = (self.stop - self.start) % (self.batch_size * self.shard.world)
+        return rest if not self.drop_last and (self.pad or rest % self.shard.world) else 0
 
     def blocks(self) -> Iterator[Block]:
         size, world = self.batch_size, self.shard.world
@@ -48,10 +56,12 @@ class Steps:
         for step in range(0, whole, together):
             yield self._block(self.start + step * size * world, min(together, whole - step), size)
         if rest and not self.drop_last:
-            yield self._block(self.stop - rest, 1, size if self.pad else -(-rest // world))
+            rows = size if self.pad else -(-rest // world)
+            yield self._block(self.stop - rest, 1, rows, in_runs=self.padding_last)
 
-    def _block(self, first: int, steps: int, rows: int) -> Block:
+    def _block(self, first: int, steps: int, rows: int, in_runs: bool = False) -> Block:
         rank, world = self.shard
-        places = np.arange(steps * rows).reshape(steps, rows) * world + (first + rank)
+        own = np.arange(steps * rows).reshape(steps, rows)
+        places = own + (first + rank * rows) if in_runs else own * world + (first + rank)
         ends = [min(first + (step + 1) * rows * world, self.stop) for step in range(steps)]
         return Block(np.minimum(places, self.stop - 1), places < self.stop, ends)

@@ -1,0 +1,80 @@
+"""What Lightning needs from a loader that is not PyTorch's.
+
+Lightning tells such a loader nothing, so the call stack shows when it is Lightning that asks.
+"""
+
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.loader.progress import Position, Step
+
+_PACKAGES = "lightning.pytorch.", "pytorch_lightning."
+_TRAINING_LOOPS = "loops.fit_loop", "loops.training_epoch_loop"
+
+
+class Needs(NamedTuple):
+    # It validates and saves after `len(loader)` training batches, and never if fewer come.
+    every_step: bool = False
+    # Without a length it takes each batch a step early, so a saved state has to lag by one.
+    reads_ahead: bool = False
+    # It moves only tensors to the model's device.
+    tensors: bool = False
+
+
+def needs() -> Needs:
+    """Call this at a pass's first `next`."""
+    callers, wrapped = _callers(), False
+    for module, frame in callers:
+        if module == "loops.fetchers":
+            loop = next((name for name, _ in callers if name != module), None)
+            fetcher = frame.f_locals["self"]
+            ahead = getattr(fetcher, "prefetch_batches", 0) and fetcher.length is None
+            return Needs(loop in _TRAINING_LOOPS, bool(ahead), tensors=not wrapped)
+        wrapped |= module is None  # a user's wrapper expects the batches that it asked for
+    return Needs()
+
+
+def is_setting_the_epoch() -> bool:
+    """Whether `set_epoch` was called by Lightning's training loop, which counts passes."""
+    callers = _callers()
+    (_, frame), (loop, _) = next(callers), next(callers, (None, None))
+    return frame.f_code.co_name == "_set_sampler_epoch" and loop in _TRAINING_LOOPS
+
+
+def lagging(steps: Iterator[Step], start: Position) -> Iterator[Step]:
+    """Gives each batch the position from before it."""
+    for batch, position in steps:
+        yield batch, start
+        start = position
+
+
+def as_tensors(steps: Iterator[Step]) -> Iterator[Step]:
+    """The batches as `device="cpu"` gives them."""
+    torch = sys.modules["torch"]
+
+    def tensor(values: Any) -> Any:
+        if not isinstance(values, np.ndarray):
+            return values
+        if values.dtype.name == "bfloat16":
+            return torch.from_numpy(values.view(np.int16)).view(torch.bfloat16)
+        return torch.from_numpy(values) if values.dtype.kind in "biuf" else values
+
+    for batch, position in steps:
+        for name, values in batch.items():
+            views = name in ("image", "mask") and isinstance(values, list)
+            batch[name] = [*map(tensor, values)] if views else tensor(values)
+        yield batch, position
+
+
+def _callers() -> Iterator[tuple[str | None, FrameType]]:
+    """The frames outside Feedline, innermost first, each with its module's name in Lightning."""
+    frame: FrameType | None = sys._getframe()
+    while frame := frame and frame.f_back:
+        name = frame.f_globals.get("__name__", "")
+        if not name.startswith("feedline."):
+            inside = (name.removeprefix(top) for top in _PACKAGES if name.startswith(top))
+            yield next(inside, None), frame
