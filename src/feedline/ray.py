@@ -20,6 +20,7 @@ from feedline.jit.kernel import kernels_in
 from feedline.loader.assembly import Request, Result
 from feedline.loader.blanks import zeros_in_shape
 from feedline.loader.engine import Engine
+from feedline.loader.mask_audit import checked_steps
 from feedline.order.sampling import Order
 from feedline.order.sharding import Shard, Steps
 from feedline.plan.pipeline import Pipeline
@@ -61,7 +62,7 @@ def read(
     """
     job = _Job(
         dataset,
-        as_steps(steps),
+        checked_steps(dataset, as_steps(steps), cache),
         arguments.numbers("seed", seed, (1,), int)[0],
         arguments.count("batch_size", batch_size),
         arguments.one_of("on_error", on_error, ("raise", "skip")) == "skip",

@@ -19,6 +19,7 @@ from feedline.loader.blanks import stand_in
 from feedline.loader.cores import fair_share
 from feedline.loader.engine import Engine
 from feedline.loader.failures import Failures
+from feedline.loader.mask_audit import checked_steps
 from feedline.loader.progress import Position, Progress, Step
 from feedline.loader.state import read_state, write_state
 from feedline.loader.stats import Stats
@@ -67,7 +68,7 @@ class Loader:
         prefetch: int = 2,
         max_error_share: float = 0.1,
     ) -> None:
-        self.dataset, self.steps = dataset, as_steps(steps)
+        self.dataset, self.steps = dataset, checked_steps(dataset, as_steps(steps), cache)
         self.shuffle, self.drop_last, self.pad = bool(shuffle), bool(drop_last), bool(pad)
         self.batch_size = arguments.count("batch_size", batch_size)
         self.seed = arguments.numbers("seed", seed, (1,), int)[0]
