@@ -73,6 +73,20 @@ def test_stratified_split_and_subsample_are_exact_per_class():
     assert set(numbers(dataset.subsample(0.1))) < set(numbers(dataset.subsample(0.5)))
 
 
+@pytest.mark.parametrize(
+    ("size", "shares", "counts"),
+    [(5, (0.8, 0.1, 0.1), [800, 100, 100]), (5, (0.6, 0.05, 0.05), [600, 50, 50, 300])],
+)
+def test_a_stratified_split_of_small_classes_fills_every_part(size, shares, counts):
+    names = [f"{n}.jpg" for n in range(200 * size)]
+    dataset = fl.open(names, label=np.arange(len(names)) % 200, check=False)
+    parts = dataset.split(*shares, stratify=True)
+    assert list(map(len, parts)) == counts
+    assert parts[0].fingerprint == dataset.split(shares[0], stratify=True)[0].fingerprint
+    assert len({part.key(i) for part in parts for i in range(len(part))}) == len(names)
+    assert np.bincount(parts[1].labels).max() == 1
+
+
 def test_filter():
     dataset = listed(20)
     assert numbers(dataset.filter(label=["a", 1], patient=0)) == [0, 1, 2]

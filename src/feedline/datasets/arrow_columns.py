@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,15 +10,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedline.datasets.columns import Column
-from feedline.datasets.label_reading import Place, labels_of
+from feedline.datasets.description import described
+from feedline.datasets.label_reading import Place, as_classes, labels_of
 from feedline.datasets.labels import Labels
 from feedline.datasets.request import Request
+from feedline.datasets.source import Source
 from feedline.datasets.texts import TextsBuilder
 from feedline.errors import ConfigError, DataError
+from feedline.formats.names import IMAGE_COLUMNS, likeliest
+from feedline.formats.parquet import is_binary, is_text
 
-ARGUMENTS = ("split", "image", "label", "mask", "fields", "label_kind")
+ARGUMENTS = ("split", "image", "label", "mask", "fields", "label_kind", "check")
 
-_IMAGES = ("image", "img", "pixel_values", "jpg", "png")
+_IMAGES = ("image", "img", "pixel_values", "jpg", "png", "webp")
 _LABELS = ("label", "labels", "cls")
 
 
@@ -29,6 +33,7 @@ class Choice:
     classes: Sequence[str]
     label_kind: str | None
     fields: tuple[str, ...]
+    categorical: bool = False  # whether the label column's dictionary lists the classes
 
     @property
     def small(self) -> list[str]:
@@ -39,6 +44,10 @@ class Choice:
 def choose_columns(schema: Any, request: Request, place: str) -> Choice:
     features = _features(schema)
     images = [field.name for field in schema if _holds_bytes(field.type)]
+    if not images:  # a table of paths
+        texts = [field.name for field in schema if is_text(field.type)]
+        images = [name for name in texts if name in (request.image, request.mask)]
+        images += likeliest(texts, IMAGE_COLUMNS[:1]) if request.image is None else []
 
     def choose(argument: str, given: Any, usual: Sequence[str], others: list[str]) -> str | None:
         if given is False:
@@ -62,8 +71,8 @@ def choose_columns(schema: Any, request: Request, place: str) -> Choice:
     image = choose("image", request.image, [n for n in _IMAGES if n in candidates], candidates)
     if image is None or not {image, mask or image} <= set(images):
         raise DataError(
-            f"{place} has no such column of image bytes; its columns are {schema.names}. Name it "
-            "in image= or mask=. For a table of paths, open it as a DataFrame and give root=."
+            f"{place} has no such column of images or their paths; its columns are {schema.names}. "
+            "Name it in image= or mask=."
         )
     named = [name for name in schema.names if _class_names(features.get(name))]
     label = choose("label", request.label, [n for n in _LABELS if n not in images], named)
@@ -72,9 +81,28 @@ def choose_columns(schema: Any, request: Request, place: str) -> Choice:
     for name in request.fields or ():
         choose("fields", name, (), [])
     pixels = (image, mask) if mask else (image,)
-    return Choice(
-        pixels, label, classes, kind or ("set" if several else None), request.fields or ()
-    )
+    categorical = not (kind or classes or request.classes) and label in _categoricals(schema)
+    kind = kind or ("set" if several else None)
+    return Choice(pixels, label, classes, kind, request.fields or (), categorical)
+
+
+def stated_classes(schema: Any, label: str | None) -> list[str]:
+    return _class_names(_features(schema).get(label))
+
+
+def with_categories(choice: Choice, table: Any) -> Choice:
+    """Takes the classes from a column that pandas wrote from a Categorical."""
+    if not (choice.categorical and pa.types.is_dictionary(table[choice.label].type)):
+        return choice
+    lists = {tuple(c.dictionary.to_pylist()) for c in table[choice.label].chunks if len(c)}
+    classes = as_classes(lists.pop()) if len(lists) == 1 else None
+    return replace(choice, classes=classes, label_kind="name") if classes else choice
+
+
+def described_by(source: Source, choice: Choice) -> Source:
+    if choice.categorical and choice.classes:
+        described(source, earlier="label_kind='name'")
+    return described(source, labels=f"the column {choice.label!r}" if choice.label else "")
 
 
 def read_labels(table: Any, count: int, choice: Choice, place: Place) -> Labels:
@@ -94,10 +122,10 @@ def read_fields(table: Any, choice: Choice) -> dict[str, Column]:
         column = table[name]
         if getattr(column.type, "extension_name", "") == "arrow.json":
             columns[name] = [json.loads(text or "null") for text in column.to_pylist()]
-        elif pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+        elif is_text(column.type):
             texts = TextsBuilder()
             for chunk in column.chunks:
-                texts.extend(chunk.fill_null("").to_pylist())
+                texts.extend(text or "" for text in chunk.to_pylist())
             columns[name] = texts.finish()
         elif _is_number(column.type):
             columns[name] = column.to_numpy()
@@ -125,7 +153,12 @@ def _is_number(kind: Any) -> bool:
 def _holds_bytes(kind: Any) -> bool:
     if pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0:
         kind = kind.field("bytes").type
-    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
+    return is_binary(kind)
+
+
+def _categoricals(schema: Any) -> list[str]:
+    columns = (schema.pandas_metadata or {}).get("columns", ())
+    return [column["name"] for column in columns if column["pandas_type"] == "categorical"]
 
 
 def _features(schema: Any) -> dict[Any, Any]:

@@ -10,43 +10,41 @@ from feedline.datasets.arrow_columns import (
     ARGUMENTS,
     Choice,
     choose_columns,
+    described_by,
     read_fields,
     read_labels,
 )
-from feedline.datasets.files import Files
+from feedline.datasets.arrow_paths import named_files
 from feedline.datasets.listed import Listed
-from feedline.datasets.request import Request, absolute
+from feedline.datasets.request import Request, absolute, joined
 from feedline.datasets.samples import Samples
 from feedline.datasets.source import Source, digest
-from feedline.datasets.tables import open_columns
 from feedline.errors import DataError
-from feedline.formats.parquet import binary
+from feedline.formats.parquet import part_of
 from feedline.storage import spans
 
 _NAME = "The datasets.Dataset"
 
 
 def open_dataset(dataset: Any, request: Request) -> Source:
-    request.allow("a datasets.Dataset", *ARGUMENTS)
+    request.allow("a datasets.Dataset", "root", *ARGUMENTS)
     if len(dataset) == 0:
         raise DataError(f"{_NAME} has no rows. Check what selected them.")
     choice = choose_columns(dataset.features.arrow_schema, request, _NAME)
-    source = _ArrowRows(dataset, choice)
-    columns = [dataset.data.table[name] for name in choice.pixels]
-    if all(binary(column).null_count == len(column) for column in columns):  # as `imagefolder` has
-        paths = [source.paths(part, np.arange(len(source))) for part in range(len(columns))]
-        if all(map(all, paths)):
-            named = Request(None, label=False, cache=request.cache, storage=request.storage)
-            found = open_columns(_NAME, ["image", "mask"][: len(paths)], paths, named)
-            assert isinstance(found, Files)
+    source = _ArrowRows(dataset, choice, request.root or absolute("."))
+    held = [part_of(dataset.data.table[name], "bytes") for name in choice.pixels]
+    found: Source = source
+    if all(data is None or data.null_count == len(data) for data in held):  # as `imagefolder` has
+        paths = [source.paths(part, np.arange(len(source))) for part in range(len(held))]
+        if all(map(all, paths)) or any(data is None for data in held):
             fields = {name: source.column(name) for name in choice.fields}
-            return Files(found.images, request.storage, source.held_labels, found.masks, fields)
-    return source
+            found = named_files(_NAME, paths, source.held_labels, fields, request.root, request)
+    return described_by(found, choice)
 
 
 class _ArrowRows(Listed):
-    def __init__(self, dataset: Any, choice: Choice) -> None:
-        self._dataset, self._pixels = dataset, choice.pixels
+    def __init__(self, dataset: Any, choice: Choice, root: str) -> None:
+        self._dataset, self._pixels, self._root = dataset, choice.pixels, root
         # `select`, `shuffle` and `filter` leave the table alone, and keep this list of its rows.
         chosen = dataset._indices
         self._rows = (
@@ -62,7 +60,7 @@ class _ArrowRows(Listed):
         self.identity = digest("Arrow", [file["filename"] for file in dataset.cache_files[:1]])
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "places"}
+        return {name: value for name, value in self.__dict__.items() if name != "_located"}
 
     def key(self, index: int) -> str:
         return f"row {index} of the datasets.Dataset"
@@ -77,18 +75,25 @@ class _ArrowRows(Listed):
         return self.with_columns(_ArrowSamples(self, indices, self._rows[indices]), indices)
 
     @cached_property
+    def _located(self) -> tuple[list[Any], list[np.ndarray]]:
+        """The columns of bytes, which must outlive their addresses, and those addresses."""
+        columns = [part_of(self._dataset.data.table[name], "bytes") for name in self._pixels]
+        # Views are copied into the plain form, which has one buffer for each chunk.
+        plain = [c.cast(pa.large_binary()) if str(c.type) == "binary_view" else c for c in columns]
+        return plain, [np.concatenate([_places(c) for c in one.chunks if len(c)]) for one in plain]
+
+    @property
     def places(self) -> list[np.ndarray]:
         """For images and masks: the address and size of the bytes in each row of the table."""
-        columns = (binary(self._dataset.data.table[name]) for name in self._pixels)
-        return [np.concatenate([_places(c) for c in column.chunks if len(c)]) for column in columns]
+        return self._located[1]
 
     def paths(self, part: int, indices: np.ndarray) -> list[str]:
         """The files that rows without bytes name; "" where they name none."""
-        column = self._dataset.data.table[self._pixels[part]]
-        if not pa.types.is_struct(column.type) or column.type.get_field_index("path") < 0:
+        column = part_of(self._dataset.data.table[self._pixels[part]], "path")
+        if column is None:
             return [""] * len(indices)
-        paths = column.flatten()[column.type.get_field_index("path")].take(self._rows[indices])
-        return [absolute(path) if path else "" for path in paths.to_pylist()]
+        paths = column.cast(pa.large_string()).take(self._rows[indices]).to_pylist()
+        return [absolute(joined(self._root, path)) if path else "" for path in paths]
 
 
 def _places(chunk: Any) -> np.ndarray:

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+from collections.abc import Mapping, Sequence
 
 from feedline.datasets.request import Request
 from feedline.errors import DataError
@@ -11,16 +12,34 @@ from feedline.storage import urls
 from feedline.storage.stat import MissingFile, RefusedFile, Stat
 
 SLIM_FILE = "labels.txt"
+_MOST_FOLDERS = 100  # whose class names are compared
 _LONGEST_LINE = 1 << 26  # characters; JSON may have every class on one line
 _NUMBERED = re.compile(r"\s*(\d{1,7})\s*:(.*)")
 
 
-def class_names(shard: Stat, label: str, request: Request) -> list[str]:
+def class_names(shards: Sequence[Stat], label: str, request: Request) -> list[str]:
     """The name of each integer label; none if no file gives them."""
-    head, chain, rest = shard.path.partition("::")
-    if urls.public(head) != urls.without_user(head):  # a signed URL opens no other file
-        return []
-    folder = head.rpartition("/")[0] + "/" + chain + rest
+    folders = {urls.beside(shard.path, ""): shard for shard in reversed(shards)}
+    firsts = [shard for folder, shard in reversed(folders.items()) if folder]
+    firsts = firsts[:: len(firsts) // _MOST_FOLDERS + 1]
+    return agreed({shard.path: _names_beside(shard, label, request) for shard in firsts})
+
+
+def agreed(classes: Mapping[str, Sequence[str]]) -> list[str]:
+    """The classes of several files, if a number means the same in each that has it."""
+    fullest = max(classes, key=lambda path: len(classes[path]), default="")
+    for path, names in classes.items():
+        for number, (ours, theirs) in enumerate(zip(names, classes[fullest], strict=False)):
+            if ours != theirs:
+                raise DataError(
+                    f"Label {number} is {ours!r} in {urls.public(path)}, but {theirs!r} in "
+                    f"{urls.public(fullest)}. Open each with the same classes=, which lists the "
+                    "names of both, and add the datasets."
+                )
+    return list(classes.get(fullest, ()))
+
+
+def _names_beside(shard: Stat, label: str, request: Request) -> list[str]:
     feature = re.sub(r"\W", "-", label)
     readers = {
         f"{feature}.labels.txt": _lines,
@@ -28,7 +47,7 @@ def class_names(shard: Stat, label: str, request: Request) -> list[str]:
         "integer_encoding.json": _encoding,
     }
     for name, read in readers.items():
-        path = urls.join(folder, name)
+        path = urls.beside(shard.path, name) or ""
         try:
             file = request.storage.stat(path)
         except (MissingFile, RefusedFile):  # a bucket may refuse to say that a file is absent

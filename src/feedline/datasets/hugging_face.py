@@ -1,14 +1,23 @@
-"""Recognises the objects of the `datasets` package, without importing it."""
+"""Recognises the objects of the `datasets` package, and the folders that it saves them in."""
 
+import json
+import os
 import sys
+from contextlib import suppress
+from typing import Any
 
+from feedline.datasets.description import described
 from feedline.datasets.request import Request
 from feedline.datasets.source import Source
 from feedline.errors import ConfigError, DataError
 
 
 def recognise(request: Request) -> Source | None:
-    package, source = sys.modules.get("datasets"), request.source
+    if isinstance(request.source, str) and _is_saved(request.source):
+        place, source = request.source, _loaded(request.source)
+    else:
+        place, source = "This DatasetDict", request.source
+    package = sys.modules.get("datasets")
     if not hasattr(package, "DatasetDict") or package is None:
         return None
     if isinstance(source, package.IterableDataset | package.IterableDatasetDict):
@@ -19,7 +28,7 @@ def recognise(request: Request) -> Source | None:
     if isinstance(source, package.DatasetDict):
         split = request.split or (next(iter(source)) if len(source) == 1 else None)
         if split not in source:
-            raise DataError(f"This DatasetDict has the splits {list(source)}. Choose one: split=.")
+            raise DataError(f"{place} has the splits {list(source)}. Choose one: split=.")
         source = source[split]
     elif not isinstance(source, package.Dataset):
         return None
@@ -27,4 +36,30 @@ def recognise(request: Request) -> Source | None:
         raise ConfigError("split= does not apply to one datasets.Dataset. Use dataset.split().")
     from feedline.datasets.arrow_dataset import open_dataset
 
-    return open_dataset(source, request)
+    return described(open_dataset(source, request), layout="a Hugging Face dataset")
+
+
+def _is_saved(folder: str) -> bool:
+    """Whether `save_to_disk` wrote this folder."""
+    for name, key in (("state.json", "_data_files"), ("dataset_dict.json", "splits")):
+        with (
+            suppress(OSError, ValueError, TypeError),
+            open(os.path.join(folder, name), "rb") as file,
+        ):
+            if key in json.load(file):
+                return True
+    return False
+
+
+def _loaded(folder: str) -> Any:
+    try:
+        from datasets import load_from_disk
+    except ImportError:
+        raise DataError(
+            f"{folder} was saved by Hugging Face's datasets, which it takes to read it. "
+            "Install it: pip install datasets."
+        ) from None
+    try:
+        return load_from_disk(folder, keep_in_memory=False)
+    except (OSError, ValueError) as error:
+        raise DataError(f"{folder} cannot be loaded: {error}. Save or copy it again.") from error

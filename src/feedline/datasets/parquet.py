@@ -5,10 +5,11 @@ One row cannot be read alone, so the images of a row group are spooled when one 
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,28 +18,36 @@ from feedline.datasets.arrow_columns import (
     ARGUMENTS,
     Choice,
     choose_columns,
+    described_by,
     read_fields,
     read_labels,
+    stated_classes,
+    with_categories,
 )
+from feedline.datasets.arrow_paths import named_files
+from feedline.datasets.class_files import agreed
+from feedline.datasets.description import described
 from feedline.datasets.fetched import FetchedSamples
 from feedline.datasets.listed import Listed
-from feedline.datasets.request import Request
+from feedline.datasets.request import Request, absolute, joined
 from feedline.datasets.samples import Samples
 from feedline.datasets.shard_files import base_name
 from feedline.datasets.shard_threads import in_threads
 from feedline.datasets.shards import shards_identity
 from feedline.datasets.source import Source, digest
 from feedline.datasets.stored import Stored, cached
+from feedline.datasets.views import Selected
 from feedline.errors import BadSample, DataError
 from feedline.formats import parquet
 from feedline.storage import cancellation, spans, urls
 from feedline.storage.blobs import Blob, BrokenStream
 from feedline.storage.copies import Bytes
 from feedline.storage.fetch import Fetcher, Range
-from feedline.storage.stat import Stat
-from feedline.storage.store import Storage
+from feedline.storage.stat import ChangedFile, Stat
+from feedline.storage.store import Storage, modified
 
 _THREADS = 8
+_FAILED_DOWNLOAD = ("failed_to_download", "failed_to_resize")
 _turns: dict[int, threading.Semaphore] = {}  # by process; they bound the memory that spooling takes
 
 
@@ -47,10 +56,68 @@ def open_shards(files: Sequence[Stat], request: Request) -> Source:
     choice = _choose(files, request)
 
     def index(file: Stat) -> Stored:
-        key = ("Parquet", choice.pixels, choice.small, file.identity())
-        return cached(request.cache, key, partial(_scan, file, choice, request), lambda old: old)
+        key = ("Parquet", choice.pixels, choice.small, choice.label, file.identity())
+        return cached(
+            request.cache, key, partial(_scan, file, choice, request.storage), lambda old: old
+        )
 
-    return Parquet(files, in_threads("Indexing shards", index, files, _THREADS), choice, request)
+    indexes = in_threads("Indexing shards", index, files, _THREADS)
+    stated = {f.path: index.get("classes", ()) for f, index in zip(files, indexes, strict=True)}
+    table = _small_columns(files, indexes)
+    choice = with_categories(replace(choice, classes=agreed(stated)), table)
+    root = request.root or urls.beside(files[0].path, "") or absolute(".")
+    found: Source
+    if all("paths" in index for index in indexes):
+        found = _named_files(files, indexes, table, choice, root, request)
+    else:
+        found = Parquet(files, indexes, table, choice, root, request)
+    found = described_by(found, choice)
+    return _downloaded(found, indexes) if request.options.get("check", True) else found
+
+
+def _small_columns(files: Sequence[Stat], indexes: Sequence[Stored]) -> Any:
+    if not any(sum(index["groups"]) for index in indexes):
+        cause = indexes[0].get("fault", "it has no rows")
+        raise DataError(f"{urls.public(files[0].path)}: {cause}. Check the file.")
+    tables = [parquet.deserialised(index["table"]) for index in indexes if "table" in index]
+    try:
+        return pa.concat_tables(tables, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise DataError(
+            f"The files beside {urls.public(files[0].path)} differ in their columns' types "
+            f"({error}). Open those that agree."
+        ) from None
+
+
+def _named_files(
+    files: Sequence[Stat],
+    indexes: Sequence[Stored],
+    table: Any,
+    choice: Choice,
+    root: str,
+    request: Request,
+) -> Source:
+    """For files that hold only the paths of their images."""
+    name = urls.public(files[0].path) + " and the files after it" * (len(files) > 1)
+    listed = [parquet.deserialised(index["paths"]) for index in indexes]
+    paths = [[path for part in listed for path in part[c].to_pylist()] for c in choice.pixels]
+    labels = read_labels(table, len(paths[0]), choice, lambda row: f"{name}, row {row}")
+    return named_files(name, paths, labels, read_fields(table, choice), root, request)
+
+
+def _downloaded(found: Source, indexes: Sequence[Stored]) -> Source:
+    """img2dataset keeps a row for each download that failed, which is no damage."""
+    starts = np.cumsum([0, *(sum(index["groups"]) for index in indexes)])
+    pairs = zip(starts, indexes, strict=False)
+    failed = np.concatenate([start + np.asarray(i.get("failed", []), int) for start, i in pairs])
+    if len(failed) == 0:
+        return found
+    if len(failed) == len(found):
+        raise DataError(
+            f"{found.key(0)}: this and every other download failed. Download them again."
+        )
+    kept = Selected(found, np.delete(np.arange(len(found)), failed))
+    return described(kept, f"downloads that failed: {len(failed):,}", earlier="check=False")
 
 
 def _choose(files: Sequence[Stat], request: Request) -> Choice:
@@ -64,9 +131,9 @@ def _choose(files: Sequence[Stat], request: Request) -> Choice:
     raise DataError(f"{causes[0]}. Write or download it again.")
 
 
-def _scan(file: Stat, choice: Choice, request: Request) -> Stored:
+def _scan(file: Stat, choice: Choice, storage: Storage) -> Stored:
     try:
-        with parquet.opened(request.storage.blob(file, copied=False), file.size) as opened:
+        with parquet.opened(storage.blob(file, copied=False), file.size) as opened:
             names = opened.schema_arrow.names
             if absent := [name for name in (*choice.pixels, *choice.small) if name not in names]:
                 raise DataError(
@@ -78,22 +145,62 @@ def _scan(file: Stat, choice: Choice, request: Request) -> Stored:
             groups = parquet.group_sizes(opened)
             if choice.small and sum(groups) != len(table):
                 raise BrokenStream("the Parquet file is damaged: its row counts disagree")
-            return {"groups": groups, "table": np.frombuffer(parquet.serialised(table), np.uint8)}
+            index: Stored = {"groups": groups, "table": _stored(table)}
+            index["classes"] = stated_classes(opened.schema_arrow, choice.label)
+            if {"status", "error_message", "key"} <= set(names):
+                statuses = opened.read(["status"], use_threads=False)["status"].to_pylist()
+                index["failed"] = np.flatnonzero([s in _FAILED_DOWNLOAD for s in statuses])
+            if not any(parquet.has_bytes(opened, name) for name in choice.pixels):
+                pixels = opened.read(list(choice.pixels), use_threads=False)
+                paths = {name: parquet.part_of(pixels[name], "path") for name in choice.pixels}
+                index["paths"] = _stored(pa.table(paths))
+            # A list may have signed URLs, which must stay out of the cache.
+            return {**index, "volatile": "paths" in index}
     except BrokenStream as error:
         return {"groups": [], "fault": str(error)}
+
+
+def _stored(table: Any) -> np.ndarray:
+    return np.frombuffer(parquet.serialised(table), np.uint8)
+
+
+class _Unchanged(Blob):
+    """A local file, for as long as its rows are those that were indexed."""
+
+    def __init__(
+        self, file: Stat, rescan: Callable[[Stat], Stored], index: Stored, storage: Storage
+    ) -> None:
+        self._file, self._rescan, self._storage = file, rescan, storage
+        self._rows = _rows_digest(index)
+
+    def fetch(self, offset: int, size: int) -> Bytes:
+        data = self._storage.blob(self._file).read(offset, size)
+        now = self._storage.stat(self._file.path)
+        if now != self._file:
+            # A new link or owner changes the version too, but neither the time nor the labels.
+            same_time = (now.size, modified(now)) == (self._file.size, modified(self._file))
+            if not same_time or _rows_digest(self._rescan(now)) != self._rows:
+                raise ChangedFile(now.path)
+            self._file = now
+        return data
+
+
+def _rows_digest(index: Stored) -> bytes:
+    return digest(index["groups"], index.get("table"))
 
 
 class _RowGroup:
     """Its cells are the image and mask of each row in turn."""
 
     def __init__(
-        self, file: Stat, number: int, names: Sequence[str], storage: Storage, cache: Path | None
+        self, file: Stat, blob: Blob, number: int, names: Sequence[str], root: str, request: Request
     ) -> None:
-        self._file, self._number, self._names = file, number, names
-        self._storage, self._cache = storage, cache
+        self._file, self._blob, self._number, self._names = file, blob, number, names
+        self._root, self._storage, self._cache = root, request.storage, request.cache
         self._key = file.identity() + ascii((number, names)).encode()
-        self._spool = storage.spool(urls.public(file.path), self._key, self._cells)
+        self._spool = self._storage.spool(urls.public(file.path), self._key, self._cells)
         self._table: Stored | None = None  # where each cell ends, and why any are missing
+        self._paths: dict[str, str] = {}  # by number, of the cells that name a file
 
     def range(self, cell: int) -> Range:
         if self._table is not None and cell + 1 < len(ends := self._table["ends"]):
@@ -106,20 +213,23 @@ class _RowGroup:
         if self._table is None:
             turn = _turns.setdefault(os.getpid(), threading.Semaphore(_THREADS))
             with cancellation.holding(turn), cancellation.holding(self._spool.lock()):
-                key = (self._key,)
+                key = ("row group", self._key)
                 self._table = self._table or cached(self._cache, key, self._make, lambda t: t)
         blob, offset, size = self.range(cell)
         if size != spans.WHOLE_FILE:
             return blob.read(offset, size)
-        if cell + 1 < len(self._table["ends"]):
-            raise BadSample(f"its column {self._names[cell % len(self._names)]!r} holds no bytes")
-        raise BadSample(self._table["fault"])
+        if cell + 1 >= len(self._table["ends"]):
+            raise BadSample(self._table["fault"])
+        if path := self._table["paths"].get(str(cell)):
+            return self._storage.read(joined(self._root, path))
+        raise BadSample(f"its column {self._names[cell % len(self._names)]!r} holds no bytes")
 
     def _cells(self) -> Iterator[bytes]:
-        with parquet.opened(self._storage.blob(self._file, copied=False), self._file.size) as file:
-            yield from (
-                cell or b"" for cell in parquet.binary_cells(file, self._number, self._names)
-            )
+        with parquet.opened(self._blob, self._file.size) as file:
+            for number, cell in enumerate(parquet.image_cells(file, self._number, self._names)):
+                if isinstance(cell, str):
+                    self._paths[str(number)] = cell
+                yield cell if isinstance(cell, bytes) else b""
 
     def _make(self) -> Stored:
         sizes, fault = [0], "the Parquet file is damaged: its row counts disagree"
@@ -130,7 +240,8 @@ class _RowGroup:
                     cancellation.check()
         except BrokenStream as error:
             fault = str(error)
-        return {"ends": np.cumsum(sizes), "fault": fault}
+        signed = any(map(urls.is_url, self._paths.values()))
+        return {"ends": np.cumsum(sizes), "fault": fault, "paths": self._paths, "volatile": signed}
 
 
 class _Cell(Blob):
@@ -155,32 +266,32 @@ class Parquet(Listed):
     """After the rows comes one sample for each file that cannot be opened, so that it is missed."""
 
     def __init__(
-        self, files: Sequence[Stat], indexes: Sequence[Stored], choice: Choice, request: Request
+        self,
+        files: Sequence[Stat],
+        indexes: Sequence[Stored],
+        table: Any,
+        choice: Choice,
+        root: str,
+        request: Request,
     ) -> None:
         self._files, self.identity, self._fetcher = files, shards_identity(files), Fetcher()
         self._parts = len(choice.pixels)
-        self._groups = [
-            _RowGroup(file, number, choice.pixels, request.storage, request.cache)
-            for file, index in zip(files, indexes, strict=True)
-            for number in range(len(index["groups"]))
-        ]
+        self._groups: list[_RowGroup] = []
+        rescan = partial(_scan, choice=choice, storage=request.storage)
+        for file, index in zip(files, indexes, strict=True):
+            blob = request.storage.blob(file, copied=False)
+            if not urls.is_url(file.path):  # a server is asked for the version that was indexed
+                blob = _Unchanged(file, rescan, index, request.storage)
+            numbers = range(len(index["groups"]))
+            self._groups += [
+                _RowGroup(file, blob, n, choice.pixels, root, request) for n in numbers
+            ]
         self._group_starts = np.cumsum([0, *(n for index in indexes for n in index["groups"])])
         self._starts = np.cumsum([0, *(sum(index["groups"]) for index in indexes)])
         self._rows = int(self._starts[-1])
         self._broken = [
             (f, i["fault"]) for f, i in zip(files, indexes, strict=True) if "fault" in i
         ]
-        if self._rows == 0:
-            cause = self._broken[0][1] if self._broken else "it has no rows"
-            raise DataError(f"{urls.public(files[0].path)}: {cause}. Check the file.")
-        tables = [parquet.deserialised(index["table"]) for index in indexes if "table" in index]
-        try:
-            table = pa.concat_tables(tables, promote_options="permissive")
-        except pa.ArrowException as error:
-            raise DataError(
-                f"The files beside {urls.public(files[0].path)} differ in their columns' types "
-                f"({error}). Open those that agree."
-            ) from None
         if self._broken and choice.small:
             table = pa.concat_tables([table, *[table[:1]] * len(self._broken)])
         labels = read_labels(table, self._rows + len(self._broken), choice, self.key)

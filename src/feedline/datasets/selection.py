@@ -38,10 +38,29 @@ def split_rows(
     cuts = cuts[:-1] if cuts[-1] > 1 - _ROUNDING else cuts
     draws = _draws(_groups(source, group), len(source), f"split {seed}")
     if stratify:
-        ranks, sizes = _ranks(class_labels(source, "A stratified split"), draws)
-        draws = (ranks + 0.5) / sizes
-    parts = np.searchsorted(cuts, draws, side="right")
+        parts = _stratified(class_labels(source, "A stratified split"), draws, cuts)
+    else:
+        parts = np.searchsorted(cuts, draws, side="right")
     return [np.flatnonzero(parts == part) for part in range(len(cuts) + 1)]
+
+
+def _stratified(labels: np.ndarray, draws: np.ndarray, cuts: np.ndarray) -> np.ndarray:
+    """Each sample's part."""
+    ranks, sizes = _ranks(labels, draws)
+    parts = np.searchsorted(cuts, (ranks + 0.5) / sizes, side="right")
+    rest = np.flatnonzero(parts)
+    if len(rest) == 0 or np.bincount(parts, minlength=len(cuts) + 1)[1:].all():
+        return parts
+    # Small classes all round the same way, which has left a part empty. So what the first part
+    # left is divided again, and each class rounds at a point of its own.
+    ranks, sizes = _ranks(labels[rest], draws[rest])
+    _, classes = np.unique(labels[rest], return_inverse=True)
+    leaders = np.empty(classes.max() + 1)
+    leaders[classes[ranks == 0]] = draws[rest][ranks == 0]
+    points = (leaders.argsort().argsort() + 0.5) / len(leaders)
+    later_cuts = (cuts[1:] - cuts[0]) / (1 - cuts[0])
+    parts[rest] = 1 + np.searchsorted(later_cuts, (ranks + points[classes]) / sizes, side="right")
+    return parts
 
 
 def subsample_rows(source: Source, fraction: Any, per_class: Any, seed: int) -> np.ndarray:

@@ -16,6 +16,7 @@ from feedline.datasets.shard_threads import in_threads, until_abandoned
 from feedline.datasets.source import UNLABELLED
 from feedline.datasets.stored import Stored, cached
 from feedline.errors import DataError
+from feedline.formats.recognition import TAR
 from feedline.formats.streams import Cursor, inflated
 from feedline.storage import urls
 from feedline.storage.blobs import Blob
@@ -24,6 +25,7 @@ from feedline.storage.store import Storage
 
 _THREADS = 8
 _LONG_READ = 10**9
+_ZEROS = "the file holds only zeros, so its samples are lost (check=False takes it as empty)"
 
 _log = logging.getLogger("feedline")
 
@@ -50,6 +52,7 @@ def scan_shards(
     "faults", the [row, cause] of each that cannot be loaded. `key` is all else that it depends on.
     """
     notice = iter([sum(file.size for file in files) > _LONG_READ])
+    check = bool(request.options.get("check", True))
 
     def build(file: Stat) -> Stored:
         found, compressed = container_of(file, request.storage)
@@ -59,9 +62,17 @@ def scan_shards(
                 "Open each kind by a pattern of its own, and add the datasets."
             )
         blob = unpacked(file, compressed, request.storage)
+        index = scanned(file, blob, compressed)
+        if check and kind == TAR and found is None and len(index["offsets"]) == 0:
+            # Zeros pass for the end mark of a tar, so it is scanned as if cut short at its start.
+            index = scan(file, blob, Cursor(block for block in ()))
+            index |= {"faults": [(0, _ZEROS)], "lost": True}
+        return {**index, "compressed": compressed}
+
+    def scanned(file: Stat, blob: Blob, compressed: bool) -> Stored:
         if not (compressed or urls.is_url(file.path)):
             try:
-                return {**scan(file, blob, None), "compressed": False}
+                return scan(file, blob, None)
             except OSError as error:
                 raise DataError(f"{file.path} cannot be read: {error.strerror}.") from error
         if next(notice, False):
@@ -69,11 +80,14 @@ def scan_shards(
                 "feedline: reading remote or compressed shards through, once, to index them"
             )
         with closing(blob.blocks()) as blocks:
-            return {**scan(file, blob, Cursor(until_abandoned(blocks))), "compressed": compressed}
+            return scan(file, blob, Cursor(until_abandoned(blocks)))
 
     def index(file: Stat) -> Stored:
         return cached(
-            request.cache, (kind, key, file.identity()), partial(build, file), lambda old: old
+            request.cache,
+            (kind, key, check, file.identity()),
+            partial(build, file),
+            lambda old: old,
         )
 
     return in_threads("Indexing shards", index, files, _THREADS)

@@ -11,6 +11,7 @@ import numpy as np
 
 from feedline.datasets.class_files import class_names
 from feedline.datasets.columns import Column
+from feedline.datasets.description import described
 from feedline.datasets.fetched import point_at_bytes
 from feedline.datasets.listed import Listed
 from feedline.datasets.request import Request
@@ -20,13 +21,14 @@ from feedline.datasets.shard_index import joined_labels, unpacked
 from feedline.datasets.source import digest
 from feedline.datasets.stored import Stored
 from feedline.errors import DataError
+from feedline.formats.names import some
 from feedline.storage import spans, urls
 from feedline.storage.blobs import LocalBlob
 from feedline.storage.copies import Bytes
 from feedline.storage.fetch import Fetcher, Range, Unreadable
 from feedline.storage.stat import Stat
 
-OPTIONS = ("label_kind", "encoding", "allow_empty")  # of `open`, for TFRecords and tars alike
+OPTIONS = ("label_kind", "encoding", "check")  # of `open`, for TFRecords and tars alike
 
 _SCAN_ROWS = 256
 
@@ -70,9 +72,16 @@ class Shards(Listed):
                 self.faults |= dict.fromkeys(range(start, stop), cause)
             self.faults |= {start + row: cause for row, cause in index["faults"]}
         self._report_faults()
-        names = class_names(files[0], label, request) if labelled else []
+        names = class_names(files, label, request) if labelled else []
         super().__init__(joined_labels(indexes, self.faults, names, request, self.key))
         self.fields, self.has_masks = request.fields or (), len(self.pixel_parts) > 1
+        empty = [
+            base_name(f.path) for f, n in zip(files, np.diff(self.starts), strict=True) if not n
+        ]
+        if empty:
+            described(self, f"shards without samples: {some(empty)}")
+        if any(index.get("lost") for index in indexes):
+            described(self, earlier="check=False")
 
     @abstractmethod
     def key_ending(self, shard: int, number: int) -> str:

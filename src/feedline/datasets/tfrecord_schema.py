@@ -25,7 +25,7 @@ DEEPLAB_MASK = "image/segmentation/class/encoded"
 SLIM_BOX = "image/object/bbox/"
 SIDES = ("ymin", "xmin", "ymax", "xmax")
 
-_IMAGES = (SLIM_IMAGE, "image", "image_raw")
+_IMAGES = (SLIM_IMAGE, "image", "image_raw", "jpg", "png", "webp")  # the last are img2dataset's
 _LABELS = (SLIM_LABEL, "label", "image/label", "class")
 _FLAT_BOXES = ("objects/bbox", "bbox", "faces/bbox")  # TFDS's
 _LIST_PREFIXES = ("image/object/", "objects/", "faces/")

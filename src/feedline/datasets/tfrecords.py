@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from feedline.datasets.columns import Column
+from feedline.datasets.description import described
 from feedline.datasets.request import Request
+from feedline.datasets.shard_counts import stored_counts
 from feedline.datasets.shard_index import narrowed, scan_shards
 from feedline.datasets.shards import OPTIONS, Shards
 from feedline.datasets.source import UNLABELLED, Source
@@ -50,7 +52,29 @@ def open_shards(files: Sequence[Stat], request: Request) -> Source:
     schema = choose_schema(files, request)
     scan = partial(_scan, schema)
     indexes = scan_shards(files, request, TFRECORD, astuple(schema), scan)
-    return TFRecords(files, indexes, schema, request)
+    if request.options.get("check", True):
+        counts = stored_counts(files, [len(index["offsets"]) for index in indexes], request.storage)
+        indexes = list(map(_with_lost_records, indexes, counts))
+    found = TFRecords(files, indexes, schema, request)
+    return described(
+        found, labels=f"the feature {schema.label!r}" if found.class_count != 0 else ""
+    )
+
+
+def _with_lost_records(index: Stored, written: int) -> Stored:
+    """Records that the file should have after its last count as one sample, as after any cut."""
+    count, labels = len(index["offsets"]), index["labels"]
+    if count >= written or index["faults"]:
+        return index
+    cause = f"the file is cut short: it has {count:,} of the {written:,} records that were written"
+    longer: Stored = {
+        name: np.pad(index[name], ((0, 1), (0, 0))) for name in ("offsets", "sizes", "checks")
+    }
+    if labels is not None:
+        longer["labels"] = (
+            np.pad(labels, (0, 1)) if isinstance(labels, np.ndarray) else [*labels, None]
+        )
+    return {**index, **longer, "faults": [(count, cause)], "lost": True}
 
 
 def _scan(schema: Schema, file: Stat, blob: Blob, cursor: Cursor | None) -> Stored:

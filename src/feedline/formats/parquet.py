@@ -52,18 +52,39 @@ def group_sizes(file: Any) -> list[int]:
     return [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
 
 
-def binary_cells(file: Any, group: int, names: Sequence[str]) -> Iterator[bytes | None]:
-    """Row by row, the bytes in these columns of one row group."""
+def has_bytes(file: Any, name: str) -> bool:
+    """Whether any row of an image column may hold bytes, and not just a path."""
+    kind = file.schema_arrow.field(name).type
+    if not pa.types.is_struct(kind) or kind.get_field_index("path") < 0:
+        return not is_text(kind)
+    leaf = [column.path for column in file.schema].index(f"{name}.bytes")
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    counts = ((group.column(leaf).statistics, group.num_rows) for group in groups)
+    return any(known is None or known.null_count != rows for known, rows in counts)
+
+
+def image_cells(file: Any, group: int, names: Sequence[str]) -> Iterator[bytes | str | None]:
+    """Row by row, what these columns of one row group hold: bytes, or else a path."""
     for batch in file.iter_batches(_ROWS_AT_A_TIME, [group], list(names), use_threads=False):
-        for row in zip(*(binary(batch[name]).to_pylist() for name in names), strict=True):
-            yield from row
+        for row in zip(*(batch[name].to_pylist() for name in names), strict=True):
+            for cell in row:
+                yield cell.get("bytes") or cell.get("path") if isinstance(cell, dict) else cell
 
 
-def binary(column: Any) -> Any:
-    """The bytes of an image column, which Hugging Face keeps in a struct beside a path."""
+def is_text(kind: Any) -> bool:
+    return str(kind) in ("string", "large_string", "string_view")
+
+
+def is_binary(kind: Any) -> bool:
+    return str(kind) in ("binary", "large_binary", "binary_view")
+
+
+def part_of(column: Any, name: str) -> Any:
+    """An image column's "bytes" or "path", which Hugging Face keeps in a struct; None if absent."""
     if not pa.types.is_struct(column.type):
-        return column
-    return column.flatten()[column.type.get_field_index("bytes")]
+        return column if is_text(column.type) == (name == "path") else None
+    place = column.type.get_field_index(name)
+    return column.flatten()[place] if place >= 0 else None
 
 
 def serialised(table: Any) -> Any:

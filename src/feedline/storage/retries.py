@@ -15,7 +15,7 @@ FIRST_PAUSE = 0.2  # seconds; it doubles, so that an outage of about 20 s is rid
 _LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotImplementedError)
 _MISUSE = (TypeError, ValueError)
 _PASSING_STATUSES = (408, 429)
-_REFUSALS = (401, 402, 403, 410, 423, 451)
+_PROXY_REFUSAL = 407  # which says nothing about the file
 _PRECONDITION_FAILED = 412
 
 T = TypeVar("T")
@@ -51,7 +51,8 @@ def failure(url: str, error: BaseException, attempts: int = 1) -> DataError:
         f"{urls.public(url)} could not be read{tries}: {cause}. "
         "Check the address, the connection and the credentials (storage_options=)."
     )
-    return RefusedFile(message, status) if status in _REFUSALS else DataError(message)
+    refused = status in range(400, 500) and status != _PROXY_REFUSAL and not _may_pass(error)
+    return RefusedFile(message, status) if refused else DataError(message)
 
 
 def _root(error: BaseException) -> BaseException:

@@ -159,6 +159,11 @@ class Storage:
         return copies
 
 
+def modified(file: Stat) -> str:
+    """The part of a local file's version that only writing to it changes."""
+    return file.version.partition(" ")[0]
+
+
 def _has_wildcard(location: str) -> bool:
     """In a web address, `?` starts the query."""
     path = location.partition("?")[0] if urls.is_web(location) else location

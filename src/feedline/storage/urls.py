@@ -55,6 +55,14 @@ def unsigned(location: str) -> str:
     return f"{path}?{'&'.join(kept)}" if kept else path
 
 
+def beside(location: str, name: str) -> str | None:
+    """Another file of the same folder; None for a URL with a query, which opens no other file."""
+    head, chain, rest = location.partition("::") if is_url(location) else (location, "", "")
+    if public(head) != without_user(head):
+        return None
+    return f"{head.rpartition('/')[0]}/{name}{chain}{rest}"
+
+
 def join(folder: str, name: str) -> str:
     """The URL of `name` in a folder. In a chain (`zip://a::s3://b.zip`) the first link takes it."""
     head, chain, rest = folder.partition("::") if is_url(folder) else (folder, "", "")
