@@ -51,8 +51,8 @@ def test_every_kind_of_finding(data):
     assert [row["samples"] for row in train["classes"]] == [1, 2, 3, 3]
     assert train["sizes"]["height"]["least"] == 50 and val["sizes"]["width"]["least"] == 60
     assert keys(found["leaks"]) == [[paths[7], f"{root}/val/class2/seen.jpg"]]
-    moved, *lone = (item["remark"] for item in found["differing_classes"])
-    assert "'class0' is 1 in" in moved and len(lone) == 2 and "'class1' is only in" in lone[1]
+    lone = [item["remark"] for item in found["differing_classes"]]
+    assert len(lone) == 2 and "'class1' is only in" in lone[1]
     by_name = run("check", root, "val", "--split", "train", "--json").json
     assert by_name["leaks"] == found["leaks"]
 

@@ -8,6 +8,7 @@ from typing import Any, overload
 import numpy as np
 
 from feedline.datasets import imagenet, relabel, selection
+from feedline.datasets.description import summary
 from feedline.datasets.joined import Joined
 from feedline.datasets.mask_tables import MaskTable
 from feedline.datasets.reading import read_sample
@@ -41,6 +42,11 @@ class Dataset:
     def __repr__(self) -> str:
         parts = [f"{len(self):,} samples", f"{len(self.classes):,} classes"]
         return f"<Dataset of {', '.join(parts + ['masks'] * self.has_masks + self.fields)}>"
+
+    def __str__(self) -> str:
+        """What `open` understood: the layout, classes and labels, and what it left out."""
+        facts = summary(self.source, self.classes)
+        return "\n".join([repr(self), *(f"  {name + ':':10}{words}" for name, words in facts)])
 
     @cached_property
     def classes(self) -> list[str]:

@@ -6,6 +6,9 @@ from typing import Any, TypeVar
 from feedline.datasets.joined import Joined
 from feedline.datasets.source import Description, Source
 from feedline.datasets.views import View
+from feedline.formats.names import some
+
+NO_LABELS = "none"  # as `Description.labels`
 
 _AnySource = TypeVar("_AnySource", bound=Source)
 
@@ -21,12 +24,36 @@ def description_of(source: Source) -> Description:
     def each(name: str) -> str:
         return "; ".join(dict.fromkeys(filter(None, (getattr(part, name) for part in parts))))
 
-    left_out = tuple(dict.fromkeys(item for part in parts for item in part.left_out))
-    return Description(each("layout"), each("labels"), left_out, each("earlier"))
+    def every(name: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(item for part in parts for item in getattr(part, name)))
+
+    return Description(
+        each("layout"), each("labels"), every("left_out"), each("earlier"), every("unused")
+    )
 
 
 def described(source: _AnySource, *left_out: str, **changes: Any) -> _AnySource:
     """Adds to the description of a source that is still being opened."""
     old = description_of(source)
+    changes["earlier"] = ", ".join(filter(None, [old.earlier, changes.get("earlier")]))
+    changes["unused"] = (*old.unused, *changes.get("unused", ()))
     source.description = replace(old, left_out=(*old.left_out, *left_out), **changes)
     return source
+
+
+def summary(source: Source, classes: list[str]) -> list[tuple[str, str]]:
+    """A few headings, each with its words. No sample is read."""
+    description = description_of(source)
+    facts = [("Layout", description.layout)] * bool(description.layout)
+    if classes:
+        facts.append(("Classes", some(classes)))
+    if description.labels == NO_LABELS or (source.class_count == 0 and not description.labels):
+        facts.append(("Labels", "none, so every label is -1"))
+    elif description.labels:
+        facts.append(("Labels", f"from {description.labels}"))
+    if len(source) and (mask := source.mask_key(0)):
+        facts.append(("Masks", f"such as {mask!r}"))
+    facts += [("Left out", words) for words in (*description.left_out, *description.unused)]
+    if failing := int(source.faulty().sum()):
+        facts.append(("Damaged", f"samples that will fail: {failing:,}"))
+    return facts

@@ -1,36 +1,55 @@
 """The image files under a folder, cached and checked against their directories."""
 
+import heapq
 import os
-import re
 import time
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
 from functools import cache as once
+from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from feedline.datasets import side_files
 from feedline.datasets.files import Paths
 from feedline.datasets.request import joined
 from feedline.datasets.source import digest
 from feedline.datasets.stored import Stored, cached
 from feedline.datasets.texts import TextsBuilder
 from feedline.errors import DataError
-from feedline.formats.names import IMAGE_SUFFIXES, is_hidden, is_image
+from feedline.formats.names import EXTRA_FORMATS, IMAGE_SUFFIXES, is_hidden, is_image
+from feedline.storage.stat import Stat
 from feedline.storage.store import Storage
 from feedline.storage.urls import is_url, public
 
 # A change within this time of the last may leave the same timestamp (FAT counts in 2 s).
 _SETTLING_NS = 3 * 10**9
 _UNTRUSTED = (0, 0, 0)
+_USUAL_SUFFIXES = tuple(suffix for suffix in IMAGE_SUFFIXES if suffix not in EXTRA_FORMATS)
+_MOST_NOTED = 1024
 
 
 class Listing(NamedTuple):
     """Images in `ImageFolder`'s order; those directly in the root come first."""
 
     paths: Paths
-    counts: dict[str, int]  # under each top-level folder, and under "" for the root's own
+    counts: dict[str, int]  # directly in each folder that has any, in order; "" is the root
+    side_files: list[str]  # the notable ones, by their paths from the root
+    other_kinds: dict[str, int]  # how many files that are not images have each extension
+    empty_folders: list[str]  # some that have no images directly in them
+    extra_formats: dict[str, str]  # a file for each extension that needs an extra
+
+
+class Glance(NamedTuple):
+    """The visible entries of a folder, as far as they were read."""
+
+    folders: list[str]
+    files: dict[str, Stat | None]  # other than images, with the `Stat` of remote ones
+    images: int
 
 
 class Contents(NamedTuple):
@@ -46,12 +65,7 @@ def is_folder(path: object, storage: Storage) -> bool:
         return False
     if not is_url(path):
         return os.path.isdir(path)
-    return not has_wildcard(path) and storage.exists(path) and storage.stat(path).is_folder
-
-
-def has_wildcard(path: str) -> bool:
-    """In a web address, `?` starts the query."""
-    return re.search(r"[*\[]" if path.startswith("http") else r"[*?\[]", path) is not None
+    return not storage.is_pattern(path) and storage.exists(path) and storage.stat(path).is_folder
 
 
 def subfolders(folder: str, storage: Storage) -> list[str]:
@@ -59,6 +73,36 @@ def subfolders(folder: str, storage: Storage) -> list[str]:
         return contents(folder).folders
     found = storage.list(folder)
     return [name for name, entry in found.items() if entry.is_folder and not is_hidden(name)]
+
+
+def glance(
+    folder: str, storage: Storage, most_images: int = 1000, most_others: float = 1000
+) -> Glance:
+    """Stops early in a local folder with so many files. One that cannot be listed is empty."""
+    folders: list[str] = []
+    files: dict[str, Stat | None] = {}
+    images = 0
+    with closing(_entries(folder, storage)) as entries:
+        for name, is_dir, file in entries:
+            if is_hidden(name):
+                continue
+            if is_dir:
+                folders.append(name)
+            elif is_image(name):
+                images += 1
+            else:
+                files[name] = file
+            if file is None and (images > most_images or len(files) > most_others):
+                break
+    return Glance(sorted(folders), files, images)
+
+
+def _entries(folder: str, storage: Storage) -> Generator[tuple[str, bool, Stat | None], None, None]:
+    if is_url(folder):
+        yield from ((name, file.is_folder, file) for name, file in storage.list(folder).items())
+        return
+    with suppress(OSError), os.scandir(folder) as found:
+        yield from ((entry.name, entry.is_dir(), None) for entry in found)
 
 
 def contents(folder: str) -> Contents:
@@ -101,45 +145,85 @@ def unchanged(then: list[int], now: tuple[int, int, int]) -> bool:
     return now != _UNTRUSTED and now == tuple(then)
 
 
-def list_images(root: str, storage: Storage) -> Listing:
-    """There is at least one."""
+def list_images(root: str, storage: Storage, exclude: tuple[str, ...] = ()) -> Listing:
+    """There is at least one. `exclude` has endings of names, in lower case."""
     if is_url(root):
-        listing = _remote_listing(root, storage)
+        stored, paths = _remote_listing(root, storage, exclude)
     else:
-        key = ("folder", os.path.realpath(root), IMAGE_SUFFIXES)
-        stored = cached(storage.cache, key, lambda: _scan(root), lambda old: _refreshed(root, old))
-        listing = Listing(Paths(root, stored["names"]), stored["counts"])
-    if len(listing.paths) == 0:
+        key = ("folder", os.path.realpath(root), IMAGE_SUFFIXES, exclude)
+        scan, refreshed = partial(_scan, root, exclude), partial(_refreshed, root)
+        stored = cached(storage.cache, key, scan, refreshed)
+        paths = Paths(root, stored["names"])
+    if len(paths) == 0:
         raise DataError(
             f"{public(root)} holds no images. Check the path; hidden files are not data, "
             f"and images end in one of {' '.join(IMAGE_SUFFIXES)}."
         )
-    return listing
+    return Listing(paths, *(stored[name] for name in Listing._fields[1:]))
 
 
-def _remote_listing(root: str, storage: Storage) -> Listing:
+class _Gathered:
+    """Sorts each folder's files into images and side files."""
+
+    def __init__(self, exclude: tuple[str, ...]) -> None:
+        self._exclude, self._names = exclude, TextsBuilder()
+        self._counts: dict[str, int] = {}
+        self._side_files: list[str] = []
+        self._empty_folders: list[str] = []
+        self._other_kinds: Counter[str] = Counter()
+        self._extra_formats: dict[str, str] = {}
+
+    def add(self, folder: str, files: list[str]) -> None:
+        prefix, before = folder and folder + "/", len(self._names)
+        if self._exclude:
+            files = [name for name in files if not name.lower().endswith(self._exclude)]
+        # Most folders hold nothing but the usual images, and their names are looked at just once.
+        others = [name for name in files if not name.lower().endswith(_USUAL_SUFFIXES)]
+        self._names.extend(map(prefix.__add__, filter(is_image, files) if others else files))
+        if count := len(self._names) - before:
+            self._counts[folder] = count
+        elif folder:
+            self._empty_folders.append(folder)
+        for name in filter(is_image, others):
+            self._extra_formats.setdefault(name[name.rfind(".") :].lower(), prefix + name)
+        if others := list(filterfalse(is_image, others)):
+            self._other_kinds += side_files.kinds(others)
+            self._side_files += [prefix + name for name in side_files.notable(others)]
+
+    def finish(self) -> Stored:
+        def topmost(paths: list[str]) -> list[str]:
+            return heapq.nsmallest(_MOST_NOTED, paths, key=lambda path: path.count("/"))
+
+        return {
+            "names": self._names.finish(),
+            "counts": self._counts,
+            "side_files": topmost(self._side_files),
+            "empty_folders": topmost(self._empty_folders),
+            "other_kinds": dict(self._other_kinds),
+            "extra_formats": self._extra_formats,
+        }
+
+
+def _remote_listing(root: str, storage: Storage, exclude: tuple[str, ...]) -> tuple[Stored, Paths]:
     """A bucket has no directories to vouch for a listing, so it is never cached."""
+    found, gathered = storage.list(root, recursive=True), _Gathered(exclude)
+    files = defaultdict(list)
+    for path in found:
+        if not any(map(is_hidden, path.split("/"))):
+            folder, _, name = path.rpartition("/")
+            files[folder].append(name)
+    for folder in sorted(files, key=lambda folder: (folder.partition("/")[0], folder)):
+        gathered.add(folder, sorted(files[folder]))
+    stored = gathered.finish()
+    names = list(stored["names"])
+    return stored, Paths.listed(root, names, [found[name] for name in names])
 
-    def place(name: str) -> tuple[str, str, str]:
-        folder, _, file = name.rpartition("/")
-        return folder.partition("/")[0], folder, file
 
-    found = storage.list(root, recursive=True)
-    names = [name for name in found if is_image(name) and not any(map(is_hidden, name.split("/")))]
-    names.sort(key=place)
-    counts = {"": 0, **Counter(place(name)[0] for name in names)}
-    return Listing(Paths.listed(root, names, [found[name] for name in names]), counts)
-
-
-def _scan(root: str) -> Stored:
-    names, folders, marks = TextsBuilder(), TextsBuilder(), []
-    counts: dict[str, int] = {}
+def _scan(root: str, exclude: tuple[str, ...]) -> Stored:
+    gathered, folders, marks = _Gathered(exclude), TextsBuilder(), []
 
     def add(folder: str, mark: list[int], found: Contents) -> None:
-        before, prefix = len(names), folder and folder + "/"
-        names.extend(prefix + name for name in found.files if is_image(name))
-        top = folder.partition("/")[0]
-        counts[top] = counts.get(top, 0) + len(names) - before
+        gathered.add(folder, found.files)
         folders.extend([folder])
         marks.extend(mark)
 
@@ -153,8 +237,7 @@ def _scan(root: str) -> Stored:
         for visited in sorted(_walk(root, top, above)):
             add(*visited)
     return {
-        "names": names.finish(),
-        "counts": counts,
+        **gathered.finish(),
         "folders": folders.finish(),
         "marks": np.array(marks, np.int64).reshape(-1, 4),
     }

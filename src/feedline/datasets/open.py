@@ -1,33 +1,35 @@
 """`open` recognises a layout and makes a `Dataset` of it."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from importlib import import_module
 from typing import Any
 
 from feedline.cache.location import CacheOption, cache_root
 from feedline.datasets.dataset import Dataset
+from feedline.datasets.description import NO_LABELS, described, description_of
 from feedline.datasets.relabel import FieldsMapped, with_classes
-from feedline.datasets.request import Request, absolute, class_names
+from feedline.datasets.request import Request, absolute, class_names, source_of
 from feedline.datasets.source import Source
-from feedline.errors import ConfigError
+from feedline.errors import ConfigError, DataError
 from feedline.jit.kernel import kernels_in
 from feedline.storage.store import Storage
 
 # Modules of this package, asked in turn. Each has `recognise(request) -> Source | None`, which
 # gives None, cheaply, for what is not its layout. Those that take any folder or list come last.
-_LAYOUTS = (
-    "hugging_face",
-    "cityscapes",
-    "voc",
-    "shard_layouts",
-    "pairs",
-    "folders",
-    "several",
-    "paths",
-    "tables",
-    "objects",
-)
+# The words are for `print(dataset)`, where the module gives no better ones.
+_LAYOUTS = {
+    "hugging_face": "a Hugging Face dataset",
+    "cityscapes": "Cityscapes",
+    "voc": "Pascal VOC",
+    "shard_layouts": "shards",
+    "pairs": "folders of images and masks",
+    "image_folders": "a folder of images",
+    "several": "several datasets",
+    "lists": "a list",
+    "objects": "your own source",
+}
 
 _BATCH_KEYS = ("image", "label", "mask", "index", "valid")
 
@@ -44,6 +46,7 @@ def open(
     *,
     separator: str | None = None,
     header: bool | None = None,
+    exclude: str | Iterable[str] = (),
     cache: CacheOption = None,
     storage_options: Mapping[str, Any] | None = None,
     copy_gb: float | None = None,
@@ -60,7 +63,7 @@ def open(
     name the column, feature or folder, or for a list in memory give the values; `False` means
     no label or mask. `fields` names others to deliver, each perhaps with a function for its values.
     For a list file, `separator` is what parts its cells, and `header` says whether its first row
-    names the columns.
+    names the columns. `exclude` leaves out of folders and tars the images whose names end so.
 
     `cache` moves the cache or turns it off. `storage_options` go to fsspec, and `copy_gb` bounds
     the local copies of remote files. Other options belong to one layout; see docs/datasets.md.
@@ -75,7 +78,7 @@ def open(
         raise ConfigError(f"header= is True if the first row names the columns, not {header!r}.")
     functions = _field_functions(fields)
     request = Request(
-        source=absolute(source) if isinstance(source, str | os.PathLike) else source,
+        source=source_of(source),
         root=None if root is None else absolute(root),
         classes=class_names(classes),
         split=None if split is None else str(split),
@@ -85,6 +88,7 @@ def open(
         fields=tuple(functions) or None,
         separator=separator,
         header=header,
+        exclude=_endings(exclude),
         cache=cache_root(cache),
         storage=Storage(storage_options, copy_gb, cache),
         options=options,
@@ -96,14 +100,39 @@ def open(
 
 
 def recognise(request: Request) -> Source:
-    for layout in _LAYOUTS:
+    for layout, words in _LAYOUTS.items():
         found = import_module(f"feedline.datasets.{layout}").recognise(request)
         if found is not None:
-            return found if request.classes is None else with_classes(found, request.classes)
+            found = described(found, layout=description_of(found).layout or words)
+            if request.classes is None:
+                return found
+            _refuse_classes_without_labels(found, request)
+            if found.class_count == 0:  # which the names would hide
+                described(found, labels=NO_LABELS)
+            return with_classes(found, request.classes)
     raise ConfigError(
         f"A {type(request.source).__name__} cannot be opened as a dataset. "
         "Give a path, a list, a table, or an object with __len__ and __getitem__."
     )
+
+
+def _refuse_classes_without_labels(found: Source, request: Request) -> None:
+    if request.label is None and found.class_count == 0 and not found.has_masks and len(found):
+        raise DataError(
+            f"classes= was given, but the data (such as {found.key(0)}) has no labels, so every "
+            "label would be -1. Say where they are with label=, or open the list that has them. "
+            "To load the images without labels, pass label=False."
+        )
+
+
+def _endings(exclude: Any) -> tuple[str, ...]:
+    several = isinstance(exclude, Iterable) and not isinstance(exclude, str)
+    endings = list(exclude) if several else [exclude]
+    if not all(isinstance(ending, str) and re.fullmatch(r"[^*/]+", ending) for ending in endings):
+        raise ConfigError(
+            f"exclude= lists endings of file names, as ['.heic'] does, not {exclude!r:.60}."
+        )
+    return tuple(sorted({ending.lower() for ending in endings}))
 
 
 def _field_functions(fields: Any) -> dict[str, Any]:

@@ -13,6 +13,8 @@ from feedline.datasets.mask_tables import MaskTable
 from feedline.datasets.reading import read_stored
 from feedline.datasets.samples import Samples
 from feedline.errors import BadSample, SampleError
+from feedline.formats.mask_ids import stored_ids
+from feedline.formats.pillow_plugins import register_plugin_for
 from feedline.jit.scratch import Scratch
 
 _ROWS = 64
@@ -80,7 +82,7 @@ def _mapped(mask: File, table: MaskTable) -> File:
     """Shards have no place for the table, so they get the ids that it gives."""
     try:
         with Image.open(io.BytesIO(mask.data)) as image:
-            values = np.asarray(image.convert("RGB") if table.by_colour else image)
+            values = np.asarray(image.convert("RGB")) if table.by_colour else stored_ids(image)
     except OSError as error:
         raise BadSample(f"its mask cannot be decoded: {error}") from None
     if not table.by_colour and values.ndim == 3:
@@ -96,6 +98,7 @@ def _extension(data: bytes) -> str:
     for magic, extension in _COMMON.items():
         if data.startswith(magic):
             return extension
+    register_plugin_for(data)
     try:
         with Image.open(io.BytesIO(data)) as image:
             kind = (image.format or "").lower()

@@ -66,10 +66,6 @@ def from_samples(samples: Iterable[tuple[Any, int]], classes: Sequence[str] = ()
     return Dataset(Files(Paths(*under_common_folder(paths, here)), Storage(), labels))
 
 
-def is_pattern(path: str, storage: Storage) -> bool:
-    return storage.is_pattern(path)
-
-
 def matches(pattern: str, storage: Storage) -> dict[str, Stat]:
     """What the pattern matches, by name from the folder where it starts."""
     folder = storage.divide(pattern)[0]

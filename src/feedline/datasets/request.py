@@ -29,6 +29,7 @@ class Request:
     fields: tuple[str, ...] | None = None
     separator: str | None = None
     header: bool | None = None
+    exclude: tuple[str, ...] = ()  # endings of names, in lower case
     cache: Path | None = None
     storage: Storage = field(default_factory=Storage)  # with storage_options= and copy_gb=
     options: dict[str, Any] = field(default_factory=dict)  # the other keyword arguments
@@ -36,7 +37,7 @@ class Request:
     def allow(self, layout: str, *names: str) -> None:
         """Refuses any argument but these, which the layout would otherwise ignore."""
         given = [name for name in _OPTIONAL if getattr(self, name) is not None]
-        for name in (*given, *self.options):
+        for name in (*given, *["exclude"] * bool(self.exclude), *self.options):
             if name not in names:
                 takes = ", ".join(f"{n}=" for n in ("classes", *names))
                 raise ConfigError(f"{name}= does not apply to {layout}, which takes {takes}.")
@@ -54,6 +55,19 @@ def class_names(classes: Iterable[Any] | None) -> list[str] | None:
             raise ConfigError("A dict as classes= must number its names from 0, without gaps.")
         classes = [name for _, name in sorted(pairs)]
     return [str(name) for name in classes] or None
+
+
+def source_of(given: Any) -> Any:
+    """For `Request.source`. WebDataset's "a.tar::b.tar" is a list."""
+    if not isinstance(given, str | os.PathLike):
+        return given
+    parts = os.fsdecode(given).split("::")
+    # In a chain of fsspec's, such as "tar://a.tar::s3://b.tar", the links differ in their schemes.
+    schemes = {part.partition("://")[0] if "://" in part else "" for part in parts}
+    tars = all(urls.public(part).lower().endswith((".tar", ".tgz", ".tar.gz")) for part in parts)
+    if len(parts) > 1 and tars and len(schemes) == 1 and not os.path.exists(given):
+        return list(map(absolute, parts))
+    return absolute(given)
 
 
 def absolute(path: Any) -> str:

@@ -1,25 +1,36 @@
 """Several folders, globs or list files, opened one by one and joined."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 
+from feedline.datasets import splits
 from feedline.datasets.joined import Joined
-from feedline.datasets.listing import is_folder
+from feedline.datasets.listing import glance, is_folder
 from feedline.datasets.open import recognise as open_one
-from feedline.datasets.paths import is_pattern, matches
+from feedline.datasets.paths import matches
 from feedline.datasets.relabel import with_classes
 from feedline.datasets.request import Request, absolute
+from feedline.datasets.siblings import UnlikeTraining
 from feedline.datasets.source import Source
-from feedline.formats.names import is_image
+from feedline.datasets.trees import BY_FOLDER
+from feedline.errors import DataError
+from feedline.formats import json_lines
+from feedline.formats.names import is_image, some
+from feedline.storage.stat import RefusedFile, Stat
+from feedline.storage.urls import public
 
-_TABLE_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
+_TABLE_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list", *json_lines.SUFFIXES)
 
 
 def recognise(request: Request) -> Source | None:
     places = _places(request)
     if not places:
         return None
-    parts = [open_one(replace(request, source=place)) for place in places]
+    parts = [_part(replace(request, source=place)) for place in places]
+    if request.label is None:
+        parts = _with_lone_classes(parts, places, request)
     if all(part.classes for part in parts) and any(p.classes != parts[0].classes for p in parts):
         # They are opened together, so no numbering has been handed out that this could break.
         classes = sorted({name for part in parts for name in part.classes})
@@ -27,32 +38,74 @@ def recognise(request: Request) -> Source | None:
     return Joined(parts) if len(parts) > 1 else parts[0]
 
 
+def _part(request: Request) -> Source:
+    try:
+        return open_one(request)
+    except UnlikeTraining as error:  # the parts get one numbering afterwards
+        return open_one(replace(request, classes=error.classes))
+
+
+def _with_lone_classes(parts: list[Source], places: list[str], request: Request) -> list[Source]:
+    """A folder that is alone in its part is a class, if the other parts have others."""
+    storage = request.storage
+    bare = [
+        glance(place, storage).folders
+        if part.class_count == 0 and not part.has_masks and is_folder(place, storage)
+        else []
+        for part, place in zip(parts, places, strict=True)
+    ]
+    lone = {number: folders[0] for number, folders in enumerate(bare) if len(folders) == 1}
+    classes = {name for part in parts for name in part.classes}
+    if not classes and (len(set(lone.values())) < 2 or len(lone) < len(parts)):
+        return parts
+    return [
+        _part(replace(request, source=place, label=BY_FOLDER)) if number in lone else part
+        for number, (part, place) in enumerate(zip(parts, places, strict=True))
+    ]
+
+
 def _places(request: Request) -> list[str]:
     source, storage = request.source, request.storage
     if isinstance(source, str):
         if is_image(source) or ("**" in source and not _is_table(source)):
             return []
-        if not is_pattern(source, storage):
+        if not storage.is_pattern(source):
             return []
         found = matches(source, storage)
         if any(map(is_image, found)):
             return []
-        return [f.path for n, f in found.items() if f.is_folder or _is_table(n)]
+        found = {n: f for n, f in found.items() if f.is_folder or _is_table(n)}
+        if request.split is None:
+            _refuse_splits(found, source)
+        return [file.path for file in found.values()]
     if not isinstance(source, list | tuple) or not source:
         return []
     if not all(isinstance(item, str | os.PathLike) for item in source):
         return []
     names = list(map(os.fsdecode, source))
-    others = [name for name in names if "*" in name or not is_image(name)]
+    others = (name for name in names if "*" in name or not is_image(public(name)))
     # A long list of ids without extensions is told by its first.
-    for place in map(absolute, others[:1]):
-        if (
-            _is_table(place)
-            or is_folder(place, storage)
-            or ("*" in place and is_pattern(place, storage))
-        ):
-            return list(map(absolute, names))
+    for place in map(absolute, islice(others, 1)):
+        with suppress(RefusedFile):
+            if (
+                _is_table(place)
+                or is_folder(place, storage)
+                or ("*" in place and storage.is_pattern(place))
+            ):
+                return list(map(absolute, names))
     return []
+
+
+def _refuse_splits(found: dict[str, Stat], pattern: str) -> None:
+    """A wildcard must not mix test data in. A list that names both splits may."""
+    files = [name.rpartition("/")[2] for name, file in found.items() if not file.is_folder]
+    tops = splits.splits_among({name.partition("/")[0] for name in found})
+    for names in (sorted(tops), sorted(set(splits.splits_of_files(files)) - {""})):
+        if len(names) > 1:
+            raise DataError(
+                f"{public(pattern)} matches the splits {some(names)}. Narrow it to one. "
+                "To take them together, give a list of their paths."
+            )
 
 
 def _is_table(name: str) -> bool:

@@ -2,44 +2,52 @@
 
 import glob
 import logging
+import math
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
+from typing import NamedTuple
 
+from feedline.datasets import shard_splits, splits
+from feedline.datasets.folders import holds_images
+from feedline.datasets.listing import glance
+from feedline.datasets.partitions import is_partition
 from feedline.datasets.request import Request, absolute, joined
+from feedline.datasets.shard_splits import PART
 from feedline.datasets.shard_threads import in_threads
 from feedline.errors import ConfigError, DataError
 from feedline.formats import recognition
 from feedline.formats.names import is_hidden, is_image, some
 from feedline.storage import urls
-from feedline.storage.stat import MissingFile, Stat
+from feedline.storage.stat import MissingFile, RefusedFile, Stat
 from feedline.storage.store import Storage
 
 MOST_SHARDS = 1_000_000
 _MOST_STRAY_IMAGES = 100
+_FOLDERS_TRIED = 20
+_README = "README.md"
 
-_PART = r"[-_.](\d+)[-_]of[-_](\d+)"
 _SHARD = re.compile(
-    rf"(\.(tfrec|tfrecords?|records?|tar|tgz|parquet|pq)([-_.]\d+)?|{_PART})"
+    rf"(\.(tfrec|tfrecords?|records?|tar|tgz|parquet|pq|array_?record|riegeli)([-_.]\d+)?|{PART})"
     r"(\.(gz|gzip|z|zz|zlib|xz|bz2|zst))?$",
     re.IGNORECASE,
 )
 _NOT_SHARDS = (".txt", ".csv", ".tsv", ".lst", ".list", ".json", ".jsonl", ".md", ".pbtxt")
 _SIDE_FILES = (*_NOT_SHARDS, ".idx", ".index", ".tfindex", ".crc", ".md5", ".yaml", "_success")
-_SPLIT = re.compile(
-    r"(?<![a-z])(train(?:ing|val|_extra)?|val(?:id(?:ation)?)?|test(?:ing)?|dev|eval|unlabell?ed)"
-    r"(?![a-z])",
-    re.IGNORECASE,
-)
 
 _log = logging.getLogger("feedline")
 
 
+class Found(NamedTuple):
+    files: list[Stat]  # that may be shards, in order; none if the source is plainly other data
+    left_out: tuple[str, ...] = ()  # these two are for the `Description`
+    earlier: str = ""
+
+
 def base_name(path: str) -> str:
-    return urls.public(path).partition("::")[0].rpartition("/")[2]
+    return shard_splits.shown(path).rpartition("/")[2]
 
 
 def looks_like_shard(path: str) -> bool:
@@ -51,62 +59,66 @@ def container_of(file: Stat, storage: Storage) -> recognition.Container:
     return recognition.recognise(bytes(head), urls.public(file.path))
 
 
-def find_shards(request: Request) -> list[Stat]:
-    """Files that may be shards, in order. There are none if the source is plainly other data."""
+def find_shards(request: Request) -> Found:
     source = request.source
     if isinstance(source, str):
         if request.root is not None:  # which tables take
-            return _named(request, [source]) if looks_like_shard(source) else []
+            return _named(request, [source]) if looks_like_shard(source) else Found([])
         return _named(request, [source])
     if not (isinstance(source, list | tuple) and source):
-        return []
+        return Found([])
     if not isinstance(source[0], str | os.PathLike) or is_image(base_name(os.fspath(source[0]))):
-        return []
+        return Found([])
     root = request.root
     paths = [absolute(joined(root, os.fspath(path)) if root else path) for path in source]
-    if looks_like_shard(paths[0]) or _is_pattern(paths[0]) or _starts_shard(request, paths[0]):
+    first = paths[0]
+    if (
+        looks_like_shard(first)
+        or _is_pattern(first, request.storage)
+        or _starts_shard(request, first)
+    ):
         return _named(request, paths)
-    return []
+    return Found([])
 
 
 def _starts_shard(request: Request, path: str) -> bool:
-    with suppress(MissingFile):
+    with suppress(MissingFile, RefusedFile):
         file = request.storage.stat(path)
         return not file.is_folder and container_of(file, request.storage).kind is not None
     return False
 
 
-def _is_pattern(path: str) -> bool:
-    return re.search(r"[*?[{]", urls.public(path)) is not None and not os.path.exists(path)
+def _is_pattern(path: str, storage: Storage) -> bool:
+    braces = "{" in urls.public(path) and not os.path.exists(path)
+    return braces or storage.is_pattern(path)
 
 
-def _named(request: Request, paths: list[str]) -> list[Stat]:
+def _named(request: Request, paths: list[str]) -> Found:
     first = base_name(paths[0]).lower()
     if is_image(first) or first.endswith(_NOT_SHARDS):
-        return []
+        return Found([])
     paths = [path for pattern in paths for path in _expanded(pattern)]
     try:
-        if len(paths) == 1 and not _is_pattern(paths[0]):
+        if len(paths) == 1 and not request.storage.is_pattern(paths[0]):
             files = [request.storage.stat(paths[0])]
             if files[0].is_folder:
-                files = _in_folder(request, paths[0])
-                _warn_of_gaps(paths[0], files)
-                return files
+                found = _in_folder(request, paths[0])
+                return found._replace(left_out=_gaps(paths[0], found.files))
         else:
             threads = 32 if urls.is_url(paths[0]) else 1
-            found = in_threads("Listing", lambda path: _matches(request, path), paths, threads)
-            files = [file for matches in found for file in matches]
+            listed = in_threads("Listing", lambda path: _matches(request, path), paths, threads)
+            files = [file for matches in listed for file in matches]
     except MissingFile:
         if looks_like_shard(paths[0]) or len(paths) > 1:
             raise
-        return []
+        return Found([])
     if any(file.is_folder or is_image(base_name(file.path)) for file in files):
-        return []
-    return files if request.split is None else _of_split(files, request.split, paths[0])
+        return Found([])
+    return Found(files) if request.split is None else _of_split(files, request.split, paths[0])
 
 
 def _expanded(pattern: str) -> list[str]:
-    if not _is_pattern(pattern):
+    if "{" not in urls.public(pattern) or os.path.exists(pattern):
         return [pattern]
     from braceexpand import braceexpand  # A plain folder does not need it.
 
@@ -120,22 +132,26 @@ def _expanded(pattern: str) -> list[str]:
 
 
 def _matches(request: Request, pattern: str) -> list[Stat]:
-    if not _is_pattern(pattern):
+    if not request.storage.is_pattern(pattern):
         return [request.storage.stat(pattern)]
     if not urls.is_url(pattern):  # spares a million images from being listed twice
-        for path in islice(glob.iglob(pattern, recursive=True), 100):
+        folder, rest = request.storage.divide(pattern)
+        for path in islice(glob.iglob(glob.escape(folder) + rest, recursive=True), 100):
             if is_image(path):
                 return [request.storage.stat(path)]
     files = [file for file in request.storage.glob(pattern) if not file.is_folder]
     if not files and looks_like_shard(pattern):
         raise DataError(f"{urls.public(pattern)} matches no file. Check the pattern.")
-    return _without_side_files(files)
+    files = _without_side_files(files)
+    if request.split is None and any(looks_like_shard(file.path) for file in files):
+        shard_splits.refuse_several(files, pattern)
+    return files
 
 
 def _without_side_files(files: list[Stat]) -> list[Stat]:
-    """img2dataset writes a Parquet file of metadata beside each tar."""
+    """img2dataset writes a Parquet file of metadata beside each tar or TFRecord file."""
     names = [base_name(file.path).lower() for file in files]
-    tars = {name.removesuffix(".tar") + ".parquet" for name in names if name.endswith(".tar")}
+    tars = {n.rpartition(".")[0] + ".parquet" for n in names if n.endswith((".tar", ".tfrecord"))}
     return [
         file
         for name, file in zip(names, files, strict=True)
@@ -143,110 +159,117 @@ def _without_side_files(files: list[Stat]) -> list[Stat]:
     ]
 
 
-def _in_folder(request: Request, path: str) -> list[Stat]:
-    """Shards in the folder itself, in its `data`, or in either's folder for the split."""
-    folder, split = _Folder(path, request.storage), request.split
+def _in_folder(request: Request, path: str) -> Found:
+    """Shards in the folder itself, in its `data`, in its folder for the split, or further down."""
+    storage, split = request.storage, request.split
+    folder = _Folder(path, storage)
     if not folder.shard_names:
-        if "data" in folder.folders and split not in folder.folders:
+        if split is not None and (name := splits.folder_of(split, folder.folders)):
+            return Found(shards_in(joined(path, name), storage, deep=True))
+        if "data" in folder.folders:
             return _in_folder(request, joined(path, "data"))
-        if split is not None:
-            return folder.inner(split).shards() if split in folder.folders else []
-        splits = list(filter(_SPLIT.fullmatch, folder.folders))
-        if splits and folder.inner(splits[0]).shards():
-            raise _several_splits(path, splits)
-        return []
-    files = folder.shards()
+    files = folder.shards() if folder.shard_names else folder.shards_below()
+    if not files:
+        return Found([])
+    if not folder.shard_names:
+        _refuse_several_folders(files, path, split)
     if split is not None:
-        files = _of_split(files, split, path)
-    elif len(splits := _splits(files)) > 1:
-        raise _several_splits(path, splits)
-    return files
+        return _of_split(files, split, path)
+    shard_splits.refuse_several(files, path, by_stem=True)
+    return Found(files)
+
+
+def shards_in(path: str, storage: Storage, deep: bool = False) -> list[Stat]:
+    """With `deep`, those in the folders below if there are none in this one."""
+    folder = _Folder(path, storage)
+    return folder.shards_below() if deep and not folder.shard_names else folder.shards()
+
+
+def _refuse_several_folders(files: list[Stat], path: str, split: str | None) -> None:
+    """Shards may be in wrappers, splits and partitions. Other folders are datasets of their own."""
+    start = len(shard_splits.shown(joined(path, "")))
+    folders = [shard_splits.shown(file.path)[start:].split("/")[:-1] for file in files]
+    for depth in range(min(map(len, folders))):
+        names = sorted({parts[depth] for parts in folders})
+        if found := splits.splits_among(names):
+            if split is None:
+                raise splits.several_splits(urls.public(path), found)
+            return
+        if len(names) > 1 and not all(map(is_partition, names)):
+            inner = "/".join([*folders[0][:depth], names[0]])
+            every = "*/" * len(folders[0]) + "*" + os.path.splitext(base_name(files[0].path))[1]
+            raise DataError(
+                f"{urls.public(path)} holds shards in the folders {some(names)}. Open one of them, "
+                f"such as {inner!r}, or all with the pattern {every!r}."
+            )
 
 
 class _Folder:
     """A first look at a folder, which stops early in one that is plainly of images."""
 
-    def __init__(self, path: str, storage: Storage) -> None:
+    def __init__(self, path: str, storage: Storage, most_others: float = math.inf) -> None:
         self._path, self._storage = path, storage
-        self._remote = storage.list(path) if urls.is_url(path) else None
-        self.folders: list[str] = []
-        self.shard_names: list[str] = []
-        self._images = 0
-        for name, is_folder in self._entries():
-            if is_hidden(name):
-                continue
-            if is_folder:
-                self.folders.append(name)
-            elif looks_like_shard(name):
-                self.shard_names.append(name)
-            self._images += is_image(name)
-            if self._images > _MOST_STRAY_IMAGES:
-                break
-        self.folders.sort()
+        self.folders, self._files, self._images = glance(
+            path, storage, _MOST_STRAY_IMAGES, most_others
+        )
+        self.shard_names = sorted(filter(looks_like_shard, self._files))
         if self._images > min(len(self.shard_names), _MOST_STRAY_IMAGES):
-            self.shard_names, self.folders = [], []
-
-    def inner(self, name: str) -> "_Folder":
-        return _Folder(joined(self._path, name), self._storage)
+            self.shard_names = []
+            # A clone from the Hub may show a picture in its README.
+            if self._images > _MOST_STRAY_IMAGES or _README not in self._files:
+                self.folders = []
 
     def shards(self) -> list[Stat]:
         # Archives are often left beside what was unpacked from them.
-        if not self.shard_names or self._has_image_folders(tried=20, depth=4):
+        inner = (joined(self._path, name) for name in self.folders[:_FOLDERS_TRIED])
+        if not self.shard_names or any(holds_images(path, self._storage) for path in inner):
             return []
-        names, remote = sorted(self.shard_names), self._remote
-        files = [remote[n] if remote else self._storage.stat(joined(self._path, n)) for n in names]
+        stat = self._storage.stat
+        files = [self._files[name] or stat(joined(self._path, name)) for name in self.shard_names]
         return _without_side_files(files)
 
-    def _has_image_folders(self, tried: int, depth: int) -> bool:
-        inner = map(self.inner, self.folders[:tried] if depth else ())
-        return any(one._images or one._has_image_folders(3, depth - 1) for one in inner)
-
-    def _entries(self) -> Iterator[tuple[str, bool]]:
-        if self._remote is not None:
-            yield from ((name, file.is_folder) for name, file in self._remote.items())
-            return
-        with suppress(OSError), os.scandir(self._path) as found:  # the folder layout words errors
-            yield from ((item.name, item.is_dir()) for item in found)
-
-
-def _split_of(file: Stat) -> str:
-    """The last word for a split in the file's name, since a dataset's own name comes first."""
-    return "".join(_SPLIT.findall(base_name(file.path))[-1:])
-
-
-def _splits(files: list[Stat]) -> list[str]:
-    """Also the names before "-00000-of-00008", where those differ."""
-    parts = (re.split(_PART, base_name(file.path)) for file in files)
-    stems = {part[0] for part in parts if len(part) > 1}
-    words = sorted(set(map(_split_of, files)) - {""})
-    return words if len(words) >= len(stems) else sorted(stems)
-
-
-def _of_split(files: list[Stat], split: str, place: str) -> list[Stat]:
-    word = re.compile(rf"(?<![a-z]){re.escape(split)}(?![a-z])", re.IGNORECASE)
-    chosen = (
-        [file for file in files if re.split(_PART, base_name(file.path))[0] == split]
-        or [file for file in files if _split_of(file) == split]
-        or [file for file in files if word.search(base_name(file.path))]
-    )
-    if not chosen and any(looks_like_shard(file.path) for file in files):
-        raise DataError(
-            f"{urls.public(place)} has no shards for split={split!r}; its splits are "
-            f"{some(_splits(files))}. To divide one set of shards, use dataset.split()."
-        )
-    return chosen
+    def shards_below(self) -> list[Stat]:
+        """The search ends after a few folders without shards, or at the first that has images."""
+        from_hub = _README in self._files
+        # In a bucket, a look into a folder of images costs as much as its listing.
+        hinted = any(splits.is_split(name) or is_partition(name) for name in self.folders)
+        if urls.is_url(self._path) and not (from_hub or hinted):
+            return []
+        files: list[Stat] = []
+        images, bare = self._images, 0
+        waiting = [joined(self._path, name) for name in reversed(self.folders)]
+        while waiting and (files or bare < _FOLDERS_TRIED) and bare < MOST_SHARDS:
+            inner = _Folder(path := waiting.pop(), self._storage, _MOST_STRAY_IMAGES)
+            if (images := images + inner._images) > _MOST_STRAY_IMAGES * from_hub:
+                return []
+            if inner.shard_names:
+                files += shards_in(path, self._storage)
+            else:
+                bare += 1
+                waiting += [joined(path, name) for name in reversed(inner.folders)]
+        if images and not all(re.search(PART, base_name(file.path)) for file in files):
+            return []
+        return files
 
 
-def _several_splits(folder: str, splits: list[str]) -> DataError:
-    return DataError(
-        f"{urls.public(folder)} holds the splits {some(splits)}. "
-        f"Choose one, as in split={splits[0]!r}."
-    )
+def _of_split(files: list[Stat], split: str, place: str) -> Found:
+    if chosen := shard_splits.of_split(files, split, place):
+        return Found(chosen, earlier=shard_splits.earlier_choice(files, chosen, split))
+    if not any(looks_like_shard(file.path) for file in files):
+        return Found([])
+    unnamed = len(files) == 1 or not shard_splits.named_splits(files)
+    if unnamed and re.search(r"(?i)\.(tar|tgz)", base_name(files[0].path)):
+        return Found(files)  # the splits may be folders inside the tars
+    raise shard_splits.no_shards(files, split, place)
 
 
-def _warn_of_gaps(folder: str, files: list[Stat]) -> None:
-    parts = (re.search(_PART, base_name(file.path)) for file in files)
+def _gaps(folder: str, files: list[Stat]) -> tuple[str, ...]:
+    """Names such as "-00003-of-00008" tell when some shards are missing."""
+    parts = (re.search(PART, base_name(file.path)) for file in files)
+    gaps = []
     for total, count in Counter(int(part[2]) for part in parts if part).items():
         if count < total:
             place = urls.public(folder)
             _log.warning("feedline: %r has only %d of its %d shards", place, count, total)
+            gaps.append(f"shards that are missing: {total - count:,} of {total:,}")
+    return tuple(gaps)

@@ -1,20 +1,33 @@
 """Recognises shards, and hands them to the layout for their container."""
 
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from importlib import import_module
 
+import numpy as np
+
+from feedline.datasets.description import described, description_of
+from feedline.datasets.labelled import Labelled, spread
+from feedline.datasets.partitions import partition_labels
 from feedline.datasets.request import Request
 from feedline.datasets.shard_files import base_name, container_of, find_shards, looks_like_shard
+from feedline.datasets.shard_siblings import Opener, training_classes
+from feedline.datasets.shard_splits import shown
+from feedline.datasets.siblings import numbered_like_training
 from feedline.datasets.source import Source
 from feedline.errors import DataError
 from feedline.formats.recognition import PARQUET, TAR, TFRECORD
 from feedline.storage import urls
+from feedline.storage.stat import Stat
 
 _MODULES = {TFRECORD: "tfrecords", TAR: "tars", PARQUET: "parquet"}
 _FILES_TRIED = 8  # the first few may be empty or damaged
 
 
 def recognise(request: Request) -> Source | None:
-    files = find_shards(request)
+    files, left_out, earlier = find_shards(request)
     filled = [file for file in files if file.size > 0][:_FILES_TRIED]
     kinds = (container_of(file, request.storage).kind for file in filled)
     kind = next(filter(None, kinds), None)
@@ -26,11 +39,49 @@ def recognise(request: Request) -> Source | None:
         # Perhaps only its first header is damaged.
         name = base_name(files[0].path).lower()
         kind = TAR if ".tar" in name or ".tgz" in name else PARQUET if ".p" in name else TFRECORD
+    first = urls.public(files[0].path)
     try:
         layout = import_module(f"feedline.datasets.{_MODULES[kind]}")
     except ModuleNotFoundError as error:
         raise DataError(
-            f"{urls.public(files[0].path)} is a Parquet file, which needs {error.name}. "
-            "Install it: pip install pyarrow."
+            f"{first} is a Parquet file, which needs {error.name}. Install it: pip install pyarrow."
         ) from None
-    return layout.open_shards(files, request)
+    open_shards = partial(_with_partitions, layout.open_shards)
+    found = open_shards(files, request)
+    words = f"{len(files):,} {kind} file{'s' * (len(files) > 1)}"
+    found = described(found, *left_out, layout=words, earlier=earlier)
+    if request.classes is not None or description_of(found).has_all_classes:
+        return found
+    training = partial(training_classes, files[0], request, open_shards)
+    return numbered_like_training(found, first, training)
+
+
+def _with_partitions(open_shards: Opener, files: Sequence[Stat], request: Request) -> Source:
+    """Hive and Spark leave out of the files the column that they divide the files by."""
+    folders = [shown(file.path).rpartition("/")[0] for file in files]
+    if request.label is False or (partition := partition_labels(folders, request)) is None:
+        return open_shards(files, request)
+    found = open_shards(files, request if request.label is None else replace(request, label=False))
+    if found.class_count != 0:
+        return found
+    key, labels = partition
+    found = Labelled(found, spread(labels, _shard_of_each(found, files)))
+    return described(found, labels=f"the folders named {key}=", earlier="label=False")
+
+
+def _shard_of_each(found: Source, files: Sequence[Stat]) -> np.ndarray:
+    """A sample's key starts with its shard's path, so a search finds where each shard ends."""
+    numbers = {urls.public(file.path): number for number, file in enumerate(files)}
+
+    def shard(row: int) -> int:
+        key = found.key(row)
+        while key and key not in numbers:
+            key = key.rpartition(", ")[0]
+        return numbers[key]
+
+    owners, start = np.zeros(len(found), np.int32), 0
+    while start < len(found):
+        own = shard(start)
+        stop = bisect_left(range(len(found)), True, start, key=lambda row: shard(row) != own)
+        owners[start:stop], start = own, stop
+    return owners

@@ -24,6 +24,9 @@ class Description:
     left_out: tuple[str, ...] = ()  # each such as "3 images that are in no class folder"
     # If version 0.1 read this data otherwise, the argument that still reads it so.
     earlier: str = ""
+    unused: tuple[str, ...] = ()  # as `left_out`, for things that are no samples, or were excluded
+    # Whether the data lists its classes, so that one without samples is among them too.
+    has_all_classes: bool = False
 
 
 class Source(ABC):

@@ -1,14 +1,17 @@
 """Groups the members of a tar into samples, by the part of their names before the first dot."""
 
 import json
+import re
 import zlib
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from feedline.datasets.folders import BY_FOLDER
+from feedline.datasets import side_files, splits
+from feedline.datasets.files import Paths
+from feedline.datasets.pairs import masks_beside
 from feedline.datasets.shard_index import narrowed
 from feedline.datasets.shard_threads import until_abandoned
 from feedline.datasets.source import UNLABELLED
@@ -17,7 +20,7 @@ from feedline.datasets.texts import Texts, decode
 from feedline.errors import DataError
 from feedline.formats import tar
 from feedline.formats.lists import INTEGER
-from feedline.formats.names import IMAGE_SUFFIXES, is_hidden
+from feedline.formats.names import EXTRA_FORMATS, IMAGE_SUFFIXES, is_hidden
 from feedline.formats.streams import Cursor
 from feedline.storage import spans, urls
 from feedline.storage.blobs import Blob
@@ -25,9 +28,12 @@ from feedline.storage.stat import Stat
 
 USUAL_LABEL = "cls"
 JSON_LABEL = "label.json"  # in its place, where `pack` had a label that is not one integer
+MASK_BESIDE = "mask"  # stands for the extension of `x_mask.png`, once it is part of `x.jpg`
 
 _IMAGES = {suffix[1:] for suffix in IMAGE_SUFFIXES}
 _MOST_LABEL_BYTES = 1 << 24
+# Between two dots, as in "cat.12.jpg" or in Roboflow's hashes, these belong to the name.
+_NUMBERING = re.compile(r"(^|\.)\d|[0-9a-f]{16}")
 _NOTHING = tar.Member("", 0, 0, 0)
 
 
@@ -40,6 +46,9 @@ class Wanted:
     label_optional: bool
     mask: str | None
     fields: tuple[str, ...]
+    finds_masks: bool  # whether `x_mask.png` may be taken for the mask of `x.jpg`
+    exclude: tuple[str, ...]
+    hidden: bool  # whether hidden folders below the top are data
 
     @property
     def others(self) -> list[str]:
@@ -85,25 +94,27 @@ def scan(wanted: Wanted, file: Stat, blob: Blob, cursor: Cursor | None) -> Store
                 stream.seek(min(offset, file.size))
                 return stream.read(size)
 
-            samples, contents = _grouped(read, wanted)
+            samples, contents, hidden = _grouped(read, wanted)
     else:
-        samples, contents = _grouped(cursor.at, wanted)
+        samples, contents, hidden = _grouped(cursor.at, wanted)
         if (broken := cursor.broken) is not None:
             if not (samples and samples[-1].fault):
                 samples.append(_Sample("", fault=tar.Fault(0, "")))
             # A tar has no checksum of its data, so no sample of a damaged stream can be trusted.
             for sample in samples[-1:] if broken.cut else samples:
                 sample.fault = tar.Fault(sample.fault.offset if sample.fault else -1, str(broken))
-    return _index(samples, contents, wanted, urls.public(file.path))
+    return {**_index(samples, contents, wanted, urls.public(file.path)), "hidden": hidden}
 
 
-def _grouped(read: tar.ReadAt, wanted: Wanted) -> tuple[list[_Sample], dict[int, bytes]]:
-    """The samples, and the content of each label member by its offset."""
+def _grouped(read: tar.ReadAt, wanted: Wanted) -> tuple[list[_Sample], dict[int, bytes], int]:
+    """The samples, each label member's content by its offset, and how many members are hidden."""
     samples: list[_Sample] = []
     by_key: dict[str, _Sample] = {}
     by_name: dict[str, tar.Member] = {}
     contents, label = {}, extension_of(wanted.label or "")
-    last = None
+    dotted_label = f".{label}"
+    shown: dict[str, bool] = {}
+    last, hidden = None, 0
     for member in until_abandoned(tar.members(read)):
         if isinstance(member, tar.Fault):
             if last and any(part.offset == member.offset for part in last.members.values()):
@@ -114,7 +125,10 @@ def _grouped(read: tar.ReadAt, wanted: Wanted) -> tuple[list[_Sample], dict[int,
         by_name[member.name] = member
         folder, slash, base = member.name.rpartition("/")
         stem, dot, extension = base.partition(".")
-        if not (stem and dot) or is_hidden(folder.partition("/")[0].strip(".") or "_"):
+        if folder not in shown:
+            shown[folder] = not _is_hidden(folder, wanted.hidden)
+        if not (stem and dot and shown[folder]):
+            hidden += not shown[folder] and not _is_hidden(folder, only_top=True)
             continue
         key, extension = folder + slash + stem, extension.lower()
         if extension == JSON_LABEL and wanted.label_optional and extension not in wanted.others:
@@ -123,31 +137,108 @@ def _grouped(read: tar.ReadAt, wanted: Wanted) -> tuple[list[_Sample], dict[int,
             samples.append(last := _Sample(key))
             by_key[key] = last
         last.members[extension] = member
-        if extension == label and member.size <= _MOST_LABEL_BYTES:
+        if (
+            extension == label or extension.endswith(dotted_label)
+        ) and member.size <= _MOST_LABEL_BYTES:
             contents[member.offset] = bytes(read(member.offset + tar.HEADER, member.size))
     for sample in samples:
         for extension, member in sample.members.items():
             if member.link is not None:
                 sample.members[extension] = by_name.get(member.link, member)
-    return samples, contents
+    return samples, contents, hidden
+
+
+def _is_hidden(folder: str, only_top: bool) -> bool:
+    top, *rest = folder.split("/")
+    below = (name for name in rest if name not in (".", "..") and not only_top)
+    return is_hidden(top.strip(".") or "_") or any(map(is_hidden, below))
+
+
+def _separated(sample: _Sample, wanted: Wanted) -> list[_Sample]:
+    """Names with a dot of their own, such as `c.1.jpg` with `c.1.cls`, are samples by themselves.
+
+    Others with two dots, such as `c.left.jpg`, are parts of the sample `c`.
+    """
+    groups: dict[str, dict[str, tar.Member]] = {}
+    for extension, member in sample.members.items():
+        middle, _, last = extension.rpartition(".")
+        groups.setdefault(middle, {})[last] = member
+    named = {*wanted.images, *wanted.others, extension_of(wanted.label or "")}
+    middles = {name.rpartition(".")[0] for name in named}
+    has_plain = "" in groups
+    found = [
+        _Sample(member.name.rpartition(".")[0], members)
+        for middle, members in groups.items()
+        for member in [next(iter(members.values()))]
+        if middle not in {"", *middles}
+        and not _IMAGES.isdisjoint(members)
+        and (named.intersection(members) - _IMAGES or (_NUMBERING.search(middle) and not has_plain))
+    ]
+    taken = {id(member) for part in found for member in part.members.values()}
+    rest = {name: member for name, member in sample.members.items() if id(member) not in taken}
+    parts = [_Sample(sample.key, rest), *found] if rest or not found else found
+    if sample.fault is not None:
+        offset = sample.fault.offset
+        hit = [part for part in parts if any(m.offset == offset for m in part.members.values())]
+        for part in hit or parts:
+            part.fault = sample.fault
+    return parts
+
+
+def _with_masks_beside(samples: list[_Sample], images: list[str], path: str) -> list[int] | None:
+    """Makes each `x_mask.png` a part of `x.jpg`. Returns the rows of those masks, if any."""
+    if not any(sample.key[-1:].isalpha() for sample in samples[:: len(samples) // 256 | 1]):
+        return None
+    pairs = enumerate(zip(samples, images, strict=True))
+    named = sorted((f"{sample.key}.{image}", row) for row, (sample, image) in pairs if image)
+    found = masks_beside(Paths(path, Texts.of(name for name, _ in named))) if named else None
+    if found is None:
+        return None
+    image_rows, mask_rows = ([named[i][1] for i in part.tolist()] for part in found)
+    for image, mask in zip(image_rows, mask_rows, strict=True):
+        samples[image].members[MASK_BESIDE] = samples[mask].members[images[mask]]
+        samples[image].fault = samples[image].fault or samples[mask].fault
+    return mask_rows
+
+
+def _without_excluded(samples: list[_Sample], exclude: tuple[str, ...]) -> list[_Sample]:
+    kept = []
+    for sample in samples:
+        members = {e: m for e, m in sample.members.items() if not m.name.lower().endswith(exclude)}
+        has_image = any(name.rpartition(".")[2] in _IMAGES for name in members)
+        if has_image or len(members) == len(sample.members):
+            kept.append(_Sample(sample.key, members, sample.fault))
+    return kept
 
 
 def _index(samples: list[_Sample], contents: dict[int, bytes], wanted: Wanted, path: str) -> Stored:
-    label, others = extension_of(wanted.label or ""), wanted.others
-    labelled = wanted.label == BY_FOLDER or any(label in sample.members for sample in samples)
-    if wanted.label and (labelled or not wanted.label_optional) and wanted.label != BY_FOLDER:
-        needed = [*others, label]
-    else:
-        needed = others
+    label = extension_of(wanted.label or "")
+    seen = Counter(extension for sample in samples for extension in sample.members)
+    had_labels = label in seen
+    if any("." in extension for extension in seen):
+        samples = [part for sample in samples for part in _separated(sample, wanted)]
+    if wanted.exclude:
+        samples = _without_excluded(samples, wanted.exclude)
+    images = [_image(sample, wanted, wanted.others, path) for sample in samples]
+    if masks := wanted.finds_masks and _with_masks_beside(samples, images, path):
+        kept = sorted(set(range(len(samples))).difference(masks))
+        samples, images = [samples[row] for row in kept], [images[row] for row in kept]
+        wanted = replace(wanted, mask=MASK_BESIDE)
+    seen = Counter(extension for sample in samples for extension in sample.members)
+    labelled, others = label in seen, wanted.others
+    needed = (
+        [*others, label] if wanted.label and (labelled or not wanted.label_optional) else others
+    )
+    beside: list[str] = []
     rows: list[list[Any]] = []
     names, labels, faults = [], [], []
-    seen = Counter(extension for sample in samples for extension in sample.members)
-    for sample in samples:
+    for sample, image in zip(samples, images, strict=True):
         members, fault = sample.members, sample.fault
-        image = _image(sample, wanted, others, path)
-        if not (image or fault or any(name in members for name in needed) or wanted.images):
-            continue  # a README, say
-        if not (image or fault or any(seen[name] > 1 or len(samples) == 1 for name in members)):
+        if not (image or fault) and not (
+            (wanted.images or any(name in members for name in needed))
+            and any(seen[name] > 1 or len(samples) == 1 for name in members)
+        ):
+            beside += [member.name for member in members.values()]  # a README, say
             continue
         parts = [members.get(name, _NOTHING) for name in (image, *others)]
         cause = fault.cause if fault else _flaw(members, image, needed, wanted)
@@ -175,6 +266,32 @@ def _index(samples: list[_Sample], contents: dict[int, bytes], wanted: Wanted, p
         "faults": faults,
         # Only messages and splits need these, and they would outweigh all the rest.
         "names": np.frombuffer(zlib.compress(json.dumps(names).encode(), 1), np.uint8),
+        **_folders(names),
+        "side_files": side_files.notable(beside),
+        "other_kinds": dict(side_files.kinds(beside)),
+        "unused": sorted(
+            name
+            for name in seen.keys() - {*images, *needed}
+            if seen[name] * 2 > len(rows) and "/" not in name
+        )[:8],
+        "extra_formats": {
+            suffix: next(name for name in names if name.endswith(suffix))
+            for suffix in EXTRA_FORMATS.keys() & {f".{image}" for image in set(images)}
+        },
+        "masks_beside": bool(masks),
+        "dotted_labels": labelled and not had_labels,
+    }
+
+
+def _folders(names: list[str]) -> Stored:
+    """The distinct folders, and each sample's number among them; -1 if its name was lost."""
+    numbers: dict[str, int] = {}
+    owners = [numbers.setdefault(n.rpartition("/")[0], len(numbers)) if n else -1 for n in names]
+    paths = [[name for name in path.split("/") if name.strip(".")] for path in numbers]
+    return {
+        "folders": Texts.of(map("/".join, paths)),
+        "owners": np.array(owners, np.int8 if len(numbers) < 128 else np.int32),
+        "names_splits": any(map(splits.is_split, {name for path in paths for name in path[:4]})),
     }
 
 
@@ -208,10 +325,6 @@ def _flaw(members: dict[str, tar.Member], image: str, needed: list[str], wanted:
 
 
 def _label(sample: _Sample, contents: dict[int, bytes], name: str) -> Any:
-    if name == BY_FOLDER:
-        if "/" not in sample.key:
-            raise ValueError("it is in no folder")
-        return sample.key.split("/")[-2]
     data = contents.get(sample.members[extension_of(name)].offset)
     if data is None:
         raise ValueError(f"it is larger than the limit of {_MOST_LABEL_BYTES:,} bytes")

@@ -1,20 +1,27 @@
-"""WebDataset tars."""
+"""WebDataset tars, and tars of class folders."""
 
 import io
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from feedline.datasets import side_files
 from feedline.datasets.columns import Column, collated
+from feedline.datasets.description import described
+from feedline.datasets.labels import Labels
+from feedline.datasets.listed import Listed
 from feedline.datasets.request import Request
 from feedline.datasets.shard_index import scan_shards
 from feedline.datasets.shards import Shards
-from feedline.datasets.source import Source
+from feedline.datasets.source import Description, Source
 from feedline.datasets.stored import Stored
+from feedline.datasets.tar_folders import TarFolders
 from feedline.datasets.tar_index import (
+    MASK_BESIDE,
     USUAL_LABEL,
     Wanted,
     extension_of,
@@ -23,32 +30,90 @@ from feedline.datasets.tar_index import (
     scan,
 )
 from feedline.datasets.texts import Texts
-from feedline.errors import ConfigError
+from feedline.datasets.trees import BY_FOLDER, BY_PARENT
+from feedline.errors import ConfigError, DataError
 from feedline.formats import tar
+from feedline.formats.names import some
 from feedline.formats.recognition import TAR
 from feedline.storage import urls
 from feedline.storage.copies import Bytes
 from feedline.storage.stat import Stat
 
+_ARGUMENTS = (
+    *("root", "split", "image", "label", "mask", "fields"),
+    *("label_kind", "exclude", "hidden"),
+)
 _TEXTS = ("txt", "text", "transcript", "caption")
 _INTEGERS = ("cls", "cls2", "class", "count", "index", "inx", "id")
 
 
 def open_shards(files: Sequence[Stat], request: Request) -> Source:
-    request.allow("tars", "root", "split", "image", "label", "mask", "fields", "label_kind")
+    request.allow("tars", *_ARGUMENTS)
     for argument in ("image", "label", "mask"):
         given = getattr(request, argument)
         if not (given is None or given is False or isinstance(given, str)):
             raise ConfigError(f"For tars, {argument}= names an extension; it cannot be {given!r}.")
+    member = None if request.label in (BY_FOLDER, BY_PARENT) else request.label
     wanted = Wanted(
         images=tuple(map(extension_of, request.image.split(";"))) if request.image else (),
-        label=USUAL_LABEL if request.label is None else request.label or None,
+        label=USUAL_LABEL if request.label is None else member or None,
         label_optional=request.label is None,
         mask=extension_of(request.mask) if request.mask else None,
         fields=request.fields or (),
+        finds_masks=request.mask is None and request.image is None,
+        exclude=request.exclude,
+        hidden=bool(request.options.get("hidden")),
     )
     indexes = scan_shards(files, request, TAR, astuple(wanted), partial(scan, wanted))
-    return Tars(files, indexes, wanted, request)
+    if any(index["masks_beside"] for index in indexes):
+        _refuse_some_without_masks(files, indexes)
+        wanted = replace(wanted, mask=MASK_BESIDE)
+    if not any(len(index["offsets"]) for index in indexes) and indexes[0]["hidden"]:
+        raise DataError(
+            f"{urls.public(files[0].path)} holds images only in hidden folders. "
+            "To take them, pass hidden=True."
+        )
+    notes = _notes(files, indexes)
+    folders = TarFolders(files, indexes, request, open_shards)
+    tars = Tars(files, indexes, wanted, request)
+    if (labels := folders.labels(tars.faulty())) is not None:
+        tars.label_by(labels)
+    elif tars.class_count != 0:
+        described(tars, labels=f"the member .{wanted.label}")
+    return described(
+        folders.chosen_from(tars), *notes.left_out, unused=notes.unused, earlier=notes.earlier
+    )
+
+
+def _refuse_some_without_masks(files: Sequence[Stat], indexes: Sequence[Stored]) -> None:
+    paths = {index["masks_beside"]: file.path for file, index in zip(files, indexes, strict=True)}
+    if len(paths) > 1:
+        raise DataError(
+            f"{urls.public(paths[True])} has a mask beside each image, and "
+            f"{urls.public(paths[False])} has not. Pass mask=False to take every file as an image."
+        )
+
+
+def _notes(files: Sequence[Stat], indexes: Sequence[Stored]) -> Description:
+    """What was left out, and the arguments with which version 0.1 reads these tars alike."""
+    kinds: Counter[str] = Counter()
+    earlier = set()
+    for file, index in zip(files, indexes, strict=True):
+        kinds.update(index["other_kinds"])
+        if index["extra_formats"]:
+            earlier.add(
+                side_files.with_extra_formats(urls.public(file.path), index["extra_formats"])
+            )
+    left_out, unused = [], side_files.in_words(kinds)
+    if members := sorted({f".{name}" for index in indexes for name in index["unused"]}):
+        unused.append(f"the members {some(members)}, which label=, mask= or fields= can name")
+    if hidden := sum(index["hidden"] for index in indexes):
+        left_out.append(f"members in hidden folders: {hidden:,}")
+        earlier.add("hidden=True")
+    for note, argument in (("masks_beside", "mask=False"), ("dotted_labels", "label=False")):
+        if any(index[note] for index in indexes):
+            earlier.add(argument)
+    return Description("", "", tuple(left_out), ", ".join(sorted(earlier)), tuple(unused))
 
 
 class Tars(Shards):
@@ -66,6 +131,12 @@ class Tars(Shards):
             for name, part in zip(self.fields, self.field_parts, strict=True)
             if (loadable[:, part] == loadable[:1, part]).all()
         }
+
+    def label_by(self, labels: Labels) -> None:
+        """For labels that come from the members' folders, while the tars are being opened."""
+        fields = self.fields
+        Listed.__init__(self, labels)
+        self.fields = fields
 
     def key(self, index: int) -> str:
         shard, number = self.locate(index)

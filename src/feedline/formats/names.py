@@ -2,9 +2,16 @@
 
 import re
 
+# Images that need an extra: its name, and the module that it installs.
+EXTRA_FORMATS = {
+    ".heic": ("heif", "pillow_heif"),
+    ".heif": ("heif", "pillow_heif"),
+    ".jxl": ("jxl", "pillow_jxl"),
+}
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".png", ".jpe", ".jfif", ".mpo", ".webp", ".avif", ".bmp", ".gif", ".tif"),
     *(".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".jpx", ".tga", ".pcx", ".qoi"),
+    *EXTRA_FORMATS,
 )
 
 # Patterns for whole column names, in lower case and without separators; the likeliest first.

@@ -9,6 +9,7 @@ from feedline.formats.streams import inflate_head, is_compressed
 TFRECORD, TAR, PARQUET = "TFRecord", "tar", "Parquet"
 HEAD = 1 << 14  # bytes that `recognise` needs
 
+_RIEGELI = bytes.fromhex("83af70d10d884a3f")
 _OTHER_COMPRESSION = {b"BZh": "bzip2", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "Zstandard"}
 
 
@@ -20,6 +21,12 @@ class Container(NamedTuple):
 def recognise(head: bytes, name: str) -> Container:
     if kind := _kind(head):
         return Container(kind, False)
+    if head.startswith(_RIEGELI):
+        raise DataError(
+            f"{name} is an ArrayRecord (Riegeli) file, which Feedline does not read. Open it with "
+            "array_record's ArrayRecordDataSource, and give fl.open an object whose __getitem__ "
+            "returns each image."
+        )
     for magic, method in _OTHER_COMPRESSION.items():
         if head.startswith(magic):
             raise DataError(f"{name} is compressed with {method}. Unpack it, or use gzip.")

@@ -1,0 +1,225 @@
+"""A folder of images: with class folders, with a table of labels, with masks, or with none."""
+
+import logging
+from dataclasses import replace
+from posixpath import basename, dirname
+
+import numpy as np
+
+from feedline.datasets import metadata, side_files, splits
+from feedline.datasets.description import described
+from feedline.datasets.files import Files, Paths
+from feedline.datasets.folders import class_folders, parent_and_name, training_folder
+from feedline.datasets.labelled import Labelled, spread
+from feedline.datasets.listing import is_folder, list_images, subfolders
+from feedline.datasets.open import recognise as open_one
+from feedline.datasets.pairs import masks_beside
+from feedline.datasets.partitions import is_partition
+from feedline.datasets.request import Request, joined
+from feedline.datasets.siblings import NO_TRAINING, Training, looked_up, numbered_like_training
+from feedline.datasets.source import Source
+from feedline.datasets.trees import BY_FOLDER, BY_PARENT, FolderLabels, Tree
+from feedline.errors import ConfigError, DataError
+from feedline.formats import names
+from feedline.storage.urls import public
+
+_TABLE_ARGUMENTS = ("fields", "label_kind", "encoding", "separator", "header", "comments", "check")
+
+_log = logging.getLogger("feedline")
+
+
+def recognise(request: Request) -> Source | None:
+    if not is_folder(request.source, request.storage):
+        return None
+    request.allow("a folder of images", "split", "label", "mask", "exclude", *_TABLE_ARGUMENTS)
+    root, split = request.source, request.split
+    # Where it can be done, only the split's own folder is listed.
+    if split is not None and (name := splits.folder_of(split, subfolders(root, request.storage))):
+        root, split = joined(root, name), None
+    folder = _Folder(root, replace(request, split=split))
+    found = folder.open()
+    if request.classes is None:
+        return numbered_like_training(found, public(folder.here), folder.training)
+    return found
+
+
+class _Folder:
+    def __init__(self, root: str, request: Request) -> None:
+        self._root, self._request, self._storage = root, request, request.storage
+        self._listing = listing = list_images(root, request.storage, request.exclude)
+        self._earlier = side_files.with_extra_formats(public(root), listing.extra_formats)
+        self._sizes = np.fromiter(listing.counts.values(), np.int64)
+        self._numbers = _numbered(list(listing.counts))
+        self._tree = Tree(public(root), listing.counts, listing.side_files, self._first_image)
+        self._left_out: list[str] = []
+        self._unused = side_files.in_words(listing.other_kinds)
+        self._unused += [f"images that end in {' '.join(request.exclude)}"] * bool(request.exclude)
+
+    @property
+    def here(self) -> str:
+        """The folder that the tree has come down to."""
+        return joined(self._root, self._tree.level)
+
+    def open(self) -> Source:
+        tree, request = self._tree, self._request
+        split_column = request.split is not None and not tree.names and bool(self._tables())
+        if request.split is not None and not split_column:
+            tree.choose_split(request.split)
+            self._request = request = replace(request, split=None)
+        label = request.label
+        from_folders = label is False or (
+            isinstance(label, str) and label in (BY_FOLDER, BY_PARENT)
+        )
+        tables = self._tables() if not from_folders or request.fields or split_column else []
+        if tables:
+            found = self._with_tables(tables, from_folders)
+        else:
+            request.allow("a folder of images", "label", "mask", "exclude", "label_kind")
+            found = self._without_tables()
+        return described(found, *self._left_out, unused=self._unused, earlier=self._earlier)
+
+    def training(self) -> Training:
+        """The classes of the training split beside this one, from a look at its top folders."""
+        if (folder := training_folder(self.here, self._storage)) is None:
+            return NO_TRAINING
+        if metadata.tables_in(folder, self._storage) and self._request.label != BY_FOLDER:
+            request = replace(self._request, source=folder, split=None, fields=None)
+            return public(folder), open_one(request).classes
+        found = class_folders(folder, self._storage, self._tree.names)
+        if self._request.label != BY_FOLDER and found and all(map(is_partition, found)):
+            return public(folder), open_one(replace(self._request, source=folder)).classes
+        return public(folder), found
+
+    def _first_image(self, folder: str) -> str:
+        return self._listing.paths.names[int(self._sizes[: self._numbers[folder]].sum())]
+
+    def _tables(self) -> list[str]:
+        """Hugging Face's tables: among the images, or else beside the split's folder."""
+        found = [n for n in side_files.around(self._tree) if basename(n) in side_files.METADATA]
+        one_each = {dirname(name): name for name in reversed(found)}
+        parent, name = parent_and_name(self._root)
+        if found or not splits.is_split(name) or parent.endswith("://"):
+            return [joined(self._root, name) for name in sorted(one_each.values())]
+        return metadata.tables_in(parent, self._storage)[:1]
+
+    def _with_tables(self, tables: list[str], from_folders: bool) -> Source:
+        tree, request = self._tree, self._request
+        if request.label is not False and request.split is None and len(tree.names) > 1:
+            tree.refuse_splits()
+        columns = metadata.columns_of(tables[0], request)
+        has_labels = not from_folders and bool(
+            request.label is not None or names.likeliest(columns, names.LABEL_COLUMNS)
+        )
+        has_masks = request.mask is None and names.likeliest(columns, names.MASK_COLUMNS[:1])
+        if not (has_labels or has_masks or request.fields or request.split):
+            self._unused.append(
+                f"the columns {names.some(columns)} of {basename(public(tables[0]))}, "
+                "which label= or fields= can name"
+            )
+            return self._without_tables()
+        earlier = f"label={BY_FOLDER!r}" if any(tree.chosen) else "label=False"
+        images = sum(tree.counts[folder] for folder in tree.chosen)
+        asked = replace(request, label=request.label if has_labels else False, exclude=())
+        found = metadata.open_tables(tables, self.here, images, asked)
+        if has_labels or found.has_masks:
+            return described(found, earlier=earlier)
+        if (labels := self._labels()) is None:
+            return found
+        start, numbers = len(public(joined(self._root, ""))), _numbered(labels.folders)
+        owners = np.array(
+            [numbers.get(dirname(found.key(i)[start:]), -1) for i in range(len(found))]
+        )
+        if owners.min() < 0:
+            raise ConfigError(
+                f"{found.key(int(owners.argmin()))} is in no class folder. Pass label=False."
+            )
+        return described(Labelled(found, spread(labels.labels, owners)), labels=labels.origin)
+
+    def _without_tables(self) -> Source:
+        tree, request = self._tree, self._request
+        labels = self._labels()
+        paths, owners = self._images(tree.chosen if labels is None else labels.folders)
+        masks, earlier = None, []
+        if request.mask is None and (rows := masks_beside(paths)) is not None:
+            paths, masks, owners = paths.select(rows[0]), paths.select(rows[1]), owners[rows[0]]
+            earlier.append("mask=False")
+        if (
+            request.label is None
+            and any(tree.chosen)
+            and (labels is None or tree.wrappers or labels.partition)
+        ):
+            earlier.append(f"label={BY_FOLDER!r}")
+        found: Source = Files(paths, self._storage, labels and spread(labels.labels, owners), masks)
+        layout = "class folders" if labels else "a folder of images"
+        if labels is not None:
+            self._note_what_is_in_no_class(labels)
+            found = described(found, labels=labels.origin)
+        elif request.label is None and request.mask is None and masks is None:
+            found = self._from_label_file() or found
+        layout += ", with masks beside them" * (masks is not None)
+        return described(found, layout=layout, earlier=", ".join(earlier))
+
+    def _labels(self) -> FolderLabels | None:
+        request, label = self._request, self._request.label
+        if label is False:
+            return None
+        found = (
+            self._tree.labels(request, self._is_class) if isinstance(label, str | None) else None
+        )
+        if label is not None and not (
+            found and (found.partition or label in (BY_FOLDER, BY_PARENT))
+        ):
+            raise ConfigError(
+                f"For a folder, label= is {BY_FOLDER!r}, {BY_PARENT!r} or False (no labels), not "
+                f"{label!r:.60}. For labels from a table, open the table and give this folder as "
+                "root=."
+            )
+        return found
+
+    def _is_class(self, name: str) -> bool:
+        return name in (self._request.classes or looked_up(self.training)[1])
+
+    def _images(self, folders: list[str]) -> tuple[Paths, np.ndarray]:
+        """The images in these folders, and for each the place of its folder among them."""
+        places = np.full(len(self._sizes), -1, np.int32)
+        places[[self._numbers[folder] for folder in folders]] = np.arange(len(folders))
+        paths, owners = self._listing.paths, np.repeat(places, self._sizes)
+        if len(folders) == len(places):
+            return paths, owners
+        return paths.select(np.flatnonzero(owners >= 0)), owners[owners >= 0]
+
+    def _from_label_file(self) -> Source | None:
+        tree, storage = self._tree, self._storage
+        for name in side_files.around(tree):
+            if basename(name) == side_files.TINY_IMAGENET and tree.wrappers[-1:] == ["images"]:
+                request = replace(self._request, root=self.here, label=1, mask=False, exclude=())
+                images = sum(tree.counts[folder] for folder in tree.chosen)
+                table = joined(self._root, name)
+                found = metadata.open_tables([table], parent_and_name(table)[0], images, request)
+                return described(found, labels=side_files.TINY_IMAGENET)
+        side_files.refuse_label_files(
+            tree, lambda name: metadata.lists_images(joined(self._root, name), storage)
+        )
+        if self._request.classes is not None and tree.wrappers:
+            raise DataError(
+                f"classes= lacks {tree.wrappers[-1]!r}, the only folder of images in {tree.place}. "
+                "If that is a class, add it. If the images have no labels, pass label=False."
+            )
+        return None
+
+    def _note_what_is_in_no_class(self, labels: FolderLabels) -> None:
+        tree, level = self._tree, self._tree.level
+        outside = set(tree.chosen).difference(labels.folders)
+        notes = []
+        if loose := sum(tree.counts[folder] for folder in outside):
+            notes.append(f"images that are in no class folder: {loose:,}")
+        inside = [f[len(level) :] for f in self._listing.empty_folders if f.startswith(level)]
+        if empty := [name for name in inside if "/" not in name and name not in tree.names]:
+            notes.append(f"folders without images, which are no classes: {names.some(empty)}")
+        for note in notes:
+            _log.warning("feedline: left out of %r %s", tree.place, note)
+        self._left_out += notes
+
+
+def _numbered(folders: list[str]) -> dict[str, int]:
+    return {folder: number for number, folder in enumerate(folders)}

@@ -1,0 +1,103 @@
+"""Which names of folders and files mean a split. Folders, tars and shards all go by these rules."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+
+from feedline.errors import DataError
+from feedline.formats.names import some
+
+ALL = "all"  # as `split=`
+MANY = 20  # so many folders are classes, whatever some of them are called
+
+# A word starts after a separator, or with a capital letter as in "PublicTest".
+_WORD = (
+    r"(?:(?<![a-z])|(?-i:(?<=[a-z])(?=[A-Z])))"
+    r"(?P<word>(?:mini)?(?:train(?:ing|val)?|val(?:id(?:ation)?)?)|test(?:ing)?|dev"
+    r"|eval(?:uation)?|hold[_-]?out|unlabell?ed)"
+)
+_TAIL = r"[ _-]?(?:set|data|images|imgs|extra|split)|(?-i:[AB])"
+_FOLDER = re.compile(rf"(?P<head>.*?){_WORD}(?P<tail>{_TAIL}|[ _-]?\d+)?", re.IGNORECASE)
+_FILE = re.compile(rf"{_WORD}(?:{_TAIL})?(?![a-z])", re.IGNORECASE)
+_YEAR = re.compile(r"(19|20)\d\d(?!\d)")
+# As in "test_hard-003.tar": further words, and then the shard's number.
+_QUALIFIER = re.compile(r"([_-][a-z]+)+(?=[-_.]\d+(\.|[-_]of[-_]|$))", re.IGNORECASE)
+_TRAINING = ("train", "training", "trainval")
+
+
+class SeveralSplits(DataError):
+    """`names` are the values that `split=` can have."""
+
+    names: list[str]
+
+
+def is_split(folder: str) -> bool:
+    return folder.startswith("split=") or _FOLDER.fullmatch(folder) is not None
+
+
+def is_training(folder: str) -> bool:
+    match = _FOLDER.fullmatch(folder)
+    return match is not None and match["word"].lower() in _TRAINING[:2]
+
+
+def splits_among(folders: Collection[str]) -> list[str]:
+    """Those of some neighbouring folders that are splits."""
+    if len(folders) >= MANY and not all(map(is_split, folders)):
+        return []
+    splits = list(filter(is_split, folders))
+    # One such name among others is a class, as "train" is among vehicles.
+    return splits if len(splits) > 1 or len(folders) == 1 else []
+
+
+def folder_of(split: str, folders: Collection[str]) -> str | None:
+    """The split's folder, which Hive and Spark call "split=train"."""
+    return next((name for name in (split, f"split={split}") if name in folders), None)
+
+
+def splits_of_files(names: Sequence[str]) -> list[str]:
+    """The split that each file's name gives, or "". It is the last such word in the name."""
+    found = [[None, *_FILE.finditer(name)][-1] for name in names]
+    rests = [name[match.end() :] if match else "" for name, match in zip(names, found, strict=True)]
+    # In "test2015" the number is a year, unless other files show that it counts the shards.
+    counted = any(re.match(r"\d{4}", rest) and not _YEAR.match(rest) for rest in rests)
+
+    def split(match: re.Match[str], rest: str) -> str:
+        more = (not counted and _YEAR.match(rest)) or _QUALIFIER.match(rest)
+        return match[0] + (more[0] if more else "")
+
+    return [split(match, rest) if match else "" for match, rest in zip(found, rests, strict=True)]
+
+
+def word_of(split: str) -> str:
+    """A file's split without any further words, as "test" of "test_hard"."""
+    return split if is_split(split) else re.split("[_-]", split)[0]
+
+
+def training_among(split: str, names: Iterable[str]) -> str | None:
+    """The training split that goes with this one, as "seg_train" does with "seg_test"."""
+    if (own := _FOLDER.fullmatch(split)) is None or is_training(split):
+        return None
+    ranked = [
+        (_TRAINING.index(word), other["tail"] != own["tail"], bool(other["tail"]), other[0])
+        for other in map(_FOLDER.fullmatch, names)
+        if other and other["head"] == own["head"] and (word := other["word"].lower()) in _TRAINING
+    ]
+    return min(ranked)[-1] if ranked else None
+
+
+def training_names(file: str) -> list[str]:
+    """What the training split's file could be called, beside this file of another split."""
+    match = [None, *_FILE.finditer(file)][-1]
+    if match is None or match["word"].lower() in _TRAINING[:2]:
+        return []
+    words = [word.capitalize() if match[0][0].isupper() else word for word in _TRAINING]
+    return [file[: match.start()] + word + file[match.end("word") :] for word in words]
+
+
+def several_splits(place: str, splits: Sequence[str], otherwise: str = "") -> DataError:
+    names = [name.removeprefix("split=") for name in splits]
+    otherwise = otherwise or f"To take them together, pass split={ALL!r}."
+    error = SeveralSplits(
+        f"{place} holds the splits {some(names)}. Choose one, as in split={names[0]!r}. {otherwise}"
+    )
+    error.names = names
+    return error
