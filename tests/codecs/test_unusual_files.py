@@ -13,6 +13,7 @@ from PIL import Image, ImageFile, ImageOps
 
 import feedline as fl
 from feedline import transforms as T
+from feedline.datasets.originals import originals
 from tests.support.images import encoded, noise, photo
 from tests.support.loading import opened, through
 from tests.support.masks import batch_of
@@ -76,6 +77,13 @@ def test_shallow_grey_masks_give_their_ids(depth, notes):
 @pytest.mark.parametrize(("ids", "stored"), [(SMALL_IDS, "u1"), (WIDE_IDS, ">u2")])
 def test_netpbm_masks_give_their_ids(ids, stored):
     assert_array_equal(ids_of(b"P5 40 24 %d\n" % ids.max() + ids.astype(stored).tobytes()), ids)
+
+
+def test_packed_masks_are_mapped_from_their_ids():
+    masks = [png(SMALL_IDS[..., None], 0, 4), png(np.dstack([SMALL_IDS] * 3), 2, 16)]
+    data = fl.open([PHOTO] * 2, mask=masks).map_masks({1: 7}, default=0)
+    for original in originals(data, np.arange(2)):
+        assert_array_equal(Image.open(io.BytesIO(original.mask.data)), (SMALL_IDS == 1) * 7)
 
 
 @pytest.mark.parametrize("planes", [False, True])

@@ -91,6 +91,7 @@ def geometry(rng, image, mask):
 
 
 def one_batch(image, mask, steps, **options):
+    steps = [T.Decode(upright=True), *steps]  # the masks are those of the upright images
     (batch,) = fl.Loader(fl.open([image], mask=[mask]), steps, 1, threads=1, **options)
     return batch["image"][0], batch["mask"][0]
 

@@ -7,7 +7,9 @@ from feedline.datasets.files import Paths
 from feedline.datasets.pairs import masks_beside
 from feedline.datasets.texts import Texts
 from feedline.errors import BadSample
+from tests.support.images import encoded, photo
 from tests.support.listings import make_files, read_names
+from tests.support.masks import batch_of, regions
 from tests.support.shared import DATA, needs_data
 
 
@@ -140,3 +142,21 @@ def test_photos_of_masks_are_no_masks():
 def test_an_image_without_the_mask_beside_it_is_named():
     with pytest.raises(fl.DataError, match=r"/data/b\.jpg has no mask.*mask=False"):
         beside(["a.jpg", "a_mask.png", "b.jpg"])
+
+
+def test_a_roboflow_export_loads_as_pairs(tmp_path):
+    ids = regions(20, 30)
+    for split in ("train", "valid"):
+        (tmp_path / split).mkdir()
+        (tmp_path / split / "_classes.csv").write_text(
+            "Pixel Value, Class\n0, background\n1, cat\n"
+        )
+        (tmp_path / split / "a_jpg.rf.9f.jpg").write_bytes(encoded(photo(20, 30)))
+        (tmp_path / split / "a_jpg.rf.9f_mask.png").write_bytes(encoded(ids, "PNG"))
+    assert np.array_equal(batch_of(fl.open(tmp_path, split="valid"))["mask"], [ids])
+
+
+def test_excluded_files_need_no_partner(tmp_path):
+    make_files(tmp_path, ["img/a.jpg", "img/b.heic", "gt/a.png"])
+    data = fl.open(tmp_path, image="img", mask="gt", exclude=[".heic"])
+    assert pairs_of(data) == [("img/a.jpg", "gt/a.png")]

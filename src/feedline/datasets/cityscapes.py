@@ -6,12 +6,12 @@ from feedline.datasets.files import Paths
 from feedline.datasets.folders import split_folder
 from feedline.datasets.listing import is_folder, list_images, subfolders
 from feedline.datasets.mask_tables import MaskTable
-from feedline.datasets.pairs import paired
+from feedline.datasets.pairs import ADD_THEM, paired
 from feedline.datasets.relabel import MasksMapped
 from feedline.datasets.request import Request, joined
 from feedline.datasets.source import Source
+from feedline.datasets.splits import several_splits
 from feedline.errors import ConfigError, DataError
-from feedline.formats.names import some
 from feedline.storage.urls import public
 
 VOID = 255
@@ -44,10 +44,10 @@ def recognise(request: Request) -> Source | None:
     if request.classes not in (None, list(CLASSES)):
         raise ConfigError("Cityscapes has its own classes. Change them with map_masks().")
     splits = subfolders(joined(root, _IMAGES), storage)
-    if request.split is None and len(splits) != 1:
-        raise DataError(
-            f"{public(root)} holds the splits {some(splits)}. Choose one, as in split='train'."
-        )
+    if request.split is None and not splits:
+        raise DataError(f"{public(root)} has no folder such as {_IMAGES}/train. Unpack the images.")
+    if request.split is None and len(splits) > 1:
+        raise several_splits(public(root), splits, ADD_THEM)
     split = request.split or splits[0]
     kind = next((k for k in kinds if split in subfolders(joined(root, k), storage)), kinds[0])
     images, masks = (

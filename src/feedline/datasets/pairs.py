@@ -6,14 +6,18 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from feedline.datasets.description import described
 from feedline.datasets.files import Files, Paths
 from feedline.datasets.folders import refuse_splits, split_folder
 from feedline.datasets.listing import is_folder, list_images, subfolders
 from feedline.datasets.request import Request, absolute, joined
+from feedline.datasets.side_files import with_extra_formats
 from feedline.datasets.source import Source
 from feedline.errors import ConfigError, DataError
 from feedline.formats.names import some
 from feedline.storage.urls import public
+
+ADD_THEM = "To take them all, add the splits' datasets."
 
 # As in `x_mask.png` beside `x.jpg`. The group is the stem of the image.
 _MASK_NAME = re.compile(
@@ -28,16 +32,19 @@ def recognise(request: Request) -> Source | None:
         return None
     if not is_folder(request.source, request.storage):
         return None
-    request.allow("folders of images and masks", "split", "image", "mask")
+    request.allow("folders of images and masks", "split", "image", "mask", "exclude")
     if request.mask is None:
         raise ConfigError("image= needs mask= too. For images alone, open their folder itself.")
     folders = _folders(request)
     if folders[0] == folders[1]:
         raise ConfigError("image= and mask= name one folder. List the pairs, and open the list.")
-    listings = [list_images(folder, request.storage) for folder in folders]
+    listings = [list_images(folder, request.storage, request.exclude) for folder in folders]
     if request.split is None:
-        refuse_splits(folders[0], listings[0], "To take them all, add the splits' datasets.")
-    return paired(listings[0].paths, listings[1].paths, request)
+        refuse_splits(folders[0], listings[0], ADD_THEM)
+    extra_formats = listings[1].extra_formats | listings[0].extra_formats
+    earlier = with_extra_formats(public(request.source), extra_formats)
+    found = paired(listings[0].paths, listings[1].paths, request)
+    return described(found, earlier=earlier)
 
 
 def paired(images: Paths, masks: Paths, request: Request) -> Files:

@@ -7,9 +7,10 @@ import numpy as np
 
 from feedline.datasets.files import Files, Paths
 from feedline.datasets.listing import is_folder, list_images
-from feedline.datasets.pairs import rows_by_key
+from feedline.datasets.pairs import ADD_THEM, rows_by_key
 from feedline.datasets.request import Request, joined
 from feedline.datasets.source import Source
+from feedline.datasets.splits import several_splits
 from feedline.errors import DataError
 from feedline.formats.lists import read_table
 from feedline.formats.names import some
@@ -71,6 +72,8 @@ def _split(root: str, kind: str, request: Request) -> list[tuple[str, str]]:
             lists |= {n.removesuffix(".txt"): f for n, f in files.items() if n.endswith(".txt")}
     if request.split is None and len(lists) < 2:
         return []
+    if request.split is None:
+        raise several_splits(public(root), sorted(lists), ADD_THEM)
     if request.split not in lists:
         raise DataError(
             f"{public(root)} lists the splits {some(list(lists))} in ImageSets/Segmentation. "

@@ -9,6 +9,7 @@ _CONVINCING_MASKS = 4
 _MOST_PIXELS = 1 << 28
 _MOST_ROWS = 128  # of one mask, whose pixels are compared with their neighbours
 _LEAST_CONTRAST = 32  # between two classes, for the values between them to be blends
+_FEWEST_PIXELS = 128  # fewer could look like two classes by chance
 _NEAR_SHARE = 0.6  # of the pixels must be close to one of the two classes
 
 
@@ -89,7 +90,9 @@ def _two_classes(pixels: Counter[int], bordering: Counter[int]) -> tuple[int, in
 
     Blends lie on both sides of the middle, and in thin bands. Classes cover areas.
     """
-    least, most = min(pixels, default=0), max(pixels, default=0)
+    if pixels.total() < _FEWEST_PIXELS:
+        return None
+    least, most = min(pixels), max(pixels)
     lower = [value for value in pixels if 2 * value <= least + most]
     upper = [value for value in pixels if 2 * value > least + most]
     if most - least < _LEAST_CONTRAST or min(len(lower), len(upper)) < 2:
