@@ -139,6 +139,24 @@ def test_a_batch_sampler_that_is_its_own_iterator_starts_only_when_pytorch_start
     assert_same(run(DataLoader), run(data.DataLoader))
 
 
+@pytest.mark.parametrize("batches", [1, 5])
+def test_a_batch_sampler_that_rewinds_at_its_end_gives_one_epoch(folder, batches):
+    class Rewinding:
+        given = 0
+
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            self.given = (self.given + 1) % (batches + 1)
+            if not self.given:
+                raise StopIteration
+            return [self.given]
+
+    ours = DataLoader(folder, batch_sampler=Rewinding(), num_workers=1)
+    assert_same([*ours], [*data.DataLoader(folder, batch_sampler=Rewinding())])
+
+
 @pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize("replacement", [False, True])
 def test_leaving_a_pass_leaves_its_generator_as_pytorch_does(folder, workers, replacement):

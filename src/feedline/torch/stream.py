@@ -74,8 +74,9 @@ class _Orders(_BaseDataLoaderIter):
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         super()._reset(loader, first_iter)
-        # PyTorch only ever calls `next` on this iterator. Some start again if `iter` is called.
-        rest = map(next, repeat(self._sampler_iter))
+        # PyTorch only ever calls `next` on this iterator. Some start again if `iter` is called,
+        # and others if `next` is called after their end, which `chain` never does.
+        rest = chain(map(next, repeat(self._sampler_iter)))
         early = [*islice(rest, loader.prefetch_factor * loader.num_workers)]
         self._sampler_iter = chain(early, rest)
 
