@@ -101,6 +101,7 @@ def test_two_processes_read_what_the_sharding_gives_them(photos, tmp_path):
     ranks = reports(tmp_path, 2)
     whole = {n: as_json(steps_of(fl.Loader(fl.open(photos), AUGMENTING, n, True))) for n in (4, 8)}
     assert dealt_back(rank["divided"] for rank in ranks) == whole[8]
+    assert ["reads with seed" in rank["error"] for rank in ranks if "error" in rank] == [True]
     for rank in ranks:
         assert rank["shared"] == whole[4]
         assert (rank["divided sizes"], rank["shared sizes"]) == ([8] * 3, [4] * 5)

@@ -46,6 +46,7 @@ def test_rows_are_the_loaders_however_the_work_is_divided(folder, tasks, batch_s
     table = read(data, AUGMENTING, batch_size=batch_size, override_num_blocks=tasks, **options)
     got, (want,) = collected(table), fl.Loader(data, AUGMENTING, 21, pad=True, **options)
     for name, values in want.items():
+        values[BAD] = BAD if name == "index" else 0  # where the loader has a copy of another row
         np.testing.assert_array_equal(got[name], values)
     assert got["key"] == [data.key(i) for i in range(21)]
     assert [i for i, cause in enumerate(got["error"]) if cause] == [BAD]

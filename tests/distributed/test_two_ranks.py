@@ -32,6 +32,7 @@ def test_ranks_read_exact_parts_or_say_why_not_and_accelerate_treats_them_as_pyt
     for cause in ("seed", "epoch", "fingerprint"):
         for in_step in (True, False):
             (error,) = (text for text in both(f"{cause} {in_step}") if isinstance(text, str))
+            assert error.startswith(f"After {2 if in_step else 4} steps")
             assert f"reads with {cause}" in error
 
     for rank in ranks:

@@ -14,6 +14,7 @@ from feedline.loader.progress import Position, Step
 
 _PACKAGES = "lightning.pytorch.", "pytorch_lightning."
 _TRAINING_LOOPS = "loops.fit_loop", "loops.training_epoch_loop"
+_LOOPS = *_TRAINING_LOOPS, "loops.evaluation_loop", "loops.prediction_loop"
 
 
 class Needs(NamedTuple):
@@ -30,7 +31,7 @@ def needs() -> Needs:
     callers, wrapped = _callers(), False
     for module, frame in callers:
         if module == "loops.fetchers":
-            loop = next((name for name, _ in callers if name != module), None)
+            loop = next((name for name, _ in callers if name in _LOOPS), None)
             fetcher = frame.f_locals["self"]
             ahead = getattr(fetcher, "prefetch_batches", 0) and fetcher.length is None
             return Needs(loop in _TRAINING_LOOPS, bool(ahead), tensors=not wrapped)
@@ -74,7 +75,7 @@ def _callers() -> Iterator[tuple[str | None, FrameType]]:
     """The frames outside Feedline, innermost first, each with its module's name in Lightning."""
     frame: FrameType | None = sys._getframe()
     while frame := frame and frame.f_back:
-        name = frame.f_globals.get("__name__", "")
+        name = frame.f_globals.get("__name__") or ""
         if not name.startswith("feedline."):
             inside = (name.removeprefix(top) for top in _PACKAGES if name.startswith(top))
             yield next(inside, None), frame

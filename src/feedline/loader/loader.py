@@ -19,6 +19,7 @@ from feedline.loader.blanks import stand_in
 from feedline.loader.cores import fair_share
 from feedline.loader.engine import Engine
 from feedline.loader.failures import Failures
+from feedline.loader.job_store import job_store
 from feedline.loader.mask_audit import checked_steps
 from feedline.loader.progress import Position, Progress, Step
 from feedline.loader.state import read_state, write_state
@@ -218,9 +219,9 @@ class Loader:
             batches = lightning.lagging(batches, start)
         if needs.tensors and self._engine_options["device"] is None:
             batches = lightning.as_tensors(batches)
-        if agreement.can_check(shard):
+        if shard.world > 1 and (store := job_store()) and store.shard == shard:
             epoch = replace(steps, stop=min(steps.start + len(self.dataset), steps.stop))
-            batches = agreement.checked(batches, self, self._reading(start), len(epoch))
+            batches = agreement.checked(batches, store, self, self._reading(start), len(epoch))
         return batches
 
     def _pass_from(self, step: int) -> Generator[dict[str, Any], None, None]:

@@ -90,13 +90,19 @@ def torch_distributed() -> Any:
     return module if module and module.is_available() and module.is_initialized() else None
 
 
+def jax_distributed() -> Any:
+    """The module `jax` if this process is one of a JAX job's, and else None."""
+    jax = sys.modules.get("jax")
+    # TensorFlow imports any JAX that is installed, even one too old to have this function.
+    is_initialized = jax and getattr(jax.distributed, "is_initialized", None)
+    return jax if is_initialized and is_initialized() else None
+
+
 def _job() -> tuple[int | None, int, str]:
     """The rank if it is known, the world size, and what says so."""
     if torch := torch_distributed():
         return torch.get_rank(), torch.get_world_size(), "torch.distributed"
-    jax = sys.modules.get("jax")
-    # TensorFlow imports any JAX that is installed, even one too old to have this function.
-    if jax and hasattr(jax.distributed, "is_initialized") and jax.distributed.is_initialized():
+    if jax := jax_distributed():
         return jax.process_index(), jax.process_count(), "JAX"
     for rank, size in _launchers():
         if (world := _number(size)) is not None and rank in os.environ:

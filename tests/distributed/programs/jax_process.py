@@ -42,4 +42,8 @@ for name, axes in {"divided": ("hosts", "chips"), "shared": "chips"}.items():
     on_host = [b | {"image": local(b["image"]), "valid": local(b["valid"])} for b in batches]
     found[name] = [rows(batch) for batch in on_host]
     found[f"{name} sizes"] = [len(batch["image"]) for batch in batches]
+try:
+    list(fl.Loader(data, AUGMENTING, 4, True, seed=10 + int(rank), shard="auto"))
+except fl.ConfigError as error:
+    found["error"] = str(error)
 report(out, rank, found)

@@ -32,7 +32,7 @@ def outcome(name, batches, in_step=True):
                 break
             stop += 1
         except fl.ConfigError as error:
-            found[name] = str(error)
+            found[name] = f"After {len(found[name])} steps: {error}"
             stop += 1
         if in_step:
             dist.all_reduce(stop)
@@ -45,7 +45,7 @@ def after_rank_0_took(count, loader):
     return loader
 
 
-# Each loader has its own seed, since a run that has been compared once is not compared again.
+# The seeds vary, since a first epoch that has been compared once is not compared again.
 outcome("peek", after_rank_0_took(1, after_rank_0_took(1, loader())))
 for in_step in (True, False):
     seed = 10 + 10 * in_step
