@@ -106,7 +106,7 @@ def test_dataset_objects_and_their_files(tmp_path, datasets):
     splits.save_to_disk(tmp_path / "splits")
     for saved in splits, tmp_path / "splits":
         assert_holds(fl.open(saved, split="test"), [4])
-    with pytest.raises(fl.DataError, match=r"\['train', 'test'\]"):
+    with pytest.raises(fl.DataError, match="'train', 'test'"):
         fl.open(splits)
     with pytest.raises(fl.ConfigError, match="streaming"):
         fl.open(source.to_iterable_dataset())

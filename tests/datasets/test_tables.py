@@ -187,6 +187,7 @@ def test_errors_name_the_line_and_the_cause(opened, text, arguments, message):
         ("p bird\nq.png cat", {}, ["bird", "cat"]),
         ("bird;p\ncat;q.png", {}, ["bird", "cat"]),
         ("My set\nid,grade\np,bird\nq.png,cat", {}, ["bird", "cat"]),
+        ("image,label\n,(kind)\np.jpg,a\nq.png,b", {}, ["a", "b"]),
         ("p,photo\nq,sketch", {}, ["photo", "sketch"]),
         ("p,drawing\nq,photo", {}, ["drawing", "photo"]),
         ("Bild,Klasse\np.jpg,a\nq.png,b", {}, ["a", "b"]),

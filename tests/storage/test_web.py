@@ -11,7 +11,7 @@ import pytest
 import feedline as fl
 from feedline import transforms as T
 from feedline.datasets.packing import pack
-from feedline.storage import clients, retries
+from feedline.storage import clients, remote, retries
 from feedline.storage.store import Storage
 from tests.support.shards import assert_holds, jpeg, parquet_bytes, slim_records, stored, write
 from tests.support.web import Handler, serving
@@ -178,7 +178,12 @@ class Hub(Handler):
             self.path = self.path.partition("/resolve/main")[2]
             return super().do_GET()
         files = [
-            {"type": "file", "path": path.name, "size": path.stat().st_size, "oid": "0" * 40}
+            {
+                "type": "file",
+                "path": path.name,
+                "size": path.stat().st_size,
+                "oid": str(path.stat().st_mtime),
+            }
             for path in self.server.folder.iterdir()
         ]
         data = json.dumps(files if "/tree/" in self.path else {"id": "me/set"}).encode()
@@ -205,6 +210,13 @@ def hub(tmp_path, monkeypatch):
 
 def test_the_hub_sends_only_what_is_asked_for(hub):
     assert hub.blob.read(100, 10) == bytes(10) and hub.sent == 10
+
+
+def test_a_file_that_was_replaced_on_the_hub_fails(hub, monkeypatch):
+    monkeypatch.setattr(remote, "HUB_SECONDS", 0)
+    os.utime(hub.folder / "a.bin", (5, 5))
+    with pytest.raises(fl.DataError, match="has changed"):
+        hub.blob.read(100, 10)
 
 
 def test_the_hub_is_not_asked_again_after_a_refusal(hub):

@@ -102,7 +102,8 @@ def with_categories(choice: Choice, table: Any) -> Choice:
 def described_by(source: Source, choice: Choice) -> Source:
     if choice.categorical and choice.classes:
         described(source, earlier="label_kind='name'")
-    return described(source, labels=f"the column {choice.label!r}" if choice.label else "")
+    words = f"the column {choice.label!r}" if choice.label else ""
+    return described(source, labels=words, has_all_classes=bool(choice.classes))
 
 
 def read_labels(table: Any, count: int, choice: Choice, place: Place) -> Labels:

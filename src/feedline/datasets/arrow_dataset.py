@@ -38,7 +38,7 @@ def open_dataset(dataset: Any, request: Request) -> Source:
         paths = [source.paths(part, np.arange(len(source))) for part in range(len(held))]
         if all(map(all, paths)) or any(data is None for data in held):
             fields = {name: source.column(name) for name in choice.fields}
-            found = named_files(_NAME, paths, source.held_labels, fields, request.root, request)
+            found = named_files(_NAME, paths, source.held_labels, fields, request)
     return described_by(found, choice)
 
 

@@ -16,12 +16,13 @@ def named_files(
     paths: Sequence[list[Any]],
     labels: Labels,
     fields: Mapping[str, Column],
-    root: str | None,
     request: Request,
 ) -> Files:
     """`paths` has a column of images, and perhaps one of masks."""
     columns = ["image", "mask"][: len(paths)]
-    plain = Request(None, root, image="image", label=False, mask="mask" if paths[1:] else False)
+    plain = Request(
+        None, request.root, image="image", label=False, mask="mask" if paths[1:] else False
+    )
     options = {"check": request.options.get("check", True)}
     plain = replace(plain, cache=request.cache, storage=request.storage, options=options)
     found = open_columns(name, columns, list(paths), plain)

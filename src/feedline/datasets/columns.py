@@ -12,6 +12,7 @@ from feedline.formats.lists import INTEGER, is_formula_error, is_missing, is_num
 
 Column = np.ndarray | Texts | list[Any]
 
+_INFINITY = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
 _CODE = re.compile(r"0\d+|\d{19,}")  # digits that a number would not keep
 
 
@@ -48,7 +49,10 @@ def filled(values: Sequence[Any] | np.ndarray) -> Sequence[Any] | np.ndarray:
 
 def typed(cells: Texts) -> np.ndarray | Texts:
     """A text table's column, as numbers if it holds only those. Missing ones then become NaN."""
-    numeric = all((is_number(c) and not _CODE.fullmatch(c)) or _is_gap(c) for c in cells)
+    numeric = all(
+        (is_number(c) and not _CODE.fullmatch(c)) or _is_gap(c) or _INFINITY.fullmatch(c)
+        for c in cells
+    )
     if not (numeric and any(map(is_number, cells))):
         return cells
     if all(map(INTEGER.fullmatch, cells)):

@@ -9,6 +9,7 @@ from typing import Any
 from feedline.datasets.description import described
 from feedline.datasets.request import Request
 from feedline.datasets.source import Source
+from feedline.datasets.splits import several_splits
 from feedline.errors import ConfigError, DataError
 
 
@@ -28,7 +29,7 @@ def recognise(request: Request) -> Source | None:
     if isinstance(source, package.DatasetDict):
         split = request.split or (next(iter(source)) if len(source) == 1 else None)
         if split not in source:
-            raise DataError(f"{place} has the splits {list(source)}. Choose one: split=.")
+            raise several_splits(place, list(source), "To take several, add their datasets.")
         source = source[split]
     elif not isinstance(source, package.Dataset):
         return None

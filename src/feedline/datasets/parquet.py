@@ -65,12 +65,12 @@ def open_shards(files: Sequence[Stat], request: Request) -> Source:
     stated = {f.path: index.get("classes", ()) for f, index in zip(files, indexes, strict=True)}
     table = _small_columns(files, indexes)
     choice = with_categories(replace(choice, classes=agreed(stated)), table)
-    root = request.root or urls.beside(files[0].path, "") or absolute(".")
+    request = replace(request, root=request.root or urls.beside(files[0].path, ""))
     found: Source
     if all("paths" in index for index in indexes):
-        found = _named_files(files, indexes, table, choice, root, request)
+        found = _named_files(files, indexes, table, choice, request)
     else:
-        found = Parquet(files, indexes, table, choice, root, request)
+        found = Parquet(files, indexes, table, choice, request)
     found = described_by(found, choice)
     return _downloaded(found, indexes) if request.options.get("check", True) else found
 
@@ -90,19 +90,14 @@ def _small_columns(files: Sequence[Stat], indexes: Sequence[Stored]) -> Any:
 
 
 def _named_files(
-    files: Sequence[Stat],
-    indexes: Sequence[Stored],
-    table: Any,
-    choice: Choice,
-    root: str,
-    request: Request,
+    files: Sequence[Stat], indexes: Sequence[Stored], table: Any, choice: Choice, request: Request
 ) -> Source:
     """For files that hold only the paths of their images."""
     name = urls.public(files[0].path) + " and the files after it" * (len(files) > 1)
     listed = [parquet.deserialised(index["paths"]) for index in indexes]
     paths = [[path for part in listed for path in part[c].to_pylist()] for c in choice.pixels]
     labels = read_labels(table, len(paths[0]), choice, lambda row: f"{name}, row {row}")
-    return named_files(name, paths, labels, read_fields(table, choice), root, request)
+    return named_files(name, paths, labels, read_fields(table, choice), request)
 
 
 def _downloaded(found: Source, indexes: Sequence[Stored]) -> Source:
@@ -193,10 +188,11 @@ class _RowGroup:
     """Its cells are the image and mask of each row in turn."""
 
     def __init__(
-        self, file: Stat, blob: Blob, number: int, names: Sequence[str], root: str, request: Request
+        self, file: Stat, blob: Blob, number: int, names: Sequence[str], request: Request
     ) -> None:
         self._file, self._blob, self._number, self._names = file, blob, number, names
-        self._root, self._storage, self._cache = root, request.storage, request.cache
+        self._storage, self._cache = request.storage, request.cache
+        self._root = request.root or absolute(".")
         self._key = file.identity() + ascii((number, names)).encode()
         self._spool = self._storage.spool(urls.public(file.path), self._key, self._cells)
         self._table: Stored | None = None  # where each cell ends, and why any are missing
@@ -271,7 +267,6 @@ class Parquet(Listed):
         indexes: Sequence[Stored],
         table: Any,
         choice: Choice,
-        root: str,
         request: Request,
     ) -> None:
         self._files, self.identity, self._fetcher = files, shards_identity(files), Fetcher()
@@ -283,9 +278,7 @@ class Parquet(Listed):
             if not urls.is_url(file.path):  # a server is asked for the version that was indexed
                 blob = _Unchanged(file, rescan, index, request.storage)
             numbers = range(len(index["groups"]))
-            self._groups += [
-                _RowGroup(file, blob, n, choice.pixels, root, request) for n in numbers
-            ]
+            self._groups += [_RowGroup(file, blob, n, choice.pixels, request) for n in numbers]
         self._group_starts = np.cumsum([0, *(n for index in indexes for n in index["groups"])])
         self._starts = np.cumsum([0, *(sum(index["groups"]) for index in indexes)])
         self._rows = int(self._starts[-1])

@@ -9,19 +9,21 @@ from typing import Any
 import numpy as np
 
 from feedline.datasets.dataset import Dataset
+from feedline.datasets.description import described
 from feedline.datasets.files import Files, Paths
-from feedline.datasets.folders import BY_FOLDER
 from feedline.datasets.label_reading import labels_of
 from feedline.datasets.labels import Labels
 from feedline.datasets.listing import list_images
 from feedline.datasets.locating import under_common_folder
 from feedline.datasets.request import Request, absolute, joined
 from feedline.datasets.roles import is_picture
+from feedline.datasets.side_files import with_extra_formats
 from feedline.datasets.source import Source
 from feedline.datasets.tables import as_sequence, open_columns
 from feedline.datasets.texts import Texts
+from feedline.datasets.trees import BY_FOLDER
 from feedline.errors import ConfigError, DataError
-from feedline.formats.names import is_hidden, is_image
+from feedline.formats.names import EXTRA_FORMATS, is_hidden, is_image
 from feedline.storage import urls
 from feedline.storage.stat import Stat
 from feedline.storage.store import Storage
@@ -75,25 +77,40 @@ def matches(pattern: str, storage: Storage) -> dict[str, Stat]:
 
 
 def _open_glob(pattern: str, request: Request) -> Source:
-    request.allow("a glob of images", "label")
-    paths = _matching_images(pattern, request.storage)
-    if len(paths) == 0:
-        raise DataError(f"No image matches {urls.public(pattern)}. Check the pattern.")
-    if request.label is None or request.label is False:
-        return Files(paths, request.storage)
-    if not isinstance(request.label, str) or request.label != BY_FOLDER:
+    request.allow("a glob of images", "label", "exclude")
+    by_folder = isinstance(request.label, str) and request.label == BY_FOLDER
+    if not (by_folder or request.label is None or request.label is False):
         raise ConfigError(f"For a glob, label= is {BY_FOLDER!r}. For others, open a list of paths.")
-    return Files(paths, request.storage, _folder_labels(paths))
+    paths, shown = _matching_images(pattern, request.storage, request.exclude), urls.public(pattern)
+    if len(paths) == 0:
+        raise DataError(f"No image matches {shown}. Check the pattern.")
+    earlier = with_extra_formats(shown, _extra_formats(paths.names))
+    found = Files(paths, request.storage, _folder_labels(paths) if by_folder else None)
+    return described(found, labels="the folders' names" * by_folder, earlier=earlier)
 
 
-def _matching_images(pattern: str, storage: Storage) -> Paths:
+def _extra_formats(names: Texts) -> dict[str, str]:
+    """The first name in each format that needs an extra."""
+    text = names.data.tobytes().lower()
+    places = {suffix: text.find(f"{suffix}\0".encode()) for suffix in EXTRA_FORMATS}
+    rows = {
+        s: np.searchsorted(names.starts, at, "right") - 1 for s, at in places.items() if at >= 0
+    }
+    return {suffix: names[int(row)] for suffix, row in rows.items()}
+
+
+def _matching_images(pattern: str, storage: Storage, exclude: tuple[str, ...]) -> Paths:
     root, wild = storage.divide(pattern)
     if "**" in wild:  # a listing is cached and, unlike `glob`, does not go round a loop of links
         from fsspec.utils import glob_translate
 
-        paths, fits = list_images(root, storage).paths, re.compile(glob_translate(wild))
+        paths, fits = list_images(root, storage, exclude).paths, re.compile(glob_translate(wild))
         return paths.select(np.flatnonzero([fits.match(name) is not None for name in paths.names]))
-    found = {n: f for n, f in matches(pattern, storage).items() if is_image(n) and not f.is_folder}
+    found = {
+        name: file
+        for name, file in matches(pattern, storage).items()
+        if is_image(name) and not (file.is_folder or name.lower().endswith(exclude))
+    }
     if urls.is_url(root):
         return Paths.listed(root, list(found), list(found.values()))
     return Paths(root, Texts.of(found))

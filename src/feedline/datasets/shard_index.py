@@ -65,7 +65,7 @@ def scan_shards(
         index = scanned(file, blob, compressed)
         if check and kind == TAR and found is None and len(index["offsets"]) == 0:
             # Zeros pass for the end mark of a tar, so it is scanned as if cut short at its start.
-            index = scan(file, blob, Cursor(block for block in ()))
+            index = scan(file, blob, Cursor(block for block in [b""]))
             index |= {"faults": [(0, _ZEROS)], "lost": True}
         return {**index, "compressed": compressed}
 

@@ -75,6 +75,7 @@ class Shards(Listed):
         names = class_names(files, label, request) if labelled else []
         super().__init__(joined_labels(indexes, self.faults, names, request, self.key))
         self.fields, self.has_masks = request.fields or (), len(self.pixel_parts) > 1
+        described(self, has_all_classes=bool(names))
         empty = [
             base_name(f.path) for f, n in zip(files, np.diff(self.starts), strict=True) if not n
         ]

@@ -124,8 +124,10 @@ def open_columns(
 
 
 def as_sequence(values: Any, what: str) -> Sequence[Any] | np.ndarray:
-    if hasattr(values, "notna") and values.ndim == 1:  # pandas has several kinds of missing value
-        return np.where(values.notna(), np.asarray(values.astype(object)), None).tolist()
+    if hasattr(values, "isna") and values.ndim == 1:  # pandas has several kinds of missing value
+        cells = np.array(values.astype(object))
+        cells[np.asarray(values.isna())] = None
+        return cells.tolist()
     if hasattr(values, "__array__") and np.ndim(values) > 0:
         return np.asanyarray(values)
     if not isinstance(values, Sequence) or isinstance(values, str | bytes):

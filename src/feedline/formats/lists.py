@@ -30,6 +30,7 @@ _QUOTED = r"""(?:"((?:[^"]|"")*)"|'([^']*\.\w+)')"""
 _IMAGE = re.compile(rf"(?:{_QUOTED}|(.*?\.(?:{_SUFFIX})))(?![^\s,;|])", re.IGNORECASE)
 _SUFFIX_ANYWHERE = re.compile(rf"\.(?:{_SUFFIX})(?![^\s,;|\"'])", re.IGNORECASE)
 _USUAL_LINE = re.compile(rf"([\w/-]++\.(?i:{_SUFFIX}))[ \t,]([0-9]+)\n")  # only to save time
+_NO_NAME = re.compile(r"\W*|[(\[].*[)\]]")
 _WORD = re.compile(r"()()([^\s,;|]*)")
 _GAP = re.compile(r"[^\S\t]*+([,;|\t]?)\s*+")
 INTEGER = re.compile(r"[-+]?\d{1,18}", re.ASCII)  # that int64 holds
@@ -256,7 +257,15 @@ class _Head:
         header = _header(self.rows[at], self._separator)
         if first < len(self.rows) and self._skips_images(header, first):
             header = [LIST_COLUMNS[0], *header]
-        return header, at + 1 if self._separator or self._hints.header else first
+        if not (self._separator or self._hints.header):
+            return header, first
+        return header, next((i for i in range(at + 1, first) if not self._is_note(i, first)), first)
+
+    def _is_note(self, at: int, first: int) -> bool:
+        """Whether a row under the header has no name where the images are, as one of units has."""
+        pairs = zip(self.rows[at], self.rows[first], strict=False)
+        cells = [cell for cell, below in pairs if names.is_image(below)]
+        return _has_image(self.rows[first]) and all(map(_NO_NAME.fullmatch, cells))
 
     def _above_ids(self) -> tuple[int | None, int]:
         """Among ids without extensions, only its names can mark a row as the header."""

@@ -5,6 +5,7 @@ import mimetypes
 import os
 import re
 import threading
+import time
 import uuid
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,7 @@ from feedline.storage import cancellation, clients, urls
 from feedline.storage.retries import failure, retried
 from feedline.storage.stat import ChangedFile, MissingFile, MissingIndex, RefusedFile, Stat
 
+HUB_SECONDS = 60  # for which the Hugging Face Hub's listings are trusted
 _CONNECTIONS = 128
 _STATS_AT_ONCE = 32
 _MOST_WEB_DEPTH = 16  # a link that leads back up looks like any other folder
@@ -28,8 +30,6 @@ _VERSION_KEYS = (
     *("ETag", "etag", "generation", "md5Hash", "blob_id", "CRC"),
     *("LastModified", "Last-Modified", "last_modified", "mtime", "updated", "created"),
 )
-# Their clients cannot make a read depend on the version, so it is looked up after the read.
-_CHECKED_AFTER = ("file", "gcs")
 
 T = TypeVar("T")
 
@@ -45,6 +45,7 @@ class Remote:
         self._options = options
         self._systems: dict[tuple[str, str], Any] = {}
         self._lock = threading.Lock()
+        self._hub_asked = time.monotonic()
         self.process = os.getpid()
 
     def stat(self, url: str) -> Stat:
@@ -83,8 +84,7 @@ class Remote:
 
         def request() -> bytes:
             reply = clients.download(system, path, file, start, end)
-            checked = clients.speaks(system, *_CHECKED_AFTER)
-            if checked and self.stat(file.path).version != file.version:
+            if self._version_now(system, path) not in (None, file.version):
                 raise ChangedFile(file.path)
             if file.size < 0:
                 return reply
@@ -95,6 +95,17 @@ class Remote:
             return reply
 
         return b"" if start == end else retried(file.path, request)
+
+    def _version_now(self, system: Any, path: str) -> str | None:
+        """For the file systems whose clients cannot make a read depend on the version."""
+        if clients.speaks(system, "hf"):  # which limits how often it may be asked
+            if time.monotonic() > self._hub_asked + HUB_SECONDS:
+                self._hub_asked = time.monotonic()
+                system.invalidate_cache()
+            return _version(clients.blocking(system, lambda: system.info(path)))
+        return (
+            _version(clients.info(system, path)) if clients.speaks(system, "file", "gcs") else None
+        )
 
     def _linked(self, url: str, depth: int) -> dict[str, Stat]:
         """What a web server's index page links to inside its folder, and so on to this depth."""
@@ -172,9 +183,13 @@ def _is_image(name: str) -> bool:
     return (mimetypes.guess_type(name, strict=False)[0] or "").startswith("image/")
 
 
+def _version(info: Mapping[str, Any]) -> str | None:
+    return next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), None)
+
+
 def _stat(url: str, info: Mapping[str, Any]) -> Stat:
     # A file that cannot say when it changed gets a new version each time, so no copy goes stale.
-    version = next((info[key] for key in _VERSION_KEYS if info.get(key)), None) or uuid.uuid4()
+    version = _version(info) or uuid.uuid4()
     size = -1 if info.get("size") is None else int(info["size"])
     # A web server shows a folder as a page, at an address that ends in a slash.
     is_index = info.get("mimetype") == "text/html" and urlsplit(info["url"]).path.endswith("/")

@@ -79,7 +79,7 @@ class Storage:
             return dict(sorted(self._remote().list(folder, recursive).items()))
         self.stat(folder)
         names = glob.glob("**" if recursive else "*", root_dir=folder, recursive=True)
-        paths = {name.replace(os.sep, "/"): os.path.join(folder, name) for name in names}
+        paths = {name: urls.join(folder, name) for name in (n.replace(os.sep, "/") for n in names)}
         found = {name: self.stat(path) for name, path in paths.items() if os.path.exists(path)}
         return {n: file for n, file in sorted(found.items()) if not (recursive and file.is_folder)}
 
