@@ -75,7 +75,8 @@ def geometry(rng, image, mask):
         mode = rng.choice(["constant", "constant", "edge", "reflect", "symmetric"])
         ignore, border = rng.choice([255, -100]), ((top, bottom), (left, right))
         image = Image.fromarray(np.pad(image, (*border, (0, 0)), mode))
-        mask = Image.fromarray(np.pad(mask, border, constant_values=ignore))
+        filling = {"constant_values": ignore} if mode == "constant" else {}
+        mask = Image.fromarray(np.pad(mask, border, mode, **filling))
         return T.Pad(amounts, 0, mode, ignore), image, mask
     if choice == 4:
         return T.ReverseChannels(), Image.fromarray(np.asarray(image)[..., ::-1]), mask
@@ -90,6 +91,7 @@ def geometry(rng, image, mask):
 
 
 def one_batch(image, mask, steps, **options):
+    steps = [T.Decode(upright=True), *steps]  # the masks are those of the upright images
     (batch,) = fl.Loader(fl.open([image], mask=[mask]), steps, 1, threads=1, **options)
     return batch["image"][0], batch["mask"][0]
 

@@ -3,22 +3,43 @@
 import io
 import json
 import re
+from collections.abc import Mapping, Sequence
 
 from feedline.datasets.request import Request
 from feedline.errors import DataError
+from feedline.formats.text import as_text, is_undecoded, not_utf8, numbered_lines
 from feedline.storage import urls
-from feedline.storage.stat import Stat
+from feedline.storage.stat import MissingFile, RefusedFile, Stat
 
 SLIM_FILE = "labels.txt"
+_MOST_FOLDERS = 100  # whose class names are compared
+_LONGEST_LINE = 1 << 26  # characters; JSON may have every class on one line
 _NUMBERED = re.compile(r"\s*(\d{1,7})\s*:(.*)")
 
 
-def class_names(shard: Stat, label: str, request: Request) -> list[str]:
+def class_names(shards: Sequence[Stat], label: str, request: Request) -> list[str]:
     """The name of each integer label; none if no file gives them."""
-    head, chain, rest = shard.path.partition("::")
-    if urls.public(head) != urls.without_user(head):  # a signed URL opens no other file
-        return []
-    folder = head.rpartition("/")[0] + "/" + chain + rest
+    folders = {urls.beside(shard.path, ""): shard for shard in reversed(shards)}
+    firsts = [shard for folder, shard in reversed(folders.items()) if folder]
+    firsts = firsts[:: len(firsts) // _MOST_FOLDERS + 1]
+    return agreed({shard.path: _names_beside(shard, label, request) for shard in firsts})
+
+
+def agreed(classes: Mapping[str, Sequence[str]]) -> list[str]:
+    """The classes of several files, if a number means the same in each that has it."""
+    fullest = max(classes, key=lambda path: len(classes[path]), default="")
+    for path, names in classes.items():
+        for number, (ours, theirs) in enumerate(zip(names, classes[fullest], strict=False)):
+            if ours != theirs:
+                raise DataError(
+                    f"Label {number} is {ours!r} in {urls.public(path)}, but {theirs!r} in "
+                    f"{urls.public(fullest)}. Open each with the same classes=, which lists the "
+                    "names of both, and add the datasets."
+                )
+    return list(classes.get(fullest, ()))
+
+
+def _names_beside(shard: Stat, label: str, request: Request) -> list[str]:
     feature = re.sub(r"\W", "-", label)
     readers = {
         f"{feature}.labels.txt": _lines,
@@ -26,20 +47,30 @@ def class_names(shard: Stat, label: str, request: Request) -> list[str]:
         "integer_encoding.json": _encoding,
     }
     for name, read in readers.items():
-        path = urls.join(folder, name)
+        path = urls.beside(shard.path, name) or ""
         try:
             file = request.storage.stat(path)
-        except DataError:  # a bucket may refuse to say that a file is absent
+        except (MissingFile, RefusedFile):  # a bucket may refuse to say that a file is absent
             continue
+        text = _text(file, request)
         try:
-            data = io.BytesIO(request.storage.read(file))
-            if names := read(io.TextIOWrapper(data, "utf-8-sig", "surrogateescape").read()):
+            if names := read(text):
                 return [names.get(number, str(number)) for number in range(max(names) + 1)]
         except (ValueError, RecursionError) as error:
             raise DataError(
                 f"{urls.public(path)} does not give class names: {error}. Correct or remove it."
             ) from error
     return []
+
+
+def _text(file: Stat, request: Request) -> str:
+    name, data = urls.public(file.path), io.BytesIO(request.storage.read(file))
+    with as_text(data, request.options.get("encoding")) as text:
+        lines = list(numbered_lines(text, name, _LONGEST_LINE))
+    for number, line in lines:
+        if is_undecoded(line):
+            raise not_utf8(f"{name}, line {number}", line.strip())
+    return "".join(line for _, line in lines)
 
 
 def _lines(text: str) -> dict[int, str]:

@@ -8,6 +8,7 @@ from typing import Any, overload
 import numpy as np
 
 from feedline.datasets import imagenet, relabel, selection
+from feedline.datasets.description import summary
 from feedline.datasets.joined import Joined
 from feedline.datasets.mask_tables import MaskTable
 from feedline.datasets.reading import read_sample
@@ -41,6 +42,11 @@ class Dataset:
     def __repr__(self) -> str:
         parts = [f"{len(self):,} samples", f"{len(self.classes):,} classes"]
         return f"<Dataset of {', '.join(parts + ['masks'] * self.has_masks + self.fields)}>"
+
+    def __str__(self) -> str:
+        """What `open` understood: the layout, classes and labels, and what it left out."""
+        facts = summary(self.source, self.classes)
+        return "\n".join([repr(self), *(f"  {name + ':':10}{words}" for name, words in facts)])
 
     @cached_property
     def classes(self) -> list[str]:
@@ -185,16 +191,29 @@ class Dataset:
 
     def map_masks(
         self,
-        mapping: Mapping[Any, int] | Sequence[int],
+        mapping: Mapping[Any, int] | Sequence[int] | None = None,
         classes: Iterable[str] | None = None,
         default: int | None = None,
+        *,
+        threshold: int | None = None,
     ) -> "Dataset":
         """Masks whose values, or (red, green, blue) colours, become class ids.
 
         One that the mapping lacks becomes `default`, or else is an error of its sample.
+        `threshold`, in place of a mapping, makes the values below it 0 and the rest 1.
         """
         if not self.has_masks:
             raise ConfigError("This dataset has no masks to map. Open it with mask=.")
+        if threshold is not None:
+            usable = isinstance(threshold, Integral) and 0 < threshold <= 65535
+            if not usable or mapping is not None or default is not None:
+                raise ConfigError(
+                    "threshold= is a whole number from 1 to 65535, "
+                    "and takes the place of a mapping and default=."
+                )
+            mapping, default = dict.fromkeys(range(threshold), 0), 1
+        elif mapping is None:
+            raise ConfigError("map_masks needs a mapping, or threshold= for masks of two classes.")
         pairs = mapping if isinstance(mapping, Mapping) else dict(enumerate(mapping))
         source = relabel.MasksMapped(
             self.source, MaskTable.of(pairs, default), class_names(classes)

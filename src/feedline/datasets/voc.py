@@ -7,12 +7,14 @@ import numpy as np
 
 from feedline.datasets.files import Files, Paths
 from feedline.datasets.listing import is_folder, list_images
-from feedline.datasets.pairs import rows_by_key
+from feedline.datasets.pairs import ADD_THEM, rows_by_key
 from feedline.datasets.request import Request, joined
 from feedline.datasets.source import Source
+from feedline.datasets.splits import several_splits
 from feedline.errors import DataError
 from feedline.formats.lists import read_table
 from feedline.formats.names import some
+from feedline.formats.text import as_text
 from feedline.storage.stat import Stat
 from feedline.storage.urls import public
 
@@ -50,6 +52,7 @@ def recognise(request: Request) -> Source | None:
     images = images.select(np.array([image_rows[stem] for stem, _ in places]))
     masks = masks.select(np.array([mask_rows[stem] for stem, _ in places]))
     found = Files(images, storage, masks=masks)
+    found.masks_have_void = True
     # Other sets borrow the layout, and instance masks do not hold classes.
     official = all(map(_OFFICIAL_NAME.fullmatch, images.names)) and "Class" in kind
     found.classes = CLASSES if official and request.classes is None else ()
@@ -69,13 +72,16 @@ def _split(root: str, kind: str, request: Request) -> list[tuple[str, str]]:
             lists |= {n.removesuffix(".txt"): f for n, f in files.items() if n.endswith(".txt")}
     if request.split is None and len(lists) < 2:
         return []
+    if request.split is None:
+        raise several_splits(public(root), sorted(lists), ADD_THEM)
     if request.split not in lists:
         raise DataError(
             f"{public(root)} lists the splits {some(list(lists))} in ImageSets/Segmentation. "
             "Choose one with split=."
         )
     name = public(lists[request.split].path)
-    with read_table(io.BytesIO(request.storage.read(lists[request.split])), name) as table:
+    with as_text(io.BytesIO(request.storage.read(lists[request.split])), None) as text:
+        table = read_table(text, name)
         # Some lists give whole paths, as in /JPEGImages/2007_000032.jpg.
         stems = [(re.sub(r".*JPEGImages/|\.jpg$", "", row[0]), line) for line, row in table.rows]
     return [(stem, f"{name}, line {line}") for stem, line in stems]

@@ -1,0 +1,78 @@
+"""Checks that the ranks of a job read parts of one and the same order.
+
+It uses the job's key-value store and no collective, so no rank ever waits for another. The first
+rank to reach a point leaves its order under that point's key, and the others compare with it.
+Ranks may make passes of their own, so only points that all of them must reach alike are used:
+
+- Steps 2, 4, 8 and so on of a pass, if collectives have run since its first step. The number of
+  collectives so far is the same on all ranks, and so tells which passes run in step.
+- The end of a loader's first whole epoch, which also covers loops without collectives.
+"""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+from feedline.errors import ConfigError
+from feedline.loader.job_store import Store
+from feedline.loader.progress import Step
+
+Reading = dict[str, Any]  # all that decides which samples a pass gives to which rank
+
+_REMEDIES = {
+    "seed": "Give every rank the same seed; their augmentations differ as it is.",
+    "epoch": "Call loader.set_epoch(epoch) before each pass, and load a state on every rank.",
+    "position": "Load the same state on every rank.",
+    "fingerprint": (
+        "Open the same data on every rank, and give shard=None to a loader that only one rank "
+        "reads. If the data is meant to differ, pass shard=(rank, world)."
+    ),
+}
+
+_latest: WeakKeyDictionary[Any, Reading] = WeakKeyDictionary()  # for each loader
+_made_an_epoch: WeakSet[Any] = WeakSet()
+_first_epochs: list[Reading] = []  # without repeats, so that all ranks number them alike
+_used_keys: set[str] = set()
+
+
+def checked(
+    steps: Iterator[Step], store: Store, loader: Any, reading: Reading, steps_in_epoch: int
+) -> Iterator[Step]:
+    """Checks when the loop comes back for another batch, so a peek is never checked."""
+    _latest[loader] = reading
+    kind, began, due = "shuffled" if "seed" in reading else "in turn", 0, 2
+    before_last = 0 if loader in _made_an_epoch else max(steps_in_epoch - 1, 1)
+    for taken, step in enumerate(steps, 1):
+        if taken == 1:
+            began = store.collectives()
+        yield step
+        if taken == due:
+            due *= 2
+            if (now := store.collectives()) > began:
+                _compare(store, f"{kind}/step {taken}/collectives {began} to {now}", reading)
+        if taken == before_last:
+            _made_an_epoch.add(loader)
+            if reading not in _first_epochs:
+                _first_epochs.append(reading)
+                number = sum(("seed" in other) == ("seed" in reading) for other in _first_epochs)
+                _compare(store, f"{kind}/first epoch {number}", reading)
+
+
+def _compare(store: Store, point: str, ours: Reading) -> None:
+    if point in _used_keys:
+        return
+    _used_keys.add(point)
+    rank = store.shard.rank
+    try:
+        first, theirs = json.loads(store.first_value(f"feedline/{point}", json.dumps([rank, ours])))
+    except RuntimeError:  # the rank that holds the store has finished
+        return
+    # The other rank may have come here with another of the loaders that run side by side.
+    if theirs not in _latest.values():
+        name = next(name for name in ours | theirs if ours.get(name) != theirs.get(name))
+        remedy = _REMEDIES.get(name, "Give every rank's loader the same arguments.")
+        raise ConfigError(
+            f"Rank {rank} reads with {name} {ours.get(name)}, but rank {first} with {name} "
+            f"{theirs.get(name)}, so some samples would come twice and others never. {remedy}"
+        )
