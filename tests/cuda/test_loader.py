@@ -57,7 +57,7 @@ def test_the_verdict_does_not_advise_the_device_that_is_in_use(kind, stage):
     assert ("feedline index" in verdict) == (kind == "JPEG" and stage == "decoding")
 
 
-def test_a_padded_batch_has_zeros_for_its_failures():
+def test_a_padded_batch_has_copies_in_place_of_its_failures():
     options = {"on_error": "skip", "shard": (0, 2), "max_error_share": 1}
     assert len(compare(tiny_dataset(7, bad=(2, 6)), [T.CenterCrop(4)], 3, **options).errors) == 2
 

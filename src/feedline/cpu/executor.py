@@ -13,7 +13,6 @@ from feedline.datasets.samples import Samples
 from feedline.plan.pipeline import Pipeline
 
 _JOB_BYTES = 64 << 20  # small batches are made together up to this much
-_KEPT_SCRATCH = 128 << 20  # more than this was for a rare giant, and is given back after the pass
 
 
 class Executor:
@@ -51,8 +50,7 @@ class Executor:
             return Worker(self.pipeline.options, self._seek_store)
 
     def dismiss(self, worker: Worker) -> None:
-        if worker.scratch.memory.nbytes <= _KEPT_SCRATCH:
-            self._idle.append(worker)
+        self._idle.append(worker)
 
     def free(self) -> None:
         self._idle.clear()

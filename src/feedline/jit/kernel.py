@@ -24,6 +24,7 @@ _log = logging.getLogger("feedline")
 _chosen_root: ContextVar[Path | None] = ContextVar("kernel cache")
 _UNKNOWN_SOURCE = "<unknown source>"
 _QUIET_SECONDS = 120  # one notice covers the kernels that are compiled together
+_word_at = ctypes.c_size_t.from_address
 _last_notice = -float("inf")
 
 
@@ -92,7 +93,13 @@ def brief_entry(function: Callable[..., int]) -> EntryPoint:
 
 
 def address_of(array: np.ndarray) -> int:
-    return array.ctypes.data
+    """As `array.ctypes.data`, which is ten times slower, and would be called forty times a batch.
+
+    NumPy's C interface fixes the address as the first field after Python's own.
+    """
+    if not isinstance(array, np.ndarray):
+        raise TypeError(f"a kernel cannot take {type(array).__name__} for an array")
+    return _word_at(id(array) + object.__basicsize__).value
 
 
 @contextmanager
