@@ -1,7 +1,5 @@
 """`feedline check`."""
 
-import os
-import re
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -12,12 +10,12 @@ from typer import Argument, Option
 from feedline.cli.opening import Data, Device, Overwrite, Seed, Shared, Threads
 from feedline.cli.progress import progress
 from feedline.cli.recipe import Recipe, Train, steps_for
+from feedline.cli.splits import OpenedSplits
 from feedline.cli.writing import Target
 from feedline.diagnostics.text import counted
-from feedline.errors import ConfigError, FeedlineError
+from feedline.errors import ConfigError
 
 if TYPE_CHECKING:
-    from feedline.datasets.dataset import Dataset
     from feedline.diagnostics.pixels import Comparison
 
 _REASONS_SHOWN = 10
@@ -45,9 +43,10 @@ def check(
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Find damaged, misnamed, rotated and duplicate files, and leaks between two splits.
+    """Find damaged, misnamed, rotated and duplicate files, and leaks between splits.
 
-    Exits with 1 if a sample cannot be loaded, an image is in both splits, or their classes differ.
+    Given a root with several splits, it compares them all. Exits with 1 if a sample cannot be
+    loaded, masks are in doubt, an image is in two splits, or their classes differ.
     """
     if pixels and (other is not None or out):
         raise ConfigError("--pixels compares one dataset and writes no page. Run it by itself.")
@@ -56,9 +55,15 @@ def check(
     if other_root and other is None:
         raise ConfigError("--other-root applies to a second split. Name one, or leave it out.")
     target = out and Target(out, (".html", ".htm"), overwrite)
-    splits = [(shared, data, shared.open(data))]
-    if other is not None:
-        splits.append(_second(replace(shared, root=other_root or shared.root), data, other))
+    opened = OpenedSplits()
+    if pixels:
+        opened.splits.append((shared, data, shared.open(data)))
+    elif other is None:
+        opened.add_root(shared, data)
+    else:
+        opened.add(shared, data)
+        opened.add_second(replace(shared, root=other_root or shared.root), data, other)
+    splits = opened.splits
     datasets = [dataset for _, _, dataset in splits]
     if pixels:
         from feedline.diagnostics.pixels import compare
@@ -81,25 +86,12 @@ def check(
     names = [source + f" ({given.split})" * bool(given.split) for given, source, _ in splits]
     with progress("Reading", sum(map(len, datasets))) as advance:
         surveys = [Survey(dataset, advance, threads) for dataset in datasets]
-    report = Report(*zip(names, surveys, strict=True))
+    report = Report(*zip(names, surveys, strict=True), refused=opened.refused)
     if target:
         target.write(page(report).encode())
     lines = [*summary.lines(report), *[f"Wrote {out}"] * bool(out)]
     values = report.as_json() if shared.as_json else {}
     shared.report(values, lines, report.has(only_faults=not strict))
-
-
-def _second(shared: Shared, data: str, other: str) -> tuple[Shared, str, "Dataset"]:
-    """The split of that name if the data has one, even where a folder has the name too."""
-    if shared.split and re.fullmatch(r"[\w+-]+", other):
-        try:
-            named = replace(shared, split=other)
-            return named, data, named.open(data)
-        except FeedlineError:
-            if not os.path.exists(other):
-                raise
-    whole = replace(shared, split=None)
-    return whole, other, whole.open(other)
 
 
 def _pixel_lines(found: "Comparison") -> Iterator[str]:

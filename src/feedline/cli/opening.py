@@ -52,7 +52,8 @@ class Shared:
     cache: Annotated[_Text, Option(help="The cache's folder, or off.")] = None
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False
 
-    def open(self, data: str) -> "Dataset":
+    def open(self, data: str, **more: Any) -> "Dataset":
+        """`more` are further arguments of `feedline.open`."""
         import feedline as fl
         from feedline.cache.location import cache_root
         from feedline.datasets.shard_threads import shown_by
@@ -76,7 +77,7 @@ class Shared:
         }
         try:
             with shown_by(progress):
-                dataset = fl.open(**given | _pairs(self.option) | {"source": data})  # type: ignore
+                dataset = fl.open(**given | _pairs(self.option) | more | {"source": data})  # type: ignore
         except (TypeError, ValueError, AttributeError) as error:
             if isinstance(error, FeedlineError) or not self.option:
                 raise

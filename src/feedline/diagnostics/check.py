@@ -1,4 +1,4 @@
-"""What is wrong with a dataset, or with two splits together."""
+"""What is wrong with a dataset, or with several splits together."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.datasets.description import description_of
 from feedline.diagnostics.statistics import class_shares, mask_shares, mask_value_name
 from feedline.diagnostics.survey import Survey, class_name
-from feedline.transforms.geometry import IGNORE
+from feedline.loader.mask_audit import audit_masks
+from feedline.transforms.geometry import IGNORE, Pad
 
 _QUANTILES = {"least": 0, "5%": 0.05, "median": 0.5, "95%": 0.95, "most": 1}
+_FEW_SAMPLES = 20
 _TURNS = {
     2: "mirrored",
     3: "upside down",
@@ -64,13 +67,19 @@ class Split:
 
 
 class Report:
-    """Of one split or two, each given as its name and its survey."""
+    """Of some splits, each given as its name and its survey. The others are held to the first.
 
-    def __init__(self, *splits: tuple[str, Survey]) -> None:
+    `refused` has the errors with which `open` refused a split.
+    """
+
+    def __init__(self, *splits: tuple[str, Survey], refused: Sequence[str] = ()) -> None:
         self.splits = [Split(name, s, _findings(s), _facts(s)) for name, s in splits]
         self.between: list[Finding] = []
-        if len(splits) == 2:
+        if len(splits) > 1:
             self.between = [_leaks(*(s for _, s in splits)), _differing_classes(*self.splits)]
+        if refused:
+            title, advice = "Splits that do not open as they are", "Each message has its remedy."
+            self.between.append(_remarks("refused", title, advice, True, refused))
 
     def has(self, only_faults: bool) -> bool:
         findings = [f for split in self.splits for f in split.findings] + self.between
@@ -91,12 +100,21 @@ def _listed(findings: list[Finding]) -> dict[str, Any]:
     }
 
 
+def _remarks(kind: str, title: str, advice: str, is_fault: bool, remarks: Sequence[str]) -> Finding:
+    """A finding about a whole set, and not about some of its samples."""
+    return Finding(kind, title, advice, is_fault, remarks, lambda text: Item(iter(()), 0, text))
+
+
 def _facts(survey: Survey) -> dict[str, Any]:
     loaded, sizes = survey.loaded, {}
     for name in ("width", "height", "bytes") if loaded.any() else ():
         found = np.quantile(survey.notes[name][loaded], [*_QUANTILES.values()], method="nearest")
         sizes[name] = dict(zip(_QUANTILES, found.tolist(), strict=True))
+    description = description_of(survey.dataset.source)
     return {
+        "layout": description.layout,
+        "labels_from": description.labels,
+        "unused": list(description.unused),
         "samples": len(loaded),
         "loaded": int(loaded.sum()),
         "formats": survey.formats.counts(),
@@ -121,6 +139,28 @@ def _findings(survey: Survey) -> list[Finding]:
             True,
             list(survey.failures),
             each(survey.failures.__getitem__),
+        ),
+        _remarks(
+            "doubtful_masks",
+            "Masks that would mislead",
+            "A loader refuses these masks until that is settled.",
+            True,
+            # Padding stands for any step that takes 255 for unlabelled.
+            audit_masks(survey.dataset, (Pad(1),)).faults,
+        ),
+        _remarks(
+            "doubtful_labels",
+            "Labels that look wrong",
+            "Check where the labels come from, and name that with label= (--label).",
+            False,
+            _doubtful_labels(survey),
+        ),
+        _remarks(
+            "left_out",
+            "Data that was left out",
+            "It is not part of the dataset. Move or replace it if it should be.",
+            False,
+            description_of(survey.dataset.source).left_out,
         ),
         Finding(
             "misnamed",
@@ -148,6 +188,19 @@ def _findings(survey: Survey) -> list[Finding]:
             each(survey.slow.__getitem__),
         ),
     ]
+
+
+def _doubtful_labels(survey: Survey) -> list[str]:
+    labels = survey.labels[survey.labels >= 0]
+    remarks = []
+    if len(labels) > 1 and (labels == labels[0]).all():
+        name = class_name(survey.dataset, int(labels[0]))
+        remarks.append(f"every label is the class {name!r}")
+    if len(labels) > _FEW_SAMPLES and len(np.unique(labels)) == len(labels):
+        remarks.append("no two samples share a class, as if the labels were ids")
+    if len(labels) and survey.unlabelled:
+        remarks.append(f"{survey.unlabelled:,} samples have the label -1, and the others a class")
+    return remarks
 
 
 class _Copies:
@@ -191,29 +244,42 @@ def _duplicates(survey: Survey) -> Finding:
 
 
 def _leaks(*surveys: Survey) -> Finding:
-    first, second = map(_Copies, surveys)
+    splits = list(map(_Copies, surveys))
+    contents = np.concatenate([np.unique(copies.contents) for copies in splits])
+    contents, counts = np.unique(contents, return_counts=True)
     return Finding(
         "leaks",
-        "Images that are in both splits",
-        "They make evaluation look better than it is. Remove them from one split.",
+        "Images that are in " + ("both splits" if len(splits) == 2 else "more than one split"),
+        "They make evaluation look better than it is. Keep each in just one split.",
         True,
-        np.intersect1d(first.contents, second.contents),
-        lambda content: _group(content, first, second),
+        contents[counts > 1],
+        lambda content: _group(content, *splits),
     )
 
 
-def _differing_classes(first: Split, second: Split) -> Finding:
+def _differing_classes(first: Split, *others: Split) -> Finding:
+    return _remarks(
+        "differing_classes",
+        "Differences between the splits' classes",
+        "Where labels change, give the splits the same classes= (--classes). "
+        "A class that a split lacks cannot be learned or measured.",
+        True,
+        [remark for other in others for remark in _differences(first, other)],
+    )
+
+
+def _differences(first: Split, second: Split) -> list[str]:
     remarks = []
     for one, other in ((first, second), (second, first)):
         present = {row["name"] for row in other.facts["classes"] if row["samples"]}
         remarks += [
-            f"class {row['name']!r} is only in {one.name}"
+            f"class {row['name']!r} is only in {one.name}, not in {other.name}"
             for row in one.facts["classes"]
             if present and row["samples"] and row["name"] not in present
         ]
         values = {row["value"] for row in other.facts["mask_values"]}
         remarks += [
-            f"mask value {mask_value_name(row)} is only in {one.name}"
+            f"mask value {mask_value_name(row)} is only in {one.name}, not in {other.name}"
             for row in one.facts["mask_values"]
             if values and row["value"] not in values and row["value"] != IGNORE
         ]
@@ -225,11 +291,4 @@ def _differing_classes(first: Split, second: Split) -> Finding:
     ]
     if moved:
         remarks.insert(0, f"{len(moved):,} of the shared classes change their label: {moved[0]}")
-    return Finding(
-        "differing_classes",
-        "Differences between the splits' classes",
-        "Give both splits the same classes= (--classes), so that they number them alike.",
-        True,
-        remarks,
-        lambda remark: Item(iter(()), 0, remark),
-    )
+    return remarks

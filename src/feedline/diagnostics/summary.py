@@ -12,6 +12,13 @@ _ITEMS, _KEYS, _MASK_VALUES = 5, 3, 40
 
 
 def facts_in_words(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    if facts["layout"]:
+        yield "Layout", facts["layout"]
+    if facts["unlabelled"] == facts["loaded"] > 0 and not facts["mask_values"]:
+        yield "Labels", "none, so every label is -1"
+    elif facts["labels_from"] and facts["classes"]:
+        yield "Labels", f"from {facts['labels_from']}"
+    yield from (("Not used", words) for words in facts["unused"])
     yield "Samples", f"{facts['samples']:,}, of which {facts['loaded']:,} load"
     if facts["formats"]:
         yield "Formats", ", ".join(f"{kind} {n:,}" for kind, n in facts["formats"].items())
