@@ -42,6 +42,20 @@ def test_each_split_has_its_table(tmp_path, suffix):
     assert fl.open(tmp_path, split="all").labels.tolist() == [2, 0, 1, 2]
     with pytest.raises(fl.DataError, match="holds the splits"):
         fl.open(tmp_path)
+    with pytest.raises(fl.DataError, match="holds the splits"):
+        fl.open(
+            make_tree(
+                tmp_path / "x/wrapper", train + metadata("val/", suffix, {"0.jpg": "c"})
+            ).parent
+        )
+
+
+def test_a_table_in_parquet(tmp_path):
+    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    make_tree(tmp_path, ["0.jpg", "1.jpg"])
+    rows = pa.table({"file_name": ["0.jpg", "1.jpg"], "label": [5, 3]})
+    pq.write_table(rows, tmp_path / "metadata.parquet")
+    assert labels_by_name(fl.open(tmp_path)) == {"0.jpg": 5, "1.jpg": 3}
 
 
 @suffixes
@@ -66,6 +80,11 @@ def test_a_table_without_labels_leaves_them_to_the_folders(tmp_path):
     assert labels_by_name(fl.open(tmp_path, label="owner")) == {"a/0.jpg": 1, "b/0.jpg": 0}
 
 
+def test_another_table_of_that_name_gives_way_to_class_folders(tmp_path):
+    make_tree(tmp_path, ["train/a/0.jpg", "train/b/0.jpg", ("metadata.csv", "id,class\n7,a")])
+    assert fl.open(tmp_path / "train").labels.tolist() == [0, 1]
+
+
 def test_images_that_the_table_lacks_are_not_dropped_unasked(tmp_path):
     make_tree(tmp_path, [*metadata("", "csv", {"0.jpg": 1}), "1.jpg"])
     with pytest.raises(fl.DataError, match=r"1 rows for the 2 images.*open that file"):
@@ -88,4 +107,5 @@ def test_tiny_imagenet(tmp_path):
     for arguments in ({}, {"classes": classes}):
         val = fl.open(tmp_path, split="val", **arguments)
         assert (val.classes, val.labels.tolist()) == (["n01", "n02", "n03"], [2, 0])
+    assert fl.open(tmp_path / "val/images").labels.tolist() == [2, 0]
     assert fl.open(tmp_path / "test").labels.tolist() == [-1]

@@ -100,6 +100,14 @@ def test_hive_partitions(tmp_path):
     assert fl.open(train, label=False).labels.tolist() == [-1] * 5
 
 
+def test_hive_partitions_of_paths(tmp_path):
+    make_files(tmp_path, ["a.jpg", "b.jpg", "c.jpg"])
+    for label, names in ((3, "ab"), (4, "c")):
+        paths = [str(tmp_path / f"{name}.jpg") for name in names]
+        write_parquet(tmp_path / f"table/label={label}/0.parquet", image=paths)
+    assert labels_by_name(fl.open(tmp_path / "table")) == {"a.jpg": 3, "b.jpg": 3, "c.jpg": 4}
+
+
 def test_a_clone_from_the_hub(tmp_path):
     make_files(tmp_path, ["README.md", "assets/banner.png"])
     for split in ("train", "test"):

@@ -43,6 +43,7 @@ def opened(request, tmp_path_factory):
         ({"images/0.jpg": -1, "images/1.jpg": -1}, []),
         ({"cover.jpg": -1, "a/b/0.jpg": -1, "a/b/1.jpg": -1}, []),
         ({"cat/cat.1.jpg": 0, "cat/cat.2.jpg": 0, "dog/dog.1.jpg": 1}, ["cat", "dog"]),
+        ({"train_station/0.jpg": 0, "train_track/0.jpg": 1}, ["train_station", "train_track"]),
         ({"bus/0.jpg": 0, "train/0.jpg": 1}, ["bus", "train"]),
         ({"label=3/0.jpg": 3, "label=10/0.jpg": 10}, list(map(str, range(11)))),
         ({"day=1/class=a%20b/0.jpg": 0, "day=2/class=c/0.jpg": 1}, ["a b", "c"]),
@@ -58,6 +59,7 @@ def test_img2datasets_folders_are_shards(opened):
     files = ["00000/0.jpg", "00000/0.txt", "00001/1.jpg", "00000_stats.json", "00000.parquet"]
     assert opened(files).labels.tolist() == [-1, -1]
     assert opened(files, label="folder").labels.tolist() == [0, 1]
+    assert opened(files[:2] + files[3:]).labels.tolist() == [-1]
 
 
 def test_a_lone_folder_is_a_class_when_something_says_so(opened):
@@ -65,6 +67,21 @@ def test_a_lone_folder_is_a_class_when_something_says_so(opened):
     assert opened(["n01/images/0.jpg"], label="folder").classes == ["n01"]
     assert opened([*TRAIN, "val/c/0.jpg"], split="val").labels.tolist() == [2]
     assert opened([*TRAIN, "test/unknown/0.jpg"], split="test").labels.tolist() == [-1]
+
+
+def test_a_training_split_with_one_class(tmp_path):
+    make_files(tmp_path, ["train/b/0.jpg", "val/a/0.jpg", "val/b/0.jpg"])
+    assert fl.open(tmp_path / "train").classes == ["b"]
+    with pytest.raises(fl.DataError, match="classes 'a', which the training split"):
+        fl.open(tmp_path / "val")
+
+
+def test_a_split_that_only_its_subfolders_show(opened):
+    files = [f"{split}/{name}/0.jpg" for split in ("query", "train") for name in "ab"]
+    with pytest.raises(fl.DataError, match=r"splits 'query', 'train'.*label='folder'"):
+        opened(files)
+    assert read_names(opened(files, split="query")) == files[:2]
+    assert opened(files, split="all").labels.tolist() == [0, 1, 0, 1]
 
 
 def test_the_folder_that_holds_each_image_may_be_its_class(opened):
@@ -92,6 +109,7 @@ def test_a_split_takes_the_training_splits_classes(opened, wrapper):
         ("Training", "Test"),
         ("seg_train/seg_train", "seg_test/seg_test"),
         ("train2017", "val2017"),
+        ("train", "val_blurred"),
         ("trainset", "testset"),
         ("train/images", "evaluation/images"),
         ("ILSVRC2012_img_train", "ILSVRC2012_img_val"),
@@ -147,6 +165,7 @@ def test_parts_that_are_opened_together_get_one_numbering(tmp_path):
         ("trainset", "testset"),
         ("Training", "PublicTest"),
         ("split=train", "split=holdout"),
+        ("train", "test_hard"),
     ],
 )
 def test_splits_are_not_merged_unasked(opened, names):
@@ -198,6 +217,29 @@ def test_masks_beside_their_images(opened):
         opened([*files, "c.jpg"])
     in_classes = opened([f"{c}/0{ending}" for c in "ab" for ending in (".png", "_mask.png")])
     assert in_classes.has_masks and labels_by_name(in_classes) == {"a/0.png": 0, "b/0.png": 1}
+
+
+def test_masks_that_only_their_endings_show(tmp_path):
+    root = make_files(tmp_path / "same", ["a.jpg", "a.png", "b.jpg", "b.png"])
+    for source in root, root / "*":
+        with pytest.raises(fl.DataError, match=r"a\.jpg.*a\.png.*mask='\.png'.*mask=False"):
+            fl.open(source)
+        assert read_names(fl.open(source, mask=".png"), "mask") == ["a.png", "b.png"]
+        assert len(fl.open(source, mask=False)) == 4
+    root = make_files(tmp_path / "odd", ["a.jpg", "a_L.png", "a1.jpg", "a1_L.png"])
+    assert read_names(fl.open(root, mask="_L.png"), "mask") == ["a_L.png", "a1_L.png"]
+    with pytest.raises(fl.DataError, match=r"a1\.jpg has no mask"):
+        fl.open(root, mask="1_L.png")
+
+
+def test_globs_go_by_the_same_rules(tmp_path, monkeypatch):
+    make_files(tmp_path, ["0.jpg", "0_mask.png", "1.heic"])
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    for pattern in ("*", "**/*"):
+        assert read_names(fl.open(tmp_path / pattern, exclude=".heic"), "mask") == ["0_mask.png"]
+        assert read_names(fl.open(tmp_path / f"{pattern}.jpg")) == ["0.jpg"]
+        with pytest.raises(fl.DataError, match=r"feedline\[heif\]"):
+            fl.open(tmp_path / pattern)
 
 
 @pytest.mark.parametrize(("suffix", "extra"), [("HEIC", "heif"), ("heif", "heif"), ("jxl", "jxl")])

@@ -2,7 +2,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from PIL import Image, ImageOps
 
 import feedline as fl
@@ -128,7 +128,8 @@ def test_memory_grows_by_under_200_bytes_a_sample():
         report = Report(("data", Survey(data, threads=1, mean_size=(0, 0))))
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        assert_array_equal([len(f) for f in report.splits[0].findings], [0, 0, 0, count // 2, 0])
+        found = {f.kind: len(f) for f in report.splits[0].findings if len(f)}
+        assert found == {"duplicates": count // 2}
         return most
 
     peak(2)

@@ -3,11 +3,9 @@
 from feedline.datasets import splits
 from feedline.datasets.listing import Glance, Listing, glance, subfolders
 from feedline.datasets.request import joined
-from feedline.datasets.trees import BY_FOLDER, no_such_split
+from feedline.datasets.trees import no_such_split
 from feedline.storage.store import Storage
 from feedline.storage.urls import is_url, public
-
-__all__ = ["BY_FOLDER"]
 
 _LEVELS_UP = 3  # from the classes to the split, as in "val/images/256"
 _MOST_WRAPPERS = 8  # which also ends a loop of links
@@ -42,13 +40,23 @@ def training_folder(folder: str, storage: Storage) -> str | None:
         folder, name = parent_and_name(folder)
         if not name or folder.endswith("://"):  # a bucket has no neighbours
             break
-        if splits.is_split(name) and not splits.is_training(name):
+        named = splits.is_split(name) if below else splits.may_be_split(name)
+        if named and not splits.is_training(name):
             beside = glance(folder, storage).folders
             if training := splits.training_among(name, beside):
                 same = joined(folder, "/".join([training, *below]))
                 return same if storage.exists(same) else joined(folder, training)
         below.insert(0, name)
     return None
+
+
+def other_splits(folder: str, storage: Storage) -> list[str]:
+    """The folders of the splits beside this one, if it is the training split."""
+    parent, name = parent_and_name(folder)
+    if not splits.is_training(name) or parent.endswith("://"):
+        return []
+    beside = glance(parent, storage).folders
+    return [joined(parent, other) for other in beside if splits.training_among(other, [name])]
 
 
 def class_folders(folder: str, storage: Storage, known: list[str]) -> list[str]:
@@ -61,7 +69,7 @@ def class_folders(folder: str, storage: Storage, known: list[str]) -> list[str]:
             for name in found.folders
             if name in trusted or holds_images(joined(folder, name), storage)
         ]
-        if len(names) != 1:
+        if len(names) != 1 or (len(known) > 1 and names[0] in known):
             return names
         folder = joined(folder, names[0])
     return []

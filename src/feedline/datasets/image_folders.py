@@ -1,19 +1,21 @@
 """A folder of images: with class folders, with a table of labels, with masks, or with none."""
 
 import logging
+from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from posixpath import basename, dirname
 
 import numpy as np
 
 from feedline.datasets import metadata, side_files, splits
-from feedline.datasets.description import described
+from feedline.datasets.description import described, description_of
 from feedline.datasets.files import Files, Paths
-from feedline.datasets.folders import class_folders, parent_and_name, training_folder
+from feedline.datasets.folders import class_folders, other_splits, parent_and_name, training_folder
 from feedline.datasets.labelled import Labelled, spread
 from feedline.datasets.listing import is_folder, list_images, subfolders
+from feedline.datasets.mask_endings import mask_rows
 from feedline.datasets.open import recognise as open_one
-from feedline.datasets.pairs import masks_beside
 from feedline.datasets.partitions import is_partition
 from feedline.datasets.request import Request, joined
 from feedline.datasets.siblings import NO_TRAINING, Training, looked_up, numbered_like_training
@@ -21,6 +23,7 @@ from feedline.datasets.source import Source
 from feedline.datasets.trees import BY_FOLDER, BY_PARENT, FolderLabels, Tree
 from feedline.errors import ConfigError, DataError
 from feedline.formats import names
+from feedline.storage.stat import RefusedFile
 from feedline.storage.urls import public
 
 _TABLE_ARGUMENTS = ("fields", "label_kind", "encoding", "separator", "header", "comments", "check")
@@ -29,7 +32,12 @@ _log = logging.getLogger("feedline")
 
 
 def recognise(request: Request) -> Source | None:
-    if not is_folder(request.source, request.storage):
+    mask = request.mask
+    ending = isinstance(mask, str) and names.is_image(mask)
+    in_two_folders = mask is not False and (
+        request.image is not None or (mask is not None and not ending)
+    )
+    if in_two_folders or not is_folder(request.source, request.storage):
         return None
     request.allow("a folder of images", "split", "label", "mask", "exclude", *_TABLE_ARGUMENTS)
     root, split = request.source, request.split
@@ -52,8 +60,8 @@ class _Folder:
         self._numbers = _numbered(list(listing.counts))
         self._tree = Tree(public(root), listing.counts, listing.side_files, self._first_image)
         self._left_out: list[str] = []
-        self._unused = side_files.in_words(listing.other_kinds)
-        self._unused += [f"images that end in {' '.join(request.exclude)}"] * bool(request.exclude)
+        self._other_kinds = Counter(listing.other_kinds)
+        self._unused = [f"files that end in {' '.join(request.exclude)}"] * bool(request.exclude)
 
     @property
     def here(self) -> str:
@@ -76,7 +84,8 @@ class _Folder:
         else:
             request.allow("a folder of images", "label", "mask", "exclude", "label_kind")
             found = self._without_tables()
-        return described(found, *self._left_out, unused=self._unused, earlier=self._earlier)
+        unused = [*self._unused, *side_files.in_words(self._other_kinds)]
+        return described(found, *self._left_out, unused=unused, earlier=self._earlier)
 
     def training(self) -> Training:
         """The classes of the training split beside this one, from a look at its top folders."""
@@ -104,13 +113,16 @@ class _Folder:
 
     def _with_tables(self, tables: list[str], from_folders: bool) -> Source:
         tree, request = self._tree, self._request
-        if request.label is not False and request.split is None and len(tree.names) > 1:
+        if request.label is not False and request.split is None:
             tree.refuse_splits()
         columns = metadata.columns_of(tables[0], request)
-        has_labels = not from_folders and bool(
-            request.label is not None or names.likeliest(columns, names.LABEL_COLUMNS)
+        # Hugging Face's table has a column "file_name". Any other gives way to class folders.
+        trusted = len(tree.names) < 2 or any(name.endswith("file_name") for name in columns)
+        named = trusted and bool(names.likeliest(columns, names.LABEL_COLUMNS))
+        has_labels = not from_folders and (request.label is not None or named)
+        has_masks = (
+            trusted and request.mask is None and names.likeliest(columns, names.MASK_COLUMNS[:1])
         )
-        has_masks = request.mask is None and names.likeliest(columns, names.MASK_COLUMNS[:1])
         if not (has_labels or has_masks or request.fields or request.split):
             self._unused.append(
                 f"the columns {names.some(columns)} of {basename(public(tables[0]))}, "
@@ -118,9 +130,8 @@ class _Folder:
             )
             return self._without_tables()
         earlier = f"label={BY_FOLDER!r}" if any(tree.chosen) else "label=False"
-        images = sum(tree.counts[folder] for folder in tree.chosen)
         asked = replace(request, label=request.label if has_labels else False, exclude=())
-        found = metadata.open_tables(tables, self.here, images, asked)
+        found = self._open_tables(tables, self.here, asked)
         if has_labels or found.has_masks:
             return described(found, earlier=earlier)
         if (labels := self._labels()) is None:
@@ -135,12 +146,17 @@ class _Folder:
             )
         return described(Labelled(found, spread(labels.labels, owners)), labels=labels.origin)
 
+    def _open_tables(self, tables: list[str], folder: str, request: Request) -> Source:
+        self._other_kinds -= side_files.kinds(public(t) for t in tables if t.startswith(self._root))
+        images = sum(self._tree.counts[name] for name in self._tree.chosen)
+        return metadata.open_tables(tables, folder, images, request)
+
     def _without_tables(self) -> Source:
         tree, request = self._tree, self._request
         labels = self._labels()
         paths, owners = self._images(tree.chosen if labels is None else labels.folders)
         masks, earlier = None, []
-        if request.mask is None and (rows := masks_beside(paths)) is not None:
+        if (rows := mask_rows(paths, request)) is not None:
             paths, masks, owners = paths.select(rows[0]), paths.select(rows[1]), owners[rows[0]]
             earlier.append("mask=False")
         if (
@@ -156,6 +172,8 @@ class _Folder:
             found = described(found, labels=labels.origin)
         elif request.label is None and request.mask is None and masks is None:
             found = self._from_label_file() or found
+        layout = description_of(found).layout or layout
+        layout += f", in {tree.level!r}" * bool(tree.wrappers and found.class_count == 0)
         layout += ", with masks beside them" * (masks is not None)
         return described(found, layout=layout, earlier=", ".join(earlier))
 
@@ -177,7 +195,14 @@ class _Folder:
         return found
 
     def _is_class(self, name: str) -> bool:
-        return name in (self._request.classes or looked_up(self.training)[1])
+        if self._request.classes is not None:
+            return name in self._request.classes
+        if name in looked_up(self.training)[1]:
+            return True
+        with suppress(RefusedFile):
+            others = other_splits(self.here, self._storage)
+            return any(name in class_folders(other, self._storage, []) for other in others)
+        return False
 
     def _images(self, folders: list[str]) -> tuple[Paths, np.ndarray]:
         """The images in these folders, and for each the place of its folder among them."""
@@ -190,13 +215,13 @@ class _Folder:
 
     def _from_label_file(self) -> Source | None:
         tree, storage = self._tree, self._storage
-        for name in side_files.around(tree):
-            if basename(name) == side_files.TINY_IMAGENET and tree.wrappers[-1:] == ["images"]:
-                request = replace(self._request, root=self.here, label=1, mask=False, exclude=())
-                images = sum(tree.counts[folder] for folder in tree.chosen)
-                table = joined(self._root, name)
-                found = metadata.open_tables([table], parent_and_name(table)[0], images, request)
-                return described(found, labels=side_files.TINY_IMAGENET)
+        parent, name = parent_and_name(self.here)
+        tiny = (side_files.TINY_IMAGENET,) * (name == "images")
+        for table in metadata.tables_in(parent, storage, tiny):
+            request = replace(self._request, root=self.here, label=1, mask=False, exclude=())
+            found = self._open_tables([table], parent, request)
+            earlier = "label=False" * (not any(tree.chosen))
+            return described(found, labels=side_files.TINY_IMAGENET, earlier=earlier)
         side_files.refuse_label_files(
             tree, lambda name: metadata.lists_images(joined(self._root, name), storage)
         )

@@ -21,7 +21,7 @@ from feedline.datasets.source import digest
 from feedline.datasets.stored import Stored, cached
 from feedline.datasets.texts import TextsBuilder
 from feedline.errors import DataError
-from feedline.formats.names import EXTRA_FORMATS, IMAGE_SUFFIXES, is_hidden, is_image
+from feedline.formats.names import IMAGE_SUFFIXES, is_hidden, is_image
 from feedline.storage.stat import Stat
 from feedline.storage.store import Storage
 from feedline.storage.urls import is_url, public
@@ -29,7 +29,6 @@ from feedline.storage.urls import is_url, public
 # A change within this time of the last may leave the same timestamp (FAT counts in 2 s).
 _SETTLING_NS = 3 * 10**9
 _UNTRUSTED = (0, 0, 0)
-_USUAL_SUFFIXES = tuple(suffix for suffix in IMAGE_SUFFIXES if suffix not in EXTRA_FORMATS)
 _MOST_NOTED = 1024
 
 
@@ -171,22 +170,19 @@ class _Gathered:
         self._side_files: list[str] = []
         self._empty_folders: list[str] = []
         self._other_kinds: Counter[str] = Counter()
-        self._extra_formats: dict[str, str] = {}
 
     def add(self, folder: str, files: list[str]) -> None:
-        prefix, before = folder and folder + "/", len(self._names)
+        prefix = folder and folder + "/"
         if self._exclude:
             files = [name for name in files if not name.lower().endswith(self._exclude)]
-        # Most folders hold nothing but the usual images, and their names are looked at just once.
-        others = [name for name in files if not name.lower().endswith(_USUAL_SUFFIXES)]
-        self._names.extend(map(prefix.__add__, filter(is_image, files) if others else files))
-        if count := len(self._names) - before:
+        images = list(filter(is_image, files))
+        self._names.extend(map(prefix.__add__, images))
+        if count := len(images):
             self._counts[folder] = count
         elif folder:
             self._empty_folders.append(folder)
-        for name in filter(is_image, others):
-            self._extra_formats.setdefault(name[name.rfind(".") :].lower(), prefix + name)
-        if others := list(filterfalse(is_image, others)):
+        if count < len(files):
+            others = list(filterfalse(is_image, files))
             self._other_kinds += side_files.kinds(others)
             self._side_files += [prefix + name for name in side_files.notable(others)]
 
@@ -194,13 +190,14 @@ class _Gathered:
         def topmost(paths: list[str]) -> list[str]:
             return heapq.nsmallest(_MOST_NOTED, paths, key=lambda path: path.count("/"))
 
+        names = self._names.finish()
         return {
-            "names": self._names.finish(),
+            "names": names,
             "counts": self._counts,
             "side_files": topmost(self._side_files),
             "empty_folders": topmost(self._empty_folders),
             "other_kinds": dict(self._other_kinds),
-            "extra_formats": self._extra_formats,
+            "extra_formats": side_files.extra_formats(names),
         }
 
 

@@ -15,15 +15,21 @@ from feedline.datasets.tables import column_names
 from feedline.datasets.views import Selected
 from feedline.errors import DataError
 from feedline.formats import names
+from feedline.storage.blobs import BrokenStream
+from feedline.storage.stat import RefusedFile
 from feedline.storage.store import Storage
 from feedline.storage.urls import public
 
+_WITHOUT = "pass label=False for no labels, or label='folder' if the folders are classes."
 _HEAD_BYTES = 1 << 14
 _IMAGE_NAME = re.compile("|".join(map(re.escape, names.IMAGE_SUFFIXES)).encode(), re.IGNORECASE)
 
 
-def tables_in(folder: str, storage: Storage) -> list[str]:
-    return [path for name in METADATA if storage.exists(path := joined(folder, name))]
+def tables_in(folder: str, storage: Storage, among: tuple[str, ...] = METADATA) -> list[str]:
+    try:
+        return [path for name in among if storage.exists(path := joined(folder, name))]
+    except RefusedFile:  # credentials may reach only the split's own folder
+        return []
 
 
 def lists_images(path: str, storage: Storage) -> bool:
@@ -34,17 +40,27 @@ def lists_images(path: str, storage: Storage) -> bool:
 
 def columns_of(path: str, request: Request) -> list[str]:
     """The columns of a metadata table."""
-    if path.endswith(".parquet"):
+    if not public(path).partition("::")[0].endswith(".parquet"):
+        return column_names(path, request)
+    try:
+        from feedline.formats import parquet
+
+        file = request.storage.stat(path)
+        with parquet.opened(request.storage.blob(file, copied=False), file.size) as table:
+            return list(table.schema_arrow.names)
+    except (ModuleNotFoundError, BrokenStream) as error:
         raise DataError(
-            f"{public(path)} may have the labels of the images beside it. Open that file, or pass "
-            "label=False for no labels, or label='folder' if the folders are classes."
-        )
-    return column_names(path, request)
+            f"{public(path)} may have the labels of the images beside it, but cannot be read: "
+            f"{error}. Install pyarrow or correct the file, or {_WITHOUT}"
+        ) from None
 
 
 def open_tables(paths: list[str], folder: str, images: int, request: Request) -> Source:
     """The rows of these tables that are about the folder, which must name all its images."""
-    found = open_one(replace(request, source=paths if len(paths) > 1 else paths[0]))
+    try:
+        found = open_one(replace(request, source=paths if len(paths) > 1 else paths[0]))
+    except DataError as error:
+        raise DataError(f"{error} To do without this table, {_WITHOUT}") from error
     shown, inside = public(paths[0]), public(joined(folder, ""))
     if not shown.startswith(inside):
         rows = [row for row in range(len(found)) if found.key(row).startswith(inside)]
@@ -52,7 +68,6 @@ def open_tables(paths: list[str], folder: str, images: int, request: Request) ->
     if request.split is None and len(found) * (1 + found.has_masks) < images:
         raise DataError(
             f"{shown} has {len(found):,} rows for the {images:,} images of {public(folder)}. To "
-            "take only those that it names, open that file. To take them all, pass label=False, "
-            "or label='folder' if the folders are classes."
+            f"take only those that it names, open that file. To take them all, {_WITHOUT}"
         )
     return described(found, layout=f"a folder of images with {basename(shown)}")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.datasets import side_files
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.description import described
 from feedline.datasets.files import Files, Paths
@@ -15,15 +16,15 @@ from feedline.datasets.label_reading import labels_of
 from feedline.datasets.labels import Labels
 from feedline.datasets.listing import list_images
 from feedline.datasets.locating import under_common_folder
+from feedline.datasets.mask_endings import mask_rows
 from feedline.datasets.request import Request, absolute, joined
 from feedline.datasets.roles import is_picture
-from feedline.datasets.side_files import with_extra_formats
 from feedline.datasets.source import Source
 from feedline.datasets.tables import as_sequence, open_columns
 from feedline.datasets.texts import Texts
 from feedline.datasets.trees import BY_FOLDER
 from feedline.errors import ConfigError, DataError
-from feedline.formats.names import EXTRA_FORMATS, is_hidden, is_image
+from feedline.formats.names import is_hidden, is_image
 from feedline.storage import urls
 from feedline.storage.stat import Stat
 from feedline.storage.store import Storage
@@ -77,26 +78,21 @@ def matches(pattern: str, storage: Storage) -> dict[str, Stat]:
 
 
 def _open_glob(pattern: str, request: Request) -> Source:
-    request.allow("a glob of images", "label", "exclude")
+    request.allow("a glob of images", "label", "mask", "exclude")
     by_folder = isinstance(request.label, str) and request.label == BY_FOLDER
     if not (by_folder or request.label is None or request.label is False):
         raise ConfigError(f"For a glob, label= is {BY_FOLDER!r}. For others, open a list of paths.")
-    paths, shown = _matching_images(pattern, request.storage, request.exclude), urls.public(pattern)
+    paths, masks = _matching_images(pattern, request.storage, request.exclude), None
     if len(paths) == 0:
-        raise DataError(f"No image matches {shown}. Check the pattern.")
-    earlier = with_extra_formats(shown, _extra_formats(paths.names))
-    found = Files(paths, request.storage, _folder_labels(paths) if by_folder else None)
-    return described(found, labels="the folders' names" * by_folder, earlier=earlier)
-
-
-def _extra_formats(names: Texts) -> dict[str, str]:
-    """The first name in each format that needs an extra."""
-    text = names.data.tobytes().lower()
-    places = {suffix: text.find(f"{suffix}\0".encode()) for suffix in EXTRA_FORMATS}
-    rows = {
-        s: np.searchsorted(names.starts, at, "right") - 1 for s, at in places.items() if at >= 0
-    }
-    return {suffix: names[int(row)] for suffix, row in rows.items()}
+        raise DataError(f"No image matches {urls.public(pattern)}. Check the pattern.")
+    earlier = side_files.with_extra_formats(
+        urls.public(pattern), side_files.extra_formats(paths.names)
+    )
+    if (rows := mask_rows(paths, request)) is not None:
+        paths, masks = paths.select(rows[0]), paths.select(rows[1])
+    found = Files(paths, request.storage, _folder_labels(paths) if by_folder else None, masks)
+    described(found, layout="a glob of images", labels="the folders' names" * by_folder, earlier=earlier)
+    return described(found, earlier="mask=False" * found.has_masks)
 
 
 def _matching_images(pattern: str, storage: Storage, exclude: tuple[str, ...]) -> Paths:

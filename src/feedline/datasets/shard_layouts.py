@@ -65,7 +65,12 @@ def _with_partitions(open_shards: Opener, files: Sequence[Stat], request: Reques
     if found.class_count != 0:
         return found
     key, labels = partition
-    found = Labelled(found, spread(labels, _shard_of_each(found, files)))
+    if found.key(0).startswith(tuple(urls.public(file.path) for file in files)):
+        owners = _shard_of_each(found, files)
+    else:  # Parquet that only names its images, which are then the keys
+        sizes = [len(open_shards([file], replace(request, label=False))) for file in files]
+        owners = np.repeat(np.arange(len(files)), sizes)
+    found = Labelled(found, spread(labels, owners))
     return described(found, labels=f"the folders named {key}=", earlier="label=False")
 
 

@@ -52,7 +52,7 @@ def _training_shards(first: Stat, request: Request) -> list[Stat]:
             for f, n in zip(files, names, strict=True)
             if base_name(f.path).startswith(start + n)
         ]
-        if training := splits.training_among(splits.word_of(own), {n for _, n in rows}):
+        if training := splits.training_among(own, {n for _, n in rows}):
             return [file for file, split in rows if split == training]
     beside = training_folder(folder, request.storage)
     return shards_in(beside, request.storage, deep=True) if beside else []

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.util import find_spec
 from posixpath import basename, dirname, splitext
 
+from feedline.datasets.texts import Texts
 from feedline.datasets.trees import BY_FOLDER, Tree
 from feedline.errors import DataError
 from feedline.formats.names import EXTRA_FORMATS
@@ -16,6 +17,7 @@ TINY_IMAGENET = "val_annotations.txt"
 _TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".lst", ".xlsx", ".mat", ".parquet")
 _TEXTS = (".txt", ".json", ".list")  # which are as often about something else
 _OF_LABELS = re.compile(r"label|annot|class|truth|solution|(?<![a-z])gt(?![a-z])", re.IGNORECASE)
+_EXTRA_FORMAT = re.compile(rf"(\.(?i:{'|'.join(s[1:] for s in EXTRA_FORMATS)}))\x00".encode())
 _MOST_IN_FOLDER, _MOST_READ = 64, 8
 
 
@@ -77,6 +79,15 @@ def unread_labels(tree: Tree, name: str) -> DataError:
         f"{tree.place} holds {name!r}, which seems to have the labels of its images. "
         f"{remedy}. Otherwise pass label=False for no labels{by_folder}."
     )
+
+
+def extra_formats(names: Texts) -> dict[str, str]:
+    """A name for each extension that needs an extra."""
+    found: dict[str, str] = {}
+    for match in _EXTRA_FORMAT.finditer(names.data.data):
+        if (suffix := match[1].decode().lower()) not in found:
+            found[suffix] = names[int(names.starts.searchsorted(match.start(), "right")) - 1]
+    return found
 
 
 def with_extra_formats(place: str, examples: Mapping[str, str]) -> str:

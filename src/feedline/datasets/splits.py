@@ -17,6 +17,8 @@ _WORD = (
 )
 _TAIL = r"[ _-]?(?:set|data|images|imgs|extra|split)|(?-i:[AB])"
 _FOLDER = re.compile(rf"(?P<head>.*?){_WORD}(?P<tail>{_TAIL}|[ _-]?\d+)?", re.IGNORECASE)
+# As "val_blurred", but also as the class "test_tube", so such a name proves nothing by itself.
+_QUALIFIED = re.compile(rf"(?P<head>){_WORD}(?P<tail>[ _-].+)", re.IGNORECASE)
 _FILE = re.compile(rf"{_WORD}(?:{_TAIL})?(?![a-z])", re.IGNORECASE)
 _YEAR = re.compile(r"(19|20)\d\d(?!\d)")
 # As in "test_hard-003.tar": further words, and then the shard's number.
@@ -34,8 +36,12 @@ def is_split(folder: str) -> bool:
     return folder.startswith("split=") or _FOLDER.fullmatch(folder) is not None
 
 
+def may_be_split(folder: str) -> bool:
+    return _parts(folder) is not None
+
+
 def is_training(folder: str) -> bool:
-    match = _FOLDER.fullmatch(folder)
+    match = _parts(folder)
     return match is not None and match["word"].lower() in _TRAINING[:2]
 
 
@@ -43,7 +49,9 @@ def splits_among(folders: Collection[str]) -> list[str]:
     """Those of some neighbouring folders that are splits."""
     if len(folders) >= MANY and not all(map(is_split, folders)):
         return []
-    splits = list(filter(is_split, folders))
+    matches = list(filter(None, map(_parts, folders)))
+    several_words = len({match["word"].lower() for match in matches}) > 1
+    splits = [name for name in folders if is_split(name) or (several_words and _parts(name))]
     # One such name among others is a class, as "train" is among vehicles.
     return splits if len(splits) > 1 or len(folders) == 1 else []
 
@@ -67,19 +75,17 @@ def splits_of_files(names: Sequence[str]) -> list[str]:
     return [split(match, rest) if match else "" for match, rest in zip(found, rests, strict=True)]
 
 
-def word_of(split: str) -> str:
-    """A file's split without any further words, as "test" of "test_hard"."""
-    return split if is_split(split) else re.split("[_-]", split)[0]
-
-
 def training_among(split: str, names: Iterable[str]) -> str | None:
     """The training split that goes with this one, as "seg_train" does with "seg_test"."""
-    if (own := _FOLDER.fullmatch(split)) is None or is_training(split):
+    if (own := _parts(split)) is None or is_training(split):
         return None
     ranked = [
         (_TRAINING.index(word), other["tail"] != own["tail"], bool(other["tail"]), other[0])
-        for other in map(_FOLDER.fullmatch, names)
-        if other and other["head"] == own["head"] and (word := other["word"].lower()) in _TRAINING
+        for other in map(_parts, names)
+        if other
+        and (is_split(other[0]) or other["tail"] == own["tail"])
+        and other["head"] == own["head"]
+        and (word := other["word"].lower()) in _TRAINING
     ]
     return min(ranked)[-1] if ranked else None
 
@@ -96,8 +102,13 @@ def training_names(file: str) -> list[str]:
 def several_splits(place: str, splits: Sequence[str], otherwise: str = "") -> DataError:
     names = [name.removeprefix("split=") for name in splits]
     otherwise = otherwise or f"To take them together, pass split={ALL!r}."
+    example = next(filter(is_training, names), names[0])
     error = SeveralSplits(
-        f"{place} holds the splits {some(names)}. Choose one, as in split={names[0]!r}. {otherwise}"
+        f"{place} holds the splits {some(names)}. Choose one, as in split={example!r}. {otherwise}"
     )
     error.names = names
     return error
+
+
+def _parts(folder: str) -> re.Match[str] | None:
+    return _FOLDER.fullmatch(folder) or _QUALIFIED.fullmatch(folder)

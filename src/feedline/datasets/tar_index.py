@@ -20,7 +20,7 @@ from feedline.datasets.texts import Texts, decode
 from feedline.errors import DataError
 from feedline.formats import tar
 from feedline.formats.lists import INTEGER
-from feedline.formats.names import EXTRA_FORMATS, IMAGE_SUFFIXES, is_hidden
+from feedline.formats.names import IMAGE_SUFFIXES, is_hidden
 from feedline.formats.streams import Cursor
 from feedline.storage import spans, urls
 from feedline.storage.blobs import Blob
@@ -274,10 +274,7 @@ def _index(samples: list[_Sample], contents: dict[int, bytes], wanted: Wanted, p
             for name in seen.keys() - {*images, *needed}
             if seen[name] * 2 > len(rows) and "/" not in name
         )[:8],
-        "extra_formats": {
-            suffix: next(name for name in names if name.endswith(suffix))
-            for suffix in EXTRA_FORMATS.keys() & {f".{image}" for image in set(images)}
-        },
+        "extra_formats": side_files.extra_formats(Texts.of(names)),
         "masks_beside": bool(masks),
         "dotted_labels": labelled and not had_labels,
     }

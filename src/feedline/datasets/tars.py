@@ -16,7 +16,7 @@ from feedline.datasets.labels import Labels
 from feedline.datasets.listed import Listed
 from feedline.datasets.request import Request
 from feedline.datasets.shard_index import scan_shards
-from feedline.datasets.shards import Shards
+from feedline.datasets.shards import OPTIONS, Shards
 from feedline.datasets.source import Description, Source
 from feedline.datasets.stored import Stored
 from feedline.datasets.tar_folders import TarFolders
@@ -39,10 +39,7 @@ from feedline.storage import urls
 from feedline.storage.copies import Bytes
 from feedline.storage.stat import Stat
 
-_ARGUMENTS = (
-    *("root", "split", "image", "label", "mask", "fields"),
-    *("label_kind", "exclude", "hidden"),
-)
+_ARGUMENTS = ("root", "split", "image", "label", "mask", "fields", "exclude", "hidden", *OPTIONS)
 _TEXTS = ("txt", "text", "transcript", "caption")
 _INTEGERS = ("cls", "cls2", "class", "count", "index", "inx", "id")
 

@@ -78,7 +78,7 @@ class Tree:
                 ahead.training = copy.copy(ahead)
                 ahead.training._enter(training)
             ahead._enter(name)
-        elif split == splits.ALL and splits.splits_among(ahead.names):
+        elif split == splits.ALL and ahead._splits():
             ahead._enter(*ahead.names)
             ahead._merged = True
         elif required and split != splits.ALL:
@@ -92,7 +92,7 @@ class Tree:
         ahead = copy.copy(self)
         while ahead.lone:
             ahead._look_through()
-        if found := splits.splits_among(ahead.names):
+        if found := ahead._splits():
             raise splits.several_splits(ahead._here, found, otherwise)
 
     def labels(self, request: Request, is_class: Callable[[str], bool]) -> FolderLabels | None:
@@ -103,7 +103,7 @@ class Tree:
             return self._by_folder()
         if self.chosen and (found := partition_labels(self.chosen, request)):
             return FolderLabels(self.chosen, found[1], f"the folders named {found[0]}=", True)
-        while self.lone and not is_class(self.lone):
+        while self.lone and not self._holds_shards() and not is_class(self.lone):
             self._refuse_lone_split(self.lone)
             self._refuse_voc()
             self._look_through()
@@ -197,7 +197,7 @@ class Tree:
                 f"{self.place} seems to hold images and their masks. "
                 f"{verb} image={image!r}, mask={mask!r}. {_IF_CLASSES}"
             )
-        if len(self.names) > 1 and (found := splits.splits_among(self.names)):
+        if len(self.names) > 1 and (found := self._splits()):
             together = f"To take them together, pass split={splits.ALL!r}."
             raise splits.several_splits(self._here, found, f"{together} {_IF_CLASSES}")
         self._refuse_voc()
@@ -207,6 +207,19 @@ class Tree:
                 f"{some(self.names)}. Pass label=False to take them all without labels. "
                 f"{_IF_CLASSES}"
             )
+
+    def _splits(self) -> list[str]:
+        """Folders that have the same subfolders as "train" are splits, whatever their names."""
+        if named := splits.splits_among(self.names):
+            return named
+        training = next(filter(splits.is_training, self.names), None)
+        if training is None or not splits.is_split(training) or len(self.names) >= splits.MANY:
+            return []
+        inner: dict[str, set[str]] = {name: set() for name in ("", *self.names)}
+        for top, *below in (rest.split("/") for rest in self._rests.values()):
+            inner[top].update(below[:1])
+        alike = [name for name in self.names if len(inner[name] & inner[training]) > 1]
+        return alike if len(alike) > 1 else []
 
     def _images_and_masks(self) -> tuple[str, str] | None:
         """Two folders that their names, or one name and their files' stems, show to be a pair."""

@@ -264,7 +264,11 @@ def _differing_classes(first: Split, *others: Split) -> Finding:
         "Where labels change, give the splits the same classes= (--classes). "
         "A class that a split lacks cannot be learned or measured.",
         True,
-        [remark for other in others for remark in _differences(first, other)],
+        [
+            remark + f" (against {other.name})" * (len(others) > 1 and other.name not in remark)
+            for other in others
+            for remark in _differences(first, other)
+        ],
     )
 
 
@@ -273,13 +277,13 @@ def _differences(first: Split, second: Split) -> list[str]:
     for one, other in ((first, second), (second, first)):
         present = {row["name"] for row in other.facts["classes"] if row["samples"]}
         remarks += [
-            f"class {row['name']!r} is only in {one.name}, not in {other.name}"
+            f"class {row['name']!r} is only in {one.name}"
             for row in one.facts["classes"]
             if present and row["samples"] and row["name"] not in present
         ]
         values = {row["value"] for row in other.facts["mask_values"]}
         remarks += [
-            f"mask value {mask_value_name(row)} is only in {one.name}, not in {other.name}"
+            f"mask value {mask_value_name(row)} is only in {one.name}"
             for row in one.facts["mask_values"]
             if values and row["value"] not in values and row["value"] != IGNORE
         ]
