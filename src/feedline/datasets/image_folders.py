@@ -12,7 +12,7 @@ from feedline.datasets import metadata, side_files, splits
 from feedline.datasets.description import described, description_of
 from feedline.datasets.files import Files, Paths
 from feedline.datasets.folders import class_folders, other_splits, parent_and_name, training_folder
-from feedline.datasets.labelled import Labelled, spread
+from feedline.datasets.labelled import Labelled, repeated, spread
 from feedline.datasets.listing import is_folder, list_images, subfolders
 from feedline.datasets.mask_endings import mask_rows
 from feedline.datasets.open import recognise as open_one
@@ -32,7 +32,7 @@ _log = logging.getLogger("feedline")
 
 
 def recognise(request: Request) -> Source | None:
-    mask = request.mask
+    mask = request.mask  # an ending such as "_mask.png" is ours, and a folder is for `pairs`
     ending = isinstance(mask, str) and names.is_image(mask)
     in_two_folders = mask is not False and (
         request.image is not None or (mask is not None and not ending)
@@ -153,23 +153,22 @@ class _Folder:
 
     def _without_tables(self) -> Source:
         tree, request = self._tree, self._request
-        labels = self._labels()
-        paths, owners = self._images(tree.chosen if labels is None else labels.folders)
+        by_folders = self._labels()
+        paths, sizes = self._images(by_folders.folders if by_folders else tree.chosen)
+        labels = repeated(by_folders.labels, sizes) if by_folders else None
         masks, earlier = None, []
         if (rows := mask_rows(paths, request)) is not None:
-            paths, masks, owners = paths.select(rows[0]), paths.select(rows[1]), owners[rows[0]]
+            paths, masks = paths.select(rows[0]), paths.select(rows[1])
+            labels = None if labels is None else spread(labels, rows[0])
             earlier.append("mask=False")
-        if (
-            request.label is None
-            and any(tree.chosen)
-            and (labels is None or tree.wrappers or labels.partition)
-        ):
+        by_top_folders = by_folders and not (tree.wrappers or by_folders.partition)
+        if request.label is None and any(tree.chosen) and not by_top_folders:
             earlier.append(f"label={BY_FOLDER!r}")
-        found: Source = Files(paths, self._storage, labels and spread(labels.labels, owners), masks)
-        layout = "class folders" if labels else "a folder of images"
-        if labels is not None:
-            self._note_what_is_in_no_class(labels)
-            found = described(found, labels=labels.origin)
+        found: Source = Files(paths, self._storage, labels, masks)
+        layout = "class folders" if by_folders else "a folder of images"
+        if by_folders:
+            self._note_what_is_in_no_class(by_folders)
+            found = described(found, labels=by_folders.origin)
         elif request.label is None and request.mask is None and masks is None:
             found = self._from_label_file() or found
         layout = description_of(found).layout or layout
@@ -205,13 +204,13 @@ class _Folder:
         return False
 
     def _images(self, folders: list[str]) -> tuple[Paths, np.ndarray]:
-        """The images in these folders, and for each the place of its folder among them."""
-        places = np.full(len(self._sizes), -1, np.int32)
-        places[[self._numbers[folder] for folder in folders]] = np.arange(len(folders))
-        paths, owners = self._listing.paths, np.repeat(places, self._sizes)
-        if len(folders) == len(places):
-            return paths, owners
-        return paths.select(np.flatnonzero(owners >= 0)), owners[owners >= 0]
+        """The images in these folders, which are in the listing's order, and how many each has."""
+        if len(folders) == len(self._sizes):
+            return self._listing.paths, self._sizes
+        kept = np.zeros(len(self._sizes), bool)
+        kept[[self._numbers[folder] for folder in folders]] = True
+        rows = np.flatnonzero(np.repeat(kept, self._sizes))
+        return self._listing.paths.select(rows), self._sizes[kept]
 
     def _from_label_file(self) -> Source | None:
         tree, storage = self._tree, self._storage

@@ -31,6 +31,13 @@ class Labelled(View):
         return {**columns, "label": self._labels.take(indices)}
 
 
+def repeated(labels: Labels, counts: np.ndarray) -> Labels:
+    """As `spread`, but faster, where each owner's samples follow one another."""
+    if labels.starts is None:
+        return replace(labels, values=np.repeat(labels.values, counts, axis=0))
+    return spread(labels, np.repeat(np.arange(len(counts)), counts))
+
+
 def spread(labels: Labels, owners: np.ndarray) -> Labels:
     """A label for each sample, from those of the folders or shards that own the samples."""
     if labels.starts is None:

@@ -91,7 +91,9 @@ def _open_glob(pattern: str, request: Request) -> Source:
     if (rows := mask_rows(paths, request)) is not None:
         paths, masks = paths.select(rows[0]), paths.select(rows[1])
     found = Files(paths, request.storage, _folder_labels(paths) if by_folder else None, masks)
-    described(found, layout="a glob of images", labels="the folders' names" * by_folder, earlier=earlier)
+    described(
+        found, layout="a glob of images", labels="the folders' names" * by_folder, earlier=earlier
+    )
     return described(found, earlier="mask=False" * found.has_masks)
 
 
