@@ -148,7 +148,9 @@ def test_an_object_that_was_replaced_fails(bucket, source):
         dataset[1]
 
 
-@pytest.mark.parametrize("source", ["run[1]/a[2].tar", "run[1]/*.tar", "run[1]/a[[]?].tar"])
+@pytest.mark.parametrize(
+    "source", ["run[1]", "run[1]/a[2].tar", "run[1]/*.tar", "run[1]/a[[]?].tar"]
+)
 def test_brackets_in_keys(bucket, source):
     bucket.put({"run[1]/a[2].tar": tar_bytes(webdataset_members(range(3)))})
     bucket.put({"run1/a2.tar": tar_bytes(webdataset_members(range(3, 6)))})

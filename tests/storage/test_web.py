@@ -78,11 +78,14 @@ def test_a_copy_outlasts_its_signature(site, tmp_path):
 
 
 @pytest.mark.parametrize("status", [401, 403, 404, 410, 451])
-def test_a_refused_url_is_one_bad_sample(site, status):
-    site.status = lambda address: status if "03.jpg" in address else None
-    loader = fl.Loader(fl.open(site.photos), [T.Resize((8, 8))], 4, on_error="skip")
+@pytest.mark.parametrize(("bad", "query"), [(3, ""), (0, "?sig=1")])
+def test_a_refused_url_is_one_bad_sample(site, status, bad, query):
+    site.status = lambda address: status if f"{bad:02}.jpg" in address else None
+    loader = fl.Loader(
+        fl.open([url + query for url in site.photos]), [T.Resize((8, 8))], 4, on_error="skip"
+    )
     assert sum(len(batch["image"]) for batch in loader) == 11
-    assert [error.index for error in loader.errors] == [3]
+    assert [error.index for error in loader.errors] == [bad]
 
 
 def test_a_refused_shard_ends_the_pass_at_the_first_attempt(site):
