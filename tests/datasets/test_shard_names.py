@@ -1,5 +1,8 @@
 """Which shards a folder, a pattern or a split means, and what their places say of their labels."""
 
+import glob
+import os
+
 import fsspec
 import pytest
 
@@ -134,6 +137,23 @@ def test_patterns_under_a_folder_with_brackets(tmp_path):
     for folder in str(root), bucket:
         for source in folder, f"{folder}/*.tar", f"{folder}/{{0..1}}.tar":
             assert read_names(fl.open(source)) == names
+
+
+def test_a_pattern_that_gives_backslashes_as_on_windows(tmp_path, monkeypatch):
+    make_shards(tmp_path, ["train/0.tar", "val/0.tar"])
+    (tmp_path / "val/labels.txt").write_text("0:a\n1:b")
+    usual, found = fl.open(tmp_path / "*/*.tar", split="val"), glob.glob
+
+    def backslashed(pattern, **options):
+        paths = (path.removeprefix(str(tmp_path)) for path in found(pattern, **options))
+        return [str(tmp_path) + path.replace("/", "\\") for path in paths]
+
+    pattern = str(tmp_path / "*/*.tar")
+    with monkeypatch.context() as patch:
+        patch.setattr(glob, "glob", backslashed)
+        patch.setattr(os, "sep", "\\")
+        dataset = fl.open(pattern, split="val")
+    assert (dataset.classes, dataset.fingerprint) == (["a", "b"], usual.fingerprint)
 
 
 def test_webdatasets_double_colon(tmp_path, monkeypatch):
