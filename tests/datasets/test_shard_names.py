@@ -1,5 +1,8 @@
 """Which shards a folder, a pattern or a split means, and what their places say of their labels."""
 
+import glob
+import os
+
 import fsspec
 import pytest
 
@@ -100,6 +103,14 @@ def test_hive_partitions(tmp_path):
     assert fl.open(train, label=False).labels.tolist() == [-1] * 5
 
 
+def test_hive_partitions_of_paths(tmp_path):
+    make_files(tmp_path, ["a.jpg", "b.jpg", "c.jpg"])
+    for label, names in ((3, "ab"), (4, "c")):
+        paths = [str(tmp_path / f"{name}.jpg") for name in names]
+        write_parquet(tmp_path / f"table/label={label}/0.parquet", image=paths)
+    assert labels_by_name(fl.open(tmp_path / "table")) == {"a.jpg": 3, "b.jpg": 3, "c.jpg": 4}
+
+
 def test_a_clone_from_the_hub(tmp_path):
     make_files(tmp_path, ["README.md", "assets/banner.png"])
     for split in ("train", "test"):
@@ -126,6 +137,23 @@ def test_patterns_under_a_folder_with_brackets(tmp_path):
     for folder in str(root), bucket:
         for source in folder, f"{folder}/*.tar", f"{folder}/{{0..1}}.tar":
             assert read_names(fl.open(source)) == names
+
+
+def test_a_pattern_that_gives_backslashes_as_on_windows(tmp_path, monkeypatch):
+    make_shards(tmp_path, ["train/0.tar", "val/0.tar"])
+    (tmp_path / "val/labels.txt").write_text("0:a\n1:b")
+    usual, found = fl.open(tmp_path / "*/*.tar", split="val"), glob.glob
+
+    def backslashed(pattern, **options):
+        paths = (path.removeprefix(str(tmp_path)) for path in found(pattern, **options))
+        return [str(tmp_path) + path.replace("/", "\\") for path in paths]
+
+    pattern = str(tmp_path / "*/*.tar")
+    with monkeypatch.context() as patch:
+        patch.setattr(glob, "glob", backslashed)
+        patch.setattr(os, "sep", "\\")
+        dataset = fl.open(pattern, split="val")
+    assert (dataset.classes, dataset.fingerprint) == (["a", "b"], usual.fingerprint)
 
 
 def test_webdatasets_double_colon(tmp_path, monkeypatch):
