@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import threading
+import weakref
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -19,6 +20,7 @@ import feedline as fl
 from feedline import transforms as T
 from feedline.codecs import pillow
 from feedline.cuda import blocks, device, job, records, trial
+from feedline.cuda.failure import KernelFailure
 from feedline.cuda.staging import twins
 from feedline.errors import BadSample
 from feedline.plan import adjustments
@@ -210,6 +212,22 @@ def test_kernels_that_fail_in_mid_pass_cost_one_notice_and_no_batch(functions, c
     assert "failed during a pass" in card.stats.gpu_fallback and card.stats.gpu is None
     assert caplog.text.count("batches are made on the CPU") == 1
     assert (card.stats.samples, card.stats.skipped) == (2 * 58, 2 * 2)
+
+
+def test_the_failed_jobs_memory_is_free_before_the_cpu_takes_over(monkeypatch):
+    loader, batches = fl.Loader(tiny_dataset(9), [T.CenterCrop(2)], 3, device=DEVICE), []
+
+    def take(pool, shape, *_):
+        batches.append(weakref.ref(tensor := torch.empty(shape)))
+        return tensor
+
+    def no_room(*_):
+        raise KernelFailure("there is no room")
+
+    monkeypatch.setattr(device.Pool, "take", take)
+    monkeypatch.setattr(device.Device, "memory", no_room)
+    next(iter(loader))
+    assert batches and all(batch() is None for batch in batches)
 
 
 def test_leaving_early_stops_every_thread():

@@ -56,7 +56,8 @@ class BufferPool:
         except IndexError:
             memory = None
         if memory is None or memory.nbytes < size + _ALIGNMENT:
-            memory = self._allocate(self._size + _ALIGNMENT)
+            # Another thread may just have set a smaller size.
+            memory = self._allocate(max(size, self._size) + _ALIGNMENT)
         return np.asarray(_Lease(memory, free, shape, dtype))
 
     def clear(self) -> None:

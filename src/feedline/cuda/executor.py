@@ -7,7 +7,7 @@ from feedline.cuda.device import LANE_BYTES, Device, Pool
 from feedline.cuda.job import CardJob, Shared
 from feedline.plan.pipeline import Pipeline
 
-_JOB_BYTES = 160 << 20  # Small batches are made together, up to about one of 256 in float32.
+_JOB_BYTES = 104 << 20  # Three such jobs and three lanes stay under 1.3 GB.
 _LANE_SHARE = 0.8  # The rest is for jobs whose images are larger than the last one's.
 
 

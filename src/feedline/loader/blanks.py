@@ -48,7 +48,9 @@ def _sound_batch(request: Request, engine: Engine) -> dict[str, Any] | None:
             if not trial.errors:
                 return trial.batch
     finally:
-        vars(engine.stats).update(vars(counted))  # the trials are not delivered
+        # The trials are not delivered, but a fallback to the CPU during one lasts.
+        counted.gpu, counted.gpu_fallback = engine.stats.gpu, engine.stats.gpu_fallback
+        vars(engine.stats).update(vars(counted))
     return None
 
 

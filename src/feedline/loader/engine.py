@@ -1,5 +1,6 @@
 """Indices in, batches out, in order and ahead of time."""
 
+import gc
 import math
 import os
 import time
@@ -104,11 +105,10 @@ class Engine:
             self._fill(current, waiting)
             while current.tasks:
                 task, began = current.tasks[0], time.perf_counter()
-                try:
-                    work = current.next_work()
-                except KernelFailure as failure:
-                    self._leave_the_gpu(failure)
+                if (work := self._next_work(current)) is None:
                     current, waiting = self._begin_again(current, waiting)
+                    del task
+                    gc.collect()  # The failed jobs' tracebacks hold their memory on the card.
                     self.delivery.card.free()
                     self._fill(current, waiting)
                     continue
@@ -153,12 +153,17 @@ class Engine:
         old.end()
         return self._begin_pass(), chain(unmade, waiting)
 
-    def _leave_the_gpu(self, failure: KernelFailure) -> None:
-        if self.stats.gpu:  # Another pass of this engine may have been here first.
-            reason = f"the kernels failed during a pass ({failure})"
-            self.executor = self.delivery.cpu_executor(
-                self.pipeline, self._store_addresses, self.stats, reason
-            )
+    def _next_work(self, current: Pass) -> Work | None:
+        """None if the card's kernels have failed, after which the CPU makes all jobs."""
+        try:
+            return current.next_work()
+        except KernelFailure as failure:
+            if self.stats.gpu:  # Another pass of this engine may have been here first.
+                reason = f"the kernels failed during a pass ({failure})"
+                self.executor = self.delivery.cpu_executor(
+                    self.pipeline, self._store_addresses, self.stats, reason
+                )
+            return None
 
     def _count_wait(self, task: Task, began: float, clock: PassClock) -> None:
         work: Work = task.work

@@ -19,7 +19,8 @@ from feedline.diagnostics.sample import write_sample
 from feedline.loader.cores import fair_share
 
 _BATCH = 256
-_BATCH_BYTES = _BATCH * 3 * 224 * 224 * 4
+_IMAGE_BYTES = 3 * 224 * 224 * 4
+_MEMORY_BATCHES, _MEMORY_IMAGES = (256, 32, 256, 32), 12_800
 _MOST_BYTES = 1.3e9  # beyond the batch that a loop holds and the one that it is being given
 
 
@@ -64,15 +65,16 @@ def memory(device: str) -> str:
         engine = engine_on(device, dataset, recipes.imagenet(train=True))
         engine.close()
         before, peaks = torch.cuda.memory_allocated(), []
-        for _ in range(4):
+        for size in _MEMORY_BATCHES:
             torch.cuda.reset_peak_memory_stats()
-            count = sum(1 for _ in engine.run(requests(dataset, _BATCH, 50)))
-            peaks.append(torch.cuda.max_memory_allocated() - before - 2 * _BATCH_BYTES)
+            # Like any loop, this holds each batch until it has the next.
+            sum(1 for _ in engine.run(requests(dataset, size, _MEMORY_IMAGES // size)))
+            peaks.append(torch.cuda.max_memory_allocated() - before - 2 * size * _IMAGE_BYTES)
         engine.close()
         left = torch.cuda.memory_allocated() - before
     require_gpu(engine.stats)
     found = ", ".join(f"{peak / 1e6:,.0f}" for peak in peaks)
-    found += f" MB at most in passes of {count} batches, beyond two delivered ones"
+    found += f" MB beyond two delivered batches, in passes with batches of {_MEMORY_BATCHES}"
     if max(peaks) > _MOST_BYTES:
         raise Failed(f"{found}; the bound is {_MOST_BYTES / 1e6:,.0f}")
     if left > 0:
