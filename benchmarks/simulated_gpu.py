@@ -17,7 +17,7 @@ from feedline.jit.kernel import address_of, entry
 from feedline.jit.libc import nanoseconds
 from feedline.jit.memory import compare_swap, load, store
 
-IMAGE_NANOSECONDS = 3000  # The H200's time for an image, while waves overlap.
+IMAGE_NANOSECONDS = 4600  # An H200's kernels took this long for an image, one wave at a time.
 _WRITE = number_of("output.write")
 _usleep = types.ExternalFunction("usleep", types.int32(types.int32))
 _free_at = np.zeros(1, np.int64)  # when the GPU will have done all that is queued
