@@ -1,6 +1,5 @@
 """Shards that have lost their samples, and the files beside shards that say what they hold."""
 
-import gzip
 import json
 
 import pytest
@@ -27,7 +26,7 @@ SHARDS = {
 
 
 @pytest.mark.parametrize("lost", [0, 1])
-@pytest.mark.parametrize("content", [b"", bytes(10240), bytes(777), gzip.compress(bytes(10240))])
+@pytest.mark.parametrize("content", [b"", bytes(10240), bytes(777)])
 @pytest.mark.parametrize("kind", SHARDS)
 def test_a_shard_without_its_samples_counts_as_cut(tmp_path, kind, content, lost):
     write(tmp_path / f"{lost}.{kind}", content)

@@ -192,7 +192,7 @@ def test_classes_without_labels(opened, files):
         [("labels.csv", "id,breed\n0,pug"), "0.jpg"],
         [("data.csv", "id,breed\n0,pug"), "images/0.jpg"],
         [("set/ground_truth.txt", "0.jpg 3"), "set/images/0.jpg"],
-        [("_annotations.coco.json", '{"images": [{"file_name": "0.jpg"}]}'), "0.jpg"],
+        [("_annotations.coco.json", '{"images": [{"file_name": "0.jpg"}]}'), "images/0.jpg"],
     ],
 )
 def test_a_label_file_is_not_passed_over(opened, files):

@@ -4,8 +4,10 @@ import io
 import json
 import re
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from feedline.datasets.request import Request
+from feedline.datasets.siblings import own_classes
 from feedline.errors import DataError
 from feedline.formats.text import as_text, is_undecoded, not_utf8, numbered_lines
 from feedline.storage import urls
@@ -17,15 +19,23 @@ _LONGEST_LINE = 1 << 26  # characters; JSON may have every class on one line
 _NUMBERED = re.compile(r"\s*(\d{1,7})\s*:(.*)")
 
 
-def class_names(shards: Sequence[Stat], label: str, request: Request) -> list[str]:
-    """The name of each integer label; none if no file gives them."""
+class Named(NamedTuple):
+    classes: list[str]  # the name of each integer label; none if no file gives them
+    earlier: str = ""  # these two are for the `Description`
+    unused: tuple[str, ...] = ()
+
+
+def class_names(shards: Sequence[Stat], label: str, request: Request) -> Named:
     folders = {urls.beside(shard.path, ""): shard for shard in reversed(shards)}
     firsts = [shard for folder, shard in reversed(folders.items()) if folder]
     firsts = firsts[:: len(firsts) // _MOST_FOLDERS + 1]
-    return agreed({shard.path: _names_beside(shard, label, request) for shard in firsts})
+    each = {shard.path: _names_beside(shard, label, request) for shard in firsts}
+    found = agreed({path: named.classes for path, named in each.items()}, request)
+    first = next(iter(each.values()), found)
+    return Named(found.classes, found.earlier or first.earlier, first.unused)
 
 
-def agreed(classes: Mapping[str, Sequence[str]]) -> list[str]:
+def agreed(classes: Mapping[str, Sequence[str]], request: Request) -> Named:
     """The classes of several files, if a number means the same in each that has it."""
     fullest = max(classes, key=lambda path: len(classes[path]), default="")
     for path, names in classes.items():
@@ -36,16 +46,21 @@ def agreed(classes: Mapping[str, Sequence[str]]) -> list[str]:
                     f"{urls.public(fullest)}. Open each with the same classes=, which lists the "
                     "names of both, and add the datasets."
                 )
-    return list(classes.get(fullest, ()))
+    first, longest = list(next(iter(classes.values()), ())), list(classes.get(fullest, ()))
+    if first in ([], longest):
+        return Named(longest)
+    return Named(first) if request.classes == first else Named(longest, own_classes(first))
 
 
-def _names_beside(shard: Stat, label: str, request: Request) -> list[str]:
+def _names_beside(shard: Stat, label: str, request: Request) -> Named:
     feature = re.sub(r"\W", "-", label)
     readers = {
         f"{feature}.labels.txt": _lines,
         SLIM_FILE: _numbered_lines,
         "integer_encoding.json": _encoding,
     }
+    unused = []
+    earlier = "check=False and no encoding=" * ("encoding" in request.options)
     for name, read in readers.items():
         path = urls.beside(shard.path, name) or ""
         try:
@@ -55,17 +70,20 @@ def _names_beside(shard: Stat, label: str, request: Request) -> list[str]:
         text = _text(file, request)
         try:
             if names := read(text):
-                return [names.get(number, str(number)) for number in range(max(names) + 1)]
+                return Named([names.get(n, str(n)) for n in range(max(names) + 1)], earlier)
         except (ValueError, RecursionError) as error:
             raise DataError(
                 f"{urls.public(path)} does not give class names: {error}. Correct or remove it."
             ) from error
-    return []
+        unused.append(f"{name}, which gives no label a name")
+    return Named([], unused=tuple(unused))
 
 
 def _text(file: Stat, request: Request) -> str:
     name, data = urls.public(file.path), io.BytesIO(request.storage.read(file))
     with as_text(data, request.options.get("encoding")) as text:
+        if not request.options.get("check", True):
+            return text.read()
         lines = list(numbered_lines(text, name, _LONGEST_LINE))
     for number, line in lines:
         if is_undecoded(line):

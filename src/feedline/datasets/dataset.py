@@ -8,7 +8,7 @@ from typing import Any, overload
 import numpy as np
 
 from feedline.datasets import imagenet, relabel, selection
-from feedline.datasets.description import summary
+from feedline.datasets.description import described, summary
 from feedline.datasets.joined import Joined
 from feedline.datasets.mask_tables import MaskTable
 from feedline.datasets.reading import read_sample
@@ -143,8 +143,11 @@ class Dataset:
         stay together. `stratify` divides each class exactly instead, so added files can move some.
         """
         shares = np.ravel(np.array(fractions, object)).tolist()
-        parts = selection.split_rows(self.source, shares, group, stratify, seed)
-        return tuple(map(self._select, parts))
+        rows, earlier = selection.split_rows(self.source, shares, group, stratify, seed)
+        parts = tuple(map(self._select, rows))
+        for part in parts[1:] if earlier else ():
+            described(part.source, earlier=earlier)
+        return parts
 
     def subsample(
         self, fraction: float | None = None, *, per_class: int | None = None, seed: int = 0

@@ -1,8 +1,9 @@
 """Finds the folder of a split, and the classes in the training split beside it."""
 
 from feedline.datasets import splits
-from feedline.datasets.listing import Glance, Listing, glance, subfolders
+from feedline.datasets.listing import Glance, Listing, glance, is_folder, subfolders
 from feedline.datasets.request import joined
+from feedline.datasets.siblings import NO_TRAINING, Training
 from feedline.datasets.trees import no_such_split
 from feedline.storage.store import Storage
 from feedline.storage.urls import is_url, public
@@ -48,6 +49,18 @@ def training_folder(folder: str, storage: Storage) -> str | None:
                 return same if storage.exists(same) else joined(folder, training)
         below.insert(0, name)
     return None
+
+
+def training_folder_beside(file: str, storage: Storage) -> str | None:
+    """The training split's folder, beside a file such as "val.csv" or "val.tar"."""
+    folder, name = parent_and_name(file)
+    [split] = splits.splits_of_files([name])
+    places = (joined(folder, other) for other in splits.training_names(split))
+    return next((place for place in places if is_folder(place, storage)), None)
+
+
+def training_in(folder: str | None, storage: Storage) -> Training:
+    return (public(folder), class_folders(folder, storage, [])) if folder else NO_TRAINING
 
 
 def other_splits(folder: str, storage: Storage) -> list[str]:

@@ -5,7 +5,12 @@ from functools import partial
 
 from feedline.datasets import paths, splits, tables
 from feedline.datasets.description import described, description_of
-from feedline.datasets.folders import class_folders, parent_and_name, training_folder
+from feedline.datasets.folders import (
+    parent_and_name,
+    training_folder,
+    training_folder_beside,
+    training_in,
+)
 from feedline.datasets.request import Request, joined
 from feedline.datasets.siblings import NO_TRAINING, Training, numbered_like_training
 from feedline.datasets.source import Source
@@ -20,7 +25,7 @@ def recognise(request: Request) -> Source | None:
     else:
         return None
     described(found, layout=description_of(found).layout or layout)
-    if request.classes is not None or not isinstance(request.source, str):
+    if request.classes is not None or request.numbered_later or not isinstance(request.source, str):
         return found
     return numbered_like_training(found, public(request.source), partial(training, request))
 
@@ -28,17 +33,20 @@ def recognise(request: Request) -> Source | None:
 def _training_folders(request: Request) -> Training:
     """For a glob, whose classes are the folders where it starts."""
     folder = training_folder(request.storage.divide(request.source)[0], request.storage)
-    return (public(folder), class_folders(folder, request.storage, [])) if folder else NO_TRAINING
+    return training_in(folder, request.storage)
 
 
 def _training_table(request: Request) -> Training:
     if public(request.source) != request.source:  # a signed URL opens no other file
         return NO_TRAINING
     folder, name = parent_and_name(request.source)
-    for path in (joined(folder, other) for other in splits.training_names(name)):
-        if request.storage.exists(path):
-            # Only the labels are wanted, so the images need not be under this split's root.
-            options = {**request.options, "check": False}
-            found = tables.recognise(replace(request, source=path, split=None, options=options))
-            return path, found.classes if found else ()
-    return NO_TRAINING
+    storage, others = request.storage, splits.training_names(name)
+    places = [joined(folder, other) for other in others]
+    if beside := training_folder(folder, storage):  # as for "val/labels.csv"
+        places += [joined(beside, other) for other in others or [name]]
+    for path in filter(storage.exists, places):
+        # Only the labels are wanted, so the images need not be under this split's root.
+        options = {**request.options, "check": False}
+        found = tables.recognise(replace(request, source=path, split=None, options=options))
+        return path, found.classes if found else ()
+    return training_in(beside or training_folder_beside(request.source, storage), storage)

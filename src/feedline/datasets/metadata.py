@@ -41,7 +41,10 @@ def lists_images(path: str, storage: Storage) -> bool:
 def columns_of(path: str, request: Request) -> list[str]:
     """The columns of a metadata table."""
     if not public(path).partition("::")[0].endswith(".parquet"):
-        return column_names(path, request)
+        try:
+            return column_names(path, request)
+        except DataError as error:
+            raise _of_table(error) from error
     try:
         from feedline.formats import parquet
 
@@ -58,9 +61,10 @@ def columns_of(path: str, request: Request) -> list[str]:
 def open_tables(paths: list[str], folder: str, images: int, request: Request) -> Source:
     """The rows of these tables that are about the folder, which must name all its images."""
     try:
-        found = open_one(replace(request, source=paths if len(paths) > 1 else paths[0]))
+        source = paths if len(paths) > 1 else paths[0]
+        found = open_one(replace(request, source=source, numbered_later=True))
     except DataError as error:
-        raise DataError(f"{error} To do without this table, {_WITHOUT}") from error
+        raise _of_table(error) from error
     shown, inside = public(paths[0]), public(joined(folder, ""))
     if not shown.startswith(inside):
         rows = [row for row in range(len(found)) if found.key(row).startswith(inside)]
@@ -71,3 +75,7 @@ def open_tables(paths: list[str], folder: str, images: int, request: Request) ->
             f"take only those that it names, open that file. To take them all, {_WITHOUT}"
         )
     return described(found, layout=f"a folder of images with {basename(shown)}")
+
+
+def _of_table(error: DataError) -> DataError:
+    return DataError(f"{error} To do without this table, {_WITHOUT}")

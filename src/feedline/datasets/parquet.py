@@ -64,14 +64,15 @@ def open_shards(files: Sequence[Stat], request: Request) -> Source:
     indexes = in_threads("Indexing shards", index, files, _THREADS)
     stated = {f.path: index.get("classes", ()) for f, index in zip(files, indexes, strict=True)}
     table = _small_columns(files, indexes)
-    choice = with_categories(replace(choice, classes=agreed(stated)), table)
+    named = agreed(stated, request)
+    choice = with_categories(replace(choice, classes=named.classes), table)
     request = replace(request, root=request.root or urls.beside(files[0].path, ""))
     found: Source
     if all("paths" in index for index in indexes):
         found = _named_files(files, indexes, table, choice, request)
     else:
         found = Parquet(files, indexes, table, choice, request)
-    found = described_by(found, choice)
+    found = described(described_by(found, choice), earlier=named.earlier)
     return _downloaded(found, indexes) if request.options.get("check", True) else found
 
 

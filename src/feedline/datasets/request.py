@@ -30,6 +30,9 @@ class Request:
     separator: str | None = None
     header: bool | None = None
     exclude: tuple[str, ...] = ()  # endings of names, in lower case
+    numbered_later: bool = (
+        False  # whether the caller compares the classes with the training split's
+    )
     cache: Path | None = None
     storage: Storage = field(default_factory=Storage)  # with storage_options= and copy_gb=
     options: dict[str, Any] = field(default_factory=dict)  # the other keyword arguments

@@ -25,7 +25,8 @@ _ROUNDING = 1e-9
 
 def split_rows(
     source: Source, fractions: Sequence[Any], group: Group, stratify: bool, seed: int
-) -> list[np.ndarray]:
+) -> tuple[list[np.ndarray], str]:
+    """Each part's rows, and the call that gives version 0.1's parts, if those were others."""
     usable = all(isinstance(share, Real) and 0 < float(share) <= 1 for share in fractions)
     if not fractions or not usable or sum(fractions) > 1 + _ROUNDING:
         raise ConfigError(
@@ -38,19 +39,21 @@ def split_rows(
     cuts = cuts[:-1] if cuts[-1] > 1 - _ROUNDING else cuts
     draws = _draws(_groups(source, group), len(source), f"split {seed}")
     if stratify:
-        parts = _stratified(class_labels(source, "A stratified split"), draws, cuts)
+        parts, earlier = _stratified(class_labels(source, "A stratified split"), draws, cuts)
     else:
-        parts = np.searchsorted(cuts, draws, side="right")
-    return [np.flatnonzero(parts == part) for part in range(len(cuts) + 1)]
+        parts, earlier = np.searchsorted(cuts, draws, side="right"), ""
+    return [np.flatnonzero(parts == part) for part in range(len(cuts) + 1)], earlier
 
 
-def _stratified(labels: np.ndarray, draws: np.ndarray, cuts: np.ndarray) -> np.ndarray:
-    """Each sample's part."""
+def _stratified(labels: np.ndarray, draws: np.ndarray, cuts: np.ndarray) -> tuple[np.ndarray, str]:
+    """Each sample's part, and the call that leaves out the empty parts instead of filling them."""
     ranks, sizes = _ranks(labels, draws)
     parts = np.searchsorted(cuts, (ranks + 0.5) / sizes, side="right")
     rest = np.flatnonzero(parts)
     if len(rest) == 0 or np.bincount(parts, minlength=len(cuts) + 1)[1:].all():
-        return parts
+        return parts, ""
+    kept = cuts[np.union1d(0, parts)[:-1]]
+    shares = ", ".join(f"{share:.12g}" for share in np.diff(kept, prepend=0, append=1))
     # Small classes all round the same way, which has left a part empty. So what the first part
     # left is divided again, and each class rounds at a point of its own.
     ranks, sizes = _ranks(labels[rest], draws[rest])
@@ -60,7 +63,7 @@ def _stratified(labels: np.ndarray, draws: np.ndarray, cuts: np.ndarray) -> np.n
     points = (leaders.argsort().argsort() + 0.5) / len(leaders)
     later_cuts = (cuts[1:] - cuts[0]) / (1 - cuts[0])
     parts[rest] = 1 + np.searchsorted(later_cuts, (ranks + points[classes]) / sizes, side="right")
-    return parts
+    return parts, f"split({shares}, stratify=True)"
 
 
 def subsample_rows(source: Source, fraction: Any, per_class: Any, seed: int) -> np.ndarray:

@@ -3,9 +3,11 @@
 import json
 import re
 from collections.abc import Sequence
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
+from feedline.datasets.shard_files import base_name
 from feedline.storage import urls
 from feedline.storage.stat import MissingFile, RefusedFile, Stat
 from feedline.storage.store import Storage
@@ -15,29 +17,31 @@ _TFDS_SHARD = re.compile(r".*-([^-]+)\.tfrecord-(\d+)-of-(\d+)")
 
 def stored_counts(files: Sequence[Stat], found: Sequence[int], storage: Storage) -> list[int]:
     """From TFDS's `dataset_info.json` or img2dataset's statistics; otherwise what was `found`."""
-
-    @cache
-    def notes(path: str | None) -> Any:
-        try:
-            return json.loads(storage.read(path)) if path else None
-        except (MissingFile, RefusedFile, ValueError):
-            return None
+    notes = cache(partial(_notes, storage))
 
     def stored(file: Stat, count: int) -> int:
-        name = urls.public(file.path).partition("::")[0].rpartition("/")[2]
-        try:
-            if shard := _TFDS_SHARD.fullmatch(name):
+        if shard := _TFDS_SHARD.fullmatch(base_name(file.path)):
+            with suppress(LookupError, TypeError, ValueError):  # no notes, or of another kind
                 splits = notes(urls.beside(file.path, "dataset_info.json"))["splits"]
                 [lengths] = (split["shardLengths"] for split in splits if split["name"] == shard[1])
                 return int(lengths[int(shard[2])]) if len(lengths) == int(shard[3]) else count
-            if count == 0:  # a request for each shard is worth making only for these
-                return int(
-                    notes(urls.beside(file.path, f"{name.partition('.')[0]}_stats.json"))[
-                        "successes"
-                    ]
-                )
-        except (LookupError, TypeError, ValueError):  # there are no notes, or of another kind
-            pass
-        return count
+        # A request for each shard is worth making only for the empty ones.
+        return count or downloads(file, storage) or 0
 
     return list(map(stored, files, found))
+
+
+def downloads(file: Stat, storage: Storage) -> int | None:
+    """How many images img2dataset wrote to the shard, if it left its statistics."""
+    path = urls.beside(file.path, f"{base_name(file.path).partition('.')[0]}_stats.json")
+    try:
+        return int(_notes(storage, path)["successes"])
+    except (LookupError, TypeError, ValueError):
+        return None
+
+
+def _notes(storage: Storage, path: str | None) -> Any:
+    try:
+        return json.loads(storage.read(path)) if path else None
+    except (MissingFile, RefusedFile, ValueError):
+        return None

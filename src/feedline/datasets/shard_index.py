@@ -11,6 +11,7 @@ import numpy as np
 from feedline.datasets.label_reading import labels_of
 from feedline.datasets.labels import Labels
 from feedline.datasets.request import Request
+from feedline.datasets.shard_counts import downloads
 from feedline.datasets.shard_files import container_of
 from feedline.datasets.shard_threads import in_threads, until_abandoned
 from feedline.datasets.source import UNLABELLED
@@ -63,7 +64,9 @@ def scan_shards(
             )
         blob = unpacked(file, compressed, request.storage)
         index = scanned(file, blob, compressed)
-        if check and kind == TAR and found is None and len(index["offsets"]) == 0:
+        is_blank = kind == TAR and found is None and len(index["offsets"]) == 0
+        # No damage makes a sound gzip stream of zeros, and img2dataset notes its empty shards.
+        if check and is_blank and not compressed and downloads(file, request.storage) != 0:
             # Zeros pass for the end mark of a tar, so it is scanned as if cut short at its start.
             index = scan(file, blob, Cursor(block for block in [b""]))
             index |= {"faults": [(0, _ZEROS)], "lost": True}

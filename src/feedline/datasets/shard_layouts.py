@@ -50,9 +50,10 @@ def recognise(request: Request) -> Source | None:
     found = open_shards(files, request)
     words = f"{len(files):,} {kind} file{'s' * (len(files) > 1)}"
     found = described(found, *left_out, layout=words, earlier=earlier)
-    if request.classes is not None or description_of(found).has_all_classes:
+    if request.classes is not None or request.numbered_later:
         return found
-    training = partial(training_classes, files[0], request, open_shards)
+    listed = description_of(found).has_all_classes
+    training = partial(training_classes, files[0], request, open_shards, listed)
     return numbered_like_training(found, first, training)
 
 

@@ -1,16 +1,22 @@
 """Finds the training split's shards beside another split's, and reads their classes."""
 
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from feedline.datasets import splits
-from feedline.datasets.folders import parent_and_name, training_folder
+from feedline.datasets.description import description_of
+from feedline.datasets.folders import (
+    parent_and_name,
+    training_folder,
+    training_folder_beside,
+    training_in,
+)
 from feedline.datasets.request import Request
-from feedline.datasets.shard_files import base_name, shards_in
+from feedline.datasets.shard_files import base_name, container_of, shards_in
 from feedline.datasets.shard_splits import splits_of
-from feedline.datasets.siblings import NO_TRAINING, Training
+from feedline.datasets.siblings import NO_TRAINING, LargeTraining, Training
 from feedline.datasets.source import Source
+from feedline.formats.recognition import PARQUET
 from feedline.storage import urls
 from feedline.storage.stat import Stat
 
@@ -18,28 +24,30 @@ Opener = Callable[[Sequence[Stat], Request], Source]
 
 _MOST_BYTES = 2 * 10**9  # that are indexed just to learn their classes
 
-_log = logging.getLogger("feedline")
 
-
-def training_classes(first: Stat, request: Request, open_shards: Opener) -> Training:
-    """`first` is a shard of the split that is being opened."""
-    files = _training_shards(first, request)
-    if not files:
+def training_classes(
+    first: Stat, request: Request, open_shards: Opener, listed: bool = False
+) -> Training:
+    """`first` is a shard of the split being opened, and `listed` says that it lists its classes."""
+    storage = request.storage
+    if urls.public(first.path) != urls.without_user(first.path):  # signed, so it opens no other
         return NO_TRAINING
-    place = urls.public(files[0].path)
-    if sum(file.size for file in files) > _MOST_BYTES:
-        _log.warning(
-            "feedline: the classes of %r are numbered by themselves, since the training split is "
-            "too large to look through. To number them alike, pass classes=train.classes",
-            urls.public(first.path),
-        )
-        return NO_TRAINING
-    return place, open_shards(files, replace(request, split=None, fields=None)).classes
+    if not (files := _training_shards(first, request)):
+        return training_in(training_folder_beside(first.path, storage), storage)
+    place, request = urls.public(files[0].path), replace(request, split=None, fields=None)
+    is_parquet = container_of(first, storage).kind == PARQUET
+    if listed:
+        if not is_parquet and urls.beside(files[0].path, "") == urls.beside(first.path, ""):
+            return NO_TRAINING  # one file lists the classes of both
+        found = open_shards(files[:1], request)
+        return (place, found.classes) if description_of(found).has_all_classes else NO_TRAINING
+    # Of Parquet files, only the labels are read.
+    if not is_parquet and sum(file.size for file in files) > _MOST_BYTES:
+        raise LargeTraining(place)
+    return place, open_shards(files, request).classes
 
 
 def _training_shards(first: Stat, request: Request) -> list[Stat]:
-    if urls.public(first.path) != urls.without_user(first.path):  # signed, so it opens no other
-        return []
     folder, name = parent_and_name(first.path)
     [own] = splits.splits_of_files([name])
     if splits.training_names(name):

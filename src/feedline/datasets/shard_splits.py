@@ -44,7 +44,11 @@ def refuse_several(files: Sequence[Stat], place: str, by_stem: bool = False) -> 
         names = sorted({parts[depth] for parts in folders if len(parts) > depth})
         if len(names) > 1 and (found := splits.splits_among(names)):
             raise splits.several_splits(urls.public(place), found)
-    if len(found := sorted(set(splits_of(files, by_stem)))) > 1:
+    found = sorted(set(splits_of(files, by_stem)))
+    # Parts of the training split hold no test data, and very many names are those of classes.
+    is_training = not by_stem and all(map(splits.is_training, found))
+    are_classes = len(found) >= splits.MANY and _few_named(files)
+    if len(found) > 1 and not (is_training or are_classes):
         raise splits.several_splits(urls.public(place), found)
 
 
@@ -96,6 +100,10 @@ def earlier_choice(files: Sequence[Stat], chosen: Sequence[Stat], split: str) ->
     if any(_has_word(_name(file), split) for file in others):
         return f"the pattern '*{split}*' and split={splits.ALL!r}"
     return ""
+
+
+def _few_named(files: Sequence[Stat]) -> bool:
+    return sum(map(bool, splits.splits_of_files(list(map(_name, files))))) * 4 < len(files)
 
 
 def _folders(files: Sequence[Stat]) -> list[list[str]]:

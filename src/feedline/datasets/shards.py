@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.datasets.class_files import class_names
+from feedline.datasets.class_files import Named, class_names
 from feedline.datasets.columns import Column
 from feedline.datasets.description import described
 from feedline.datasets.fetched import point_at_bytes
@@ -72,10 +72,10 @@ class Shards(Listed):
                 self.faults |= dict.fromkeys(range(start, stop), cause)
             self.faults |= {start + row: cause for row, cause in index["faults"]}
         self._report_faults()
-        names = class_names(files, label, request) if labelled else []
+        names, earlier, unused = class_names(files, label, request) if labelled else Named([])
         super().__init__(joined_labels(indexes, self.faults, names, request, self.key))
         self.fields, self.has_masks = request.fields or (), len(self.pixel_parts) > 1
-        described(self, has_all_classes=bool(names))
+        described(self, has_all_classes=bool(names), earlier=earlier, unused=unused)
         empty = [
             base_name(f.path) for f, n in zip(files, np.diff(self.starts), strict=True) if not n
         ]

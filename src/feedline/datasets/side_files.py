@@ -58,6 +58,8 @@ def refuse_label_files(tree: Tree, lists_images: Callable[[str], bool]) -> None:
         for name in around(tree)
         if (is_named_for_labels(name) or (tree.wrappers and dirname(name) in beside_wrappers))
         and basename(name) not in METADATA
+        # JSON among the images is mostly COCO's boxes, which could not be opened instead.
+        and (tree.wrappers or not name.lower().endswith(".json"))
     ]
     suspects.sort(key=lambda name: not name.lower().endswith(_TABLES))
     for name in suspects[:_MOST_READ]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
+from posixpath import splitext
 
 from feedline.errors import DataError
 from feedline.formats.names import some
@@ -50,8 +51,10 @@ def splits_among(folders: Collection[str]) -> list[str]:
     if len(folders) >= MANY and not all(map(is_split, folders)):
         return []
     matches = list(filter(None, map(_parts, folders)))
-    several_words = len({match["word"].lower() for match in matches}) > 1
-    splits = [name for name in folders if is_split(name) or (several_words and _parts(name))]
+    # A name such as "val_blurred" counts only among other splits: "test_tube" may be beside "car".
+    if len(matches) == len(folders) and len({match["word"].lower() for match in matches}) > 1:
+        return list(folders)
+    splits = list(filter(is_split, folders))
     # One such name among others is a class, as "train" is among vehicles.
     return splits if len(splits) > 1 or len(folders) == 1 else []
 
@@ -80,11 +83,17 @@ def training_among(split: str, names: Iterable[str]) -> str | None:
     if (own := _parts(split)) is None or is_training(split):
         return None
     ranked = [
-        (_TRAINING.index(word), other["tail"] != own["tail"], bool(other["tail"]), other[0])
+        (
+            other["head"] != own["head"],
+            _TRAINING.index(word),
+            other["tail"] != own["tail"],
+            bool(other["tail"]),
+            other[0],
+        )
         for other in map(_parts, names)
         if other
         and (is_split(other[0]) or other["tail"] == own["tail"])
-        and other["head"] == own["head"]
+        and _of_one_dataset(own, other)
         and (word := other["word"].lower()) in _TRAINING
     ]
     return min(ranked)[-1] if ranked else None
@@ -96,7 +105,8 @@ def training_names(file: str) -> list[str]:
     if match is None or match["word"].lower() in _TRAINING[:2]:
         return []
     words = [word.capitalize() if match[0][0].isupper() else word for word in _TRAINING]
-    return [file[: match.start()] + word + file[match.end("word") :] for word in words]
+    endings = dict.fromkeys([file[match.end("word") :], splitext(file)[1]])
+    return [file[: match.start()] + word + ending for ending in endings for word in words]
 
 
 def several_splits(place: str, splits: Sequence[str], otherwise: str = "") -> DataError:
@@ -108,6 +118,12 @@ def several_splits(place: str, splits: Sequence[str], otherwise: str = "") -> Da
     )
     error.names = names
     return error
+
+
+def _of_one_dataset(a: re.Match[str], b: re.Match[str]) -> bool:
+    """As "pets_train" and "val" are, and "cifar_train" and "svhn_test" are not."""
+    one_is_bare = not (a["head"] and b["head"]) and is_split(a[0]) and is_split(b[0])
+    return a["head"] == b["head"] or one_is_bare
 
 
 def _parts(folder: str) -> re.Match[str] | None:

@@ -4,6 +4,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from posixpath import basename
 
@@ -17,7 +18,7 @@ from feedline.datasets.request import Request
 from feedline.datasets.shard_files import base_name
 from feedline.datasets.shard_siblings import Opener, training_classes
 from feedline.datasets.shard_splits import is_named_for
-from feedline.datasets.siblings import Training, looked_up, numbered_like_training
+from feedline.datasets.siblings import LargeTraining, Training, looked_up, numbered_like_training
 from feedline.datasets.source import Source
 from feedline.datasets.stored import Stored
 from feedline.datasets.tar_index import image_names
@@ -96,7 +97,9 @@ class TarFolders:
     def _is_class(self, name: str) -> bool:
         if self._request.classes is not None:
             return name in self._request.classes
-        return not splits.is_split(name) and name in looked_up(self._training)[1]
+        with suppress(LargeTraining):
+            return not splits.is_split(name) and name in looked_up(self._training)[1]
+        return False
 
     def _training(self) -> Training:
         """Inside the same tars, or else in those beside them."""

@@ -47,6 +47,7 @@ class Wanted:
     mask: str | None
     fields: tuple[str, ...]
     finds_masks: bool  # whether `x_mask.png` may be taken for the mask of `x.jpg`
+    as_files: bool  # whether images in folders may be samples whatever dots their names have
     exclude: tuple[str, ...]
     hidden: bool  # whether hidden folders below the top are data
 
@@ -154,10 +155,10 @@ def _is_hidden(folder: str, only_top: bool) -> bool:
     return is_hidden(top.strip(".") or "_") or any(map(is_hidden, below))
 
 
-def _separated(sample: _Sample, wanted: Wanted) -> list[_Sample]:
+def _separated(sample: _Sample, wanted: Wanted, are_files: bool) -> list[_Sample]:
     """Names with a dot of their own, such as `c.1.jpg` with `c.1.cls`, are samples by themselves.
 
-    Others with two dots, such as `c.left.jpg`, are parts of the sample `c`.
+    Others with two dots, such as `c.left.jpg`, are parts of the sample `c`, unless `are_files`.
     """
     groups: dict[str, dict[str, tar.Member]] = {}
     for extension, member in sample.members.items():
@@ -172,7 +173,11 @@ def _separated(sample: _Sample, wanted: Wanted) -> list[_Sample]:
         for member in [next(iter(members.values()))]
         if middle not in {"", *middles}
         and not _IMAGES.isdisjoint(members)
-        and (named.intersection(members) - _IMAGES or (_NUMBERING.search(middle) and not has_plain))
+        and (
+            are_files
+            or named.intersection(members) - _IMAGES
+            or (_NUMBERING.search(middle) and not has_plain)
+        )
     ]
     taken = {id(member) for part in found for member in part.members.values()}
     rest = {name: member for name, member in sample.members.items() if id(member) not in taken}
@@ -216,7 +221,14 @@ def _index(samples: list[_Sample], contents: dict[int, bytes], wanted: Wanted, p
     seen = Counter(extension for sample in samples for extension in sample.members)
     had_labels = label in seen
     if any("." in extension for extension in seen):
-        samples = [part for sample in samples for part in _separated(sample, wanted)]
+        # A part such as "depth.png" recurs, where the rest of a file's name does not.
+        most = max(count for extension, count in seen.items() if "." in extension)
+        are_files = wanted.as_files and not had_labels and most * 2 <= len(samples)
+        samples = [
+            part
+            for sample in samples
+            for part in _separated(sample, wanted, are_files and "/" in sample.key)
+        ]
     if wanted.exclude:
         samples = _without_excluded(samples, wanted.exclude)
     images = [_image(sample, wanted, wanted.others, path) for sample in samples]

@@ -58,6 +58,8 @@ def open_shards(files: Sequence[Stat], request: Request) -> Source:
         mask=extension_of(request.mask) if request.mask else None,
         fields=request.fields or (),
         finds_masks=request.mask is None and request.image is None,
+        as_files=request.label in (None, BY_FOLDER)
+        and not (request.image or request.mask or request.fields),
         exclude=request.exclude,
         hidden=bool(request.options.get("hidden")),
     )

@@ -8,6 +8,7 @@ import copy
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import zip_longest
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -81,6 +82,9 @@ class Tree:
         elif split == splits.ALL and ahead._splits():
             ahead._enter(*ahead.names)
             ahead._merged = True
+        elif inner := ahead._in_partition(split):
+            ahead._settle(inner)
+            ahead._merged = True
         elif required and split != splits.ALL:
             raise no_such_split(self.place, split, ahead.names)
         else:
@@ -102,6 +106,8 @@ class Tree:
         if request.label == BY_FOLDER:
             return self._by_folder()
         if self.chosen and (found := partition_labels(self.chosen, request)):
+            if not self._merged:
+                self._refuse_splits_of_partitions()
             return FolderLabels(self.chosen, found[1], f"the folders named {found[0]}=", True)
         while self.lone and not self._holds_shards() and not is_class(self.lone):
             self._refuse_lone_split(self.lone)
@@ -172,6 +178,18 @@ class Tree:
         return all(map(str.isdecimal, self.names)) and not set(self.side_files).isdisjoint(
             f"{self.level}{name}_stats.json" for name in self.names
         )
+
+    def _in_partition(self, split: str) -> dict[str, str]:
+        """Hive may divide by split further down, as in "label=3/split=train"."""
+        start = "/split=" if split == splits.ALL else f"/split={split}/"
+        return {folder: rest for folder, rest in self._rests.items() if start in f"{rest}/"}
+
+    def _refuse_splits_of_partitions(self) -> None:
+        levels = zip_longest(*(rest.split("/") for rest in self._rests.values()), fillvalue="")
+        for names in (sorted(set(level) - {""}) for level in levels):
+            named = [name for name in names if "=" not in name or name.startswith("split=")]
+            if len(found := splits.splits_among(named)) > 1:
+                raise splits.several_splits(self._here, found)
 
     def _refuse_lone_split(self, name: str) -> None:
         """The other splits may be missing by mistake, which a tar of one split's are not."""

@@ -54,7 +54,8 @@ class Hints(NamedTuple):
     wanted: Collection[str | int] = ()  # the columns that were named or numbered
     separator: str | None = None  # " " for any run of white space
     header: bool | None = None
-    comments: bool = False  # whether a row that starts with # and has no image's name is never data
+    # Whether a row without an image's name is a comment if it starts with # or comes first.
+    comments: bool = False
     is_id: Callable[[str], bool] = lambda cell: False  # of an image that exists
 
 
@@ -257,12 +258,17 @@ class _Head:
         header = _header(self.rows[at], self._separator)
         if first < len(self.rows) and self._skips_images(header, first):
             header = [LIST_COLUMNS[0], *header]
-        if not (self._separator or self._hints.header):
+        if self._hints.comments or not (self._separator or self._hints.header):
             return header, first
-        return header, next((i for i in range(at + 1, first) if not self._is_note(i, first)), first)
+        start = next((i for i in range(at + 1, first) if not self._is_note(i, first)), first)
+        if not all(map(self._is_comment, range(start, first))):
+            self.doubts.add("comments=True")
+        return header, start
 
     def _is_note(self, at: int, first: int) -> bool:
-        """Whether a row under the header has no name where the images are, as one of units has."""
+        """Whether a row under the header is a title, or has units where the images are."""
+        if len(self.rows[at]) == 1 < len(self.rows[first]):
+            return not self._hints.is_id(self.rows[at][0])
         pairs = zip(self.rows[at], self.rows[first], strict=False)
         cells = [cell for cell, below in pairs if names.is_image(below)]
         return _has_image(self.rows[first]) and all(map(_NO_NAME.fullmatch, cells))
@@ -306,7 +312,8 @@ class _Head:
     def _first_id(self, stop: int, column: int, width: int) -> int | None:
         """The first of the rows before `stop` that is a sample, since it names an image's file."""
         for at, row in enumerate(self.rows[:stop]):
-            if self._hints.header or len(row) <= max(column, min(width, 2) - 1):
+            dismissed = self._hints.header or (at > 0 and self._hints.comments)
+            if dismissed or len(row) <= max(column, min(width, 2) - 1):
                 continue
             if _is_plainly_header(row) or not self._hints.is_id(row[column]):
                 continue
@@ -317,8 +324,7 @@ class _Head:
                     f"{self._name}, line {self.records[at].number}: it may be a header, or a "
                     f"sample with the image {row[column]!r}. Pass header=True or header=False."
                 )
-            if at == 0:
-                self.doubts.add("header=True")
+            self.doubts.add("comments=True" if at else "header=True")
             return at
         return None
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from feedline.errors import DataError
 from feedline.storage import cancellation, urls
-from feedline.storage.stat import ChangedFile, MissingFile, RefusedFile
+from feedline.storage.stat import ChangedFile, MissingFile, Outage, RefusedFile
 
 ATTEMPTS = 8
 FIRST_PAUSE = 0.2  # seconds; it doubles, so that an outage of about 20 s is ridden out
@@ -52,7 +52,9 @@ def failure(url: str, error: BaseException, attempts: int = 1) -> DataError:
         "Check the address, the connection and the credentials (storage_options=)."
     )
     refused = status in range(400, 500) and status != _PROXY_REFUSAL and not _may_pass(error)
-    return RefusedFile(message, status) if refused else DataError(message)
+    if refused:
+        return RefusedFile(message, status)
+    return Outage(message) if attempts == ATTEMPTS else DataError(message)
 
 
 def _root(error: BaseException) -> BaseException:

@@ -46,6 +46,10 @@ class ChangedFile(DataError):
         return f"{self.args[0]}: {self.CAUSE}. Open it again."
 
 
+class Outage(DataError):
+    """Every attempt failed, in a way that says nothing about the file."""
+
+
 class RefusedFile(DataError):
     """The server will not give this file, for want of credentials or for good."""
 
