@@ -46,6 +46,13 @@ def test_a_tar_is_numbered_like_the_training_folder(tmp_path):
     assert fl.open(make_tar(tmp_path / "val.tar", ["a/0.jpg", "c/0.jpg"])).labels.tolist() == [0, 2]
 
 
+def test_the_training_classes_are_those_that_opening_it_gives(tmp_path):
+    deep = [*(f"train/d/{n}/notes.txt" for n in range(9) if n != 4), "train/d/4/0.jpg"]
+    make_tree(tmp_path, [*FOLDERS, *deep, "train/aa/0.heic", "val/a/0.jpg", "val/c/0.jpg"])
+    for split in ("train", "val"):
+        assert fl.open(tmp_path / split, exclude=".heic").classes == [*"abcd"]
+
+
 def test_the_training_split_of_another_dataset_is_not_used(tmp_path):
     make_tree(tmp_path, [*(f"x_{name}" for name in FOLDERS), "y_val/a/0.jpg", "y_val/c/0.jpg"])
     assert fl.open(tmp_path / "y_val").classes == ["a", "c"]

@@ -1,7 +1,7 @@
 """Finds the folder of a split, and the classes in the training split beside it."""
 
 from feedline.datasets import splits
-from feedline.datasets.listing import Glance, Listing, glance, is_folder, subfolders
+from feedline.datasets.listing import Listing, glance, is_folder, subfolders
 from feedline.datasets.request import joined
 from feedline.datasets.siblings import NO_TRAINING, Training
 from feedline.datasets.trees import no_such_split
@@ -10,6 +10,7 @@ from feedline.storage.urls import is_url, public
 
 _LEVELS_UP = 3  # from the classes to the split, as in "val/images/256"
 _MOST_WRAPPERS = 8  # which also ends a loop of links
+_MOST_SEARCHED = 100  # folders, for an image
 
 
 def split_folder(root: str, split: str | None, storage: Storage) -> str:
@@ -72,7 +73,9 @@ def other_splits(folder: str, storage: Storage) -> list[str]:
     return [joined(parent, other) for other in beside if splits.training_among(other, [name])]
 
 
-def class_folders(folder: str, storage: Storage, known: list[str]) -> list[str]:
+def class_folders(
+    folder: str, storage: Storage, known: list[str], exclude: tuple[str, ...] = ()
+) -> list[str]:
     """The classes in a folder, without listing their images. `known` are likely ones."""
     for _ in range(_MOST_WRAPPERS):
         found = glance(folder, storage)
@@ -80,7 +83,7 @@ def class_folders(folder: str, storage: Storage, known: list[str]) -> list[str]:
         names = [
             name
             for name in found.folders
-            if name in trusted or holds_images(joined(folder, name), storage)
+            if name in trusted or holds_images(joined(folder, name), storage, exclude)
         ]
         if len(names) != 1 or (len(known) > 1 and names[0] in known):
             return names
@@ -88,8 +91,12 @@ def class_folders(folder: str, storage: Storage, known: list[str]) -> list[str]:
     return []
 
 
-def holds_images(folder: str, storage: Storage, depth: int = _MOST_WRAPPERS) -> bool:
-    """A look into a few folders at each level, which ends at the first image."""
-    found: Glance = glance(folder, storage, most_images=0)
-    inner = (joined(folder, name) for name in found.folders[:3] if depth > 1)
-    return found.images > 0 or any(holds_images(path, storage, depth - 1) for path in inner)
+def holds_images(folder: str, storage: Storage, exclude: tuple[str, ...] = ()) -> bool:
+    """A look into a bounded number of folders, which ends at the first image."""
+    waiting = [folder]
+    for _ in range(_MOST_SEARCHED):
+        found = glance(folder := waiting.pop(), storage, most_images=0, exclude=exclude)
+        waiting += [joined(folder, name) for name in found.folders[:_MOST_SEARCHED]]
+        if found.images or not waiting:
+            return found.images > 0
+    return False

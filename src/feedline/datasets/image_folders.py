@@ -94,7 +94,7 @@ class _Folder:
         if metadata.tables_in(folder, self._storage) and self._request.label != BY_FOLDER:
             request = replace(self._request, source=folder, split=None, fields=None)
             return public(folder), open_one(request).classes
-        found = class_folders(folder, self._storage, self._tree.names)
+        found = class_folders(folder, self._storage, self._tree.names, self._request.exclude)
         if self._request.label != BY_FOLDER and found and all(map(is_partition, found)):
             return public(folder), open_one(replace(self._request, source=folder)).classes
         return public(folder), found

@@ -75,7 +75,11 @@ def subfolders(folder: str, storage: Storage) -> list[str]:
 
 
 def glance(
-    folder: str, storage: Storage, most_images: int = 1000, most_others: float = 1000
+    folder: str,
+    storage: Storage,
+    most_images: int = 1000,
+    most_others: float = 1000,
+    exclude: tuple[str, ...] = (),
 ) -> Glance:
     """Stops early in a local folder with so many files. One that cannot be listed is empty."""
     folders: list[str] = []
@@ -87,7 +91,7 @@ def glance(
                 continue
             if is_dir:
                 folders.append(name)
-            elif is_image(name):
+            elif is_image(name) and not name.lower().endswith(exclude):
                 images += 1
             else:
                 files[name] = file
