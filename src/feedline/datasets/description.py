@@ -35,7 +35,8 @@ def description_of(source: Source) -> Description:
 def described(source: _AnySource, *left_out: str, **changes: Any) -> _AnySource:
     """Adds to the description of a source that is still being opened."""
     old = description_of(source)
-    changes["earlier"] = ", ".join(filter(None, [old.earlier, changes.get("earlier")]))
+    earlier = dict.fromkeys([old.earlier, changes.get("earlier")])
+    changes["earlier"] = ", ".join(filter(None, earlier))
     changes["unused"] = (*old.unused, *changes.get("unused", ()))
     source.description = replace(old, left_out=(*old.left_out, *left_out), **changes)
     return source

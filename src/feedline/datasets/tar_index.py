@@ -219,7 +219,7 @@ def _without_excluded(samples: list[_Sample], exclude: tuple[str, ...]) -> list[
 def _index(samples: list[_Sample], contents: dict[int, bytes], wanted: Wanted, path: str) -> Stored:
     label = extension_of(wanted.label or "")
     seen = Counter(extension for sample in samples for extension in sample.members)
-    had_labels = label in seen
+    had_labels, are_files = label in seen, False
     if any("." in extension for extension in seen):
         # A part such as "depth.png" recurs, where the rest of a file's name does not.
         most = max(count for extension, count in seen.items() if "." in extension)
@@ -288,7 +288,7 @@ def _index(samples: list[_Sample], contents: dict[int, bytes], wanted: Wanted, p
         )[:8],
         "extra_formats": side_files.extra_formats(Texts.of(names)),
         "masks_beside": bool(masks),
-        "dotted_labels": labelled and not had_labels,
+        "dotted": (labelled and not had_labels) or (are_files and wanted.label_optional),
     }
 
 

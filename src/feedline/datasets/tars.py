@@ -109,7 +109,7 @@ def _notes(files: Sequence[Stat], indexes: Sequence[Stored]) -> Description:
     if hidden := sum(index["hidden"] for index in indexes):
         left_out.append(f"members in hidden folders: {hidden:,}")
         earlier.add("hidden=True")
-    for note, argument in (("masks_beside", "mask=False"), ("dotted_labels", "label=False")):
+    for note, argument in (("masks_beside", "mask=False"), ("dotted", "label=False")):
         if any(index[note] for index in indexes):
             earlier.add(argument)
     return Description("", "", tuple(left_out), ", ".join(sorted(earlier)), tuple(unused))
