@@ -1,5 +1,7 @@
 """Masks that would mislead are refused when the loader is made."""
 
+import io
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -7,6 +9,7 @@ from PIL import Image, ImageFilter, ImageOps
 
 import feedline as fl
 from feedline import transforms as T
+from feedline.datasets.packing import pack
 from tests.support.images import encoded, noise, photo
 from tests.support.masks import batch_of, regions, write_pairs
 
@@ -85,6 +88,8 @@ def test_palettes_tables_and_known_layouts_may_have_255(tmp_path):
         (WHITE_DISC, "JPEG", {"quality": 100}),
         (np.dstack([WHITE_DISC] * 3), "JPEG", {}),
         (smoothed(WHITE_DISC), "PNG", {}),
+        (smoothed(np.uint8(_x > 40) * np.uint8(255)), "PNG", {}),
+        (np.asarray(Image.open(io.BytesIO(encoded(WHITE_DISC, "JPEG")))), "PNG", {}),
         (smoothed(WHITE_DISC, 3), "TIFF", {}),
         (smoothed(255 - WHITE_DISC), "PNG", {}),
     ],
@@ -104,6 +109,50 @@ def test_a_thin_smoothed_line_is_blurred_too(tmp_path):
         fl.Loader(write_pairs(tmp_path, [line]), [], 1)
 
 
+@pytest.mark.parametrize(
+    ("mask", "kind"), [(WHITE_DISC, "WEBP"), (np.dstack([DISC * 0, WHITE_DISC, DISC * 0]), "JPEG")]
+)
+def test_a_threshold_takes_lossy_masks_whose_channels_differ(tmp_path, mask, kind):
+    data = write_pairs(tmp_path / "pairs", [mask], kind, quality=90)
+    with pytest.raises(fl.DataError, match=THRESHOLD):
+        fl.Loader(data, [], 1)
+    with Image.open(next((tmp_path / "pairs/masks").iterdir())) as stored:
+        want = np.asarray(stored).max(axis=2) >= 128
+    assert (want == DISC).mean() > 0.98
+    data = data.map_masks(threshold=128)
+    pack(data, tmp_path / "packed")
+    for settled in (data, fl.open(tmp_path / "packed"), data.map_masks([0, 1])):
+        assert_array_equal(batch_of(settled)["mask"][0], want)
+
+
+@pytest.mark.parametrize("classes", [(0, 128, 255), (0, 9, 15), (0, 15, 255)])
+def test_smoothed_masks_of_more_classes_are_refused(tmp_path, classes):
+    ids = np.uint8(classes)[np.where(_x < 15, 1, 2 * DISC)]
+    data = write_pairs(tmp_path, [smoothed(ids)])
+    with pytest.raises(fl.DataError, match=r"000\.png, have smoothed edges.*default=255"):
+        fl.Loader(data, [], 1)
+    settled = data.map_masks(dict(zip(classes, range(3), strict=True)), default=255)
+    assert np.unique(batch_of(settled)["mask"]).tolist() == [0, 1, 2, 255]
+
+
+def test_the_stored_values_keep_an_earlier_state_usable(tmp_path):
+    saved = {
+        "version": 1,
+        "data": "9d0ee74daf6b7df50a462963d7032f6c",
+        "samples": 3,
+        "shuffle": True,
+        "repeats": 1,
+        "seed": 0,
+        "first_epoch": 0,
+        "epoch": 0,
+        "position": 1,
+    }  # by version 0.1
+    data = write_pairs(tmp_path, [WHITE_DISC] * 3)
+    loader = fl.Loader(data, [T.Pad(1), T.Decode(check_masks=False)], 1, shuffle=True)
+    loader.load_state_dict(saved)
+    assert [batch["index"].item() for batch in loader] == [0, 2]
+
+
 def test_ids_saved_as_jpeg_are_refused(tmp_path):
     with pytest.raises(fl.DataError, match=r"000\.jpeg, have lossy.*PNG"):
         fl.Loader(write_pairs(tmp_path, [regions(64, 80)], "JPEG"), [], 1)
@@ -114,7 +163,13 @@ def test_real_ids_are_not_taken_for_blends(tmp_path):
     points[2::4, 2::8] = np.arange(1, 161).reshape(16, 10)
     scribbles = np.where(_y % 3, 255, _x // 4).astype(np.uint8)
     trimap = np.maximum(WHITE_DISC, np.roll(DISC, 1, 0) * 128)
-    for number, mask in enumerate([points, scribbles, trimap, regions(64, 80, 150)]):
+    outlined = np.where(np.roll(ids := regions(64, 80, 20), 1, 0) == ids, ids, 255)
+    outlined[:20, 0] = 254
+    rimmed = np.where(_x + _y < 12, 85, np.maximum(WHITE_DISC, np.roll(DISC, 1, 0) * 170))
+    random = noise(64, 80, 0) % 150
+    specks = [random * DISC, np.where(noise(64, 80, 0, 1) < 180, 255, random)]
+    masks = [points, scribbles, trimap, regions(64, 80, 150), outlined, rimmed, *specks, _x]
+    for number, mask in enumerate(map(np.uint8, masks)):
         data = write_pairs(tmp_path / str(number), [mask])
         assert_array_equal(batch_of(data, [T.Pad(1)])["mask"][0, 1:-1, 1:-1], mask)
 

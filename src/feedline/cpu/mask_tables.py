@@ -27,7 +27,7 @@ class RowTables:
     def refusal(self, row: int, mask: np.ndarray) -> BadSample:
         """Why a row's mask, [H, W, C], could not be turned into ids."""
         table = next((table for table, rows in self._tables if row in rows), None)
-        if mask.shape[2] == 3 and not (table and table.by_colour):
+        if mask.shape[2] == 3 and not (table and (table.by_colour or table.by_brightness)):
             colours = mask[(mask != mask[..., :1]).any(axis=2)]
             if len(colours):
                 return BadSample(
@@ -35,18 +35,20 @@ class RowTables:
                     "ids (give the dataset a colour table with map_masks)"
                 )
         assert table is not None
-        keys = table.keys_in(mask if table.by_colour else mask[..., 0])
+        keys = table.keys_in(mask if table.by_colour else mask.max(axis=2))
         return BadSample(table.explain(np.unique(keys[table.find(keys) < 0]).tolist()))
 
 
 def _record(table: MaskTable) -> tuple[object, ...]:
-    content = repr((table.default, table.by_colour)).encode() + table.keys.data + table.ids.data
+    settings = table.default, table.by_colour, table.by_brightness
+    content = repr(settings).encode() + table.keys.data + table.ids.data
     return (
         address_of(table.keys),
         address_of(table.ids),
         len(table.keys),
         table.default,
         table.by_colour,
+        table.by_brightness,
         1 if max(table.ids.max(), table.default) < 256 else 4,
         int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True),
         table.find(np.arange(256)),

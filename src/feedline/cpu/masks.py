@@ -21,6 +21,7 @@ TABLE = np.dtype(
         ("count", "i8"),
         ("otherwise", "i8"),
         ("by_colour", "i8"),
+        ("by_brightness", "i8"),
         ("item", "i8"),  # 1 if every id fits a byte, or else 4
         ("digest", "i8"),
         ("first_ids", "i4", 256),  # of the keys 0 to 255
@@ -65,6 +66,8 @@ def _id(at: int, mask: Record, table_at: int) -> int:
         green, blue = load(at + mask.c_step, uint8), load(at + 2 * mask.c_step, uint8)
         if table_at and table.by_colour:
             key = key << 16 | green << 8 | blue
+        elif table_at and table.by_brightness:
+            key = max(key, green, blue)
         elif key != green or key != blue:
             return -1
     return _find(table, key) if table_at else key

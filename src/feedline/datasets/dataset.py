@@ -204,6 +204,7 @@ class Dataset:
 
         One that the mapping lacks becomes `default`, or else is an error of its sample.
         `threshold`, in place of a mapping, makes the values below it 0 and the rest 1.
+        To it, a colour has the value of its brightest channel.
         """
         if not self.has_masks:
             raise ConfigError("This dataset has no masks to map. Open it with mask=.")
@@ -214,13 +215,13 @@ class Dataset:
                     "threshold= is a whole number from 1 to 65535, "
                     "and takes the place of a mapping and default=."
                 )
-            mapping, default = dict.fromkeys(range(threshold), 0), 1
+            table = MaskTable.of_threshold(threshold)
         elif mapping is None:
             raise ConfigError("map_masks needs a mapping, or threshold= for masks of two classes.")
-        pairs = mapping if isinstance(mapping, Mapping) else dict(enumerate(mapping))
-        source = relabel.MasksMapped(
-            self.source, MaskTable.of(pairs, default), class_names(classes)
-        )
+        else:
+            pairs = mapping if isinstance(mapping, Mapping) else dict(enumerate(mapping))
+            table = MaskTable.of(pairs, default)
+        source = relabel.MasksMapped(self.source, table, class_names(classes))
         source.samples(np.arange(min(len(self), 1))).close()  # refuses a table that cannot follow
         return Dataset(source, self.weights, self.one_hot_width)
 

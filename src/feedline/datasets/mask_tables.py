@@ -1,7 +1,7 @@
 """Tables that turn a mask's stored values, or its colours, into class ids."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -21,6 +21,7 @@ class MaskTable:
     ids: np.ndarray  # int32
     default: int
     by_colour: bool  # whether the mask is decoded as RGB, a palette's colours too
+    by_brightness: bool = False  # whether a colour has the value of its brightest channel
 
     @classmethod
     def of(cls, mapping: Mapping[Any, int], default: int | None = None) -> "MaskTable":
@@ -33,12 +34,17 @@ class MaskTable:
         keys, ids = np.array(pairs, np.int32).T.copy()
         return cls(keys, ids, ABSENT if default is None else _id(default), by_colour)
 
+    @classmethod
+    def of_threshold(cls, threshold: int) -> "MaskTable":
+        """It takes colours too, since lossy compression tints black and white."""
+        return replace(cls.of(dict.fromkeys(range(threshold), 0), 1), by_brightness=True)
+
     def then(self, later: "MaskTable") -> "MaskTable":
         """This table followed by another."""
         if later.by_colour:
             raise ConfigError("These masks are class ids already, so a colour table cannot apply.")
         default = self.default if self.default == ABSENT else int(later.find(self.default))
-        return MaskTable(self.keys, later.find(self.ids), default, self.by_colour)
+        return replace(self, ids=later.find(self.ids), default=default)
 
     def find(self, keys: Any) -> np.ndarray:
         at = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)

@@ -87,9 +87,9 @@ def _mapped(mask: File, table: MaskTable) -> File:
         raise BadSample(f"its mask cannot be decoded: {error}") from None
     if not table.by_colour and values.ndim == 3:
         values = values[..., :3] if values.shape[2] > 2 else values[..., :1]
-        if (values != values[..., :1]).any():
+        if not table.by_brightness and (values != values[..., :1]).any():
             raise BadSample("its mask has colours, but the mask table is of values")
-        values = values[..., 0]
+        values = values.max(axis=2)
     ids = table.apply(values)
     return _png(ids.astype(np.uint8 if ids.max() < 256 else np.uint16))
 

@@ -105,7 +105,7 @@ def _pairs(dataset: Dataset) -> Generator[_Pair, None, None]:
 
 
 def _add_values(values: MaskValues, pair: _Pair) -> None:
-    """Palettes hold ids for certain, and colours are refused when they are loaded."""
+    """Palettes hold ids for certain, and exact colours are refused when they are loaded."""
     if isinstance(pair.mask, bytes):
         with opened(pair.mask) as file:
             if file.mode in ("P", "PA"):
@@ -115,25 +115,34 @@ def _add_values(values: MaskValues, pair: _Pair) -> None:
         ids = np.atleast_3d(pillow.decode_mask(pair.mask))
     else:
         ids, is_lossy = pair.mask[..., :3], False
-    if ids.size and (ids == ids[..., :1]).all():
-        values.add(ids[..., 0], pair.mask_name, is_lossy)
+    if ids.size and (is_lossy or (ids == ids[..., :1]).all()):
+        values.add(ids.max(axis=2), pair.mask_name, is_lossy)
 
 
 def _value_fault(
     values: MaskValues, dataset: Dataset, builder: Builder, sizes: set[tuple[int, int]]
 ) -> str | None:
-    if blurred := values.blurred():
+    blurred = values.blurred()
+    if blurred and blurred.classes:
+        low, high = blurred.classes
         return (
-            f"The masks, such as {blurred.example}, show two classes, {blurred.low} and "
-            f"{blurred.high}, but have {blurred.different_values} values, as smoothing or "
-            "JPEG leave them. Each would be a class. Call "
-            f"dataset.map_masks(threshold={blurred.threshold}) to make them 0 and 1. {_KEEP_THEM}"
+            f"The masks, such as {blurred.example}, show two classes, {low} and {high}, but have "
+            f"{blurred.different_values} values, as smoothing or JPEG leave them. Each would be a "
+            f"class. Call dataset.map_masks(threshold={(low + high + 1) // 2}) to make them 0 and "
+            f"1. {_KEEP_THEM}"
         )
     if values.compressed:
         return (
             f"The masks, such as {values.compressed}, have lossy compression, which changes class "
             "ids. If they are black and white, call dataset.map_masks(threshold=128). Otherwise "
             f"save them as PNG from their source. {_KEEP_THEM}"
+        )
+    if blurred:
+        return (
+            f"The masks, such as {blurred.example}, have smoothed edges, and each of their "
+            f"{blurred.different_values} values would be a class. Make them again from their "
+            "source, resizing by the nearest value, or list the real classes in "
+            f"dataset.map_masks({{value: id, ...}}, default=255). {_KEEP_THEM}"
         )
     example = values.only_0_and_255()
     if example and not dataset.source.masks_have_void and (step := _ignoring_step(builder, sizes)):
