@@ -178,3 +178,15 @@ for kind in ("heif", "jxl"):
 """
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
     assert printed.splitlines() == ["True", "(64, 96, 3)"] * 2
+
+
+@pytest.mark.parametrize(
+    "options", [{"imagej": True, "truncate": True}, {"volumetric": True, "tile": (16, 16)}]
+)
+def test_a_stack_that_is_stored_as_one_page_is_refused(tmp_path, options):
+    tifffile, slices = pytest.importorskip("tifffile"), noise(6 * 16, 16, 0).reshape(6, 16, 16)
+    tifffile.imwrite(tmp_path / "stack.tif", slices, **options)
+    with pytest.raises(fl.SampleError, match=r"several pages.*partial_tiffs"):
+        batch_of(fl.open([tmp_path / "stack.tif"]))
+    tifffile.imwrite(tmp_path / "slice.tif", slices[:1], **options)
+    assert_array_equal(batch_of(fl.open([tmp_path / "slice.tif"]))["image"][0, 0], slices[0])

@@ -1,5 +1,6 @@
 """Refuses the TIFFs of which Pillow would give only a part."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +12,7 @@ from feedline.errors import BadSample
 _RGB = 2  # as PhotometricInterpretation
 _NOT_ALPHA = 0  # in ExtraSamples
 _OVERVIEW_OR_TRANSPARENCY = 0b101  # in NewSubfileType
+_IMAGE_DEPTH = 32997  # the tag for the slices of a volume that is stored as one page
 _PAGES_COMPARED = 8
 
 
@@ -24,11 +26,17 @@ def refuse_partial(image: Any, data: bytes, channels: int) -> None:
             f"it is a TIFF of {bands} bands, and those beyond colour and alpha cannot be loaded "
             "(Decode(partial_tiffs=True) leaves them out)"
         )
-    if image.is_animated and _has_pages_alike(data):
+    if _is_stack(tags) or (image.is_animated and _has_pages_alike(data)):
         raise BadSample(
             "it is a TIFF with several pages of one size (save each as a file, or pass "
             "Decode(partial_tiffs=True) to take the first)"
         )
+
+
+def _is_stack(tags: Any) -> bool:
+    """ImageJ writes a large stack as one page, and counts its images in the description."""
+    counted = re.match(r"ImageJ=.*\nimages=(\d+)", str(tags.get(Tag.ImageDescription)))
+    return int(counted[1] if counted else tags.get(_IMAGE_DEPTH, 1)) > 1
 
 
 def _has_pages_alike(data: bytes) -> bool:
