@@ -223,3 +223,38 @@ def test_a_fused_step_cannot_assign_a_size():
 
     with pytest.raises(fl.FeedlineError, match="assigned to the image's shape"):
         through(IMAGE, [Widen()])
+
+
+def flipped_in_place(image):
+    image[:] = image[::-1].copy()
+    return image
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda image: image[:, ::-1],
+        lambda image, rng: image[::-1, ::-1] / 255 - 0.5,
+        lambda image: np.rot90(image),
+        flipped_in_place,
+    ],
+)
+def test_a_function_cannot_turn_an_image_away_from_its_mask(pairs, function):
+    steps = [T.CenterCrop(17), function]
+    with pytest.raises(fl.SampleError, match=r"not its mask.*f\(image, mask\)"):
+        list(fl.Loader(pairs, steps, 1))
+    assert len(list(fl.Loader(pairs, [*steps, T.FullSizeMasks()], 1))) == len(pairs)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda image: 255 - image,
+        lambda image: image[..., ::-1],
+        lambda image: image * 0,
+        lambda image, state: state.integers(0, 256, image.shape, np.uint8),
+    ],
+)
+def test_a_function_of_colours_needs_no_mask(pairs, function):
+    for got, plain in zip(fl.Loader(pairs, [function], 1), fl.Loader(pairs, [], 1), strict=True):
+        assert_array_equal(got["mask"], plain["mask"])

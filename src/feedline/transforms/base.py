@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from feedline.errors import ConfigError
-from feedline.plan.pipeline import Builder
+from feedline.plan.pipeline import Builder, Options
 from feedline.transforms.functions import pixel_function
 
 
@@ -62,10 +62,10 @@ class Lambda(Transform):
 
     def __post_init__(self) -> None:
         self._require(callable(self.lambd), "it needs a function")
-        pixel_function(self.lambd)
+        pixel_function(self.lambd, Options())
 
     def build(self, builder: Builder) -> None:
-        builder.add(self, None, function=pixel_function(self.lambd))
+        builder.add(self, None, function=pixel_function(self.lambd, builder.options))
 
     def __repr__(self) -> str:
         return f"Lambda({getattr(self.lambd, '__qualname__', type(self.lambd).__name__)})"

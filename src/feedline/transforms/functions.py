@@ -11,13 +11,14 @@ import numpy as np
 from PIL import Image
 
 from feedline.errors import ConfigError
-from feedline.plan.pipeline import PixelFunction
+from feedline.plan.pipeline import Options, PixelFunction
+from feedline.transforms.turn_check import grid_of, is_turned
 
 _ROLES = {"mask": "mask", "rng": "rng", "generator": "rng"}
 # An argument under another name is given its role by position, unless the name says otherwise.
 _FITTING_NAMES = {
     "mask": re.compile(r".|_.*|.*(ma?sk|seg|label|target|ann|ids|gt).*", re.IGNORECASE),
-    "rng": re.compile(r".|_.*|.*(rng|rand|gen).*", re.IGNORECASE),
+    "rng": re.compile(r".|_.*|rs|key|.*(rng|rand|gen|seed|state).*", re.IGNORECASE),
 }
 _FORMS = "f(image), f(image, rng), f(image, mask) or f(image, mask, rng)"
 _NOT_FOR_ARRAYS = {"torchvision", "timm", "kornia"}  # v2's steps pass an array through untouched
@@ -25,7 +26,7 @@ _Parameter = inspect.Parameter
 _POSITIONAL = _Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD
 
 
-def pixel_function(function: Callable[..., Any]) -> PixelFunction:
+def pixel_function(function: Callable[..., Any], options: Options) -> PixelFunction:
     """Checks, before any image is read, that `function` can be called."""
     packages = {kind.__module__.partition(".")[0] for kind in type(function).__mro__}
     if foreign := packages & _NOT_FOR_ARRAYS:
@@ -41,9 +42,17 @@ def pixel_function(function: Callable[..., Any]) -> PixelFunction:
     def call(image: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator) -> Any:
         given = {"image": image, "mask": mask, "rng": rng}
         keywords = {name: given[role] for name, role in named.items()}
+        leaves_mask = mask is not None and not takes_mask and not options.whole_masks
+        before = grid_of(image) if leaves_mask else None  # the function may write into the image
         result = function(*[given[role] for role in positional], **keywords)
         image, new_mask = _image_and_mask(result, mask, takes_mask)
-        return _as_image(image), None if mask is None else _as_mask(new_mask)
+        image = _as_image(image)
+        if before is not None and image.ndim == 3 and image.size and is_turned(before, image):
+            raise ValueError(
+                "it flips or turns the image but not its mask; write it as f(image, mask), and "
+                "return both"
+            )
+        return image, None if mask is None else _as_mask(new_mask)
 
     return call
 
