@@ -81,6 +81,17 @@ def test_passes_of_several_epochs_lose_and_repeat_nothing_wherever_they_resume(
         assert fit(trainer(**limits), tmp_path / f"step={step}.ckpt") == expected[step:], step
 
 
+def test_an_endless_loader_resumes_from_a_checkpoint_at_an_epochs_end(tmp_path):
+    def fit(trainer, resume=None):
+        model, loader = Model(), fl.Loader(tiny_dataset(6), AUGMENTING, 3, True, epochs=None)
+        trainer.fit(model, loader, ckpt_path=resume)
+        return steps_of(model.trained)
+
+    limits = {"max_epochs": 3, "limit_train_batches": 3}
+    expected = fit(trainer(tmp_path, {}, **limits))
+    assert fit(trainer(**limits), tmp_path / "step=3.ckpt") == expected[3:]
+
+
 @pytest.mark.parametrize("dtype", [None, "bfloat16"])
 def test_without_a_device_lightning_gets_tensors_and_other_loops_arrays(dtype):
     pytest.importorskip("ml_dtypes")

@@ -27,6 +27,8 @@ def test_ranks_read_exact_parts_or_say_why_not_and_accelerate_treats_them_as_pyt
 
     for name, seed in (("peek", 0), ("side by side", 2), ("a pass of its own", 4)):
         assert dealt_back(both(name)) == one_process(seed=seed), name
+    assert dealt_back(both("a pass of its own, in another epoch")) == one_process(3, seed=5)
+    assert [len(steps) for steps in both("in another order")] == [5, 5]
     for name in ("own data", "own seed, in turn"):
         assert sorted(index for index, _ in flat(dealt_back(both(name)))) == [*range(19)], name
     for cause in ("seed", "epoch", "fingerprint"):

@@ -6,11 +6,13 @@ Ranks may make passes of their own, so only points that all of them must reach a
 
 - Steps 2, 4, 8 and so on of a pass, if collectives have run since its first step. The number of
   collectives so far is the same on all ranks, and so tells which passes run in step.
-- The end of a loader's first whole epoch, which also covers loops without collectives.
+- The end of a loader's first whole epoch, in a loop without collectives. Such ranks may take
+  their loaders in any order, so an order that fits any loader of this rank is accepted.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -31,9 +33,15 @@ _REMEDIES = {
 }
 
 _latest: WeakKeyDictionary[Any, Reading] = WeakKeyDictionary()  # for each loader
+_loaders: WeakKeyDictionary[Any, Callable[[Any], Reading]] = WeakKeyDictionary()
 _made_an_epoch: WeakSet[Any] = WeakSet()
 _first_epochs: list[Reading] = []  # without repeats, so that all ranks number them alike
 _used_keys: set[str] = set()
+
+
+def register(loader: Any, next_reading: Callable[[Any], Reading]) -> None:
+    """Notes a new loader, which another rank may come to sooner than this one."""
+    _loaders[loader] = next_reading
 
 
 def checked(
@@ -43,6 +51,7 @@ def checked(
     _latest[loader] = reading
     kind, began, due = "shuffled" if "seed" in reading else "in turn", 0, 2
     before_last = 0 if loader in _made_an_epoch else max(steps_in_epoch - 1, 1)
+    in_step = False
     for taken, step in enumerate(steps, 1):
         if taken == 1:
             began = store.collectives()
@@ -50,16 +59,20 @@ def checked(
         if taken == due:
             due *= 2
             if (now := store.collectives()) > began:
-                _compare(store, f"{kind}/step {taken}/collectives {began} to {now}", reading)
+                in_step, point = True, f"{kind}/step {taken}/collectives {began} to {now}"
+                # The other rank may be here with another of the loaders that run side by side.
+                _compare(store, point, reading, _latest.values())
         if taken == before_last:
             _made_an_epoch.add(loader)
-            if reading not in _first_epochs:
+            if not in_step and reading not in _first_epochs:
                 _first_epochs.append(reading)
                 number = sum(("seed" in other) == ("seed" in reading) for other in _first_epochs)
-                _compare(store, f"{kind}/first epoch {number}", reading)
+                unread = (ask(other) for other, ask in _loaders.items() if other is not loader)
+                known = chain(_first_epochs, _latest.values(), unread)
+                _compare(store, f"{kind}/first epoch {number}", reading, known)
 
 
-def _compare(store: Store, point: str, ours: Reading) -> None:
+def _compare(store: Store, point: str, ours: Reading, accepted: Iterable[Reading]) -> None:
     if point in _used_keys:
         return
     _used_keys.add(point)
@@ -68,8 +81,7 @@ def _compare(store: Store, point: str, ours: Reading) -> None:
         first, theirs = json.loads(store.first_value(f"feedline/{point}", json.dumps([rank, ours])))
     except RuntimeError:  # the rank that holds the store has finished
         return
-    # The other rank may have come here with another of the loaders that run side by side.
-    if theirs not in _latest.values():
+    if theirs not in accepted:
         name = next(name for name in ours | theirs if ours.get(name) != theirs.get(name))
         remedy = _REMEDIES.get(name, "Give every rank's loader the same arguments.")
         raise ConfigError(

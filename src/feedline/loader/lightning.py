@@ -5,6 +5,7 @@ Lightning tells such a loader nothing, so the call stack shows when it is Lightn
 
 import sys
 from collections.abc import Iterator
+from itertools import islice, pairwise
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -39,11 +40,12 @@ def needs() -> Needs:
     return Needs()
 
 
-def is_setting_the_epoch() -> bool:
-    """Whether `set_epoch` was called by Lightning's training loop, which counts passes."""
-    callers = _callers()
-    (_, frame), (loop, _) = next(callers), next(callers, (None, None))
-    return frame.f_code.co_name == "_set_sampler_epoch" and loop in _TRAINING_LOOPS
+def batches_in_its_epoch() -> float | None:
+    """None unless Lightning's training loop has called `set_epoch`. It may be infinite."""
+    for (_, caller), (loop, frame) in islice(pairwise(_callers()), 1):
+        if caller.f_code.co_name == "_set_sampler_epoch" and loop in _TRAINING_LOOPS:
+            return frame.f_locals["self"].trainer.num_training_batches
+    return None
 
 
 def lagging(steps: Iterator[Step], start: Position) -> Iterator[Step]:

@@ -100,6 +100,7 @@ class Loader:
         self._progress = Progress(len(dataset), self.epochs)
         self._failures = Failures(self.on_error, self.max_error_share, len(dataset))
         self._steps(0, shard_so_far)
+        agreement.register(self, Loader._next_reading)
 
     @property
     def errors(self) -> list[SampleError]:
@@ -133,10 +134,10 @@ class Loader:
     def set_epoch(self, epoch: int) -> None:
         """Sets the epoch of the next pass. A restored position in that epoch is kept."""
         epoch = arguments.count("epoch", epoch, 0)
-        if lightning.is_setting_the_epoch():
-            self._progress.set_pass(epoch)
-        else:
+        if (batches := lightning.batches_in_its_epoch()) is None:
             self._progress.set_epoch(epoch)
+        else:
+            self._progress.set_pass(epoch, batches * self.batch_size * self.shard.world)
 
     def preview(self, samples: int | Sequence[int] = 6, draws: int = 4) -> Image.Image:
         """Source images beside several results of the steps; a notebook shows it inline.
@@ -200,6 +201,7 @@ class Loader:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._engine = Engine(self.dataset, self.steps, **self._engine_options)
+        agreement.register(self, Loader._next_reading)
 
     @property
     def _is_sharded(self) -> bool:
@@ -235,6 +237,9 @@ class Loader:
                 yield result.batch, result.request.tag
             elif every_step or result.request.valid is not None:
                 yield stand_in(result, self._engine), result.request.tag
+
+    def _next_reading(self) -> agreement.Reading:
+        return self._reading(self._progress.next_start())
 
     def _reading(self, start: Position) -> agreement.Reading:
         """What the ranks must agree on. Whoever gives a rank its part may give it its own data."""

@@ -39,12 +39,16 @@ class Progress:
             if first <= epoch <= first + min(delivered, self.places - 1) // self._count:
                 self._move_to(restored)
 
-    def set_pass(self, number: int) -> None:
-        """For a trainer that counts passes. An endless loader goes on from where it was left."""
-        if self._epochs is None and number and (self._passes_are_numbered or self._restored):
-            self._move_to(self.current)
-        else:
+    def set_pass(self, number: int, places: float) -> None:
+        """For a trainer that counts passes, and leaves an endless one after this many places."""
+        if self._epochs or not number:
             self.set_epoch(number * (self._epochs or 1))
+        elif self._passes_are_numbered or self._restored:
+            self._move_to(self.current)
+        elif places < _ENDLESS:  # Lightning restores no state if it was saved at an epoch's end
+            self._move_to(Position(0, number * int(places)))
+        else:
+            self.set_epoch(number)
         self._passes_are_numbered = True
 
     def restore(self, position: Position) -> None:
@@ -57,13 +61,13 @@ class Progress:
 
     def skip(self, places: int) -> None:
         """Starts the next pass this far from its beginning, whatever place was restored in it."""
-        first, delivered = self._next_start()
+        first, delivered = self.next_start()
         if delivered == self.places > places:  # the restored pass was over, so the next is meant
             first += self._epochs or 1
         self.restore(Position(first, min(places, self.places)))
 
     def begin_pass(self, sharded: bool) -> Position:
-        start = self.current = self._next_start()
+        start = self.current = self.next_start()
         self._upcoming = Position(start.first_epoch + (self._epochs or 1))
         self._peeked_at = start if sharded or start == self._restored else None
         self._peeks += 1
@@ -84,7 +88,7 @@ class Progress:
         self._count_pass()
         self.current = self._upcoming
 
-    def _next_start(self) -> Position:
+    def next_start(self) -> Position:
         return self._upcoming if self._peeked_at is None else self._peeked_at
 
     def _move_to(self, position: Position) -> None:

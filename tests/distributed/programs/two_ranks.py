@@ -1,7 +1,7 @@
 """A rank of a torchrun job, under Accelerate and with the mistakes that scripts make: OUT."""
 
 import sys
-from itertools import islice
+from itertools import chain, islice
 
 import torch
 import torch.distributed as dist
@@ -58,6 +58,11 @@ outcome("side by side", (pair[0] for pair in zip(loader(seed=2), loader(seed=3),
 again = after_rank_0_took(None, loader(seed=4))
 again.set_epoch(0)
 outcome("a pass of its own", again)
+resuming = after_rank_0_took(None, loader(seed=5))
+resuming.set_epoch(3)
+outcome("a pass of its own, in another epoch", resuming)
+several = [loader(data[:size], shuffle=False) for size in (8, 12)]
+outcome("in another order", chain(*several[:: 1 - 2 * rank]), in_step=False)
 
 accelerator = Accelerator(cpu=True, gradient_accumulation_steps=3)
 plain = torch.utils.data.DataLoader(range(19), 2)
