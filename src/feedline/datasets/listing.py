@@ -21,7 +21,7 @@ from feedline.datasets.source import digest
 from feedline.datasets.stored import Stored, cached
 from feedline.datasets.texts import TextsBuilder
 from feedline.errors import DataError
-from feedline.formats.names import IMAGE_SUFFIXES, is_hidden, is_image
+from feedline.formats.names import IMAGE_SUFFIXES, is_hidden, is_image, sort_visible
 from feedline.storage.stat import Stat
 from feedline.storage.store import Storage
 from feedline.storage.urls import is_url, public
@@ -115,10 +115,8 @@ def contents(folder: str) -> Contents:
     try:
         with os.scandir(folder) as entries:
             for entry in entries:
-                if is_hidden(entry.name):
-                    continue
                 if entry.is_symlink() and not os.path.exists(entry.path):
-                    dangling = True
+                    dangling |= not is_hidden(entry.name)
                     files.append(entry.name)
                 else:
                     (folders if entry.is_dir() else files).append(entry.name)
@@ -126,8 +124,8 @@ def contents(folder: str) -> Contents:
         raise DataError(
             f"{folder} cannot be listed: {error.strerror}. Check its path and permissions."
         ) from error
-    files.sort()
-    folders.sort()
+    sort_visible(files)
+    sort_visible(folders)
     return Contents(files, folders, dangling)
 
 

@@ -11,7 +11,6 @@ from feedline.datasets.open import recognise as open_one
 from feedline.datasets.request import Request, joined
 from feedline.datasets.side_files import METADATA
 from feedline.datasets.source import Source
-from feedline.datasets.tables import column_names
 from feedline.datasets.views import Selected
 from feedline.errors import DataError
 from feedline.formats import names
@@ -41,6 +40,8 @@ def lists_images(path: str, storage: Storage) -> bool:
 def columns_of(path: str, request: Request) -> list[str]:
     """The columns of a metadata table."""
     if not public(path).partition("::")[0].endswith(".parquet"):
+        from feedline.datasets.tables import column_names  # A plain folder does not need it.
+
         try:
             return column_names(path, request)
         except DataError as error:

@@ -99,8 +99,8 @@ def masks_beside(paths: Paths) -> tuple[np.ndarray, np.ndarray] | None:
 def _has_masks_beside(paths: Paths) -> bool:
     """Looks at a few runs of names. They are sorted, so an image lies near its mask."""
     starts = np.linspace(0, max(len(paths) - _NAMES_SAMPLED, 0), 4).astype(np.int64)
-    rows = np.unique(starts[:, None] + np.arange(min(_NAMES_SAMPLED, len(paths))))
-    names = paths.names.take(rows)
+    rows = starts[:, None] + np.arange(min(_NAMES_SAMPLED, len(paths)))
+    names = set(paths.names.take(rows.ravel()))
     stems = {name.rpartition(".")[0] for name in names}
     pairs = sum(match[1] in stems for match in map(_MASK_NAME.fullmatch, names) if match)
     # Pairs make up half of a set's names; a few among photos are a coincidence.

@@ -1,6 +1,7 @@
 """What the names of files, columns and folders say about their content."""
 
 import re
+from bisect import bisect_left
 
 # Images that need an extra: its name, and the module that it installs.
 EXTRA_FORMATS = {
@@ -41,6 +42,13 @@ def is_image(name: str) -> bool:
 
 def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in _CLUTTER
+
+
+def sort_visible(names: list[str]) -> None:
+    """Sorts names and drops the hidden ones, which then lie together and need no search."""
+    names.sort()
+    for first, after in (".", "/"), *((name, name + "\0") for name in _CLUTTER):
+        del names[bisect_left(names, first) : bisect_left(names, after)]
 
 
 def plain(name: object) -> str:
