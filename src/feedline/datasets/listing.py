@@ -177,9 +177,9 @@ class _Gathered:
         prefix = folder and folder + "/"
         if self._exclude:
             files = [name for name in files if not name.lower().endswith(self._exclude)]
-        images = list(filter(is_image, files))
-        self._names.extend(map(prefix.__add__, images))
-        if count := len(images):
+        before = len(self._names)
+        self._names.extend(map(prefix.__add__, filter(is_image, files)))
+        if count := len(self._names) - before:
             self._counts[folder] = count
         elif folder:
             self._empty_folders.append(folder)
