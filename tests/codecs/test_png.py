@@ -82,7 +82,9 @@ def test_pngsuite(path):
     assert_array_equal(got, image.convert("RGB"))
     for channels in (0, 1, 4):
         got, job = decode(data, channels)
-        if job["reason"] != reasons.COLOUR_KEY:
+        if channels == 0 and data[24] == 16 and data[25] in (2, 6):  # A mask needs its low bytes.
+            assert job["reason"] == reasons.DEEP_COLOUR_MASK
+        elif job["reason"] != reasons.COLOUR_KEY:
             assert_array_equal(got, pillows(data, channels))
 
 
