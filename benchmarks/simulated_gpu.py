@@ -1,73 +1,69 @@
 """A device that computes nothing, and takes as long as a GPU would.
 
-The loader, its staging and its launcher are the real ones. torch's calls to CUDA are missing, so
-the host's share is somewhat low. Batches hold no pixels, and files need their seek indexes.
+The loader, its staging and its launcher are the real ones. A copy or a launch is a tiny call,
+which gives up the GIL as they do. Batches hold no pixels, and files need their seek indexes.
 """
 
+import ctypes
+import threading
 import time
 
-import numpy as np
 import torch
-from numba import int64, types
 
 from feedline.cuda import device
-from feedline.cuda.driver import Driver
-from feedline.cuda.records import KERNELS, number_of
-from feedline.jit.kernel import address_of, entry
-from feedline.jit.libc import nanoseconds
-from feedline.jit.memory import compare_swap, load, store
 
-IMAGE_NANOSECONDS = 4600  # An H200's kernels took this long for an image, one wave at a time.
-_WRITE = number_of("output.write")
-_usleep = types.ExternalFunction("usleep", types.int32(types.int32))
-_free_at = np.zeros(1, np.int64)  # when the GPU will have done all that is queued
-_FREE_AT = address_of(_free_at)
+IMAGE_SECONDS = 4.6e-6  # An H200's kernels took this long for an image, one wave at a time.
+_release_the_gil = ctypes.CDLL(None).abs
 
 
-@entry
-def _nothing(first):
-    return 0
+class _Memory:
+    device, is_cuda = "simulated", True
+
+    def __init__(self):
+        self._small = torch.zeros(8, dtype=torch.uint8)
+
+    def __getitem__(self, part):
+        self._small[:1]
+        return self
+
+    def copy_(self, *source, **options):
+        self._small.zero_()
 
 
-@entry
-def _launch(function, programs, tasks, depth, threads, y, z, shared, stream):
-    """A stream's handle is the address of the time at which its work ends."""
-    while function == _WRITE:
-        before = load(_FREE_AT, int64)
-        after = max(before, nanoseconds()) + tasks * IMAGE_NANOSECONDS
-        if compare_swap(_FREE_AT, before, after) == before:
-            store(stream, after)
-            break
-    return 0
+class _Function:
+    def __init__(self, simulated, seconds):
+        self._simulated, self._seconds = simulated, seconds
+
+    def __getitem__(self, grid):
+        def launch(memory, tasks, **options):
+            self._simulated.queue(grid[1] * self._seconds)
+            _release_the_gil(0)
+
+        return launch
 
 
-@entry
-def _wait(stream):
-    _usleep(max(load(stream, int64) - nanoseconds(), 0) // 1000)
-    return 0
+class _Simulated(device.Device):
+    def __init__(self):
+        super().__init__(torch.device("cpu"))
+        self._memory, self._free_at, self._own = _Memory(), 0.0, threading.local()
+        self.load_kernels()
+        self.kernels = [
+            kernel._replace(function=_Function(self, IMAGE_SECONDS * (name == "output.write")))
+            for name, kernel in zip(device.KERNELS, self.kernels, strict=True)
+        ]
 
+    def memory(self, size):
+        return self._memory
 
-class _Lane(device._Lane):
-    def __init__(self, place):
-        super().__init__(place)
-        self.ends_at = np.zeros(1, np.int64)
+    def queue(self, seconds):
+        self._own.ends_at = self._free_at = max(self._free_at, time.monotonic()) + seconds
 
-    def queue_for(self, driver):
-        queue = super().queue_for(driver)
-        queue["stream"] = queue["event"] = address_of(self.ends_at)
-        return queue
-
-    def wait(self):
-        time.sleep(max(self.ends_at.item() - time.monotonic_ns(), 0) / 1e9)
+    def sleep_until_done(self):
+        time.sleep(max(getattr(self._own, "ends_at", 0) - time.monotonic(), 0))
 
 
 def install():
     """From now on, `device="interpreter"` is the simulation."""
-    driver, place = Driver(), torch.device("cpu")
-    driver.code["function"] = np.arange(len(KERNELS))
-    driver.calls[0] = (_nothing.address,) * len(driver.calls.dtype)
-    driver.calls["launch"], driver.calls["wait_for_event"] = _launch.address, _wait.address
-    device._Lane = _Lane
-    simulated = device.Device(place)
-    simulated.driver = driver
+    simulated = _Simulated()
+    device._Lane.wait = lambda lane: simulated.sleep_until_done()
     device.open_device = lambda name: simulated

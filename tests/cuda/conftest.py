@@ -87,13 +87,13 @@ def waves(monkeypatch, sanitizer):
 
 
 @pytest.fixture
-def functions():
-    """The driver's handle of each kernel, for a test to spoil."""
+def kernels():
+    """The device's kernels by number, for a test to spoil."""
     from feedline.cuda.device import open_device
     from tests.support.card import DEVICE
 
     card = open_device(DEVICE)
     card.load_kernels()
-    sound = card.driver.code["function"].copy()
-    yield card.driver.code["function"]
-    card.driver.code["function"] = sound
+    sound = card.kernels.copy()
+    yield card.kernels
+    card.kernels[:] = sound

@@ -37,7 +37,7 @@ from tests.support.images import encoded, noise, photo, write_photos
 from tests.support.loaders import AUGMENTING, tiny_dataset
 from tests.support.loading import pipeline_of
 
-NO_KERNEL = len(records.KERNELS) if INTERPRETED else 0  # a handle that the driver refuses
+NO_KERNEL = SimpleNamespace(function=None, units=1, serial=False, options={})
 LARGER_THAN_THE_SMALLEST_BLOCK = encoded(noise(150, 150), "PNG")
 
 
@@ -73,7 +73,7 @@ def test_a_batch_is_split_to_fit_the_lane(monkeypatch, waves):
 def test_a_parcel_larger_than_a_lane_gets_memory_of_its_own(monkeypatch, waves):
     monkeypatch.setattr(blocks, "LANE_BYTES", 100)
     compare(tiny_dataset(2), [T.Resize(12)])
-    assert [size > 100 for size in waves] == [False, True, False, True]
+    assert len(waves) == 2 and min(waves) > 100
 
 
 def test_a_batch_is_split_to_fit_its_blocks(monkeypatch, waves):
@@ -169,12 +169,12 @@ def short_trial(monkeypatch):
     monkeypatch.setattr(trial, "_verdicts", {})
 
 
-def test_the_trial_passes_and_notices_wrong_pixels_and_errors(short_trial, functions):
+def test_the_trial_passes_and_notices_wrong_pixels_and_errors(short_trial, kernels):
     card, pipeline = device.open_device(DEVICE), pipeline_of([T.Resize(5), T.MixUp(num_classes=2)])
     assert trial.fault(card, pipeline, False) is None
-    functions[records.number_of("idct.accurate")] = functions[records.number_of("idct.fast")]
+    kernels[records.number_of("idct.accurate")] = kernels[records.number_of("idct.fast")]
     assert "differ from the CPU's" in trial.fault(card, pipeline, False)
-    functions[records.number_of("idct.accurate")] = NO_KERNEL
+    kernels[records.number_of("idct.accurate")] = NO_KERNEL
     assert "cannot be compiled or run (KernelFailure" in trial.fault(card, pipeline, False)
 
 
@@ -197,7 +197,7 @@ def test_the_trial_allows_a_rare_level_only_where_floats_become_bytes(
 
 
 @pytest.mark.parametrize("mixes", [False, True])
-def test_kernels_that_fail_in_mid_pass_cost_one_notice_and_no_batch(functions, caplog, mixes):
+def test_kernels_that_fail_in_mid_pass_cost_one_notice_and_no_batch(kernels, caplog, mixes):
     steps = [T.RandomCrop(4), *[T.MixUp(num_classes=99)] * mixes]
     options = {"shuffle": True, "threads": 2, "on_error": "skip"}
     dataset = tiny_dataset(60, bad=(17, 41))
@@ -206,7 +206,7 @@ def test_kernels_that_fail_in_mid_pass_cost_one_notice_and_no_batch(functions, c
     batches = iter(card)
     first = next(batches)
     assert card.stats.gpu_fallback is None
-    functions[records.number_of("mixing.mix" if mixes else "output.write")] = NO_KERNEL
+    kernels[records.number_of("mixing.mix" if mixes else "output.write")] = NO_KERNEL
     assert_same([first, *batches], list(cpu))
     assert_same(list(card), list(cpu))
     assert "failed during a pass" in card.stats.gpu_fallback and card.stats.gpu is None
@@ -270,15 +270,14 @@ def test_plain_cuda_follows_the_script_or_else_the_local_rank(
 
 
 @pytest.mark.parametrize("capability", [80, 90])
-def test_every_kernel_compiles_to_exact_arithmetic(capability):
+def test_every_kernel_compiles_once_and_to_exact_arithmetic(capability):
     script = Path(__file__).with_name("compile_kernels.py")
     environment = os.environ | {"TRITON_INTERPRET": "0"}
     lines = subprocess.check_output([sys.executable, script, str(capability)], env=environment)
     kernels = [json.loads(line) for line in lines.splitlines()]
     assert [kernel["name"] for kernel in kernels] == list(records.KERNELS)
     for kernel in kernels:
-        assert kernel["cubin"] and not kernel["inexact"], kernel
-        assert not kernel["scratch"], kernel  # The launcher gives it none.
+        assert kernel["variants"] == 1 and kernel["cubin"] and not kernel["inexact"], kernel
         # Only the IDCT's transposition should go through shared memory.
         assert kernel["relayouts"] <= kernel["name"].startswith("idct"), kernel
 
@@ -322,7 +321,7 @@ def test_a_cuda_graph_can_be_captured_while_the_loader_works():
     loader = fl.Loader(tiny_dataset(4000), [T.Resize((512, 512))], 40, threads=2, device="cuda")
     batches, graph = iter(loader), torch.cuda.CUDAGraph()
     images, count = next(batches)["image"], 1
-    with torch.cuda.graph(graph):
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
         total = images.sum()
         count += sum(1 for _ in zip(range(20), batches, strict=False))
     graph.replay()

@@ -46,11 +46,11 @@ def test_it_fails_where_the_cpu_did_the_work_and_goes_on_past_a_crash(tmp_path, 
     assert "numba:" in outcome.stdout
 
 
-def test_a_wrong_pixel_is_noticed(monkeypatch, functions):
+def test_a_wrong_pixel_is_noticed(monkeypatch, kernels):
     monkeypatch.setattr(trial, "fault", lambda *_: None)
     dataset, steps = fl.open([encoded(noise(8, 8), "PNG")]), [T.Pad(1), T.RandomInvert(1)]
     assert comparison.compare(DEVICE, dataset, steps, 1).samples == 1
-    functions[records.number_of("colour.curve")] = functions[records.number_of("memory.pack")]
+    kernels[records.number_of("colour.curve")] = kernels[records.number_of("memory.pack")]
     with pytest.raises(comparison.Failed, match=r'batch\["image"\] differs'):
         comparison.compare(DEVICE, dataset, steps, 1)
 

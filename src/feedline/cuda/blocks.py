@@ -1,11 +1,13 @@
 """Blocks of parcels in pinned memory, and sending one to the GPU in as many waves as it needs."""
 
 import numpy as np
+import torch
 
 from feedline.cuda.device import LANE_BYTES, Device
-from feedline.cuda.launcher import send_wave
+from feedline.cuda.launcher import launch
 from feedline.cuda.records import BLOCK, KERNELS, LAUNCH, WAVE
-from feedline.cuda.staging.answers import room_for
+from feedline.cuda.staging.answers import keep_answers, room_for
+from feedline.cuda.staging.link import link
 from feedline.jit.kernel import address_of
 
 
@@ -15,6 +17,10 @@ class Block:
     def __init__(self, memory: np.ndarray) -> None:
         self.memory = memory
         self.record = np.array([(address_of(memory), len(memory), 0, 0, 0)], BLOCK)
+
+    def part(self, address: int, size: int) -> torch.Tensor:
+        start = address - address_of(self.memory)
+        return torch.from_numpy(self.memory[start : start + size])
 
 
 def send_block(
@@ -27,16 +33,36 @@ def send_block(
 ) -> None:
     """In a lane: queues the block's work, keeps the indexes found, and marks `doubted` rows."""
     device.hold(block)
-    start, _, claimed, filled, needed = block.record.item()
+    start, _, _, filled, needed = block.record.item()
     launches = np.empty(levels * len(KERNELS), LAUNCH)
-    room = np.empty(room_for(claimed - filled), np.uint8)
-    places = address_of(launches), address_of(targets), address_of(room), address_of(doubted)
+    places = address_of(launches), address_of(targets)
     end, usual = start + filled, min(needed, LANE_BYTES)
     size = usual
     while start < end:
-        memory = device.memory(size)
-        given = start, end, memory.data_ptr(), size, levels, seek_store, *places
-        wave = np.array([(*given, 0, 0, 0, 0)], WAVE)
-        device.call(send_wave, wave)
-        stop, needed, _, _ = wave.item()[len(given) :]
+        wave = np.array([(start, end, size, levels, *places, 0, 0, 0, 0)], WAVE)
+        count = link(wave)
+        *_, stop, needed, _, answer_bytes = wave.item()
+        if stop > start:
+            _queue(device, block, wave, launches[:count])
+            # The next wave would write its tasks over these.
+            if answer_bytes or stop < end:
+                device.wait()
+            if answer_bytes:
+                keep_answers(wave, seek_store, np.empty(room_for(answer_bytes), np.uint8), doubted)
         start, size = stop, needed if stop == start else usual
+
+
+def _queue(device: Device, block: Block, wave: np.ndarray, launches: np.ndarray) -> None:
+    """The tasks lie after the block's last parcel, so the last wave goes in one copy."""
+    start, end, size, *_, stop, _, task_bytes, answer_bytes = wave.item()
+    memory, tasks = device.memory(size), stop - start
+    if stop == end:
+        memory[: tasks + task_bytes].copy_(block.part(start, tasks + task_bytes), non_blocking=True)
+    else:
+        memory[:tasks].copy_(block.part(start, tasks), non_blocking=True)
+        memory[tasks : tasks + task_bytes].copy_(block.part(end, task_bytes), non_blocking=True)
+    for number, *extent in launches.tolist():
+        launch(device.kernels[number], memory, tasks, *extent)
+    if answer_bytes:
+        answers = memory[tasks + task_bytes : tasks + task_bytes + answer_bytes]
+        block.part(end + task_bytes, answer_bytes).copy_(answers, non_blocking=True)

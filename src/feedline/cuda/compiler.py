@@ -27,17 +27,9 @@ def triton_obstacle() -> str | None:
     return None
 
 
-def compiled(name: str, capability: tuple[int, int]) -> Any:
-    """Triton's compiled kernel, from its own cache if it is there.
+def compiled(name: str) -> Any:
+    """Has Triton compile a kernel for the current GPU, or find it in its own cache."""
+    import torch
 
-    With the target and the arguments' types given, Triton needs neither a GPU nor a C compiler.
-    """
-    import triton
-    from triton.backends.compiler import GPUTarget
-
-    kernel, aligned_memory = kernel_named(name), {(0,): [["tt.divisibility", 16]]}
-    source = triton.compiler.ASTSource(
-        kernel.function, {"memory": "*u8", "tasks": "i64"}, attrs=aligned_memory
-    )
-    target = GPUTarget("cuda", 10 * capability[0] + capability[1], 32)
-    return triton.compile(source, target, kernel.options)
+    kernel = kernel_named(name)
+    return kernel.function.warmup(torch.uint8, 0, grid=(1,), **kernel.options)

@@ -8,20 +8,17 @@ import os
 import queue
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 
-from feedline.cuda.compiler import triton_obstacle
-from feedline.cuda.driver import Driver, NvidiaDriver, outside_captures
+from feedline.cuda.compiler import compiled, kernel_named, triton_obstacle
 from feedline.cuda.failure import KernelFailure
-from feedline.cuda.interpreter import InterpreterDriver
-from feedline.cuda.records import QUEUE
+from feedline.cuda.records import KERNELS
 from feedline.errors import ConfigError
-from feedline.jit.kernel import EntryPoint, address_of
 
 LANES = 3  # so that one batch's upload and launches overlap the kernels of two others
 LANE_BYTES = 304 << 20  # Batches of 256 ImageNet photos need up to 285 MiB.
@@ -37,7 +34,7 @@ class Device:
 
     def __init__(self, place: torch.device) -> None:
         self.place, self.is_card = place, place.type == "cuda"
-        self.driver: Driver | None = None
+        self.kernels: list[Any] = []  # in the order of `KERNELS`, once they are compiled
         self._lanes: queue.LifoQueue[_Lane] = queue.LifoQueue()
         self._held, self._loading = threading.local(), threading.Lock()
         for _ in range(LANES):
@@ -56,13 +53,12 @@ class Device:
         return triton_obstacle()
 
     def load_kernels(self) -> None:
-        """Compiles and loads them all, once in a process."""
+        """Compiles them all, once in a process, so that none has to be in mid-pass."""
         with self._loading, self._chosen():
-            if self.driver is None and self.is_card:
-                capability = torch.cuda.get_device_capability(self.place)
-                self.driver = NvidiaDriver(self.place.index, capability)
-            elif self.driver is None:
-                self.driver = InterpreterDriver()
+            if not self.kernels:
+                for name in KERNELS if self.is_card else ():
+                    compiled(name)
+                self.kernels = [kernel_named(name) for name in KERNELS]
 
     def pinned(self, size: int) -> np.ndarray:
         with self._chosen():
@@ -88,11 +84,9 @@ class Device:
         """In a lane: keeps memory that queued work will read, until the lane ends."""
         self._held.lane.in_use.append(memory)
 
-    def call(self, launcher: EntryPoint, *arguments: Any) -> None:
-        """In a lane, once the kernels are loaded: has an entry point of `launcher` queue work."""
-        assert self.driver is not None
-        if status := launcher(self._held.lane.queue_for(self.driver), *arguments):
-            raise self.driver.failure(status)
+    def wait(self) -> None:
+        """In a lane: sleeps until the lane's own work is done."""
+        self._held.lane.wait()
 
     def memory(self, size: int) -> torch.Tensor:
         """In a lane: working memory, which is the same at every call unless it has to grow."""
@@ -136,16 +130,8 @@ class Device:
             for lane in self._lanes.queue:
                 lane.memory = None
 
-    @contextmanager
-    def _chosen(self) -> Iterator[None]:
-        if not self.is_card:
-            yield
-        elif torch.version.hip:
-            with torch.cuda.device(self.place.index):
-                yield
-        else:
-            with torch.cuda.device(self.place.index), outside_captures():
-                yield
+    def _chosen(self) -> Any:
+        return torch.cuda.device(self.place.index) if self.is_card else nullcontext()
 
     @contextmanager
     def _on(self, stream: Any) -> Iterator[None]:
@@ -169,18 +155,9 @@ class _Lane:
         self.memory: torch.Tensor | None = None
         self.size = 0
         self.in_use: list[Any] = []
-        self._queue: np.ndarray | None = None
         if place.type == "cuda":
             self.stream = torch.cuda.Stream(place, priority=-1)
             self._done, self._allocated = torch.cuda.Event(blocking=True), torch.cuda.Event()
-            self._done.record(self.stream)  # An event has no handle before its first use.
-
-    def queue_for(self, driver: Driver) -> np.ndarray:
-        if self._queue is None:
-            handles = (self.stream.cuda_stream, self._done.cuda_event) if self.stream else (0, 0)
-            fields = driver.calls.item(), address_of(driver.code), driver.context, *handles
-            self._queue = np.array([fields], QUEUE)
-        return self._queue
 
     def follow(self, other: Any) -> None:
         """Has later work wait for what is queued on another stream."""

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 from feedline.cuda.device import open_device_of
-from feedline.cuda.launcher import launch_tasks
-from feedline.cuda.records import LAUNCH, MIXING, TASK, number_of
+from feedline.cuda.launcher import launch
+from feedline.cuda.records import MIXING, TASK, number_of
 
 # In the order of `plan.pipeline.DTYPES`, and then the masks' type.
 _TYPES = torch.uint8, torch.float32, torch.float16, torch.int16, torch.int64
@@ -24,8 +24,9 @@ def mix(batch: torch.Tensor, mixes: np.ndarray) -> None:
     device = open_device_of(batch)
     memory = device.upload(np.concatenate([tasks.view(np.uint8), mixes.view(np.uint8)]))
     device.hold(memory)
-    launch = np.array([(0, len(tasks), size, size * len(tasks))], LAUNCH)
-    device.call(launch_tasks, number_of("mixing.mix"), launch, memory.data_ptr())
+    launch(
+        device.kernels[number_of("mixing.mix")], memory, 0, 0, len(tasks), size, size * len(tasks)
+    )
 
 
 def _cycles(partners: list[int]) -> list[tuple[int, int]]:

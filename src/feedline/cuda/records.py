@@ -204,27 +204,14 @@ BLOCK_FULL, PARCEL_FULL, DECLINED = 100, 101, 102
 WAVE = _words(
     "start",  # the address of the first parcel
     "end",  # the address after the block's last parcel
-    "memory",  # on the card: parcels, tasks, answers and work, in that order
-    "size",  # of that memory
+    "size",  # of its memory on the card: parcels, tasks, answers and work, in that order
     "levels",
-    "seek_store",
     "launches",  # room for a LAUNCH for each level and kernel
     "targets",  # for each row and view, the addresses of its image and mask in the batch
-    "room",  # for `keep_answers`
-    "doubted",  # a byte for each row
     # Linking sets the rest.
     "stop",  # the address after the wave's last parcel
     "needed",  # on the card, by its parcels and by the next one if that did not fit
     "task_bytes",
     "answer_bytes",
 )
-LAUNCH = _words("first", "count", "largest", "total")
-
-# The addresses of the driver's functions.
-CALLS = _words("set_context", "upload", "download", "launch", "record_event", "wait_for_event")
-
-# How to launch a kernel. `units` and `serial` are those of `kernels.tasks.Kernel`.
-CODE = _words("function", "threads", "shared", "units", "serial")
-
-# Where a lane's work goes: the driver's handles, and the address of a CODE for each kernel.
-QUEUE = np.dtype([("calls", CALLS), *_words("code", "context", "stream", "event").descr])
+LAUNCH = _words("kernel", "first", "count", "largest", "total")

@@ -5,10 +5,10 @@ from numba import uint8
 from feedline.codecs.jpeg.operations import bit_count
 from feedline.codecs.jpeg.seek_index import POINT, write_index
 from feedline.codecs.seek_store import keep_index
-from feedline.cuda.records import ANSWER, PARCEL, PIECE
+from feedline.cuda.records import ANSWER, PARCEL, PIECE, WAVE
 from feedline.cuda.staging.parcel import answer_bytes
 from feedline.jit.bits import shift_right
-from feedline.jit.kernel import inlined
+from feedline.jit.kernel import entry, inlined
 from feedline.jit.memory import Record, address, fill, load, record, store
 from feedline.jit.vector import Vec, lanes_equal
 
@@ -66,19 +66,21 @@ def _points(parcel: Record, answers: int, points: int) -> int:
     return count + 1
 
 
-@inlined
-def keep_answers(wave: Record, answers: int) -> None:
-    """Keeps an index for each file that the card vouches for, and marks the rest as doubted."""
-    room = wave.room
+@entry
+def keep_answers(wave_at: int, seek_store: int, room: int, doubted: int) -> int:
+    """Keeps an index for each file that the card vouches for; sets `doubted[row]` for the rest."""
+    wave = record(wave_at, WAVE, 0)
+    answers = wave.end + wave.task_bytes
     at = wave.start
     while at < wave.stop:
         parcel = record(at, PARCEL, 0)
         if not _is_vouched_for(parcel, answers):
-            store(wave.doubted + parcel.row, uint8(1))
+            store(doubted + parcel.row, uint8(1))
         elif parcel.piece_count:
             count = _points(parcel, answers, room)
             index = room + count * _POINT_BYTES
             length = write_index(room, count, index)
             if length:
-                keep_index(wave.seek_store, parcel.file_key, parcel.file_size, index, length)
+                keep_index(seek_store, parcel.file_key, parcel.file_size, index, length)
         at, answers = at + parcel.size, answers + answer_bytes(parcel)
+    return 0

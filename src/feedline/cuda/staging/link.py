@@ -2,9 +2,19 @@
 
 from numba import int64
 
-from feedline.cuda.records import KERNELS, LAUNCH, PARCEL, SCAN, TASK, WORK, WRITING, number_of
+from feedline.cuda.records import (
+    KERNELS,
+    LAUNCH,
+    PARCEL,
+    SCAN,
+    TASK,
+    WAVE,
+    WORK,
+    WRITING,
+    number_of,
+)
 from feedline.cuda.staging.parcel import aligned, answer_bytes, details, extra_bytes
-from feedline.jit.kernel import inlined
+from feedline.jit.kernel import entry, inlined
 from feedline.jit.memory import Record, address, copy, fill, load, record
 
 _KERNELS, _CHECK = len(KERNELS), number_of("huffman.decode_and_check")
@@ -40,12 +50,27 @@ def _choose(wave: Record) -> None:
 
 
 @inlined
-def link(wave: Record) -> bool:
-    """Writes the tasks of a wave at `wave.end`, launch by launch. Returns whether it has any.
+def _close_up(wave: Record) -> int:
+    """Moves the launches that have work to the front, in their order, and returns their number."""
+    count = 0
+    for i in range(wave.levels * _KERNELS):
+        launch = record(wave.launches, LAUNCH, i)
+        if launch.total:
+            launch.kernel = i % _KERNELS
+            copy(wave.launches + count * _LAUNCH_BYTES, address(launch), _LAUNCH_BYTES)
+            count += 1
+    return count
 
+
+@entry
+def link(wave_at: int) -> int:
+    """Writes the tasks of a wave at `wave.end`, launch by launch; returns how many those are.
+
+    It takes the parcels from `wave.start` on that fit `wave.size`, which may be none.
     Bounds: each parcel has claimed room for its tasks after the block's last one.
     A view whose entry in `wave.targets` is 0 is not written.
     """
+    wave = record(wave_at, WAVE, 0)
     fill(wave.launches, 0, wave.levels * _KERNELS * _LAUNCH_BYTES)
     _choose(wave)
     first = 0
@@ -74,4 +99,4 @@ def link(wave: Record) -> bool:
             launch.count += 1
             launch.largest, launch.total = max(launch.largest, task.size), launch.total + task.size
         at, answers, work = at + parcel.size, answers + answer_bytes(parcel), work + parcel.work
-    return wave.stop > wave.start
+    return _close_up(wave)
