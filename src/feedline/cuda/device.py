@@ -81,7 +81,7 @@ class Device:
             self._lanes.put(lane)
 
     def hold(self, memory: Any) -> None:
-        """In a lane: keeps memory that queued work will read, until the lane ends."""
+        """In a lane: keeps memory that queued work will use, until the lane ends."""
         self._held.lane.in_use.append(memory)
 
     def wait(self) -> None:
@@ -109,6 +109,7 @@ class Device:
         # That stream is from torch's pool, so others may have work queued on it. In deterministic
         # mode, so does `empty`.
         self._held.lane.follow(self._batches)
+        self.hold(tensor)  # An error may drop its batch while kernels are still queued to write it.
         return tensor
 
     def upload(self, array: np.ndarray) -> torch.Tensor:

@@ -23,7 +23,6 @@ def mix(batch: torch.Tensor, mixes: np.ndarray) -> None:
     tasks["details"][:, : MIXING.itemsize] = details[:, None].view(np.uint8)
     device = open_device_of(batch)
     memory = device.upload(np.concatenate([tasks.view(np.uint8), mixes.view(np.uint8)]))
-    device.hold(memory)
     launch(
         device.kernels[number_of("mixing.mix")], memory, 0, 0, len(tasks), size, size * len(tasks)
     )
