@@ -18,7 +18,14 @@ from feedline.datasets.mask_endings import mask_rows
 from feedline.datasets.open import recognise as open_one
 from feedline.datasets.partitions import is_partition
 from feedline.datasets.request import Request, joined
-from feedline.datasets.siblings import NO_TRAINING, Training, looked_up, numbered_like_training
+from feedline.datasets.siblings import (
+    MOST_TRAINING_BYTES,
+    NO_TRAINING,
+    LargeTraining,
+    Training,
+    looked_up,
+    numbered_like_training,
+)
 from feedline.datasets.source import Source
 from feedline.datasets.trees import BY_FOLDER, BY_PARENT, FolderLabels, Tree
 from feedline.errors import ConfigError, DataError
@@ -27,6 +34,7 @@ from feedline.storage.stat import RefusedFile
 from feedline.storage.urls import public
 
 _TABLE_ARGUMENTS = ("fields", "label_kind", "encoding", "separator", "header", "comments", "check")
+_SPLIT_FILES = (".csv", ".tsv", ".jsonl", ".tar")
 
 _log = logging.getLogger("feedline")
 
@@ -90,7 +98,7 @@ class _Folder:
     def training(self) -> Training:
         """The classes of the training split beside this one, from a look at its top folders."""
         if (folder := training_folder(self.here, self._storage)) is None:
-            return NO_TRAINING
+            return self._training_file()
         if metadata.tables_in(folder, self._storage) and self._request.label != BY_FOLDER:
             request = replace(self._request, source=folder, split=None, fields=None)
             return public(folder), open_one(request).classes
@@ -98,6 +106,21 @@ class _Folder:
         if self._request.label != BY_FOLDER and found and all(map(is_partition, found)):
             return public(folder), open_one(replace(self._request, source=folder)).classes
         return public(folder), found
+
+    def _training_file(self) -> Training:
+        """As for a folder "val" beside "train.csv" or "train.tar"."""
+        parent, name = parent_and_name(self.here)
+        if not splits.is_split(name) or parent.endswith("://"):
+            return NO_TRAINING
+        beside = [joined(parent, n + s) for n in splits.training_names(name) for s in _SPLIT_FILES]
+        if (path := next(filter(self._storage.exists, beside), None)) is None:
+            return NO_TRAINING
+        if path.endswith(".tar") and self._storage.stat(path).size > MOST_TRAINING_BYTES:
+            raise LargeTraining(public(path))
+        # Only the labels are wanted, and this split's arguments are a folder's.
+        request = replace(self._request, split=None, label=None, mask=None, fields=None, exclude=())
+        request = replace(request, source=path, options={"check": False})
+        return public(path), open_one(request).classes
 
     def _first_image(self, folder: str) -> str:
         return self._listing.paths.names[int(self._sizes[: self._numbers[folder]].sum())]

@@ -14,15 +14,13 @@ from feedline.datasets.folders import (
 from feedline.datasets.request import Request
 from feedline.datasets.shard_files import base_name, container_of, shards_in
 from feedline.datasets.shard_splits import splits_of
-from feedline.datasets.siblings import NO_TRAINING, LargeTraining, Training
+from feedline.datasets.siblings import MOST_TRAINING_BYTES, NO_TRAINING, LargeTraining, Training
 from feedline.datasets.source import Source
 from feedline.formats.recognition import PARQUET
 from feedline.storage import urls
 from feedline.storage.stat import Stat
 
 Opener = Callable[[Sequence[Stat], Request], Source]
-
-_MOST_BYTES = 2 * 10**9  # that are indexed just to learn their classes
 
 
 def training_classes(
@@ -42,7 +40,7 @@ def training_classes(
         found = open_shards(files[:1], request)
         return (place, found.classes) if description_of(found).has_all_classes else NO_TRAINING
     # Of Parquet files, only the labels are read.
-    if not is_parquet and sum(file.size for file in files) > _MOST_BYTES:
+    if not is_parquet and sum(file.size for file in files) > MOST_TRAINING_BYTES:
         raise LargeTraining(place)
     return place, open_shards(files, request).classes
 

@@ -13,6 +13,7 @@ from feedline.storage.stat import Outage
 # The place of the training split and its classes; no classes if there is no such split.
 Training = tuple[str, Sequence[str]]
 NO_TRAINING: Training = "", ()
+MOST_TRAINING_BYTES = 2 * 10**9  # of tars or TFRecords that are indexed just to learn their classes
 
 _log = logging.getLogger("feedline")
 
