@@ -145,10 +145,7 @@ class Worker:
         wanted = int(self.scratch.record["wanted"][0])
         size = 2 * max(wanted, self.scratch.memory.nbytes)
         if wanted <= _OWN_BYTES and not self._borrowed:
-            if size <= _OWN_BYTES:
-                self.scratch.grow()
-            else:
-                self.scratch.adopt(np.empty(_OWN_BYTES, np.uint8))
+            self.scratch.adopt(np.empty(min(size, _OWN_BYTES), np.uint8))
             self._own_memory = self.scratch.memory
             return
         size = max(min(size, machine_bytes() // 2), wanted * 9 // 8)

@@ -91,7 +91,7 @@ class Device:
     def memory(self, size: int) -> torch.Tensor:
         """In a lane: working memory, which is the same at every call unless it has to grow."""
         lane = self._held.lane
-        if lane.memory is not None and size <= lane.size:
+        if lane.memory is not None and size <= lane.memory.numel():
             return lane.memory
         size = _SMALL_BYTES if size <= _SMALL_BYTES else max(size, LANE_BYTES)
         try:
@@ -99,7 +99,7 @@ class Device:
         except torch.cuda.OutOfMemoryError as error:
             raise KernelFailure(f"there is no room for {size >> 20} MiB to work in") from error
         if size <= LANE_BYTES:
-            lane.memory, lane.size = memory, size
+            lane.memory = memory
         return memory
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
@@ -154,7 +154,6 @@ class _Lane:
     def __init__(self, place: torch.device) -> None:
         self.stream: Any = None
         self.memory: torch.Tensor | None = None
-        self.size = 0
         self.in_use: list[Any] = []
         if place.type == "cuda":
             self.stream = torch.cuda.Stream(place, priority=-1)

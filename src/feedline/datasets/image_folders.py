@@ -256,10 +256,7 @@ class _Folder:
 
     def _note_what_is_in_no_class(self, labels: FolderLabels) -> None:
         tree, level = self._tree, self._tree.level
-        outside = set(tree.chosen).difference(labels.folders)
-        notes = []
-        if loose := sum(tree.counts[folder] for folder in outside):
-            notes.append(f"images that are in no class folder: {loose:,}")
+        notes = tree.outside(labels)
         inside = [f[len(level) :] for f in self._listing.empty_folders if f.startswith(level)]
         if empty := [name for name in inside if "/" not in name and name not in tree.names]:
             notes.append(f"folders without images, which are no classes: {names.some(empty)}")

@@ -31,7 +31,7 @@ from feedline.datasets.fetched import FetchedSamples
 from feedline.datasets.listed import Listed
 from feedline.datasets.request import Request, absolute, joined
 from feedline.datasets.samples import Samples
-from feedline.datasets.shard_files import base_name
+from feedline.datasets.shard_splits import base_name
 from feedline.datasets.shard_threads import in_threads
 from feedline.datasets.shards import shards_identity
 from feedline.datasets.source import Source, digest

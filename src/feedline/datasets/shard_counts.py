@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
-from feedline.datasets.shard_files import base_name
+from feedline.datasets.shard_splits import base_name
 from feedline.storage import urls
 from feedline.storage.stat import MissingFile, RefusedFile, Stat
 from feedline.storage.store import Storage

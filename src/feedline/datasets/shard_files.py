@@ -15,7 +15,7 @@ from feedline.datasets.folders import holds_images
 from feedline.datasets.listing import glance
 from feedline.datasets.partitions import is_partition
 from feedline.datasets.request import Request, absolute, joined
-from feedline.datasets.shard_splits import PART
+from feedline.datasets.shard_splits import PART, base_name
 from feedline.datasets.shard_threads import in_threads
 from feedline.errors import ConfigError, DataError
 from feedline.formats import recognition
@@ -44,10 +44,6 @@ class Found(NamedTuple):
     files: list[Stat]  # that may be shards, in order; none if the source is plainly other data
     left_out: tuple[str, ...] = ()  # these two are for the `Description`
     earlier: str = ""
-
-
-def base_name(path: str) -> str:
-    return shard_splits.shown(path).rpartition("/")[2]
 
 
 def looks_like_shard(path: str) -> bool:

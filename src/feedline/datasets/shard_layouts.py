@@ -12,9 +12,9 @@ from feedline.datasets.description import described, description_of
 from feedline.datasets.labelled import Labelled, spread
 from feedline.datasets.partitions import partition_labels
 from feedline.datasets.request import Request
-from feedline.datasets.shard_files import base_name, container_of, find_shards, looks_like_shard
+from feedline.datasets.shard_files import container_of, find_shards, looks_like_shard
 from feedline.datasets.shard_siblings import Opener, training_classes
-from feedline.datasets.shard_splits import shown
+from feedline.datasets.shard_splits import base_name, shown
 from feedline.datasets.siblings import numbered_like_training
 from feedline.datasets.source import Source
 from feedline.errors import DataError

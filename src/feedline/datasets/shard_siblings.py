@@ -12,8 +12,8 @@ from feedline.datasets.folders import (
     training_in,
 )
 from feedline.datasets.request import Request
-from feedline.datasets.shard_files import base_name, container_of, shards_in
-from feedline.datasets.shard_splits import splits_of
+from feedline.datasets.shard_files import container_of, shards_in
+from feedline.datasets.shard_splits import base_name, splits_of
 from feedline.datasets.siblings import MOST_TRAINING_BYTES, NO_TRAINING, LargeTraining, Training
 from feedline.datasets.source import Source
 from feedline.formats.recognition import PARQUET

@@ -19,13 +19,17 @@ def shown(path: str) -> str:
     return path.partition("::")[0] if urls.is_url(path) else path
 
 
+def base_name(path: str) -> str:
+    return shown(path).rpartition("/")[2]
+
+
 def splits_of(files: Sequence[Stat], by_stem: bool = False) -> list[str]:
     """Each file's split, by its own name.
 
     Where one name has a split in it, the others' stems stand for splits too. With `by_stem`,
     so do different stems before "-00000-of-00008".
     """
-    names = [shown(file.path).rpartition("/")[2] for file in files]
+    names = [base_name(file.path) for file in files]
     found = splits.splits_of_files(names)
     stems = [re.split(PART, name) for name in names]
     if by_stem and len({stem[0] for stem in stems if len(stem) > 1}) > max(len(set(found)), 1):
@@ -60,13 +64,13 @@ def of_split(files: Sequence[Stat], split: str, place: str) -> list[Stat]:
     if chosen := [file for file, parts in folders if splits.folder_of(split, parts)]:
         return chosen
     rows = list(zip(files, splits_of(files), strict=True))
-    exact = [file for file in files if re.split(PART, _name(file))[0] == split] or [
+    exact = [file for file in files if re.split(PART, base_name(file.path))[0] == split] or [
         file for file, name in rows if name.lower() == split.lower()
     ]
     if exact:
         return exact
     rows = [(file, name) for file, name in rows if _has_word(name, split)] or [
-        (file, name) for file, name in rows if _has_word(_name(file), split)
+        (file, name) for file, name in rows if _has_word(base_name(file.path), split)
     ]
     # "train_cats" and "train_dogs" are parts of one split, but "test2014" and "test2015" are not.
     names = sorted({name for _, name in rows})
@@ -97,13 +101,14 @@ def no_shards(files: Sequence[Stat], split: str, place: str) -> DataError:
 def earlier_choice(files: Sequence[Stat], chosen: Sequence[Stat], split: str) -> str:
     """Version 0.1 took "test2015" for part of "test"."""
     others = set(files).difference(chosen)
-    if any(_has_word(_name(file), split) for file in others):
+    if any(_has_word(base_name(file.path), split) for file in others):
         return f"the pattern '*{split}*' and split={splits.ALL!r}"
     return ""
 
 
 def _few_named(files: Sequence[Stat]) -> bool:
-    return sum(map(bool, splits.splits_of_files(list(map(_name, files))))) * 4 < len(files)
+    found = splits.splits_of_files([base_name(file.path) for file in files])
+    return sum(map(bool, found)) * 4 < len(files)
 
 
 def _folders(files: Sequence[Stat]) -> list[list[str]]:
@@ -111,10 +116,6 @@ def _folders(files: Sequence[Stat]) -> list[list[str]]:
     folders = [shown(file.path).split("/")[:-1] for file in files]
     shared = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))))
     return [parts[shared:] for parts in folders]
-
-
-def _name(file: Stat) -> str:
-    return shown(file.path).rpartition("/")[2]
 
 
 def _has_word(name: str, word: str) -> bool:

@@ -16,8 +16,8 @@ from feedline.datasets.fetched import point_at_bytes
 from feedline.datasets.listed import Listed
 from feedline.datasets.request import Request
 from feedline.datasets.samples import Samples
-from feedline.datasets.shard_files import base_name
 from feedline.datasets.shard_index import joined_labels, unpacked
+from feedline.datasets.shard_splits import base_name
 from feedline.datasets.source import digest
 from feedline.datasets.stored import Stored
 from feedline.errors import DataError

@@ -15,9 +15,8 @@ from feedline.datasets.description import described
 from feedline.datasets.labelled import spread
 from feedline.datasets.labels import Labels
 from feedline.datasets.request import Request
-from feedline.datasets.shard_files import base_name
 from feedline.datasets.shard_siblings import Opener, training_classes
-from feedline.datasets.shard_splits import is_named_for
+from feedline.datasets.shard_splits import base_name, is_named_for
 from feedline.datasets.siblings import LargeTraining, Training, looked_up, numbered_like_training
 from feedline.datasets.source import Source
 from feedline.datasets.stored import Stored
@@ -74,8 +73,7 @@ class TarFolders:
             source = Selected(tars, np.flatnonzero((self._places(kept) >= 0) | (self._owners < 0)))
         if found is None:
             return source
-        if loose := sum(tree.counts[folder] for folder in set(tree.chosen).difference(kept)):
-            note = f"images that are in no class folder: {loose:,}"
+        for note in tree.outside(found):
             _log.warning("feedline: left out of %r %s", tree.place, note)
             described(source, note)
         earlier = {None: "label=False", BY_FOLDER: f"label={BY_PARENT!r}"}.get(label, "")

@@ -119,6 +119,11 @@ class Tree:
             self._refuse_other_layouts()
         return self._classes()
 
+    def outside(self, labels: FolderLabels) -> list[str]:
+        """A note of the chosen images that these labels leave out, if there are any."""
+        count = sum(self.counts[folder] for folder in set(self.chosen).difference(labels.folders))
+        return [f"images that are in no class folder: {count:,}"] if count else []
+
     def _by_folder(self) -> FolderLabels:
         if self.packed:
             # The user cannot point into a tar, so its wrappers must be passed for them.

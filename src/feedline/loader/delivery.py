@@ -80,17 +80,17 @@ class Delivery:
         """On the consumer's thread."""
         torch = self._torch
         if torch is None:
-            return batch | {"image": _map(self._arranged, batch["image"])}
+            return batch | {"image": map_views(self._arranged, batch["image"])}
         if self._is_mps:  # whose backend is not safe for threads, and has no float64
             batch = self._each(batch, self._to_mps)
-        batch = {name: _map(self._tensor, values, name) for name, values in batch.items()}
-        return batch | {"image": _map(self._arranged, batch["image"])}
+        batch = {name: map_views(self._tensor, values, name) for name, values in batch.items()}
+        return batch | {"image": map_views(self._arranged, batch["image"])}
 
     def _each(self, batch: dict[str, Any], move: Any) -> dict[str, Any]:
         def moved(values: Any) -> Any:
-            return move(values) if _is_numeric(values) else values
+            return move(values) if is_numeric(values) else values
 
-        return {n: v if n == "index" else _map(moved, v, n) for n, v in batch.items()}
+        return {n: v if n == "index" else map_views(moved, v, n) for n, v in batch.items()}
 
     def _to_mps(self, values: np.ndarray) -> Any:
         tensor = self._tensor(values)
@@ -99,7 +99,7 @@ class Delivery:
     def _tensor(self, values: Any) -> Any:
         """Lists, and arrays of text, stay as they are."""
         torch: Any = self._torch
-        if _is_numeric(values):
+        if is_numeric(values):
             return torch.from_numpy(values)
         if self.card and isinstance(values, torch.Tensor):
             self.card.lend(values)
@@ -113,11 +113,11 @@ class Delivery:
         return images
 
 
-def _is_numeric(values: Any) -> bool:
+def is_numeric(values: Any) -> bool:
     return isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
 
 
-def _map(function: Any, values: Any, name: str = "image") -> Any:
+def map_views(function: Any, values: Any, name: str = "image") -> Any:
     """Images and masks are lists where the steps give several outputs."""
     several = name in ("image", "mask") and isinstance(values, list)
     return [*map(function, values)] if several else function(values)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.loader.delivery import is_numeric, map_views
 from feedline.loader.progress import Position, Step
 
 _PACKAGES = "lightning.pytorch.", "pytorch_lightning."
@@ -60,17 +61,12 @@ def as_tensors(steps: Iterator[Step]) -> Iterator[Step]:
     torch = sys.modules["torch"]
 
     def tensor(values: Any) -> Any:
-        if not isinstance(values, np.ndarray):
-            return values
-        if values.dtype.name == "bfloat16":
+        if isinstance(values, np.ndarray) and values.dtype.name == "bfloat16":
             return torch.from_numpy(values.view(np.int16)).view(torch.bfloat16)
-        return torch.from_numpy(values) if values.dtype.kind in "biuf" else values
+        return torch.from_numpy(values) if is_numeric(values) else values
 
     for batch, position in steps:
-        for name, values in batch.items():
-            views = name in ("image", "mask") and isinstance(values, list)
-            batch[name] = [*map(tensor, values)] if views else tensor(values)
-        yield batch, position
+        yield {name: map_views(tensor, values, name) for name, values in batch.items()}, position
 
 
 def _callers() -> Iterator[tuple[str | None, FrameType]]:
