@@ -1,8 +1,10 @@
+import ast
 import os
 import re
 import shutil
 import subprocess
 import sys
+from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ import feedline
 from feedline.cpu import output, resample
 from feedline.jit import compiler, target
 from feedline.jit.kernel import entry, inlined, kernel
+from feedline.jit.source_digest import imported_names
 
 PROBE = """
 from feedline.jit.kernel import entry
@@ -40,6 +43,52 @@ def test_a_cached_kernel_is_reused_until_it_is_damaged_or_a_callee_changes(tmp_p
     stored.write_bytes(stored.read_bytes()[:-9])
     assert run(1) == ("2", True)
     assert run(5) == ("6", True)
+
+
+@pytest.mark.parametrize(
+    "importing",
+    [
+        "from feedline.probes import step",
+        "from .callee import step",
+        "from . import (  # a comment (with brackets)\n    callee,\n)",
+        "import feedline.probes.callee as callee",
+        "if True:\n    from feedline.probes.callee import step",
+    ],
+)
+def test_the_key_follows_every_form_of_import(tmp_path, importing):
+    package = tmp_path / "feedline"
+    (package / "probes").mkdir(parents=True)
+    (package / "jit").mkdir()
+    shutil.copy(Path(feedline.__file__).parent / "jit/source_digest.py", package / "jit")
+    (package / "__init__.py").touch()
+    exports = "from feedline.probes.callee import step" * importing.endswith("probes import step")
+    (package / "probes/__init__.py").write_text(exports)
+    (package / "probes/caller.py").write_text(importing)
+    code = (
+        "from feedline.jit.source_digest import *; print(source_digest('feedline.probes.caller'))"
+    )
+
+    def digest(increment):
+        (package / "probes/callee.py").write_text(CALLEE.format(increment))
+        return subprocess.check_output([sys.executable, "-Bc", code], cwd=tmp_path)
+
+    assert digest(1) == digest(1) != digest(2)
+
+
+def test_the_key_misses_no_import_in_the_package():
+    root = Path(feedline.__file__).parents[1]
+    for path in (root / "feedline").rglob("*.py"):
+        package, text = ".".join(path.parent.relative_to(root).parts), path.read_text()
+        wanted = set()
+        for node in ast.walk(ast.parse(text)):
+            if isinstance(node, ast.Import):
+                wanted |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                module = resolve_name("." * node.level + (node.module or ""), package)
+                is_package = root.joinpath(*module.split(".")).is_dir()
+                wanted |= {module, *(f"{module}.{a.name}" for a in node.names if is_package)}
+        ours = {name for name in wanted if name.partition(".")[0] == "feedline"}
+        assert ours <= set(imported_names(text, package)), path
 
 
 def test_numba_disable_jit_leaves_kernels_compiled_and_a_users_functions_in_python():

@@ -18,7 +18,7 @@ import numpy as np
 from feedline.cache.entries import Entry
 from feedline.cache.location import cache_root
 from feedline.jit import compiler, target
-from feedline.jit.sources import source_digest
+from feedline.jit.source_digest import source_digest
 
 _log = logging.getLogger("feedline")
 _chosen_root: ContextVar[Path | None] = ContextVar("kernel cache")
