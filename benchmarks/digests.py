@@ -45,7 +45,7 @@ def datasets(root, side):
 
 def cases(root, size):
     """Yields a name, a dataset, its steps, and further arguments of the loader."""
-    photos, pairs, arrays = datasets(root, 3 * size // 2)
+    photos, pairs, arrays = datasets(root, size + 40)
     classifiers = "imagenet", "imagenet_v2", "timm_a1", "timm_a2", "timm_a3", "deit"
     for train in (True, False):
         for name in (*classifiers, "food", "shufflenet", "inception"):

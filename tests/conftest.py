@@ -6,7 +6,7 @@ from pathlib import Path
 # Kernels are kept between runs, but not in the cache of the user who runs the tests.
 os.environ.setdefault("FEEDLINE_CACHE", str(Path(__file__).parents[1] / ".pytest_cache/feedline"))
 
-# Without a card, the GPU's kernels run in Triton's interpreter. It reads this when it is imported.
+# Without a GPU, the GPU's kernels run in Triton's interpreter. It reads this when it is imported.
 if not shutil.which("nvidia-smi"):
     os.environ.setdefault("TRITON_INTERPRET", "1")
 

@@ -27,7 +27,7 @@ NEEDS = {
     "segmentation.md": ["torch"],
     "tensorflow.md": ["scipy"],
 }
-# What a test cannot have: a card, a bucket, a hub, and the time for a whole training run.
+# What a test cannot have: a GPU, a bucket, a hub, and the time for a whole training run.
 STAND_INS = {
     '"cuda"': '"cpu"',
     '"s3://': '"memory://',

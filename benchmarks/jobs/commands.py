@@ -74,7 +74,7 @@ def statistics_cost(setup):
     import timeit
 
     import feedline as fl
-    from feedline.loader.stats import PassClock, Stats
+    from feedline.engine.stats import PassClock, Stats
 
     loader = fl.Loader(fl.open(setup.photos), fl.recipes.imagenet(train=True), 32, threads=1)
     epoch = epochs_of(loader)

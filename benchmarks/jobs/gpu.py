@@ -1,6 +1,6 @@
 """The GPU path beside nvImageCodec and nvJPEG, and under a ResNet-50.
 
-`gpu-staging` and `gpu-simulated` need no card. The peers only decode, and from bytes already in
+`gpu-staging` and `gpu-simulated` need no GPU. The peers only decode, and from bytes already in
 memory, so a pipeline on them can only be slower.
 """
 
@@ -25,7 +25,7 @@ def _torch():
     import torch
 
     if not torch.cuda.is_available():
-        raise MissingInput("a CUDA card")
+        raise MissingInput("a CUDA GPU")
     return torch
 
 
@@ -48,24 +48,24 @@ def _loader(setup, steps=None, **options):
     return fl.Loader(data, steps, BATCH, shuffle=True, device="cuda", **options)
 
 
-def _epochs_on_card(loader):
+def _epochs_on_gpu(loader):
     def epoch():
         count = epochs_of(loader)()
         if loader.stats.gpu_fallback:
-            raise RuntimeError(f"the card's kernels are not in use: {loader.stats.gpu_fallback}")
+            raise RuntimeError(f"the GPU's kernels are not in use: {loader.stats.gpu_fallback}")
         return count
 
     return epoch
 
 
 def later_epochs(setup):
-    return _epochs_on_card(_loader(setup))
+    return _epochs_on_gpu(_loader(setup))
 
 
 def deit(setup):
     import feedline as fl
 
-    return _epochs_on_card(_loader(setup, fl.recipes.deit(train=True)))
+    return _epochs_on_gpu(_loader(setup, fl.recipes.deit(train=True)))
 
 
 def first_pass(setup):
@@ -77,7 +77,7 @@ def first_pass(setup):
 
     later_epochs(setup)()  # loads the kernels, which are not what is timed
     ready = [new() for _ in range(_READY_LOADERS)]
-    return lambda: _epochs_on_card(ready.pop() if ready else new())()
+    return lambda: _epochs_on_gpu(ready.pop() if ready else new())()
 
 
 def _peer_files(setup):
@@ -137,7 +137,7 @@ def nvimagecodec(share, threads, decoders):
     return start
 
 
-def card_time(setup):
+def gpu_time(setup):
     """On one thread, so that kernels never overlap."""
     torch, epoch = _torch(), later_epochs(replace(setup, threads=1))
     epoch()
@@ -151,7 +151,7 @@ def card_time(setup):
     return f"{kernels:.1f} us an image in kernels on {torch.cuda.get_device_name()} ({parts})"
 
 
-def card_memory(setup):
+def gpu_memory(setup):
     torch, epoch, peaks = _torch(), later_epochs(setup), []
     for _ in range(5):
         torch.cuda.reset_peak_memory_stats()
@@ -193,21 +193,21 @@ def resnet50(constant):
 
 
 def staging(setup):
-    """One thread's work for each image, which bounds the rate per core. It needs no card."""
+    """One thread's work for each image, which bounds the rate per core. It needs no GPU."""
     import numpy as np
     import torch
 
     import feedline as fl
     from feedline.codecs.seek_store import SeekStore
+    from feedline.cuda.backend import GpuBackend
     from feedline.cuda.device import Device
-    from feedline.cuda.executor import CardExecutor
-    from feedline.loader.engine import Engine
+    from feedline.engine.engine import Engine
 
     data, steps = fl.open(setup.photos), fl.recipes.imagenet(train=True)
     epochs_of(fl.Loader(data, steps, BATCH))()
     engine, device, found = Engine(data, steps), Device(torch.device("cpu")), []
     for name, store in (("later", engine.seek_store), ("first", SeekStore(None, b"empty"))):
-        executor, rounds = CardExecutor(device, engine.pipeline, store.address), []
+        executor, rounds = GpuBackend(device, engine.pipeline, store.address), []
         worker = executor.hire()
         store.open()
         for seed in range(6):
@@ -224,7 +224,7 @@ def staging(setup):
 
 
 def simulated(setup):
-    """The real loader and launcher, with the card replaced by its time."""
+    """The real loader and launcher, with the GPU replaced by its time."""
     import torch
 
     import feedline as fl
@@ -234,7 +234,7 @@ def simulated(setup):
     epochs_of(fl.Loader(data, steps, BATCH))()  # The simulation cannot find seek indexes.
     simulated_gpu.install()
     options = {"epochs": max(_PASS_IMAGES // len(data), 1), "threads": setup.threads}
-    epoch = _epochs_on_card(fl.Loader(data, steps, BATCH, True, device="interpreter", **options))
+    epoch = _epochs_on_gpu(fl.Loader(data, steps, BATCH, True, device="interpreter", **options))
     alone, done = images_per_second(lambda _: epoch, setup), threading.Event()
 
     def small_calls(values):
@@ -261,8 +261,8 @@ JOBS = [
     Race("gpu-first-pass", first_pass, PEERS),
     Race("gpu-deit", deit, {}),
     Race("gpu-resnet50", resnet50(False), {"a constant batch": resnet50(True)}),
-    Measure("gpu-time", card_time),
-    Measure("gpu-memory", card_memory),
+    Measure("gpu-time", gpu_time),
+    Measure("gpu-memory", gpu_memory),
     Measure("gpu-staging", staging),
     Measure("gpu-simulated", simulated),
 ]

@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
+from feedline.audit.masks import checked_steps
 from feedline.cache.location import CacheOption
-from feedline.cpu.output import ITEM_BYTES
-from feedline.datasets import texts
+from feedline.datasets.core import texts
 from feedline.datasets.dataset import Dataset
+from feedline.engine.assembly import BatchRequest, Result
+from feedline.engine.engine import Engine
+from feedline.engine.stand_ins import zeros_in_shape
 from feedline.errors import ConfigError
 from feedline.jit.kernel import kernels_in
-from feedline.loader.assembly import Request, Result
-from feedline.loader.blanks import zeros_in_shape
-from feedline.loader.engine import Engine
-from feedline.loader.mask_audit import checked_steps
+from feedline.ops.write import ITEM_BYTES
 from feedline.order.sampling import Order
 from feedline.order.sharding import Shard, Steps
 from feedline.plan.pipeline import Pipeline
@@ -93,13 +93,13 @@ class _Job:
     def engine(self) -> Engine:
         return Engine(self.dataset, self.steps, cache=self.cache, **self.options)
 
-    def requests(self, engine: Engine, start: int, stop: int) -> Iterator[Request]:
+    def requests(self, engine: Engine, start: int, stop: int) -> Iterator[BatchRequest]:
         order = Order(len(self.dataset), same_draws=engine.pipeline.options.same_draws)
         for block in Steps(start, stop, self.batch_size, Shard(0, 1)).blocks():
             for places, valid in zip(block.places, block.valid, strict=True):
                 with kernels_in(engine.cache):
                     indices, keys = order.at(self.seed, 0, places)
-                yield Request(indices, keys, valid if self.skips else None)
+                yield BatchRequest(indices, keys, valid if self.skips else None)
 
     def columns(self, result: Result, engine: Engine) -> dict[str, Any]:
         if result.errors and not self.skips:

@@ -15,12 +15,12 @@ from PIL import Image, ImageDraw
 
 from feedline import transforms as T
 from feedline.datasets.dataset import Dataset
-from feedline.datasets.originals import originals
+from feedline.datasets.records.originals import originals
+from feedline.engine.assembly import BatchRequest
+from feedline.engine.engine import Engine
 from feedline.errors import ConfigError, SampleError
 from feedline.formats.protobuf import bytes_field, integer_field, varint
 from feedline.formats.tfrecord import framed
-from feedline.loader.assembly import Request
-from feedline.loader.engine import Engine
 from feedline.transforms import arguments
 from feedline.transforms.base import as_steps
 
@@ -149,7 +149,7 @@ def _through_last(steps: Sequence[T.Transform], kind: type) -> int:
 def _run(one: Dataset, steps: Sequence[T.Transform], key: int) -> tuple[np.ndarray, Engine]:
     """The image stays as it is stored, since that is how its boxes are."""
     engine = Engine(one, [*steps, T.Decode(upright=False)], threads=1, layout="HWC")
-    (result,) = engine.run([Request(np.zeros(1, np.int64), np.array([key]))])
+    (result,) = engine.run([BatchRequest(np.zeros(1, np.int64), np.array([key]))])
     if result.errors:
         raise result.errors[0]
     return result.batch["image"], engine

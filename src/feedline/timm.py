@@ -12,9 +12,9 @@ from timm.data import loader as original
 
 from feedline import transforms as T
 from feedline.errors import ConfigError
+from feedline.torch.dataset_analysis import Route
+from feedline.torch.introspection import is_altered
 from feedline.torch.loader import DataLoader
-from feedline.torch.recognition import is_altered
-from feedline.torch.route import Route
 from feedline.torch.rules import name_of, timm_erasing
 from feedline.torch.stream import Ending
 

@@ -13,7 +13,7 @@ from PIL import Image, ImageFile, ImageOps
 
 import feedline as fl
 from feedline import transforms as T
-from feedline.datasets.originals import originals
+from feedline.datasets.records.originals import originals
 from tests.support.images import encoded, noise, photo
 from tests.support.loading import opened, through
 from tests.support.masks import batch_of

@@ -12,12 +12,12 @@ from triton.backends.compiler import GPUTarget
 from feedline.cuda.compiler import compiled, kernel_named
 from feedline.cuda.records import KERNELS, TASK
 
-absent_card = SimpleNamespace(
+absent_gpu = SimpleNamespace(
     get_current_device=lambda: 0,
     get_current_stream=lambda device: 0,
     get_current_target=lambda: GPUTarget("cuda", int(sys.argv[1]), 32),
 )
-triton.runtime.driver.set_active(absent_card)
+triton.runtime.driver.set_active(absent_gpu)
 
 for name in KERNELS:
     function, *_, options = kernel_named(name)

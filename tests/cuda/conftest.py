@@ -7,7 +7,7 @@ from feedline.codecs.seek_store import SeekStore
 @pytest.fixture(autouse=True)
 def own_seek_indexes(monkeypatch):
     """Each loader starts with no index and shares none, yet compiled kernels are still cached."""
-    monkeypatch.setattr("feedline.loader.engine.SeekStore", lambda _, *rest: SeekStore(None, *rest))
+    monkeypatch.setattr("feedline.engine.engine.SeekStore", lambda _, *rest: SeekStore(None, *rest))
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +36,7 @@ def quick_interpreter(monkeypatch):
 def sanitizer(monkeypatch):
     """In the interpreter: every access is aligned and in bounds, and new memory holds rubbish."""
     from feedline.cuda.device import Device
-    from tests.support.card import INTERPRETED, torch
+    from tests.support.gpu import INTERPRETED, torch
 
     if not INTERPRETED:
         return
@@ -77,10 +77,10 @@ def sanitizer(monkeypatch):
 @pytest.fixture
 def waves(monkeypatch, sanitizer):
     """The memory that each wave has asked for. The trial's would be among them."""
-    from feedline.cuda import trial
+    from feedline.cuda import self_test
     from feedline.cuda.device import Device
 
-    monkeypatch.setattr(trial, "fault", lambda *_: None)
+    monkeypatch.setattr(self_test, "fault", lambda *_: None)
     sizes, memory = [], Device.memory
     monkeypatch.setattr(Device, "memory", lambda d, size: sizes.append(size) or memory(d, size))
     return sizes
@@ -90,10 +90,10 @@ def waves(monkeypatch, sanitizer):
 def kernels():
     """The device's kernels by number, for a test to spoil."""
     from feedline.cuda.device import open_device
-    from tests.support.card import DEVICE
+    from tests.support.gpu import DEVICE
 
-    card = open_device(DEVICE)
-    card.load_kernels()
-    sound = card.kernels.copy()
-    yield card.kernels
-    card.kernels[:] = sound
+    gpu = open_device(DEVICE)
+    gpu.load_kernels()
+    sound = gpu.kernels.copy()
+    yield gpu.kernels
+    gpu.kernels[:] = sound

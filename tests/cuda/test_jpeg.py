@@ -1,4 +1,4 @@
-"""The card's JPEG decoder. The images are tiny, because the interpreter is slow."""
+"""The GPU's JPEG decoder. The images are tiny, because the interpreter is slow."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ from PIL import Image
 
 import feedline as fl
 from feedline import transforms as T
-from tests.support.card import DEVICE, assert_same, by_the_kernels, compare
+from tests.support.gpu import DEVICE, assert_same, by_the_kernels, compare
 from tests.support.images import encoded, noise, photo
 
 CROP = [T.RandomResizedCrop(12, (0.1, 0.5)), T.RandomHorizontalFlip()]
@@ -35,8 +35,8 @@ def with_scan_changed(data, change):
 def test_every_sampling_without_and_with_an_index(steps):
     files = [coarse(35, 33, subsampling=s, optimize=s == 1) for s in range(3)]
     files += [coarse(17, 9, mode="L"), tall_mcus(21)]
-    card = compare(fl.open(files), steps, 1, passes=2)
-    assert card.stats.decoded_on_gpu == 2 * len(files)
+    gpu = compare(fl.open(files), steps, 1, passes=2)
+    assert gpu.stats.decoded_on_gpu == 2 * len(files)
 
 
 def test_one_channel_and_the_fast_idct():
@@ -56,18 +56,18 @@ def test_every_exif_turn():
     assert compare(fl.open([turned(n) for n in range(2, 9)]), steps).stats.decoded_on_gpu == 7
 
 
-def test_seek_points_found_on_the_card_serve_the_card_and_the_cpu(monkeypatch):
+def test_seek_points_found_on_the_gpu_serve_the_gpu_and_the_cpu(monkeypatch):
     """A scan of several pieces and no markers, with long codes and stuffed bytes."""
     data = encoded(noise(24, 32, 0), quality=97)
     assert len(data) > 1000 and data.count(b"\xff\x00") > 2
     dataset = fl.open([data])
     steps = [T.Views([T.CenterCrop(2)], [T.RandomCrop(9)])]
-    card = compare(dataset, steps)
-    assert card.stats.decoded_on_gpu == 1
+    gpu = compare(dataset, steps)
+    assert gpu.stats.decoded_on_gpu == 1
     unindexed = list(fl.Loader(dataset, (), 1, device="cpu"))
-    store = card._engine.seek_store
+    store = gpu._engine.seek_store
     assert store._tables[-1].filled == 1
-    monkeypatch.setattr("feedline.loader.engine.SeekStore", lambda *_: store)
+    monkeypatch.setattr("feedline.engine.engine.SeekStore", lambda *_: store)
     used = store._record["arena_used"].item()
     assert_same(by_the_kernels(fl.Loader(dataset, (), 1, device=DEVICE)), unindexed)
     (indexed,) = fl.Loader(dataset, (), 1)
@@ -110,8 +110,8 @@ def test_damaged_files_get_the_verdict_that_they_get_on_the_cpu():
         *[with_scan_changed(good, flipped) for _ in range(8)],
     ]
     steps, options = [T.Resize((8, 16))], {"on_error": "skip", "max_error_share": 1}
-    card = compare(fl.open(files, label=np.arange(len(files))), steps, passes=2, **options)
-    assert card.errors and card.stats.decoded_by_pillow >= 6 and card.stats.decoded_on_gpu >= 2
+    gpu = compare(fl.open(files, label=np.arange(len(files))), steps, passes=2, **options)
+    assert gpu.errors and gpu.stats.decoded_by_pillow >= 6 and gpu.stats.decoded_on_gpu >= 2
     with pytest.raises(fl.SampleError, match="truncated"):
         list(fl.Loader(fl.open(files[:2]), steps, 2, device=DEVICE))
 
@@ -120,9 +120,9 @@ def test_damaged_files_get_the_verdict_that_they_get_on_the_cpu():
 def test_a_first_pass_over_a_wide_flat_ground_is_left_to_the_cpu(options, waves):
     pixels = np.full((1000, 1200, 3), 255, np.uint8)
     pixels[-16:, -16:] = noise(16, 16)
-    card = compare(fl.open([encoded(pixels, **options)]), [T.CenterCrop(4)])
-    # One small wave shows that the card did not try first.
-    assert card.stats.decoded_on_gpu == 0 and len(waves) == 1 and waves[0] < 4000
+    gpu = compare(fl.open([encoded(pixels, **options)]), [T.CenterCrop(4)])
+    # One small wave shows that the GPU did not try first.
+    assert gpu.stats.decoded_on_gpu == 0 and len(waves) == 1 and waves[0] < 4000
 
 
 def test_a_wrong_index_stays_in_bounds(monkeypatch):

@@ -19,18 +19,18 @@ pytest.importorskip("triton")
 import feedline as fl
 from feedline import transforms as T
 from feedline.codecs import pillow
-from feedline.cuda import blocks, device, job, records, trial
+from feedline.cuda import blocks, device, job, records, self_test
 from feedline.cuda.failure import KernelFailure
-from feedline.cuda.staging import twins
+from feedline.cuda.staging import registry
 from feedline.errors import BadSample
 from feedline.plan import adjustments
-from tests.support.card import (
+from tests.support.gpu import (
     DEVICE,
     INTERPRETED,
     assert_same,
     by_the_kernels,
     compare,
-    needs_card,
+    needs_gpu,
     torch,
 )
 from tests.support.images import encoded, noise, photo, write_photos
@@ -44,8 +44,8 @@ LARGER_THAN_THE_SMALLEST_BLOCK = encoded(noise(150, 150), "PNG")
 @pytest.mark.parametrize("threads", [1, 3])
 def test_many_batches_keep_their_order_and_skip_as_on_the_cpu(threads):
     options = {"shuffle": True, "on_error": "skip", "threads": threads}
-    card = compare(tiny_dataset(23, bad=(0, 7, 8)), [T.RandomCrop(4)], 3, passes=2, **options)
-    assert len(card.errors) == 3 and card.stats.samples == 40
+    gpu = compare(tiny_dataset(23, bad=(0, 7, 8)), [T.RandomCrop(4)], 3, passes=2, **options)
+    assert len(gpu.errors) == 3 and gpu.stats.samples == 40
 
 
 @pytest.mark.parametrize("stage", ["decoding", "augmenting"])
@@ -92,8 +92,8 @@ def test_a_usual_batch_goes_in_one_wave_and_its_pinned_memory_is_used_again(monk
 def test_an_image_too_large_for_a_lane_is_left_to_the_cpu(monkeypatch, waves):
     monkeypatch.setattr(job, "LANE_BYTES", 40_000)
     monkeypatch.setattr(job, "_FIRST_ROOM", 256)
-    card = compare(fl.open([encoded(photo(120, 130))]), [T.Pad(1), T.Resize(8)])
-    assert card.stats.decoded_on_gpu == 0 and max(waves) < 4000
+    gpu = compare(fl.open([encoded(photo(120, 130))]), [T.Pad(1), T.Resize(8)])
+    assert gpu.stats.decoded_on_gpu == 0 and max(waves) < 4000
 
 
 def test_a_row_that_waits_for_a_block_is_not_read_again(monkeypatch, tmp_path):
@@ -120,19 +120,19 @@ def test_rows_larger_than_usual_still_share_a_wave(monkeypatch, waves):
 
 def test_a_loader_may_be_made_in_inference_mode():
     """The trial then runs in that mode, and its lane is used later by threads that are not."""
-    card = device.open_device(DEVICE)
-    card.free()
-    with torch.inference_mode(), card.lane():
-        assert not card.memory(1).is_inference()
+    gpu = device.open_device(DEVICE)
+    gpu.free()
+    with torch.inference_mode(), gpu.lane():
+        assert not gpu.memory(1).is_inference()
 
 
 def test_an_operation_without_a_twin_runs_on_the_cpu_and_is_counted(monkeypatch):
-    lacking = twins.HAS_TWIN.copy()
+    lacking = registry.HAS_TWIN.copy()
     lacking[adjustments.SOLARIZE] = 0
     monkeypatch.setattr(job, "HAS_TWIN", lacking)
     dataset = fl.open([encoded(photo(20, 20, seed)) for seed in range(2)])
-    card = compare(dataset, [T.Resize(15), T.RandomSolarize(99, 1), T.Resize(9)])
-    assert card.stats.ran_on_cpu == {"solarize": 2}
+    gpu = compare(dataset, [T.Resize(15), T.RandomSolarize(99, 1), T.Resize(9)])
+    assert gpu.stats.ran_on_cpu == {"solarize": 2}
 
 
 def test_images_of_different_sizes_are_explained_unless_the_odd_one_fails(monkeypatch):
@@ -163,37 +163,39 @@ def test_without_a_recent_triton_the_cpu_makes_the_batches(monkeypatch, caplog, 
 @pytest.fixture
 def short_trial(monkeypatch):
     if INTERPRETED:
-        monkeypatch.setattr(trial, "SIDE", 9)
-        monkeypatch.setattr(trial, "DRAWS", 1)
-        monkeypatch.setattr(trial, "_SAVED_AS", [("L", "JPEG", {"quality": 9}), ("RGB", "PNG", {})])
-    monkeypatch.setattr(trial, "_verdicts", {})
+        monkeypatch.setattr(self_test, "SIDE", 9)
+        monkeypatch.setattr(self_test, "DRAWS", 1)
+        monkeypatch.setattr(
+            self_test, "_SAVED_AS", [("L", "JPEG", {"quality": 9}), ("RGB", "PNG", {})]
+        )
+    monkeypatch.setattr(self_test, "_verdicts", {})
 
 
 def test_the_trial_passes_and_notices_wrong_pixels_and_errors(short_trial, kernels):
-    card, pipeline = device.open_device(DEVICE), pipeline_of([T.Resize(5), T.MixUp(num_classes=2)])
-    assert trial.fault(card, pipeline, False) is None
+    gpu, pipeline = device.open_device(DEVICE), pipeline_of([T.Resize(5), T.MixUp(num_classes=2)])
+    assert self_test.fault(gpu, pipeline, False) is None
     kernels[records.number_of("idct.accurate")] = kernels[records.number_of("idct.fast")]
-    assert "differ from the CPU's" in trial.fault(card, pipeline, False)
+    assert "differ from the CPU's" in self_test.fault(gpu, pipeline, False)
     kernels[records.number_of("idct.accurate")] = NO_KERNEL
-    assert "cannot be compiled or run (KernelFailure" in trial.fault(card, pipeline, False)
+    assert "cannot be compiled or run (KernelFailure" in self_test.fault(gpu, pipeline, False)
 
 
 @pytest.mark.parametrize("back_to_bytes", [False, True])
 def test_the_trial_allows_a_rare_level_only_where_floats_become_bytes(
     short_trial, monkeypatch, back_to_bytes
 ):
-    card = device.open_device(DEVICE)
-    trial._verdicts[card], plain = None, job.CardJob.arrays
+    gpu = device.open_device(DEVICE)
+    self_test._verdicts[gpu], plain = None, job.GpuJob.arrays
 
     def one_level_off(*given):
         outputs = plain(*given)
         outputs[0].images.view(-1)[0] ^= 1
         return outputs
 
-    monkeypatch.setattr(job.CardJob, "arrays", one_level_off)
+    monkeypatch.setattr(job.GpuJob, "arrays", one_level_off)
     floats = [T.ToDtype("float32", True), T.RandomContrast(0.5, 1.5), T.ToDtype("uint8", True)]
     pipeline = pipeline_of([T.Resize(8), *floats * back_to_bytes])
-    assert (trial.fault(card, pipeline, False) is None) == back_to_bytes
+    assert (self_test.fault(gpu, pipeline, False) is None) == back_to_bytes
 
 
 @pytest.mark.parametrize("mixes", [False, True])
@@ -201,17 +203,17 @@ def test_kernels_that_fail_in_mid_pass_cost_one_notice_and_no_batch(kernels, cap
     steps = [T.RandomCrop(4), *[T.MixUp(num_classes=99)] * mixes]
     options = {"shuffle": True, "threads": 2, "on_error": "skip"}
     dataset = tiny_dataset(60, bad=(17, 41))
-    card, cpu = (fl.Loader(dataset, steps, 2, device=d, **options) for d in (DEVICE, "cpu"))
-    card._engine.executor.most_rows = lambda: 0  # so that not all batches are made ahead
-    batches = iter(card)
+    gpu, cpu = (fl.Loader(dataset, steps, 2, device=d, **options) for d in (DEVICE, "cpu"))
+    gpu._engine.executor.most_rows = lambda: 0  # so that not all batches are made ahead
+    batches = iter(gpu)
     first = next(batches)
-    assert card.stats.gpu_fallback is None
+    assert gpu.stats.gpu_fallback is None
     kernels[records.number_of("mixing.mix" if mixes else "output.write")] = NO_KERNEL
     assert_same([first, *batches], list(cpu))
-    assert_same(list(card), list(cpu))
-    assert "failed during a pass" in card.stats.gpu_fallback and card.stats.gpu is None
+    assert_same(list(gpu), list(cpu))
+    assert "failed during a pass" in gpu.stats.gpu_fallback and gpu.stats.gpu is None
     assert caplog.text.count("batches are made on the CPU") == 1
-    assert (card.stats.samples, card.stats.skipped) == (2 * 58, 2 * 2)
+    assert (gpu.stats.samples, gpu.stats.skipped) == (2 * 58, 2 * 2)
 
 
 def test_the_failed_jobs_memory_is_free_before_the_cpu_takes_over(monkeypatch):
@@ -282,15 +284,15 @@ def test_every_kernel_compiles_once_and_to_exact_arithmetic(capability):
         assert kernel["relayouts"] <= kernel["name"].startswith("idct"), kernel
 
 
-@needs_card
+@needs_gpu
 @pytest.mark.parametrize("train", [False, True])
 def test_photos_of_real_sizes(tmp_path, train):
     write_photos(tmp_path, 60, size=(900, 1300))
-    card = compare(fl.open(tmp_path), fl.recipes.imagenet(train), 25, passes=2)
-    assert card.stats.decoded_on_gpu == 120
+    gpu = compare(fl.open(tmp_path), fl.recipes.imagenet(train), 25, passes=2)
+    assert gpu.stats.decoded_on_gpu == 120
 
 
-@needs_card
+@needs_gpu
 def test_memory_is_bounded_and_level():
     dataset = fl.open([encoded(photo(3000, 4000))] * 64)
     loader = fl.Loader(dataset, fl.recipes.imagenet(True), 64, device="cuda")
@@ -302,7 +304,7 @@ def test_memory_is_bounded_and_level():
     assert loader.stats.gpu_fallback is None
 
 
-@needs_card
+@needs_gpu
 def test_a_batch_outlasts_the_work_queued_on_it_and_nothing_waits_for_that_work():
     dataset, stream, sums = tiny_dataset(64), torch.cuda.Stream(), []
     loader = fl.Loader(dataset, [T.Resize((256, 256))], 4, device="cuda")
@@ -316,7 +318,7 @@ def test_a_batch_outlasts_the_work_queued_on_it_and_nothing_waits_for_that_work(
     assert torch.equal(torch.stack(sums), torch.stack(wanted))
 
 
-@needs_card
+@needs_gpu
 def test_a_cuda_graph_can_be_captured_while_the_loader_works():
     loader = fl.Loader(tiny_dataset(4000), [T.Resize((512, 512))], 40, threads=2, device="cuda")
     batches, graph = iter(loader), torch.cuda.CUDAGraph()
@@ -329,7 +331,7 @@ def test_a_cuda_graph_can_be_captured_while_the_loader_works():
     assert loader.stats.gpu_fallback is None
 
 
-@needs_card
+@needs_gpu
 def test_deterministic_mode_fills_no_batch_after_it_is_made():
     torch.use_deterministic_algorithms(True)
     try:
@@ -338,7 +340,7 @@ def test_deterministic_mode_fills_no_batch_after_it_is_made():
         torch.use_deterministic_algorithms(False)
 
 
-@needs_card
+@needs_gpu
 def test_without_room_to_work_in_the_cpu_makes_the_batches():
     loader = fl.Loader(tiny_dataset(40), [T.Resize((512, 512))], 20, device="cuda")
     loader.close()
@@ -353,7 +355,7 @@ def test_without_room_to_work_in_the_cpu_makes_the_batches():
     assert "no room" in loader.stats.gpu_fallback
 
 
-@needs_card
+@needs_gpu
 def test_offsets_hold_past_two_gigabytes():
     steps = [T.Resize((2048, 2048)), T.ToDtype("float32")]
     dataset = tiny_dataset(48)
@@ -363,8 +365,8 @@ def test_offsets_hold_past_two_gigabytes():
     assert_same(batch["image"][47:], last["image"])
 
 
-@needs_card
-def test_the_last_card_can_be_named():
+@needs_gpu
+def test_the_last_gpu_can_be_named():
     name = f"cuda:{torch.cuda.device_count() - 1}"
     (batch,) = fl.Loader(tiny_dataset(2), AUGMENTING, 2, device=name)
     assert batch["image"].device == batch["label"].device == torch.device(name)

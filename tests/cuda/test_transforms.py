@@ -1,4 +1,4 @@
-"""Every public step, dtype and layout gives on the card what it gives on the CPU."""
+"""Every public step, dtype and layout gives on the GPU what it gives on the CPU."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ import pytest
 import feedline as fl
 from feedline import transforms as T
 from feedline.transforms import custom
-from tests.support.card import compare
+from tests.support.gpu import compare
 from tests.support.images import encoded, noise, photo
 from tests.support.masks import write_pairs
 
@@ -166,7 +166,7 @@ def test_every_step_has_a_case():
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_card_gives_what_the_cpu_gives(name, tmp_path):
+def test_the_gpu_gives_what_the_cpu_gives(name, tmp_path):
     case = CASES[name]
     if case.masks:
         dataset = write_pairs(tmp_path, [noise(13, 17, 0, seed) % 5 for seed in range(2)])
@@ -175,5 +175,5 @@ def test_the_card_gives_what_the_cpu_gives(name, tmp_path):
         dataset = fl.open([encoded(image, "PNG") for image in images], label=np.arange(2))
     views = [view if isinstance(view, list | tuple) else [view] for view in case.views]
     steps = [*case.before, T.Views(*views)] if len(views) > 1 else [*case.before, *views[0]]
-    card = compare(dataset, steps, tolerance=case.tolerance, **case.options or {})
-    assert not card.stats.ran_on_cpu
+    gpu = compare(dataset, steps, tolerance=case.tolerance, **case.options or {})
+    assert not gpu.stats.ran_on_cpu

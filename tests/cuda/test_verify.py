@@ -7,24 +7,24 @@ pytest.importorskip("triton")
 
 import feedline as fl
 from feedline import transforms as T
-from feedline.cuda import records, trial
-from feedline.cuda.staging import twins
+from feedline.cuda import records, self_test
+from feedline.cuda.staging import registry
 from feedline.diagnostics.gpu import comparison, parts, pixels
 from feedline.diagnostics.gpu.verify import verify
 from feedline.plan.operations import KINDS
-from tests.support.card import DEVICE, INTERPRETED
 from tests.support.commands import refusal, run
+from tests.support.gpu import DEVICE, INTERPRETED
 from tests.support.images import encoded, noise
 from tests.support.loading import pipeline_of
 
 
-def test_the_cases_plan_every_operation_that_the_card_has():
+def test_the_cases_plan_every_operation_that_the_gpu_has():
     planned = set()
     for steps in (steps for group in pixels.OPERATIONS.values() for steps in group):
         pipeline = pipeline_of(steps)
         for key in comparison.random_keys(pixels.DRAWS, 0).tolist():
             planned |= set(pipeline.draw(0, 97, 101, key)[1]["kind"].tolist())
-    assert planned == {kind for kind in range(KINDS) if twins.HAS_TWIN[kind]}
+    assert planned == {kind for kind in range(KINDS) if registry.HAS_TWIN[kind]}
 
 
 def test_a_part_passes_in_a_process_of_its_own():
@@ -47,7 +47,7 @@ def test_it_fails_where_the_cpu_did_the_work_and_goes_on_past_a_crash(tmp_path, 
 
 
 def test_a_wrong_pixel_is_noticed(monkeypatch, kernels):
-    monkeypatch.setattr(trial, "fault", lambda *_: None)
+    monkeypatch.setattr(self_test, "fault", lambda *_: None)
     dataset, steps = fl.open([encoded(noise(8, 8), "PNG")]), [T.Pad(1), T.RandomInvert(1)]
     assert comparison.compare(DEVICE, dataset, steps, 1).samples == 1
     kernels[records.number_of("colour.curve")] = kernels[records.number_of("memory.pack")]

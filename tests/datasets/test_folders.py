@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.datasets import listing
-from feedline.datasets.paths import from_samples
+from feedline.datasets.files import listing
+from feedline.datasets.tables.python_lists import from_samples
 from feedline.storage import spans
 from tests.support.listings import make_files, read_labels, read_names
 

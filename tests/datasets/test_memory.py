@@ -26,7 +26,7 @@ def test_pixels_in_any_form_survive_pickling(images):
 
 
 def test_an_array_is_not_copied():
-    spans = fl.open(STACK).samples(np.array([2])).images
+    spans = fl.open(STACK).samples(np.array([2])).layers[0]
     assert spans["offset"][0] == STACK[2].ctypes.data
 
 

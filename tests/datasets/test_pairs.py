@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.datasets import cityscapes
-from feedline.datasets.files import Paths
-from feedline.datasets.pairs import masks_beside
-from feedline.datasets.texts import Texts
+from feedline.datasets.core.texts import Texts
+from feedline.datasets.files import cityscapes
+from feedline.datasets.files.pairs import masks_beside
+from feedline.datasets.files.source import Paths
 from feedline.errors import BadSample
 from tests.support.images import encoded, photo
 from tests.support.listings import make_files, read_names

@@ -7,7 +7,7 @@ import pytest
 
 import feedline as fl
 from feedline import transforms as T
-from feedline.datasets.shard_threads import in_threads, until_abandoned
+from feedline.datasets.records.shard_threads import in_threads, until_abandoned
 from feedline.storage import spans
 from tests.support.images import encoded, noise
 from tests.support.shards import (

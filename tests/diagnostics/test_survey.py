@@ -78,7 +78,7 @@ def test_mask_values_are_counted_after_their_table():
         (300, None, counts[3]),
     ]
     assert "but its mask is 45x37" in facts["damaged"][0]["remark"]
-    assert facts["untuned_reasons"] == {"its mask: TIFF has no tuned decoder": 1}
+    assert facts["slow_path_reasons"] == {"its mask: TIFF has no fast decoder": 1}
 
 
 def test_it_fails_the_samples_that_the_loader_fails():

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 import feedline
-from feedline.cpu import output, resample
 from feedline.jit import compiler, target
 from feedline.jit.kernel import entry, inlined, kernel
 from feedline.jit.source_digest import imported_names
+from feedline.ops import resample, write
 
 PROBE = """
 from feedline.jit.kernel import entry
@@ -118,7 +118,7 @@ def test_kernels_compile_for_arm():
     compiler.binding.initialize_all_targets()
     compiler.binding.initialize_all_asmprinters()
     arm = compiler.machine("aarch64-unknown-linux-gnu", "neoverse-n1")
-    for entry_point in (resample.resample, output.writer(1, "float32", 3)):
+    for entry_point in (resample.resample, write.writer(1, "float32", 3)):
         module = compiler.optimised_module(kernel(entry_point.function))
         module.triple = arm.triple
         assert ".4s" in arm.emit_assembly(module)  # four lanes of NEON
@@ -128,7 +128,7 @@ def test_kernels_compile_for_arm():
 def test_x86_instructions_compile_for_avx512():
     """A machine without AVX-512 runs 64-byte vectors in halves, which never names these."""
     code = (
-        "from feedline.cpu.resample import resample\n"
+        "from feedline.ops.resample import resample\n"
         "from feedline.jit import compiler, kernel\n"
         "module = compiler.optimised_module(kernel.kernel(resample.function))\n"
         "print(compiler.machine().emit_assembly(module))"

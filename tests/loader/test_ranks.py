@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 import feedline as fl
-from feedline.loader import cores, ranks
+from feedline.distributed import cores, ranks
 from tests.support.launching import finish, start
 from tests.support.loaders import tiny_dataset
 

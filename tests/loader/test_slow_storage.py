@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import feedline as fl
-from feedline.loader.cores import fair_share
+from feedline.distributed.cores import fair_share
 from tests.support.images import noise
 
 

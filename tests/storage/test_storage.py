@@ -145,7 +145,7 @@ def test_members_of_an_archive_are_read_by_many_threads(tmp_path):
     dataset = fl.open(f"tar://*.jpg::file://{path.as_posix()}", cache=tmp_path / "cache")
     samples = dataset.samples(np.arange(64))
     samples.prepare(0, 64)
-    found = [ctypes.string_at(*map(int, span)) for span in samples.images[["offset", "size"]]]
+    found = [ctypes.string_at(*map(int, span)) for span in samples.layers[0][["offset", "size"]]]
     samples.close()
     assert found == list(members.values())
 

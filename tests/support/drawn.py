@@ -3,8 +3,8 @@
 import numpy as np
 
 import feedline as fl
-from feedline.loader.assembly import Request
-from feedline.loader.engine import Engine
+from feedline.engine.assembly import BatchRequest
+from feedline.engine.engine import Engine
 from feedline.plan.pipeline import Builder, Pipeline
 from feedline.transforms.base import as_steps
 
@@ -18,7 +18,7 @@ def pipeline_of(steps):
 def run_keyed(data, steps):
     """A batch in HWC for each sample of a dataset or a list, drawn with its index as the key."""
     dataset = data if isinstance(data, fl.Dataset) else fl.open(data)
-    requests = [Request(np.array([i]), np.array([i])) for i in range(len(dataset))]
+    requests = [BatchRequest(np.array([i]), np.array([i])) for i in range(len(dataset))]
     results = list(Engine(dataset, steps, threads=1, layout="HWC").run(requests))
     for result in results:
         for error in result.errors:

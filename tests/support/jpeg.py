@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from feedline.codecs.decoding import DECODING, JPEG_OPEN, SLOTS
-from feedline.codecs.routines import entry_for
+from feedline.codecs.registry import entry_for
 from feedline.codecs.seek_store import SeekStore, checksum, fetch_index, keep_index
 from feedline.jit import status
 from feedline.jit.kernel import address_of, entry
@@ -54,7 +54,7 @@ class Decoder:
         if self.guard:
             self._give_room(0)
         while (result := self._attempt(data, window, channels, options)) != status.OK:
-            if result == status.FOREIGN:
+            if result == status.NEEDS_PILLOW:
                 raise Foreign(int(self.job["reason"][0]))
             if result == status.UNCOMPILED:
                 ROUTINES.fill()
@@ -64,7 +64,7 @@ class Decoder:
                 self.scratch.grow()
         found, memory = self.job["pixels"][0], self.scratch.memory
         shape = found["height"], found["width"], found["channels"]
-        steps = found["y_step"], found["x_step"], found["c_step"]
+        steps = found["y_stride"], found["x_stride"], found["c_stride"]
         return np.ndarray(
             shape, np.uint8, memory, found["address"] - address_of(memory), steps
         ).copy()

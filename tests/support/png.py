@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 
 from feedline.codecs import decoding
-from feedline.codecs.routines import entry_for
+from feedline.codecs.registry import entry_for
 from feedline.jit import status
 from feedline.jit.kernel import address_of
 from feedline.jit.scratch import Scratch
@@ -59,9 +59,9 @@ def decode(data, channels=3, choose_window=lambda width, height: (0, 0, width, h
         scratch.adopt(guarded(int(scratch.record["wanted"][0]) + 63 & -64))
         scratch.memory[:] = 0xA5
     if result != status.OK:
-        assert result == status.FOREIGN
+        assert result == status.NEEDS_PILLOW
         return None, job[0]
-    at, width, height, count, item, x_step, y_step, c_step = job["pixels"][0].tolist()
+    at, width, height, count, item, x_stride, y_stride, c_stride = job["pixels"][0].tolist()
     offset, kind = at - address_of(scratch.memory), np.uint8 if item == 1 else np.int32
-    steps = y_step, x_step, c_step
+    steps = y_stride, x_stride, c_stride
     return np.ndarray((height, width, count), kind, scratch.memory, offset, steps), job[0]

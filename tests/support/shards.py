@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from feedline.datasets.originals import originals
+from feedline.datasets.records.originals import originals
 from feedline.errors import SampleError
 from feedline.formats import protobuf, tfrecord
 from tests.support.images import encoded, photo

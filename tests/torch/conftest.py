@@ -20,7 +20,7 @@ def as_pillow_12(monkeypatch, pillow_12):
 @pytest.fixture(autouse=True)
 def any_batch_pays(monkeypatch):
     """Or these tiny batches would often be left to PyTorch, and compared with themselves."""
-    monkeypatch.setattr("feedline.torch.groups._CALL_BYTES", 1)
+    monkeypatch.setattr("feedline.torch.fused_dataset._CALL_BYTES", 1)
 
 
 @pytest.fixture

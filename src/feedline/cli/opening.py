@@ -56,7 +56,7 @@ class Shared:
         """`more` are further arguments of `feedline.open`."""
         import feedline as fl
         from feedline.cache.location import cache_root
-        from feedline.datasets.shard_threads import shown_by
+        from feedline.datasets.records.shard_threads import shown_by
 
         if not data:  # as an unset variable leaves it; `open` would take the current folder
             raise ConfigError("The path of the data is empty. For the current folder, write a dot.")

@@ -18,7 +18,7 @@ class OpenedSplits:
         self.refused: list[str] = []  # errors of `open` that are findings, and do not end the check
 
     def add(self, shared: Shared, data: str) -> None:
-        from feedline.datasets.siblings import UnlikeTraining
+        from feedline.datasets.labels.siblings import UnlikeTraining
 
         try:
             dataset = shared.open(data)
@@ -39,7 +39,7 @@ class OpenedSplits:
 
     def add_root(self, shared: Shared, data: str) -> None:
         """Every split, if the data has several and none was chosen."""
-        from feedline.datasets.splits import SeveralSplits
+        from feedline.datasets.files.splits import SeveralSplits
 
         try:
             if not (names := _splits_of_table(shared, data)):
@@ -51,7 +51,7 @@ class OpenedSplits:
         self._add_each(shared, data, names)
 
     def _add_each(self, shared: Shared, data: str, names: list[str]) -> None:
-        from feedline.datasets.splits import is_training
+        from feedline.datasets.files.splits import is_training
 
         if {"train", "val"} <= set(names):  # as in Pascal VOC, where it is just those two together
             names = [name for name in names if name != "trainval"]

@@ -66,7 +66,7 @@ def is_among_samples(target: Path, dataset: "Dataset") -> bool:
     """Whether it is an image or a mask, or beside some: lists and links can lead anywhere."""
     import numpy as np
 
-    from feedline.datasets.texts import blocks
+    from feedline.datasets.core.texts import blocks
 
     some = np.linspace(0, len(dataset) - 1, min(len(dataset), _SAMPLES_LOOKED_AT), dtype=np.int64)
     if any(
@@ -87,7 +87,7 @@ def _files(dataset: "Dataset", indices: "np.ndarray") -> Iterator[str]:
     if not spans.READS_FILES:
         yield from filter(os.path.isabs, map(dataset.key, indices.tolist()))
     with closing(dataset.samples(indices)) as samples:
-        for part in (samples.images, samples.masks):
+        for part in samples.layers:
             paths = [] if part is None else part["path"][part["size"] == spans.WHOLE_FILE].tolist()
             yield from (os.fsdecode(ctypes.string_at(path)) for path in paths if path)
 

@@ -2,14 +2,15 @@
 
 A format has an entry point that opens it and one or more that decode it. Each is given the address
 of a `DECODING` record, takes its memory from the record's scratch, and returns a status. None reads
-outside `data[:size]`, and whether one returns FOREIGN depends on the bytes alone, not the window.
+outside `data[:size]`, and whether one returns NEEDS_PILLOW depends on the bytes alone, whatever
+the window.
 """
 
 import numpy as np
 
 from feedline.codecs.pixels import PIXELS
 
-# Slots in the table of decoders; `feedline.codecs.routines` fills them.
+# Slots in the table of decoders; `feedline.codecs.registry` fills them.
 JPEG_OPEN, JPEG_BASELINE, JPEG_PROGRESSIVE = 0, 1, 2
 JPEG_IDCT, JPEG_FAST_IDCT, JPEG_REDUCED_IDCT = 3, 4, 5  # these five serve the JPEG decoders
 JPEG_PAINT, JPEG_PAINT_ANY = 6, 7
@@ -35,7 +36,7 @@ DECODING = np.dtype(
         ("orientation", "i8"),  # EXIF's 1 to 8
         ("decoder", "i8"),  # the slot that decodes this file
         ("header", "i8"),  # the address of the format's own record
-        ("reason", "i8"),  # with FOREIGN: the format's own code for why
+        ("reason", "i8"),  # with NEEDS_PILLOW: the format's own code for why
         # Set by the caller before decoding: left, top, width, height; not empty, inside the image.
         ("window", "i8", 4),
         # Set by decoding: exactly the window, in scratch memory, in whatever steps suit the format.

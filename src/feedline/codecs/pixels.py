@@ -2,7 +2,7 @@
 
 import numpy as np
 
-# The value at (x, y, c) is at `address + x * x_step + y * y_step + c * c_step`. Steps may be
+# The value at (x, y, c) is at `address + x * x_stride + y * y_stride + c * c_stride`. Steps may be
 # negative or zero, so crops, flips, turns, BGR order and repeated grey cost no copy.
 PIXELS = np.dtype(
     [
@@ -11,9 +11,9 @@ PIXELS = np.dtype(
         ("height", "i8"),
         ("channels", "i8"),
         ("item", "i8"),  # bytes in a value: 1 for uint8; 4 for float32 images and int32 masks
-        ("x_step", "i8"),
-        ("y_step", "i8"),
-        ("c_step", "i8"),
+        ("x_stride", "i8"),
+        ("y_stride", "i8"),
+        ("c_stride", "i8"),
     ],
     align=True,
 )

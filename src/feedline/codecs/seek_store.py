@@ -3,18 +3,18 @@
 from pathlib import Path
 
 from feedline.cache.eviction import cache_limit
-from feedline.codecs.blob_store import BlobStore
-from feedline.codecs.blob_table import STORE
-from feedline.codecs.checksum import checksum
 from feedline.jit.kernel import inlined
 from feedline.jit.memory import call, record
+from feedline.storage.checksum import checksum
+from feedline.storage.keyed_store import KeyedStore
+from feedline.storage.keyed_table import STORE
 
 __all__ = ["SeekStore", "checksum", "fetch_index", "keep_index"]
 
 MEMORY_BYTES = 128 << 20  # for the indexes that no folder takes
 
 
-class SeekStore(BlobStore):
+class SeekStore(KeyedStore):
     """The indexes of one `namespace`, which names a dataset and the indexes' format.
 
     `expected` is about how many images there are; without it, a large set takes more than one pass

@@ -54,7 +54,7 @@ _HEADER_BYTES = 20  # RIFF and its size, WEBP, then the first chunk's name and s
 @inlined
 def _foreign(decoding: Record, reason: int) -> int:
     decoding.reason = reason
-    return status.FOREIGN
+    return status.NEEDS_PILLOW
 
 
 @entry
@@ -118,5 +118,5 @@ def decode_webp(decoding_at: int) -> int:
     pixels = decoding.pixels
     pixels.address = rows + 3 * (window[0] - left) + pitch * (window[1] - top)
     pixels.width, pixels.height, pixels.channels, pixels.item = window[2], window[3], 3, 1
-    pixels.x_step, pixels.y_step, pixels.c_step = 3, pitch, 1
+    pixels.x_stride, pixels.y_stride, pixels.c_stride = 3, pitch, 1
     return status.OK

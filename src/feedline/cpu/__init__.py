@@ -1,1 +1,1 @@
-"""Carries plans out on the processor, straight into the batch."""
+"""The backend that makes batches on the processor."""

@@ -9,20 +9,20 @@ import numpy as np
 import PIL
 
 from feedline.cache.eviction import cache_limit
-from feedline.codecs.blob_store import BlobStore
-from feedline.cpu.cached import CACHE, PIECE_BYTES, cached_row
-from feedline.cpu.output import writer_slot
-from feedline.cpu.rows import run_rows
+from feedline.cpu.pixel_cache_kernel import CACHE, PIECE_BYTES, cached_row
 from feedline.errors import ConfigError
 from feedline.jit.kernel import address_of
+from feedline.ops.write import writer_slot
 from feedline.plan.operations import MOST_CHANNELS
 from feedline.plan.pipeline import Pipeline, Step
+from feedline.runtime.rows import run_rows
+from feedline.storage.keyed_store import KeyedStore
 
 _PACKAGE = Path(__file__).parents[1]
 _PARTS = 3  # of an entry, each of which ends in a short piece
 
 
-class PixelCache(BlobStore):
+class PixelCache(KeyedStore):
     """`record_address` goes in a job's `pixel_cache`."""
 
     def __init__(self, root: Path | None, pipeline: Pipeline, identity: bytes, count: int) -> None:
@@ -85,7 +85,7 @@ def _check_disk(root: Path | None, size: int) -> None:
 def _code_digest() -> bytes:
     """Of all the code that has a say in the pixels."""
     digest = hashlib.sha256(PIL.__version__.encode())
-    for package in ("codecs", "cpu", "formats", "jit", "plan", "transforms"):
+    for package in ("codecs", "cpu", "formats", "jit", "ops", "plan", "runtime", "transforms"):
         for path in sorted((_PACKAGE / package).rglob("*.py")):
             digest.update(path.read_bytes())
     return digest.digest()

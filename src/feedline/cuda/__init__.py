@@ -1,1 +1,1 @@
-"""Plans carried out on a GPU: threads stage bytes and tasks, and Triton kernels do the rest."""
+"""The backend that makes batches on a GPU. Threads stage bytes, and Triton kernels do the rest."""

@@ -6,8 +6,8 @@ import torch
 from feedline.cuda.device import LANE_BYTES, Device
 from feedline.cuda.launcher import launch
 from feedline.cuda.records import BLOCK, KERNELS, LAUNCH, WAVE
-from feedline.cuda.staging.answers import keep_answers, room_for
-from feedline.cuda.staging.link import link
+from feedline.cuda.staging.launch_order import link
+from feedline.cuda.staging.seek_results import keep_answers, room_for
 from feedline.jit.kernel import address_of
 
 

@@ -1,4 +1,4 @@
-"""The card: choosing it, its streams and its memory. All the loader's calls to torch.cuda are here.
+"""The GPU: choosing it, its streams and its memory. All the loader's calls to torch.cuda are here.
 
 Work is queued on a *lane*, and whoever leaves a lane waits until that work is done. So a batch is
 complete before anyone is given it, and no memory goes back to an allocator while it is in use.
@@ -30,25 +30,25 @@ _devices: dict[torch.device, "Device"] = {}
 
 
 class Device:
-    """With `place` on the CPU, this stands in for a card under Triton's interpreter."""
+    """With `place` on the CPU, this stands in for a GPU under Triton's interpreter."""
 
     def __init__(self, place: torch.device) -> None:
-        self.place, self.is_card = place, place.type == "cuda"
+        self.place, self.is_gpu = place, place.type == "cuda"
         self.kernels: list[Any] = []  # in the order of `KERNELS`, once they are compiled
         self._lanes: queue.LifoQueue[_Lane] = queue.LifoQueue()
         self._held, self._loading = threading.local(), threading.Lock()
         for _ in range(LANES):
             self._lanes.put(_Lane(place))
         # torch keeps freed memory by stream, so batches all come from one.
-        self._batches = torch.cuda.Stream(place) if self.is_card else None
+        self._batches = torch.cuda.Stream(place) if self.is_gpu else None
 
     def obstacle(self) -> str | None:
         """Why Triton's kernels cannot run here, if it is known without trying."""
-        if self.is_card and os.environ.get("TRITON_INTERPRET") == "1":
+        if self.is_gpu and os.environ.get("TRITON_INTERPRET") == "1":
             return "TRITON_INTERPRET is set"
-        if self.is_card and torch.version.hip:
-            return "the kernels are written for NVIDIA's cards"
-        if self.is_card and torch.cuda.get_device_capability(self.place) < _OLDEST_CAPABILITY:
+        if self.is_gpu and torch.version.hip:
+            return "the kernels are written for NVIDIA's GPUs"
+        if self.is_gpu and torch.cuda.get_device_capability(self.place) < _OLDEST_CAPABILITY:
             return f"{torch.cuda.get_device_name(self.place)} is too old for Triton"
         return triton_obstacle()
 
@@ -56,13 +56,13 @@ class Device:
         """Compiles them all, once in a process, so that none has to be in mid-pass."""
         with self._loading, self._chosen():
             if not self.kernels:
-                for name in KERNELS if self.is_card else ():
+                for name in KERNELS if self.is_gpu else ():
                     compiled(name)
                 self.kernels = [kernel_named(name) for name in KERNELS]
 
     def pinned(self, size: int) -> np.ndarray:
         with self._chosen():
-            memory = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=self.is_card)
+            memory = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=self.is_gpu)
         return memory.numpy()
 
     @contextmanager
@@ -113,10 +113,10 @@ class Device:
         return tensor
 
     def upload(self, array: np.ndarray) -> torch.Tensor:
-        """In a lane: a copy on the card."""
+        """In a lane: a copy on the GPU."""
         self.hold(array)
         source = torch.from_numpy(array)
-        if self.is_card and array.nbytes <= _SMALL_TENSOR:  # This takes the GIL a third as often.
+        if self.is_gpu and array.nbytes <= _SMALL_TENSOR:  # This takes the GIL a third as often.
             return source.to(self.place, non_blocking=True)
         return self.empty(source.shape, source.dtype).copy_(source, non_blocking=True)
 
@@ -132,11 +132,11 @@ class Device:
                 lane.memory = None
 
     def _chosen(self) -> Any:
-        return torch.cuda.device(self.place.index) if self.is_card else nullcontext()
+        return torch.cuda.device(self.place.index) if self.is_gpu else nullcontext()
 
     @contextmanager
     def _on(self, stream: Any) -> Iterator[None]:
-        """Needs the card chosen. It is several times quicker than `torch.cuda.stream`."""
+        """Needs the GPU chosen. It is several times quicker than `torch.cuda.stream`."""
         if stream is None:
             yield
             return
@@ -173,7 +173,7 @@ class _Lane:
 
 
 class Pool:
-    """Batches on the card from torch's allocator, in place of a `BufferPool`."""
+    """Batches on the GPU from torch's allocator, in place of a `BufferPool`."""
 
     def __init__(self, device: Device) -> None:
         self._device = device
@@ -222,6 +222,6 @@ def _index_of(asked: torch.device) -> int:
 
 
 def default_index(current: int, count: int) -> int:
-    """The card that the script has chosen; or else the local rank's, if each rank sees them all."""
+    """The GPU that the script has chosen; or else the local rank's, if each rank sees them all."""
     rank = os.environ.get("LOCAL_RANK", "")
     return int(rank) if current == 0 and rank.isdigit() and int(rank) < count else current

@@ -1,4 +1,4 @@
-"""Some whole batches being made on the card. Any threads stage their rows; then one launches."""
+"""Some whole batches being made on the GPU. Any threads stage their rows; then one launches."""
 
 import threading
 from collections import Counter
@@ -7,22 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from feedline.cpu.buffers import POOLED_BYTES, BufferPool
-from feedline.cpu.job import Job, MixedShapes
-from feedline.cpu.outputs import Arrays, Output, Shape
-from feedline.cpu.records import CURSOR
-from feedline.cpu.worker import Worker
 from feedline.cuda import records
 from feedline.cuda.blocks import Block, send_block
 from feedline.cuda.device import LANE_BYTES, Device
-from feedline.cuda.staging.parcel import DRAFT
+from feedline.cuda.staging.registry import HAS_TWIN, STAGERS, name_of
 from feedline.cuda.staging.rows import FIRST_LEVEL, stage_rows
 from feedline.cuda.staging.targets import aim, first_and_odd
-from feedline.cuda.staging.twins import HAS_TWIN, STAGERS, name_of
+from feedline.cuda.staging.upload import DRAFT
 from feedline.jit import status
 from feedline.jit.kernel import address_of
 from feedline.plan.operations import NO_KIND
 from feedline.plan.pipeline import DTYPES, Pipeline
+from feedline.runtime.batches import Arrays, Output, Shape
+from feedline.runtime.buffers import POOLED_BYTES, BufferPool
+from feedline.runtime.job import Job, MixedShapes
+from feedline.runtime.records import CURSOR
+from feedline.runtime.workspace import Workspace
 
 _TASKS_PER_OPERATION = 8  # at most
 _FIRST_ROOM = 2 << 20
@@ -50,10 +50,10 @@ class Shared:
         return Block(self.pinned.take((size,), _BYTE, _KEPT_BLOCKS))
 
 
-class CardJob(Job):
-    """A batch is allocated when it is launched, so that a staged job holds none of the card."""
+class GpuJob(Job):
+    """A batch is allocated when it is launched, so that a staged job holds none of the GPU."""
 
-    on_card = True
+    on_gpu = True
 
     def __init__(
         self, shared: Shared, pipeline: Pipeline, outputs: Sequence[Output], *rest: Any
@@ -82,10 +82,10 @@ class CardJob(Job):
         )
         self._stage = np.array([stage], records.STAGE)
 
-    def launch(self, worker: Worker) -> tuple[int, Counter[str]]:
-        """In a lane, once every row is staged. What the card doubts, the CPU decodes again.
+    def launch(self, workspace: Workspace) -> tuple[int, Counter[str]]:
+        """In a lane, once every row is staged. What the GPU doubts, the CPU decodes again.
 
-        Returns how many images the card decoded, and how many each operation kept on the CPU.
+        Returns how many images the GPU decoded, and how many each operation kept on the CPU.
         """
         if self.record[0]["cancelled"]:  # Some rows may never have been staged.
             raise InterruptedError
@@ -97,11 +97,11 @@ class CardJob(Job):
         self._send_blocks(doubted)
         if np.count_nonzero(doubted):
             self._stage["least_on_cpu"] = records.DECODING
-            self._stage_again(worker, doubted)
+            self._stage_again(workspace, doubted)
             moved = np.zeros(rows, bool)  # A batch may get its place only once a row has failed.
             for placed in self._place():
                 moved[placed] = True
-            self._stage_again(worker, moved & ~doubted)
+            self._stage_again(workspace, moved & ~doubted)
             self._send_blocks(doubted)
         if self.samples.needs_preparing:
             self.samples.release(0, rows)
@@ -110,7 +110,7 @@ class CardJob(Job):
         lacked = Counter(map(name_of, lacking[lacking != NO_KIND].tolist()))
         return len(on_cpu) - int(np.count_nonzero(on_cpu)), lacked
 
-    def arrays(self, batch: int, worker: Worker | None) -> list[Arrays]:
+    def arrays(self, batch: int, workspace: Workspace | None) -> list[Arrays]:
         outputs = []
         for output, kind in enumerate(self._outputs):
             shape, arrays = self._placed.pop((batch, output))
@@ -122,16 +122,18 @@ class CardJob(Job):
         return outputs  # type: ignore[return-value]
 
     def _release(self, start: int, stop: int) -> None:
-        """The bytes stay until the card has vouched for them."""
+        """The bytes stay until the GPU has vouched for them."""
 
-    def _advance(self, worker: Worker, cursor: np.ndarray) -> int:
-        return worker.run(self, cursor, self._stage_rows)
+    def _advance(self, workspace: Workspace, cursor: np.ndarray) -> int:
+        return workspace.run(self, cursor, self._stage_rows)
 
-    def _stage_rows(self, job: np.ndarray, worker: np.ndarray, cursor: np.ndarray) -> int:
+    def _stage_rows(self, job: np.ndarray, workspace: np.ndarray, cursor: np.ndarray) -> int:
         draft = np.zeros(1, DRAFT)
         if not self._blocks:
             self._add_block(0)
-        while (result := stage_rows(job, worker, cursor, self._stage, draft)) == records.BLOCK_FULL:
+        while (
+            result := stage_rows(job, workspace, cursor, self._stage, draft)
+        ) == records.BLOCK_FULL:
             self._add_block(int(draft["finished"][0]))
         if result == status.UNCOMPILED:
             STAGERS.fill()
@@ -146,9 +148,9 @@ class CardJob(Job):
                 self._stage["block"] = address_of(block.record)
                 self._blocks.append(block)
 
-    def _stage_again(self, worker: Worker, rows: np.ndarray) -> None:
+    def _stage_again(self, workspace: Workspace, rows: np.ndarray) -> None:
         for row in np.flatnonzero(rows).tolist():
-            self._run(worker, np.array([(row, row + 1)], CURSOR))
+            self._run(workspace, np.array([(row, row + 1)], CURSOR))
 
     def _send_blocks(self, doubted: np.ndarray) -> None:
         device, store = self._shared.device, self._shared.seek_store
@@ -164,7 +166,7 @@ class CardJob(Job):
                 rows = slice(*self.bounds[batch : batch + 2])
                 shape = self._shape_of(rows, views, output)
                 if shape != self._placed.get((batch, output), (None,))[0]:
-                    arrays = self._allocate_on_card(rows, views, output, shape)
+                    arrays = self._allocate_on_gpu(rows, views, output, shape)
                     self._placed[batch, output] = shape, arrays
                     changed += [rows] * (arrays is not None)
         return changed
@@ -180,11 +182,11 @@ class CardJob(Job):
             return MixedShapes(*found)
         return found[0][1] if found else self._outputs[output].expected
 
-    def _allocate_on_card(
+    def _allocate_on_gpu(
         self, rows: slice, views: np.ndarray, output: int, shape: Shape | MixedShapes
     ) -> Arrays | None:
         """Also points the views at their places, or at none if their shapes differ."""
-        arrays, has_masks = None, self.samples.masks is not None
+        arrays, has_masks = None, self.samples.layers[1:] != ()
         if isinstance(shape, Shape):
             arrays = self._outputs[output].allocate(shape, rows.stop - rows.start, has_masks, 0)
         for column, tensor in enumerate(list[Any](arrays or (None, None))[: 1 + has_masks]):

@@ -10,7 +10,7 @@ from feedline.cuda.records import TASK
 _MOST_TASKS = 65535  # This is CUDA's limit on a grid's second axis.
 _MOST_PROGRAMS = 4096  # for one task
 _launching = threading.Lock()  # Neither Triton's loader nor its interpreter is for two threads.
-_loaded: set[tuple[int, Any]] = set()  # each kernel and card that needs the lock no longer
+_loaded: set[tuple[int, Any]] = set()  # each kernel and GPU that needs the lock no longer
 
 
 def launch(

@@ -1,8 +1,8 @@
-"""The records that staging writes and the card reads.
+"""The records that staging writes and the GPU reads.
 
 A row becomes a *parcel*: the bytes to upload, and the *tasks* that turn them into its views. A task
 is one kernel's work on one image. Its addresses count from the start of the parcel, or from `WORK`
-for memory that only the card touches, until linking gives the parcel a place on the card.
+for memory that only the GPU touches, until linking gives the parcel a place on the GPU.
 """
 
 import numpy as np
@@ -50,7 +50,7 @@ KERNELS = (
 )
 number_of = KERNELS.index
 
-# On the card, a uint8 image has a 32-bit word for each pixel, and a float32 one a plane for each
+# On the GPU, a uint8 image has a 32-bit word for each pixel, and a float32 one a plane for each
 # channel. What was uploaded is [H, W, C] until some kernel needs words.
 TASK = np.dtype(
     [
@@ -97,7 +97,7 @@ BLOCK = _words(
     "size",
     "claimed",  # by the parcels, and for the sorted tasks and the answers that will follow them
     "filled",  # by the parcels
-    "needed",  # on the card, to send them all in one wave
+    "needed",  # on the GPU, to send them all in one wave
 )
 
 ROWS_OF_TAPS = _words("taps", "pitch", "most", "origin", "is_down")
@@ -166,7 +166,7 @@ PIECE = _words(
 )
 # What walking a piece found. `sums` are its MCUs, and the DC differences of each component.
 FOUND = _words("walked", "end", ("sums", 4), ("before", 4), kind="i4")
-# The seek point at which a piece begins. `bit` is -1 if the card could not vouch for the piece.
+# The seek point at which a piece begins. `bit` is -1 if the GPU could not vouch for the piece.
 ANSWER = _words("bit", "mcu", ("dc", 3), kind="i4")
 
 PAINTING = _words(
@@ -191,8 +191,8 @@ STAGE = _words(
     "interleaved",
     "shapes",  # a `Shape` for each row and view
     "on_cpu",  # for each row, an int64: which of the three the CPU did
-    "lacking",  # likewise: an operation that the card lacks, or NO_KIND
-    "twins",  # a byte for each kind of operation: whether the card has it
+    "lacking",  # likewise: an operation that the GPU lacks, or NO_KIND
+    "twins",  # a byte for each kind of operation: whether the GPU has it
     "stagers",  # the table of entry points that add their tasks
 )
 NOTHING, DECODING, EVERYTHING = range(3)
@@ -200,17 +200,17 @@ NOTHING, DECODING, EVERYTHING = range(3)
 # Statuses of our own, after those of `jit.status`.
 BLOCK_FULL, PARCEL_FULL, DECLINED = 100, 101, 102
 
-# Some parcels of a block, which are on the card together.
+# Some parcels of a block, which are on the GPU together.
 WAVE = _words(
     "start",  # the address of the first parcel
     "end",  # the address after the block's last parcel
-    "size",  # of its memory on the card: parcels, tasks, answers and work, in that order
+    "size",  # of its memory on the GPU: parcels, tasks, answers and work, in that order
     "levels",
     "launches",  # room for a LAUNCH for each level and kernel
     "targets",  # for each row and view, the addresses of its image and mask in the batch
     # Linking sets the rest.
     "stop",  # the address after the wave's last parcel
-    "needed",  # on the card, by its parcels and by the next one if that did not fit
+    "needed",  # on the GPU, by its parcels and by the next one if that did not fit
     "task_bytes",
     "answer_bytes",
 )

@@ -7,15 +7,17 @@ from typing import Any, overload
 
 import numpy as np
 
-from feedline.datasets import imagenet, relabel, selection
+from feedline.datasets.core.mask_tables import MaskTable
+from feedline.datasets.core.open_args import class_names
+from feedline.datasets.core.read_raw import read_sample
 from feedline.datasets.description import described, summary
-from feedline.datasets.joined import Joined
-from feedline.datasets.mask_tables import MaskTable
-from feedline.datasets.reading import read_sample
-from feedline.datasets.request import class_names
+from feedline.datasets.labels import imagenet
 from feedline.datasets.samples import Samples
+from feedline.datasets.schema import Schema
 from feedline.datasets.source import Source, digest
-from feedline.datasets.views import Selected
+from feedline.datasets.views import relabel, selection
+from feedline.datasets.views.base import Selected
+from feedline.datasets.views.concat import Joined
 from feedline.errors import ConfigError
 from feedline.formats.names import some
 
@@ -74,6 +76,10 @@ class Dataset:
     @property
     def fields(self) -> list[str]:
         return list(self.source.fields)
+
+    @property
+    def schema(self) -> Schema:
+        return self.source.schema
 
     @property
     def has_masks(self) -> bool:

@@ -3,9 +3,10 @@
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from feedline.datasets.joined import Joined
+from feedline.datasets.schema import MASK
 from feedline.datasets.source import Description, Source
-from feedline.datasets.views import View
+from feedline.datasets.views.base import View
+from feedline.datasets.views.concat import Joined
 from feedline.formats.names import some
 
 NO_LABELS = "none"  # as `Description.labels`
@@ -52,7 +53,7 @@ def summary(source: Source, classes: list[str]) -> list[tuple[str, str]]:
         facts.append(("Labels", "none, so every label is -1"))
     elif description.labels:
         facts.append(("Labels", f"from {description.labels}"))
-    if len(source) and (mask := source.mask_key(0)):
+    if len(source) and (mask := source.layer_key(0, MASK)):
         facts.append(("Masks", f"such as {mask!r}"))
     facts += [("Left out", words) for words in (*description.left_out, *description.unused)]
     if failing := int(source.faulty().sum()):

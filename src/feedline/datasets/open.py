@@ -7,28 +7,28 @@ from importlib import import_module
 from typing import Any
 
 from feedline.cache.location import CacheOption, cache_root
+from feedline.datasets.core.open_args import OpenArgs, absolute, class_names, source_of
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.description import NO_LABELS, described, description_of
-from feedline.datasets.relabel import FieldsMapped, with_classes
-from feedline.datasets.request import Request, absolute, class_names, source_of
 from feedline.datasets.source import Source
+from feedline.datasets.views.relabel import FieldsMapped, with_classes
 from feedline.errors import ConfigError, DataError
 from feedline.jit.kernel import kernels_in
 from feedline.storage.store import Storage
 
-# Modules of this package, asked in turn. Each has `recognise(request) -> Source | None`, which
+# Modules of this package, asked in turn. Each has `recognise(args) -> Source | None`, which
 # gives None, cheaply, for what is not its layout. Those that take any folder or list come last.
 # The words are for `print(dataset)`, where the module gives no better ones.
 _LAYOUTS = {
-    "hugging_face": "a Hugging Face dataset",
-    "cityscapes": "Cityscapes",
-    "voc": "Pascal VOC",
-    "shard_layouts": "shards",
-    "image_folders": "a folder of images",
-    "pairs": "folders of images and masks",
+    "tables.hugging_face": "a Hugging Face dataset",
+    "files.cityscapes": "Cityscapes",
+    "files.voc": "Pascal VOC",
+    "records.shard_layouts": "shards",
+    "files.image_folders": "a folder of images",
+    "files.pairs": "folders of images and masks",
     "several": "several datasets",
-    "lists": "a list",
-    "objects": "your own source",
+    "tables.lists": "a list",
+    "tables.user_source": "your own source",
 }
 
 _BATCH_KEYS = ("image", "label", "mask", "index", "valid")
@@ -77,7 +77,7 @@ def open(
     if not isinstance(header, bool | None):
         raise ConfigError(f"header= is True if the first row names the columns, not {header!r}.")
     functions = _field_functions(fields)
-    request = Request(
+    args = OpenArgs(
         source=source_of(source),
         root=None if root is None else absolute(root),
         classes=class_names(classes),
@@ -93,31 +93,31 @@ def open(
         storage=Storage(storage_options, copy_gb, cache),
         options=options,
     )
-    with kernels_in(request.cache):
-        found = recognise(request)
+    with kernels_in(args.cache):
+        found = recognise(args)
     functions = {name: function for name, function in functions.items() if function is not None}
     return Dataset(FieldsMapped(found, functions) if functions else found)
 
 
-def recognise(request: Request) -> Source:
+def recognise(args: OpenArgs) -> Source:
     for layout, words in _LAYOUTS.items():
-        found = import_module(f"feedline.datasets.{layout}").recognise(request)
+        found = import_module(f"feedline.datasets.{layout}").recognise(args)
         if found is not None:
             found = described(found, layout=description_of(found).layout or words)
-            if request.classes is None:
+            if args.classes is None:
                 return found
-            _refuse_classes_without_labels(found, request)
+            _refuse_classes_without_labels(found, args)
             if found.class_count == 0:  # which the names would hide
                 described(found, labels=NO_LABELS)
-            return with_classes(found, request.classes)
+            return with_classes(found, args.classes)
     raise ConfigError(
-        f"A {type(request.source).__name__} cannot be opened as a dataset. "
+        f"A {type(args.source).__name__} cannot be opened as a dataset. "
         "Give a path, a list, a table, or an object with __len__ and __getitem__."
     )
 
 
-def _refuse_classes_without_labels(found: Source, request: Request) -> None:
-    if request.label is None and found.class_count == 0 and not found.has_masks and len(found):
+def _refuse_classes_without_labels(found: Source, args: OpenArgs) -> None:
+    if args.label is None and found.class_count == 0 and not found.has_masks and len(found):
         raise DataError(
             f"classes= was given, but the data (such as {found.key(0)}) has no labels, so every "
             "label would be -1. Say where they are with label=, or open the list that has them. "

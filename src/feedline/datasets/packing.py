@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
-from feedline.datasets.class_files import SLIM_FILE
+from feedline.datasets.core.texts import encode
 from feedline.datasets.dataset import Dataset
-from feedline.datasets.originals import Original, originals
-from feedline.datasets.packed_records import FORMATS
-from feedline.datasets.texts import encode
+from feedline.datasets.labels.class_files import SLIM_FILE
+from feedline.datasets.records.originals import Original, originals
+from feedline.datasets.records.packed_records import FORMATS
 from feedline.errors import ConfigError, DataError, SampleError
 from feedline.storage import urls
 

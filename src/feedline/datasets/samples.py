@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from feedline.datasets.columns import collated
-from feedline.datasets.mask_tables import MaskTable
+from feedline.datasets.core.columns import collated
+from feedline.datasets.core.mask_tables import MaskTable
 from feedline.errors import BadSample
 from feedline.storage import spans
 
@@ -31,8 +31,8 @@ class Samples:
     # Preparing takes the GIL, so layouts that kernels can read unaided leave this off.
     needs_preparing = False
 
-    def __init__(self, images: np.ndarray, masks: np.ndarray | None = None) -> None:
-        self.images, self.masks = images, masks  # arrays of `SPAN`
+    def __init__(self, *layers: np.ndarray) -> None:
+        self.layers = layers  # for each layer of the schema, a `SPAN` for each row
         self.failures: dict[int, str] = {}  # the cause, for rows that cannot be loaded
         # Each table, with the rows whose masks must go through it; other masks stay as stored.
         self.mask_tables: list[tuple[MaskTable, np.ndarray]] = []
@@ -63,7 +63,7 @@ class Samples:
 
 class _Wrapped(Samples):
     def __init__(self, inner: Samples) -> None:
-        super().__init__(inner.images, inner.masks)
+        super().__init__(*inner.layers)
         self.failures, self.needs_preparing = inner.failures, inner.needs_preparing
         self.mask_tables, self._inner = inner.mask_tables, inner
 

@@ -5,16 +5,16 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
-from feedline.datasets import splits
-from feedline.datasets.joined import Joined
-from feedline.datasets.listing import glance, is_folder
+from feedline.datasets.core.open_args import OpenArgs, absolute
+from feedline.datasets.files import splits
+from feedline.datasets.files.listing import glance, is_folder
+from feedline.datasets.files.trees import BY_FOLDER
+from feedline.datasets.labels.siblings import UnlikeTraining
 from feedline.datasets.open import recognise as open_one
-from feedline.datasets.paths import matches
-from feedline.datasets.relabel import with_classes
-from feedline.datasets.request import Request, absolute
-from feedline.datasets.siblings import UnlikeTraining
 from feedline.datasets.source import Source
-from feedline.datasets.trees import BY_FOLDER
+from feedline.datasets.tables.python_lists import matches
+from feedline.datasets.views.concat import Joined
+from feedline.datasets.views.relabel import with_classes
 from feedline.errors import DataError
 from feedline.formats import json_lines
 from feedline.formats.names import is_image, some
@@ -24,13 +24,13 @@ from feedline.storage.urls import public
 _TABLE_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list", *json_lines.SUFFIXES)
 
 
-def recognise(request: Request) -> Source | None:
-    places = _places(request)
+def recognise(args: OpenArgs) -> Source | None:
+    places = _places(args)
     if not places:
         return None
-    parts = [_part(replace(request, source=place)) for place in places]
-    if request.label is None:
-        parts = _with_lone_classes(parts, places, request)
+    parts = [_part(replace(args, source=place)) for place in places]
+    if args.label is None:
+        parts = _with_lone_classes(parts, places, args)
     if all(part.classes for part in parts) and any(p.classes != parts[0].classes for p in parts):
         # They are opened together, so no numbering has been handed out that this could break.
         classes = sorted({name for part in parts for name in part.classes})
@@ -38,16 +38,16 @@ def recognise(request: Request) -> Source | None:
     return Joined(parts) if len(parts) > 1 else parts[0]
 
 
-def _part(request: Request) -> Source:
+def _part(args: OpenArgs) -> Source:
     try:
-        return open_one(request)
+        return open_one(args)
     except UnlikeTraining as error:  # the parts get one numbering afterwards
-        return open_one(replace(request, classes=error.classes))
+        return open_one(replace(args, classes=error.classes))
 
 
-def _with_lone_classes(parts: list[Source], places: list[str], request: Request) -> list[Source]:
+def _with_lone_classes(parts: list[Source], places: list[str], args: OpenArgs) -> list[Source]:
     """A folder that is alone in its part is a class, if the other parts have others."""
-    storage = request.storage
+    storage = args.storage
     bare = [
         glance(place, storage).folders
         if part.class_count == 0 and not part.has_masks and is_folder(place, storage)
@@ -59,13 +59,13 @@ def _with_lone_classes(parts: list[Source], places: list[str], request: Request)
     if not classes and (len(set(lone.values())) < 2 or len(lone) < len(parts)):
         return parts
     return [
-        _part(replace(request, source=place, label=BY_FOLDER)) if number in lone else part
+        _part(replace(args, source=place, label=BY_FOLDER)) if number in lone else part
         for number, (part, place) in enumerate(zip(parts, places, strict=True))
     ]
 
 
-def _places(request: Request) -> list[str]:
-    source, storage = request.source, request.storage
+def _places(args: OpenArgs) -> list[str]:
+    source, storage = args.source, args.storage
     if isinstance(source, str):
         if is_image(source) or ("**" in source and not _is_table(source)):
             return []
@@ -75,7 +75,7 @@ def _places(request: Request) -> list[str]:
         if any(map(is_image, found)):
             return []
         found = {n: f for n, f in found.items() if f.is_folder or _is_table(n)}
-        if request.split is None:
+        if args.split is None:
             _refuse_splits(found, source)
         return [file.path for file in found.values()]
     if not isinstance(source, list | tuple) or not source:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from feedline.datasets.core.texts import Texts
 from feedline.datasets.samples import Samples
-from feedline.datasets.texts import Texts
+from feedline.datasets.schema import IMAGES, MASK, Layer, Schema
 from feedline.errors import ConfigError
 
 UNLABELLED = -1
@@ -44,7 +45,7 @@ class Source(ABC):
     class_count: int | None = None
     # The columns that `samples` delivers besides "label".
     fields: Sequence[str] = ()
-    has_masks = False
+    schema: Schema = IMAGES
     # Whether the layout's standard says that 255 in a mask means unlabelled.
     masks_have_void = False
     # Whether `labels` is at hand. Otherwise a wrong label is found only when its sample is read.
@@ -76,8 +77,12 @@ class Source(ABC):
     def fingerprint(self) -> bytes:
         """A `digest` of the relative keys, labels and order, or of what determines them."""
 
-    def mask_key(self, index: int) -> str | None:
-        """The file of the sample's mask, if it has one of its own."""
+    @property
+    def has_masks(self) -> bool:
+        return MASK in self.schema.layers
+
+    def layer_key(self, index: int, layer: Layer) -> str | None:
+        """The file of a layer after the image, if it has one of its own."""
         return None
 
     def labels(self) -> np.ndarray:

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from feedline.cpu import kernels
 from feedline.datasets.dataset import Dataset
 from feedline.diagnostics.pipelines import random_keys, spread_over
+from feedline.engine.assembly import BatchRequest
+from feedline.engine.engine import Engine
+from feedline.engine.stats import Stats
 from feedline.errors import DataError
-from feedline.loader.assembly import Request
-from feedline.loader.engine import Engine
-from feedline.loader.stats import Stats
+from feedline.ops import registry
 from feedline.transforms import arguments
 
 Progress = Callable[[str, int | None], AbstractContextManager[Callable[[int], None]]]
@@ -96,7 +96,7 @@ def _until_no_kernel_loads() -> Iterator[int]:
     """Numbers the attempts at a timing. A rare file or draw can have a kernel compiled in one."""
     before = None
     for attempt in itertools.count():
-        loaded = kernels.DECODERS.filled + kernels.TABLE.filled
+        loaded = registry.DECODERS.filled + registry.TABLE.filled
         if loaded == before:
             return
         before = loaded
@@ -113,18 +113,18 @@ def _timed(
 ) -> tuple[Timing, np.ndarray, str]:
     """One pass, which takes no new batch after `seconds`; its samples; and its first error."""
 
-    def requests() -> Iterator[Request]:
+    def requests() -> Iterator[BatchRequest]:
         left = np.zeros(0, np.int64)
         for number, epoch in enumerate(epochs):
             left = np.concatenate([left, epoch])
             keys = random_keys(len(left), number)
             while len(left) >= batch_size:
-                yield Request(left[:batch_size], keys[:batch_size])
+                yield BatchRequest(left[:batch_size], keys[:batch_size])
                 left, keys = left[batch_size:], keys[batch_size:]
                 if time.perf_counter() - start > seconds:
                     return
         if len(left):
-            yield Request(left, keys)
+            yield BatchRequest(left, keys)
 
     engine.stats.reset()
     with bar as advance:

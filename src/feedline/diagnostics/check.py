@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.audit.masks import audit_masks
 from feedline.datasets.description import description_of
 from feedline.diagnostics.statistics import class_shares, mask_shares, mask_value_name
 from feedline.diagnostics.survey import Survey, class_name
-from feedline.loader.mask_audit import audit_masks
 from feedline.transforms.geometry import IGNORE, Pad
 
 _QUANTILES = {"least": 0, "5%": 0.05, "median": 0.5, "95%": 0.95, "most": 1}
@@ -118,7 +118,7 @@ def _facts(survey: Survey) -> dict[str, Any]:
         "samples": len(loaded),
         "loaded": int(loaded.sum()),
         "formats": survey.formats.counts(),
-        "untuned_reasons": survey.slow.counts(),
+        "slow_path_reasons": survey.slow.counts(),
         "sizes": sizes,
         "classes": class_shares(survey),
         "unlabelled": survey.unlabelled,
@@ -181,7 +181,7 @@ def _findings(survey: Survey) -> list[Finding]:
         _duplicates(survey),
         Finding(
             "untuned",
-            "Files that miss the tuned path",
+            "Files that miss the fast path",
             "Pillow decodes them, to the right pixels but more slowly.",
             False,
             np.flatnonzero(survey.slow.codes),

@@ -14,7 +14,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageEnhance, ImageFilter, ImageOps
 
 from feedline.codecs.pixels import PILLOW_MODES
-from feedline.datasets.originals import Original
+from feedline.datasets.records.originals import Original
 from feedline.errors import BadSample
 from feedline.formats.mask_ids import stored_ids
 from feedline.formats.pillow_plugins import register_plugin_for

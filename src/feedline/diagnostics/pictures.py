@@ -9,8 +9,8 @@ from PIL import Image
 from feedline import transforms as T
 from feedline.datasets.dataset import Dataset
 from feedline.diagnostics.pipelines import viewing_engine
+from feedline.engine.assembly import BatchRequest
 from feedline.errors import SampleError
-from feedline.loader.assembly import Request
 from feedline.transforms.geometry import IGNORE
 
 _GOLDEN = 0.6180339887  # hues this far apart never come close to repeating
@@ -32,7 +32,7 @@ def sources(
     """Each sample whole, under its mask, and fitted into a square."""
     engine = viewing_engine(dataset, decode, dtype="uint8", **options)
     found: list[Source | SampleError] = []
-    for result in engine.run(Request(one, one) for one in np.reshape(indices, (-1, 1))):
+    for result in engine.run(BatchRequest(one, one) for one in np.reshape(indices, (-1, 1))):
         if result.errors:
             found.append(result.errors[0])
             continue

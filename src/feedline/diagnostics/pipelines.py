@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from feedline.datasets.dataset import Dataset
-from feedline.loader.engine import Engine
+from feedline.engine.engine import Engine
 from feedline.plan.pipeline import Builder
 from feedline.transforms import arguments
 from feedline.transforms.base import as_steps

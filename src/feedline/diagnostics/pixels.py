@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from feedline.audit.masks import audit_masks
 from feedline.datasets.dataset import Dataset
-from feedline.datasets.originals import Original, originals
+from feedline.datasets.records.originals import Original, originals
 from feedline.diagnostics import oracle
-from feedline.diagnostics.drawing import Drawn, draw
 from feedline.diagnostics.pipelines import built, random_keys, spread_over, viewing_engine
+from feedline.diagnostics.sampled_plans import Drawn, draw
+from feedline.engine.assembly import BatchRequest
 from feedline.errors import BadSample, SampleError
 from feedline.jit.kernel import entry
-from feedline.loader.assembly import Request
-from feedline.loader.mask_audit import audit_masks
 from feedline.plan.operations import AFFINE, SCALING, TO_BYTES
 from feedline.plan.pipeline import Builder, Pipeline, View
 from feedline.plan.plan import NEVER
@@ -113,7 +113,7 @@ def compare(
     engine = viewing_engine(chosen, comparable, "float32", **options)
     pipeline, comparison = engine.pipeline, Comparison(left_out=list(comparable.left_out))
     indices, keys = np.arange(len(chosen)), random_keys(len(chosen), seed)
-    requests = [Request(one, keys[one]) for one in indices[:, None]]
+    requests = [BatchRequest(one, keys[one]) for one in indices[:, None]]
     # A first decoding makes the seek index and later ones use it, so half the samples get each.
     for _ in engine.run(requests[::2]):
         pass

@@ -11,17 +11,17 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from feedline import transforms as T
+from feedline.audit.masks import audit_masks
 from feedline.datasets.dataset import Dataset
-from feedline.datasets.originals import Original, originals
-from feedline.diagnostics.drawing import Drawn, draw
+from feedline.datasets.records.originals import Original, originals
 from feedline.diagnostics.pictures import Source, fitted, mask_colour, sources
 from feedline.diagnostics.pipelines import random_keys, spread_over, viewing_engine
+from feedline.diagnostics.sampled_plans import Drawn, draw
 from feedline.diagnostics.survey import class_name
 from feedline.diagnostics.text import visible
+from feedline.engine.assembly import BatchRequest
+from feedline.engine.engine import Engine
 from feedline.errors import ConfigError, SampleError
-from feedline.loader.assembly import Request
-from feedline.loader.engine import Engine
-from feedline.loader.mask_audit import audit_masks
 from feedline.plan.pipeline import Pipeline, Step
 from feedline.plan.plan import turns
 from feedline.transforms import arguments
@@ -98,7 +98,7 @@ def _add_results(rows: list[_Row], engine: Engine, keys: np.ndarray) -> Iterator
     plans = draw(pipeline, dataset, indices, keys)
     # Alone, each image may have a size of its own; but mixing needs partners.
     batches = indices[None] if pipeline.batch_steps else indices[:, None]
-    for result in engine.run(Request(batch, keys[batch]) for batch in batches):
+    for result in engine.run(BatchRequest(batch, keys[batch]) for batch in batches):
         yield from result.errors
         for place, index in enumerate(result.batch["index"].tolist()):
             row, views = rows[index], list(_views(result.batch, place, pipeline))

@@ -33,7 +33,7 @@ def facts_in_words(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if values := facts["mask_values"]:
         shown = [f"{mask_value_name(row)} {row['share']:.2%}" for row in values[:_MASK_VALUES]]
         yield "Mask values", ", ".join(shown + more(len(values), _MASK_VALUES))
-    for reason, count in facts["untuned_reasons"].items():
+    for reason, count in facts["slow_path_reasons"].items():
         yield "Left to Pillow", f"{counted(count, 'file')}: {reason}"
 
 

@@ -17,9 +17,6 @@ from feedline.codecs import decoding, webp
 from feedline.codecs.jpeg import reasons as jpeg_reasons
 from feedline.codecs.pillow_open import opened
 from feedline.codecs.png import reasons as png_reasons
-from feedline.cpu.job import Job
-from feedline.cpu.masks import WIDE_IDS
-from feedline.cpu.worker import Worker
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.source import UNLABELLED
 from feedline.diagnostics.pipelines import built
@@ -31,11 +28,14 @@ from feedline.diagnostics.survey_kernels import (
     padded,
     survey_rows,
 )
+from feedline.distributed.cores import fair_share
 from feedline.errors import BadSample
 from feedline.jit import status
 from feedline.jit.kernel import address_of
-from feedline.loader.cores import fair_share
+from feedline.ops.masks import WIDE_IDS
 from feedline.plan.pipeline import Pipeline
+from feedline.runtime.job import Job
+from feedline.runtime.workspace import Workspace
 from feedline.transforms import arguments
 
 _FEWEST_ROWS, _PREPARED_ROWS = 4, 64
@@ -62,25 +62,25 @@ class SurveyJob(Job):
         self.foreign: dict[int, tuple[str, str]] = {}  # the format and why Pillow has the file
         self.foreign_masks: dict[int, tuple[str, str]] = {}
 
-    def _advance(self, worker: Worker, cursor: np.ndarray) -> int:
-        return worker.run(self, cursor, partial(self._kernel, worker))
+    def _advance(self, workspace: Workspace, cursor: np.ndarray) -> int:
+        return workspace.run(self, cursor, partial(self._kernel, workspace))
 
-    def _kernel(self, worker: Worker, *records: np.ndarray) -> int:
+    def _kernel(self, workspace: Workspace, *records: np.ndarray) -> int:
         result = survey_rows(self.survey, *records)
-        if result == status.FOREIGN:
-            with suppress(BadSample):  # the worker is about to meet the same
-                self._note_foreign(worker)
+        if result == status.NEEDS_PILLOW:
+            with suppress(BadSample):  # the workspace is about to meet the same
+                self._note_foreign(workspace)
         return result
 
-    def _note_foreign(self, worker: Worker) -> None:
-        row, is_mask = int(worker.record["row"]), worker.record["context"]["is_mask"]
-        span = (self.samples.masks if is_mask else self.samples.images)[row]  # type: ignore[index]
+    def _note_foreign(self, workspace: Workspace) -> None:
+        row, is_mask = int(workspace.record["row"]), workspace.record["context"]["is_mask"]
+        span = (self.samples.layers[1] if is_mask else self.samples.layers[0])[row]  # type: ignore[index]
         if span["shape"][2]:
             return
         with opened(ctypes.string_at(int(span["data"]), int(span["length"]))) as image:
             kind = _SAME_FORMAT.get(str(image.format), str(image.format))
-        reason = int(worker.record["mask" if is_mask else "image"]["decoding"]["reason"])
-        words = _REASONS.get(kind, {}).get(reason, f"{kind} has no tuned decoder")
+        reason = int(workspace.record["mask" if is_mask else "image"]["decoding"]["reason"])
+        words = _REASONS.get(kind, {}).get(reason, f"{kind} has no fast decoder")
         (self.foreign_masks if is_mask else self.foreign)[row] = kind, words
 
 
@@ -95,12 +95,12 @@ class _Block(SurveyJob):
 
 
 class _Tally:
-    """One thread's worker, and the totals that it has yet to add to the survey's."""
+    """One thread's workspace, and the totals that it has yet to add to the survey's."""
 
     _adding = threading.Lock()
 
     def __init__(self, pipeline: Pipeline, survey: "Survey") -> None:
-        self._worker, self._survey, self._rows = Worker(pipeline.options, 0), survey, 0
+        self._workspace, self._survey, self._rows = Workspace(pipeline.options, 0), survey, 0
         channels, height, width = survey.planes.shape
         self._totals = {
             "mask_counts": np.zeros_like(survey.mask_counts),
@@ -114,7 +114,7 @@ class _Tally:
         self._rows += len(block.notes)
         for name, totals in self._totals.items():
             block.survey[name] = address_of(totals) if totals.size else 0
-        block.work(self._worker)
+        block.work(self._workspace)
 
     def hand_in(self) -> None:
         survey, self._rows = self._survey, 0

@@ -3,19 +3,19 @@
 import numpy as np
 from numba import int16, int32, int64, uint8
 
-from feedline.codecs.checksum import checksum
-from feedline.codecs.jpeg.operations import prefetch
+from feedline.codecs.jpeg.vector_ops import prefetch
 from feedline.codecs.pixels import PIXELS, PIXELS_BYTES
-from feedline.cpu.images import LANES, assign, by_rows, run_operations, swap_axes
-from feedline.cpu.masks import count_ids
-from feedline.cpu.records import JOB, VIEW_STATE, WORKER
-from feedline.cpu.rows import claim_row, plan_row
-from feedline.cpu.source import decode_source
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined
 from feedline.jit.memory import Record, address, call, load, record, stack_bytes, store
 from feedline.jit.target import WIDTH
 from feedline.jit.vector import Vec, convert, pair_products, splat, view, where_less
+from feedline.ops.common import LANES, assign, by_rows, run_operations, swap_axes
+from feedline.ops.masks import count_ids
+from feedline.runtime.decoding import decode_source
+from feedline.runtime.records import JOB, VIEW_STATE, WORKSPACE
+from feedline.runtime.rows import claim_row, plan_row
+from feedline.storage.checksum import checksum
 from feedline.storage.spans import SPAN
 
 # What is noted of one sample. Sizes are as stored, and a decoder is a slot of `codecs.decoding`.
@@ -94,15 +94,15 @@ def _add_channel(pixels: Record, c: int, sums: int) -> None:
         count = min(pixels.width - x, _MOST_VECTORS * WIDTH)
         lines = _MOST_VECTORS // ((count + WIDTH - 1) // WIDTH)
         for y in range(0, pixels.height, lines):
-            first = pixels.address + c * pixels.c_step + y * pixels.y_step + x
-            _add_lines(first, pixels.y_step, min(lines, pixels.height - y), count, sums)
+            first = pixels.address + c * pixels.c_stride + y * pixels.y_stride + x
+            _add_lines(first, pixels.y_stride, min(lines, pixels.height - y), count, sums)
 
 
 @inlined
 def _add_plane(pixels: Record, c: int, planes: int) -> None:
     width = padded(pixels.width)
     for y in range(pixels.height):
-        line = pixels.address + c * pixels.c_step + y * pixels.y_step
+        line = pixels.address + c * pixels.c_stride + y * pixels.y_stride
         sums = planes + 2 * (c * pixels.height + y) * width
         for x in range(0, width, LANES):
             prefetch(sums + 2 * (x + _LINES_AHEAD * width))
@@ -111,13 +111,13 @@ def _add_plane(pixels: Record, c: int, planes: int) -> None:
 
 
 @entry
-def add_pixels(survey_at: int, worker_at: int) -> int:
+def add_pixels(survey_at: int, workspace_at: int) -> int:
     """Adds nothing unless it succeeds, since a row that fails here is run again."""
-    survey, worker = record(survey_at, SURVEY, 0), record(worker_at, WORKER, 0)
-    whole, plan = worker.image.decoding.pixels, record(worker.states, VIEW_STATE, 0).plan
-    small, context = record(stack_bytes(PIXELS_BYTES), PIXELS, 0), worker.context
+    survey, workspace = record(survey_at, SURVEY, 0), record(workspace_at, WORKSPACE, 0)
+    whole, plan = workspace.image.decoding.pixels, record(workspace.states, VIEW_STATE, 0).plan
+    small, context = record(stack_bytes(PIXELS_BYTES), PIXELS, 0), workspace.context
     assign(small, whole)
-    if abs(whole.y_step) == 1:  # a JPEG comes by columns, which add up as well as rows do
+    if abs(whole.y_stride) == 1:  # a JPEG comes by columns, which add up as well as rows do
         swap_axes(whole)
     result = by_rows(whole, context)
     if survey.planes:
@@ -133,38 +133,40 @@ def add_pixels(survey_at: int, worker_at: int) -> int:
 
 
 @inlined
-def _survey_row(job: Record, worker: Record, survey: Record) -> int:
-    result, orientation, window = plan_row(job, worker)
-    note, span = record(survey.notes, NOTE, worker.row), record(job.images, SPAN, worker.row)
+def _survey_row(job: Record, workspace: Record, survey: Record) -> int:
+    result, orientation, window = plan_row(job, workspace)
+    note, span = record(survey.notes, NOTE, workspace.row), record(job.images, SPAN, workspace.row)
     # At the first sight of the bytes: a row that comes back from Pillow is not read again.
-    if result in (status.OK, status.FOREIGN) and not note.bytes:
+    if result in (status.OK, status.NEEDS_PILLOW) and not note.bytes:
         note.checksum, note.bytes = checksum(span.data, span.length), span.length
     if result or survey.plans_only:
-        return result or status.HANDED_OVER
+        return result or status.NEEDS_PYTHON
     # A decoder checks a whole file whatever the window, so one pixel is enough to find damage.
-    result = decode_source(worker.image, orientation, window if survey.add_pixels else (0, 0, 1, 1))
-    mask, decoding = worker.mask.decoding.pixels, worker.image.decoding
+    result = decode_source(
+        workspace.image, orientation, window if survey.add_pixels else (0, 0, 1, 1)
+    )
+    mask, decoding = workspace.mask.decoding.pixels, workspace.image.decoding
     if job.masks:
-        result = result or by_rows(mask, worker.context)
+        result = result or by_rows(mask, workspace.context)
     if survey.add_pixels:
-        result = result or call(survey.add_pixels, (address(survey), address(worker)))
+        result = result or call(survey.add_pixels, (address(survey), address(workspace)))
     if result:
         return result
     if job.masks:
         count_ids(mask, survey.mask_counts, _NO_ID)
     note.width, note.height = decoding.width, decoding.height
     note.orientation = decoding.orientation
-    note.decoder = -1 if worker.image.given.address else decoding.decoder
+    note.decoder = -1 if workspace.image.given.address else decoding.decoder
     return status.OK
 
 
 @entry
-def survey_rows(survey_at: int, job_at: int, worker_at: int, cursor_at: int) -> int:
+def survey_rows(survey_at: int, job_at: int, workspace_at: int, cursor_at: int) -> int:
     """As `rows.run_rows`."""
-    job, worker = record(job_at, JOB, 0), record(worker_at, WORKER, 0)
-    while claim_row(job, worker, cursor_at):
-        result = _survey_row(job, worker, record(survey_at, SURVEY, 0))
+    job, workspace = record(job_at, JOB, 0), record(workspace_at, WORKSPACE, 0)
+    while claim_row(job, workspace, cursor_at):
+        result = _survey_row(job, workspace, record(survey_at, SURVEY, 0))
         if result:
             return result
-        worker.row = -1
+        workspace.row = -1
     return status.OK

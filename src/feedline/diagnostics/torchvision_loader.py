@@ -15,7 +15,7 @@ from PIL import Image, ImageOps
 from feedline import transforms as T
 from feedline.codecs.pixels import PILLOW_MODES
 from feedline.datasets.dataset import Dataset
-from feedline.datasets.originals import Original, originals
+from feedline.datasets.records.originals import Original, originals
 from feedline.diagnostics.bench import wait_for
 from feedline.diagnostics.pipelines import built
 from feedline.errors import ConfigError, DataError
@@ -77,11 +77,9 @@ class Job:
                 key = dataset.key(index)
                 image = key if os.path.isfile(key) else found.image.data
                 self.files.append((image, found.mask and found.mask.data))
-        on_card = str(device).startswith("cuda")
+        on_gpu = str(device).startswith("cuda")
         order = itertools.cycle(np.random.default_rng(0).permutation(len(self)).tolist())
-        loader = DataLoader(
-            self, batch_size, sampler=order, num_workers=workers, pin_memory=on_card
-        )
+        loader = DataLoader(self, batch_size, sampler=order, num_workers=workers, pin_memory=on_gpu)
         batches, ends = iter(loader), list[float]()
         # The workers' batches come in bursts, so time is taken after one from each.
         while len(ends) <= _FEWEST_ROUNDS or ends[-1] - ends[0] < seconds:

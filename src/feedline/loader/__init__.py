@@ -1,1 +1,1 @@
-"""The loader, and the engine (indices in, batches out) that every interface shares."""
+"""The `Loader`: its order, its saved state, and its part in a distributed job."""

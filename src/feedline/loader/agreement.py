@@ -16,8 +16,8 @@ from itertools import chain
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
+from feedline.distributed.job_store import Store
 from feedline.errors import ConfigError
-from feedline.loader.job_store import Store
 from feedline.loader.progress import Step
 
 Reading = dict[str, Any]  # all that decides which samples a pass gives to which rank

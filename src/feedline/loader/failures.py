@@ -2,8 +2,8 @@
 
 import logging
 
+from feedline.engine.assembly import Result
 from feedline.errors import DataError, SampleError
-from feedline.loader.assembly import Result
 
 _log = logging.getLogger("feedline")
 _FEWEST_JUDGED = 100  # a share of fewer samples than this says little

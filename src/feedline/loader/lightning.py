@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.loader.delivery import is_numeric, map_views
+from feedline.engine.device_output import is_numeric, map_views
 from feedline.loader.progress import Position, Step
 
 _PACKAGES = "lightning.pytorch.", "pytorch_lightning."

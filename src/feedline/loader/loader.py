@@ -9,21 +9,22 @@ from typing import Any, Self
 
 from PIL import Image
 
+from feedline.audit.masks import checked_steps
 from feedline.cache.location import CacheOption
 from feedline.datasets.dataset import Dataset
+from feedline.distributed import ranks
+from feedline.distributed.cores import fair_share
+from feedline.distributed.job_store import job_store
+from feedline.engine.assembly import BatchRequest, Result
+from feedline.engine.engine import Engine
+from feedline.engine.stand_ins import stand_in
+from feedline.engine.stats import Stats
 from feedline.errors import ConfigError, SampleError
 from feedline.jit.kernel import kernels_in
-from feedline.loader import accelerate, agreement, lightning, ranks
-from feedline.loader.assembly import Request, Result
-from feedline.loader.blanks import stand_in
-from feedline.loader.cores import fair_share
-from feedline.loader.engine import Engine
+from feedline.loader import accelerate, agreement, lightning
 from feedline.loader.failures import Failures
-from feedline.loader.job_store import job_store
-from feedline.loader.mask_audit import checked_steps
 from feedline.loader.progress import Position, Progress, Step
 from feedline.loader.state import read_state, write_state
-from feedline.loader.stats import Stats
 from feedline.order.sampling import Order
 from feedline.order.sharding import Shard, Steps
 from feedline.transforms import arguments
@@ -261,7 +262,7 @@ class Loader:
             )
         return Steps(start, places, self.batch_size, shard, self.drop_last, self.pad)
 
-    def _requests(self, seed: int, epoch: int, steps: Steps) -> Iterator[Request]:
+    def _requests(self, seed: int, epoch: int, steps: Steps) -> Iterator[BatchRequest]:
         marked = self._is_sharded or self.pad or (self.drop_last and self.on_error == "skip")
         for places, valid, ends in steps.blocks():
             with kernels_in(self._engine.cache):
@@ -269,4 +270,4 @@ class Loader:
             indices, keys = (array.reshape(places.shape) for array in found)
             for i, end in enumerate(ends):
                 marks, position = valid[i] if marked else None, Position(epoch, end)
-                yield Request(indices[i], keys[i], marks, position, copies=True)
+                yield BatchRequest(indices[i], keys[i], marks, position, copies=True)

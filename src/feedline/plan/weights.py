@@ -9,7 +9,7 @@ from numba import float64, int32
 
 from feedline.jit.kernel import entry, inlined, kernel
 from feedline.jit.memory import Record, pointer, record
-from feedline.plan import legacy_weights as legacy
+from feedline.plan import tf1_weights as legacy
 from feedline.plan.operations import AXIS
 
 NEAREST, LANCZOS, BILINEAR, BICUBIC, BOX, HAMMING = range(6)  # Pillow's numbers

@@ -1,4 +1,4 @@
-"""PyTorch's DataLoader, which takes the tuned path wherever that gives the same batches."""
+"""PyTorch's DataLoader, which takes the fast path wherever that gives the same batches."""
 
 import logging
 from typing import Any, TypeVar
@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 import torch
 from torch.utils import data
 
+from feedline.engine.engine import Engine
 from feedline.errors import ConfigError
-from feedline.loader.engine import Engine
-from feedline.torch.leaves import unwrapped
-from feedline.torch.proxy import TunedDataset, collate
-from feedline.torch.route import Route
+from feedline.torch.dataset_analysis import Route
+from feedline.torch.known_datasets import unwrapped
+from feedline.torch.proxy import FastDataset, collate
 from feedline.torch.samplers import settled_batches
 from feedline.torch.seeding import own_rank
 from feedline.torch.stream import Ending, Stream, moved, stacked
@@ -46,11 +46,11 @@ class DataLoader(data.DataLoader[_Batch_co]):
         **options: Any,
     ) -> None:
         self._target, self._said = _checked(device), ""
-        tuned = isinstance(dataset, TunedDataset)
+        tuned = isinstance(dataset, FastDataset)
         route = dataset.current_route() if tuned else Route(dataset)
         batched = batch_size is not None or batch_sampler is not None
         if route.sees_any and batched:
-            dataset = dataset if tuned else TunedDataset(unwrapped(dataset), route)
+            dataset = dataset if tuned else FastDataset(unwrapped(dataset), route)
             collate_fn = collate if collate_fn in (None, data.default_collate) else collate_fn
         super().__init__(
             dataset, batch_size, shuffle, sampler, batch_sampler, num_workers, collate_fn,
@@ -64,7 +64,7 @@ class DataLoader(data.DataLoader[_Batch_co]):
                 self._engine(route, ending, pinned=False)
 
     def _get_iterator(self) -> Any:
-        if isinstance(self.dataset, TunedDataset) and self._auto_collation:
+        if isinstance(self.dataset, FastDataset) and self._auto_collation:
             route = self.dataset.current_route()
             self._report(route)
             if self._ending(route) is not None and self._may_work_ahead():

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from torch.utils.data import get_worker_info
 
+from feedline.distributed.cores import fair_share
+from feedline.engine.assembly import Assembly, BatchRequest
+from feedline.engine.engine import Engine
 from feedline.jit.kernel import kernels_in
-from feedline.loader.assembly import Assembly, Request
-from feedline.loader.cores import fair_share
-from feedline.loader.engine import Engine
 
 _KEPT_BATCHES = 4
 _REFRESH_SECONDS = 20
@@ -27,7 +27,7 @@ class OnDemand:
             engine.seek_store.open()
         weakref.finalize(self, _close, engine, self.process)
 
-    def batches(self, requests: list[Request], worth_threads: bool) -> list[dict[str, Any]]:
+    def batches(self, requests: list[BatchRequest], worth_threads: bool) -> list[dict[str, Any]]:
         engine = self.engine
         if worth_threads and engine.threads > 1:
             return [result.batch for result in engine.run(requests)]

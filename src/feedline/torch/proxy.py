@@ -9,13 +9,13 @@ import torch
 from torch.utils.data import Dataset, default_collate, get_worker_info
 
 from feedline.errors import ConfigError
-from feedline.torch.leaves import Wrapper
-from feedline.torch.lending import Parcel
-from feedline.torch.route import Route, Samples
+from feedline.torch.dataset_analysis import Route, Samples
+from feedline.torch.known_datasets import Wrapper
 from feedline.torch.seeding import own_rank
+from feedline.torch.shared_batches import Parcel
 
 
-class TunedDataset(Wrapper, Dataset):
+class FastDataset(Wrapper, Dataset):
     """Passes for the original, and reads and sets its attributes. Only `__getitems__` is ours."""
 
     _route: Route | None
@@ -70,14 +70,14 @@ class TunedDataset(Wrapper, Dataset):
     def __repr__(self) -> str:
         return repr(self.original)
 
-    def __copy__(self) -> "TunedDataset":
-        return TunedDataset(copy.copy(self.original))
+    def __copy__(self) -> "FastDataset":
+        return FastDataset(copy.copy(self.original))
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         """A spawned worker is in no process group, so it is told its rank."""
         spawning = get_spawning_popen() is not None
         rank = (self._rank or own_rank()) if spawning else None
-        return TunedDataset, (self.original, None, rank)
+        return FastDataset, (self.original, None, rank)
 
 
 def collate(samples: Sequence[Any]) -> Any:

@@ -13,7 +13,7 @@ import torch
 
 from feedline import transforms as T
 from feedline.plan.pipeline import Builder
-from feedline.torch.recognition import Unfused, full_name, is_altered
+from feedline.torch.introspection import Unfused, full_name, is_altered
 from feedline.transforms import arguments, moves
 from feedline.transforms.geometry import IGNORE
 from feedline.transforms.timm import MOVES

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from feedline.torch.recognition import full_name, has_method
+from feedline.torch.introspection import full_name, has_method
 
 _LIBRARIES = (
     "torch.utils.data.",

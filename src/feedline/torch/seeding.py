@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from feedline.distributed import ranks
 from feedline.errors import ConfigError
-from feedline.loader import ranks
 
 
 def keys_from(generator: np.random.Generator, count: int) -> np.ndarray:

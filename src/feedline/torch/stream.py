@@ -15,13 +15,13 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.data._utils.pin_memory import pin_memory
 from torch.utils.data.dataloader import _BaseDataLoaderIter, _MultiProcessingDataLoaderIter
 
+from feedline.distributed.cores import fair_share
+from feedline.engine.assembly import BatchRequest, Result
 from feedline.errors import ConfigError
-from feedline.loader.assembly import Request, Result
-from feedline.loader.cores import fair_share
-from feedline.torch.groups import as_tensors
-from feedline.torch.proxy import TunedDataset
-from feedline.torch.recognition import full_name
-from feedline.torch.route import Piece, Route
+from feedline.torch.dataset_analysis import Piece, Route
+from feedline.torch.fused_dataset import as_tensors
+from feedline.torch.introspection import full_name
+from feedline.torch.proxy import FastDataset
 from feedline.torch.samplers import settled_batches
 from feedline.torch.seeding import as_in_a_worker, keys_from, own_rank
 from feedline.transforms.base import Transform
@@ -84,7 +84,7 @@ class _Orders(_BaseDataLoaderIter):
         return _Order(next(self._sampler_iter))
 
 
-class _Targets(TunedDataset):
+class _Targets(FastDataset):
     """Gives orders, so that a target_transform and a worker_init_fn have their worker processes.
 
     The collate_fn is set if a worker_init_fn could have changed the worker's dataset.
@@ -218,7 +218,7 @@ class _Pass:
         self._take_due()
         return order
 
-    def _requests(self) -> Iterator[Request | None]:
+    def _requests(self) -> Iterator[BatchRequest | None]:
         """With None wherever the engine is to make do with those so far."""
         for number in count(self._delivered):
             while number - self._delivered == len(self._waiting):
@@ -234,7 +234,7 @@ class _Pass:
             rows = self._route.rows(order.pieces)
             if order.keys is None:
                 order.keys = keys_from(self._keys, len(rows))
-            yield Request(rows, order.keys)
+            yield BatchRequest(rows, order.keys)
             if number >= self._settled and (number + 1) % max(self._lead // 2, 1) == 0:
                 yield None  # or one job would take the whole lead, and leave no next one
 

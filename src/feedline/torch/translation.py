@@ -6,7 +6,7 @@ from typing import Any
 
 from feedline import transforms as T
 from feedline.errors import ConfigError
-from feedline.torch.recognition import Unfused, is_altered, snapshot
+from feedline.torch.introspection import Unfused, is_altered, snapshot
 from feedline.torch.rules import PILLOW, RULES, Form, name_of
 
 _SEQUENCES = "v1.Compose", "v2.Compose", "nn.Sequential"

@@ -1,4 +1,4 @@
-"""Steps of your own that run on the tuned path, on any device.
+"""Steps of your own that run on the fast path, on any device.
 
 A fused step never sees pixels. It draws numbers and says what is to be done, with the functions
 that this module exports. docs/transforms.md has an example.

@@ -54,4 +54,4 @@ def test_every_colour_space_converts_as_in_pillow(channels, mode):
 def test_grey_is_not_repeated_in_memory():
     decoder = Decoder()
     decoder.decode(encoded(noise(20, 30, 0)))
-    assert decoder.job["pixels"]["c_step"] == 0
+    assert decoder.job["pixels"]["c_stride"] == 0

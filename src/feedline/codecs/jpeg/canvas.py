@@ -125,11 +125,11 @@ def prepare(decoding: Record, frame: Record, canvas: Record) -> int:
             plane.idct = slots.JPEG_REDUCED_IDCT
         result |= dispatch(canvas.routines, plane.idct, (address(plane), 0, 0, 0, 0, 0))
     pixels.width, pixels.height = window[2], window[3]
-    pixels.channels, pixels.item, pixels.y_step = decoding.channels, 1, 1
+    pixels.channels, pixels.item, pixels.y_stride = decoding.channels, 1, 1
     column = pixels.height + WIDTH - 1 & -WIDTH
-    pixels.c_step = 0 if is_plain and frame.space == GREY else column
-    pixels.x_step = column + (pixels.channels - 1) * pixels.c_step
-    pixels.address = take(decoding.scratch, pixels.x_step * pixels.width)
+    pixels.c_stride = 0 if is_plain and frame.space == GREY else column
+    pixels.x_stride = column + (pixels.channels - 1) * pixels.c_stride
+    pixels.address = take(decoding.scratch, pixels.x_stride * pixels.width)
     return result if pixels.address else status.NO_ROOM
 
 

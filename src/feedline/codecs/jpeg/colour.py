@@ -12,7 +12,7 @@ from numba import int16, int32, int64, uint8
 from feedline.codecs.decoding import DECODING
 from feedline.codecs.jpeg.canvas import CANVAS, RING_COLUMNS, RING_ROWS, plane_of
 from feedline.codecs.jpeg.frame import FRAME, byte
-from feedline.codecs.jpeg.operations import prefetch, rearrangement, rounded_product
+from feedline.codecs.jpeg.vector_ops import prefetch, rearrangement, rounded_product
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined, kernel
 from feedline.jit.memory import Record, copy, load, record, store
@@ -179,10 +179,10 @@ def paint(decoding_at: int, canvas_at: int) -> int:
     out, pixels = begin_band(decoding, canvas), decoding.pixels
     for x in range(decoding.window[0], decoding.window[0] + pixels.width):
         luma = full_column(canvas, 0, x)
-        if pixels.c_step:
+        if pixels.c_stride:
             blue, red = full_column(canvas, 1, x), full_column(canvas, 2, x)
-            to_rgb(luma, blue, red, canvas.height, out, pixels.c_step)
+            to_rgb(luma, blue, red, canvas.height, out, pixels.c_stride)
         else:
             copy(out, luma, canvas.height)
-        out += pixels.x_step
+        out += pixels.x_stride
     return status.OK

@@ -15,7 +15,7 @@ from numba import int8, int16, int32, int64, uint8
 
 from feedline.codecs.jpeg import huffman
 from feedline.codecs.jpeg.frame import component
-from feedline.codecs.jpeg.operations import keep_apart, opaque, rarely
+from feedline.codecs.jpeg.vector_ops import keep_apart, opaque, rarely
 from feedline.jit import vector
 from feedline.jit.bits import byte_swap, leading_zeros, shift_right, trailing_zeros
 from feedline.jit.kernel import inlined, kernel

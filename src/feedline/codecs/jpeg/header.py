@@ -47,7 +47,7 @@ _FRAME_BYTES = FRAME.itemsize
 @inlined
 def refuse(decoding: Record, reason: int) -> int:
     decoding.reason = reason
-    return status.FOREIGN
+    return status.NEEDS_PILLOW
 
 
 @inlined

@@ -19,7 +19,7 @@ import numpy as np
 from numba import int64, uint8, uint16
 
 from feedline.codecs.jpeg.frame import byte
-from feedline.codecs.jpeg.operations import bit_count
+from feedline.codecs.jpeg.vector_ops import bit_count
 from feedline.jit.bits import shift_right
 from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import Record, address, fill, load, record, stack_bytes, store

@@ -10,7 +10,7 @@ from numba import int16, int32
 
 from feedline.codecs.jpeg.canvas import PLANE, RING_ROWS
 from feedline.codecs.jpeg.frame import ZIGZAG
-from feedline.codecs.jpeg.operations import rearrangement
+from feedline.codecs.jpeg.vector_ops import rearrangement
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined
 from feedline.jit.memory import Record, address, load, record, store

@@ -12,9 +12,9 @@ from numba import int16, int64, uint16
 
 from feedline.codecs.jpeg import huffman
 from feedline.codecs.jpeg.frame import byte
-from feedline.codecs.jpeg.operations import bit_count, deposit, rarely, reversed_bits, where_bit
 from feedline.codecs.jpeg.scans import CODES, KEY_BITS
 from feedline.codecs.jpeg.soundness import Block
+from feedline.codecs.jpeg.vector_ops import bit_count, deposit, rarely, reversed_bits, where_bit
 from feedline.jit.bits import byte_swap, shift_right, trailing_zeros
 from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import Record, address, load, record, store

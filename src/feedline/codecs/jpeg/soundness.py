@@ -6,7 +6,7 @@ from numba import float32, int16, uint16
 
 from feedline.codecs.jpeg.frame import component
 from feedline.codecs.jpeg.idct import MOST_NORM
-from feedline.codecs.jpeg.operations import lane_sum, magnitude
+from feedline.codecs.jpeg.vector_ops import lane_sum, magnitude
 from feedline.jit.kernel import inlined
 from feedline.jit.memory import Record, address, load, store
 from feedline.jit.vector import Vec, clamp, convert, minimum, pair_products, splat, view

@@ -5,7 +5,7 @@ from numba import uint8
 from feedline.codecs.jpeg import reasons
 from feedline.codecs.jpeg.frame import byte, word
 from feedline.codecs.jpeg.header import RST0, next_marker
-from feedline.codecs.jpeg.operations import rarely
+from feedline.codecs.jpeg.vector_ops import rarely
 from feedline.jit.bits import shift_right, trailing_zeros
 from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import load, store

@@ -17,9 +17,9 @@ from feedline.codecs.jpeg.entropy import CELL, CELL_SHIFT, LANES, PERIOD, lane_o
 from feedline.codecs.jpeg.frame import divide, word
 from feedline.codecs.jpeg.header import EOI, refuse
 from feedline.codecs.jpeg.huffman import DC_MARK
-from feedline.codecs.jpeg.operations import with_first
 from feedline.codecs.jpeg.seek_index import POINT, SPACING
 from feedline.codecs.jpeg.stuffing import unstuff_intervals
+from feedline.codecs.jpeg.vector_ops import with_first
 from feedline.jit import status
 from feedline.jit.bits import trailing_zeros
 from feedline.jit.kernel import inlined, kernel

@@ -42,21 +42,21 @@ def decode_png(decoding_at: int) -> int:
     header, scratch = record(decoding.header, HEADER, 0), record(decoding.scratch, SCRATCH, 0)
     top, right = decoding.window[1], decoding.window[0] + decoding.window[2]
     bottom, bits = top + decoding.window[3], header.samples * header.depth
-    size, raw_step = right * bits + 7 >> 3, header.row_bytes + 1
+    size, raw_stride = right * bits + 7 >> 3, header.row_bytes + 1
     step = size + MARGIN + 63 & -64 | 64  # an odd count of cache lines, so rows do not collide
     # A row of zeros, then the window's rows with part of a band before and after them.
     zeros = take(decoding.scratch, (1 + decoding.window[3] + 2 * BAND) * step)
     used = scratch.used
-    raw = take(decoding.scratch, (decoding.height + BAND) * raw_step + 2 * MARGIN)
+    raw = take(decoding.scratch, (decoding.height + BAND) * raw_stride + 2 * MARGIN)
     if zeros == 0 or raw == 0:
         return status.NO_ROOM
     raw += MARGIN
-    result = _inflate(decoding, header, raw, decoding.height * raw_step)
+    result = _inflate(decoding, header, raw, decoding.height * raw_stride)
     if result != status.OK:
         return result
     first = 0  # the last row, not below the window's top, that needs no row above it
     for row in range(decoding.height):
-        kind = load(raw + row * raw_step, uint8)
+        kind = load(raw + row * raw_stride, uint8)
         if kind > PAETH:
             return foreign(decoding, reasons.DAMAGED)
         if kind < UP and row <= top:
@@ -64,7 +64,7 @@ def decode_png(decoding_at: int) -> int:
     fill(zeros, 0, size)
     above, target = zeros, zeros + step
     for row in range(first, bottom, BAND):
-        unfilter_band(raw + row * raw_step, raw_step, target, step, above, size, bits + 7 >> 3)
+        unfilter_band(raw + row * raw_stride, raw_stride, target, step, above, size, bits + 7 >> 3)
         above = target + (BAND - 1) * step
         if row + BAND > top:  # until then bands share memory: `above` is read before it is written
             target += BAND * step

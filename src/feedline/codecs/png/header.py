@@ -61,7 +61,7 @@ def word(at: int) -> int:
 @inlined
 def foreign(decoding: Record, reason: int) -> int:
     decoding.reason = reason
-    return status.FOREIGN
+    return status.NEEDS_PILLOW
 
 
 @inlined

@@ -81,18 +81,18 @@ def present(decoding: Record, header: Record, rows: int, step: int) -> int:
     in_place = header.samples == 4 if channels == 4 else not (channels == 1 and coloured)
     # Operations tell rows from columns by a step of four bytes at most, which deep colour lacks.
     if in_place and not indexed and pixels.item == 1 and header.samples * sample <= 4:
-        pixels.x_step, pixels.y_step = header.samples * sample, step
-        pixels.address, pixels.c_step = rows + left * pixels.x_step, sample if coloured else 0
+        pixels.x_stride, pixels.y_stride = header.samples * sample, step
+        pixels.address, pixels.c_stride = rows + left * pixels.x_stride, sample if coloured else 0
         return status.OK
-    pixels.x_step, pixels.y_step, pixels.c_step = 4, 4 * pixels.width, 1
-    pixels.address = take(decoding.scratch, pixels.y_step * pixels.height)
+    pixels.x_stride, pixels.y_stride, pixels.c_stride = 4, 4 * pixels.width, 1
+    pixels.address = take(decoding.scratch, pixels.y_stride * pixels.height)
     if pixels.address == 0:
         return status.NO_ROOM
     table = stack_bytes(1024)
     if indexed:
         _fill_table(table, header, channels)
     for y in range(pixels.height):
-        out, row = pixels.address + y * pixels.y_step, rows + y * step
+        out, row = pixels.address + y * pixels.y_stride, rows + y * step
         if indexed:
             _look_up(out, row, left, pixels.width, header.depth, table)
         else:

@@ -106,18 +106,24 @@ def _slot(ring: int, column: int) -> int:
 
 @kernel
 def unfilter_band(
-    source: int, source_step: int, target: int, target_step: int, above: int, size: int, pixel: int
+    source: int,
+    source_stride: int,
+    target: int,
+    target_stride: int,
+    above: int,
+    size: int,
+    pixel: int,
 ) -> None:
     """Unfilters the first `size` bytes of `BAND` rows, whose pixels have `pixel` bytes, at most 8.
 
     `source` is at the first row's filter byte, and `above` is the finished row before it. Every row
-    is read, and written, up to `MARGIN` bytes past either end; `target_step` must leave room for
+    is read, and written, up to `MARGIN` bytes past either end; `target_stride` must leave room for
     one such margin. The bytes decide no address, so rows of rubbish are harmless.
     """
     ring, first = stack_bytes(_RING_BYTES), stack_bytes(BAND)
     fill(ring, 0, _RING_BYTES)
     for row in range(BAND):
-        store(first + row, uint8(load(source + row * source_step, uint8)))
+        store(first + row, uint8(load(source + row * source_stride, uint8)))
     for column in range(_BLOCK):
         store(_slot(ring, column - _BLOCK) - 1, uint8(load(above + column, uint8)))
     # With the inputs that a filter does not use set to zero, Paeth's predictor is that filter's.
@@ -128,7 +134,7 @@ def unfilter_band(
     for block in range((size + _BLOCK - 1) // _BLOCK + BAND - 1):
         start = block * _BLOCK
         begun = where_less(splat(min(block, BAND), _Column), lanes, 0, 255)
-        _to_columns(source + 1 + start, source_step - _BLOCK, _slot(ring, start))
+        _to_columns(source + 1 + start, source_stride - _BLOCK, _slot(ring, start))
         for column in range(start, start + _BLOCK):
             here = _slot(ring, column)
             left = load(_slot(ring, column - pixel), _Column)
@@ -139,4 +145,4 @@ def unfilter_band(
             predicted = where_equal(kinds, AVERAGE, average, paeth)
             store(here, (load(here, _Column) + predicted) & begun)
             store(here - 1, uint8(load(above + column + _BLOCK, uint8)))
-        _to_rows(target + start, target_step - _BLOCK, _slot(ring, start))
+        _to_rows(target + start, target_stride - _BLOCK, _slot(ring, start))

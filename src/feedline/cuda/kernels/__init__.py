@@ -1,1 +1,1 @@
-"""Kernels for the card. Importing any of them imports Triton."""
+"""Kernels for the GPU. Importing any of them imports Triton."""

@@ -44,7 +44,7 @@ def _taps(memory, task, x, y):
 def _mix_bytes(memory, task, x, y, i):
     taps, count, x, y, down = _taps(memory, task, x, y)
     source = source_word(memory, task, x, y)
-    step = number(task + T.source_x_step + down) >> 2  # the step down is the next field
+    step = number(task + T.source_x_stride + down) >> 2  # the step down is the next field
     red = tl.zeros_like(i) + (1 << C.bits - 1)
     green, blue, alpha = red, red, red
     for t in range(number(task + R.most)):

@@ -1,6 +1,6 @@
 """What every kernel works with.
 
-A kernel takes the card's memory and the offset of its tasks there. The grid's second axis chooses
+A kernel takes the GPU's memory and the offset of its tasks there. The grid's second axis chooses
 the task, and the programs along the first share out its `size`. Every size is in the task and none
 is an argument, so a kernel is compiled once.
 """
@@ -107,15 +107,18 @@ def each_pixel(memory, tasks, change: tl.constexpr):
 @triton.jit
 def source_word(memory, task, x, y):
     """Where a pixel's word is in the source, or its float in the first channel."""
-    x_step, y_step = number(task + T.source_x_step) >> 2, number(task + T.source_y_step) >> 2
-    return at(memory, task + T.source_address, tl.int32) + (x * x_step + y * y_step)
+    x_stride, y_stride = (
+        number(task + T.source_x_stride) >> 2,
+        number(task + T.source_y_stride) >> 2,
+    )
+    return at(memory, task + T.source_address, tl.int32) + (x * x_stride + y * y_stride)
 
 
 @triton.jit
 def value_at(memory, task, x, y, c):
     """One channel of a source of either type and in any steps, as float32."""
-    place = tl.load(task + T.source_address) + c * tl.load(task + T.source_c_step)
-    place = place + x * tl.load(task + T.source_x_step) + y * tl.load(task + T.source_y_step)
+    place = tl.load(task + T.source_address) + c * tl.load(task + T.source_c_stride)
+    place = place + x * tl.load(task + T.source_x_stride) + y * tl.load(task + T.source_y_stride)
     if tl.load(task + T.source_item) == 1:
         found = tl.load(memory + place).to(tl.float32)
     else:

@@ -3,8 +3,6 @@
 import triton
 import triton.language as tl
 
-from feedline.cpu.warp import NUDGE
-from feedline.cpu.warp_nearest import BITS
 from feedline.cuda.kernels.tasks import (
     T,
     clamp,
@@ -19,6 +17,8 @@ from feedline.cuda.kernels.tasks import (
     real,
 )
 from feedline.cuda.records import WARP_PLACES
+from feedline.ops.warp import NUDGE
+from feedline.ops.warp_nearest import BITS
 from feedline.plan.adjustments import ON_FLOATS
 from feedline.plan.warps import WARP, WARP_BILINEAR
 

@@ -1,1 +1,1 @@
-"""Kernels for the CPU, which turn rows into what the card is sent."""
+"""Kernels for the CPU, which turn rows into what the GPU is sent."""

@@ -2,9 +2,8 @@
 
 from numba import float32
 
-from feedline.cpu.blur import fill_bell
 from feedline.cuda.records import BLUR_PASS, PARCEL_FULL, SUMMARY, number_of
-from feedline.cuda.staging.parcel import (
+from feedline.cuda.staging.upload import (
     DRAFT,
     add_alike,
     add_change,
@@ -19,6 +18,7 @@ from feedline.cuda.staging.parcel import (
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined
 from feedline.jit.memory import Record, address, pointer, record
+from feedline.ops.blur import fill_bell
 from feedline.plan import adjustments, operations
 from feedline.plan.erasing import ERASURE, noise_levels
 

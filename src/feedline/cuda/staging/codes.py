@@ -1,12 +1,12 @@
-"""A JPEG's Huffman and quantisation tables, in the form that the card reads."""
+"""A JPEG's Huffman and quantisation tables, in the form that the GPU reads."""
 
 from numba import int16, int32
 
+from feedline.codecs.jpeg.approximate_idcts import FAST_SCALES
 from feedline.codecs.jpeg.frame import ZIGZAG, byte, component
 from feedline.codecs.jpeg.idct import MOST_NORM
-from feedline.codecs.jpeg.other_idcts import FAST_SCALES
 from feedline.cuda.records import DECLINED, END_OF_BLOCK, NO_CODE, PARCEL_FULL, SHORT_SHIFT
-from feedline.cuda.staging.parcel import reserve
+from feedline.cuda.staging.upload import reserve
 from feedline.jit import status
 from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import Record, pointer, store

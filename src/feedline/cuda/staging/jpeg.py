@@ -1,4 +1,4 @@
-"""The bytes and the tasks that decode a window of a sequential JPEG on the card.
+"""The bytes and the tasks that decode a window of a sequential JPEG on the GPU.
 
 With a seek index, only the runs under the window are sent. Without one, the whole scan is.
 """
@@ -22,7 +22,7 @@ from feedline.cuda.records import (
     number_of,
 )
 from feedline.cuda.staging.codes import flat_mcu_bits, stage_tables
-from feedline.cuda.staging.parcel import (
+from feedline.cuda.staging.upload import (
     DRAFT,
     add_change,
     add_task,
@@ -45,14 +45,14 @@ _WALKS = 3  # each carries the truth over at least one more group of pieces
 _MOST_FLAT_PIECES = 6  # in a row, which cost about as many steps as a whole usual photo
 _MOST_SCAN = 1 << 26  # bytes, so that bits count in an int32
 _PIECE_DATA = seek_index.SPACING // 8 - 32  # unstuffing adds half a vector to it, on average
-_OVERRUN = 128  # of unstuffing here, and of reading ahead on the card
+_OVERRUN = 128  # of unstuffing here, and of reading ahead on the GPU
 _RUN_BYTES, _PIECE_BYTES, _FOUND_BYTES = RUN.itemsize, PIECE.itemsize, FOUND.itemsize
 _SCAN_BYTES = SCAN.itemsize
 _POINT_BYTES, _PLANNED_BYTES = seek_index.POINT.itemsize, seek_index.RUN.itemsize
 
 
 @inlined
-def _suits_the_card(decoding: Record, frame: Record) -> bool:
+def _suits_the_gpu(decoding: Record, frame: Record) -> bool:
     size, is_grey = frame.end - frame.scan, frame.components == 1
     if frame.shrink or size > _MOST_SCAN:
         return False
@@ -91,7 +91,7 @@ def _stage_runs(frame: Record, planned: int, count: int, draft: Record, scan: Re
 def _has_flat_stretch(frame: Record, pieces: int, count: int, data: int, end: int) -> bool:
     """A flat colour repeats one MCU's bits, in which a wrong guess may never fall into step.
 
-    The card would then pass through those pieces one after another, while its whole wave waits.
+    The GPU would then pass through those pieces one after another, while its whole wave waits.
     """
     period, flat = flat_mcu_bits(frame), 0  # Eight such MCUs take as many bytes as one has bits.
     for i in range(count):
@@ -182,7 +182,7 @@ def stage_jpeg(decoding_at: int, draft_at: int) -> int:
     """Leaves the draft's image as the window, or returns DECLINED to have the CPU decode it."""
     decoding, draft = record(decoding_at, DECODING, 0), record(draft_at, DRAFT, 0)
     frame, scratch, window = record(decoding.header, FRAME, 0), decoding.scratch, decoding.window
-    if not _suits_the_card(decoding, frame):
+    if not _suits_the_gpu(decoding, frame):
         return DECLINED
     scan, area = record(stack_bytes(_SCAN_BYTES), SCAN, 0), record(stack_bytes(32), AREA, 0)
     fill(address(scan), 0, _SCAN_BYTES)

@@ -5,11 +5,8 @@ A stager is an entry point (operation, draft) that returns a status.
 
 from numba import int32, int64
 
-from feedline.cpu.images import CONTEXT, FILL_TAPS, mirror, narrow_to_reach
-from feedline.cpu.warp import only_slides
-from feedline.cpu.warp_nearest import fill_columns, row_start, step_for
 from feedline.cuda.records import PARCEL_FULL, ROWS_OF_TAPS, WARP_PLACES, number_of
-from feedline.cuda.staging.parcel import (
+from feedline.cuda.staging.upload import (
     DRAFT,
     add_alike,
     add_change,
@@ -23,6 +20,9 @@ from feedline.jit import status
 from feedline.jit.kernel import entry, inlined, kernel
 from feedline.jit.memory import Record, address, load, pointer, record
 from feedline.jit.table import dispatch
+from feedline.ops.common import CONTEXT, FILL_TAPS, mirror, narrow_to_reach
+from feedline.ops.warp import only_slides
+from feedline.ops.warp_nearest import fill_columns, row_start, step_for
 from feedline.plan.adjustments import ON_FLOATS
 from feedline.plan.operations import MOST_CHANNELS, PADDING, RESAMPLE, RESAMPLE_TO_FLOAT, WINDOWED
 from feedline.plan.warps import WARP, WARP_BILINEAR

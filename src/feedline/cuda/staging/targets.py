@@ -6,9 +6,9 @@ it belongs to the output in hand. These are kernels because NumPy would give up 
 
 from numba import int64, uint8
 
-from feedline.cpu.outputs import Shape
 from feedline.jit.kernel import brief_entry, inlined
 from feedline.jit.memory import load, pointer
+from feedline.runtime.batches import Shape
 
 _WORDS = len(Shape._fields)
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from feedline.cuda.trial import close
+from feedline.cuda.self_test import close
 from feedline.datasets.dataset import Dataset
 from feedline.diagnostics.pipelines import random_keys
-from feedline.loader.assembly import Request
-from feedline.loader.engine import Engine
-from feedline.loader.stats import Stats
+from feedline.engine.assembly import BatchRequest
+from feedline.engine.engine import Engine
+from feedline.engine.stats import Stats
 
 
 class Failed(Exception):
@@ -22,11 +22,11 @@ def engine_on(device: str, dataset: Dataset, steps: Any, **options: Any) -> Engi
     return Engine(dataset, steps, device=device, index_cache=False, **options)
 
 
-def requests(dataset: Dataset, batch_size: int, count: int) -> Iterator[Request]:
+def requests(dataset: Dataset, batch_size: int, count: int) -> Iterator[BatchRequest]:
     """Batches that go round the dataset, with new draws each time."""
     for number in range(count):
         indices = (number * batch_size + np.arange(batch_size)) % len(dataset)
-        yield Request(indices, random_keys(batch_size, number))
+        yield BatchRequest(indices, random_keys(batch_size, number))
 
 
 def require_gpu(stats: Stats) -> None:

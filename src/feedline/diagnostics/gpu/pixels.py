@@ -11,7 +11,7 @@ from PIL import Image
 
 from feedline import transforms as T
 from feedline.cuda.device import INTERPRETER
-from feedline.cuda.trial import grainy_photo, saved
+from feedline.cuda.self_test import grainy_photo, saved
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.open import open
 from feedline.diagnostics.gpu.comparison import Failed, compare

@@ -16,7 +16,7 @@ from feedline.datasets.open import open
 from feedline.diagnostics.bench import bench
 from feedline.diagnostics.gpu.comparison import Failed, engine_on, requests, require_gpu
 from feedline.diagnostics.sample import write_sample
-from feedline.loader.cores import fair_share
+from feedline.distributed.cores import fair_share
 
 _BATCH = 256
 _IMAGE_BYTES = 3 * 224 * 224 * 4

@@ -19,8 +19,8 @@ from feedline.cache.location import cache_root
 from feedline.cuda.device import open_device
 from feedline.diagnostics.bench import Progress, silent
 from feedline.diagnostics.gpu import parts
+from feedline.distributed.cores import fair_share
 from feedline.jit import target
-from feedline.loader.cores import fair_share
 
 _PACKAGES = "feedline", "torch", "triton", "numba", "numpy", "pillow"
 _PART_SECONDS = 240  # after which a part is taken to hang
@@ -39,8 +39,8 @@ def environment(device: str) -> dict[str, str]:
     """What a bug report needs. It names no user, host or path."""
     found = {"system": platform.platform(), "python": platform.python_version()}
     found["cpu"] = f"{target.CPU_NAME}, {fair_share()} cores"
-    if (card := open_device(device)).is_card:
-        gpu = torch.cuda.get_device_properties(card.place)
+    if (gpu := open_device(device)).is_gpu:
+        gpu = torch.cuda.get_device_properties(gpu.place)
         found["gpu"] = f"{gpu.name}, sm_{gpu.major}{gpu.minor}, {gpu.total_memory >> 20:,} MiB"
         found["cuda"] = str(torch.version.cuda)
     for name in _PACKAGES:
@@ -54,10 +54,10 @@ def verify(
 ) -> list[Outcome]:
     """Runs the parts with these names, or all of them, and goes on past any that fail."""
     names = list(parts.SIDE_BY_SIDE | parts.ALONE if names is None else names)
-    card, at_once = open_device(device), fair_share()
-    if card.is_card:
-        device = str(card.place)
-        at_once = max(min(at_once, torch.cuda.mem_get_info(card.place)[0] // _PROCESS_BYTES), 1)
+    gpu, at_once = open_device(device), fair_share()
+    if gpu.is_gpu:
+        device = str(gpu.place)
+        at_once = max(min(at_once, torch.cuda.mem_get_info(gpu.place)[0] // _PROCESS_BYTES), 1)
     with tempfile.TemporaryDirectory() as scratch, progress("Verifying", len(names)) as advance:
         # Even with the cache off, the parts share what they compile.
         variables = os.environ | {"FEEDLINE_CACHE": str(cache_root() or scratch)}

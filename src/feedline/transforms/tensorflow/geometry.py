@@ -9,15 +9,15 @@ from feedline.jit.kernel import entry
 from feedline.jit.memory import pointer, record
 from feedline.order.random import below
 from feedline.plan.geometry import crop, scale
-from feedline.plan.legacy_weights import (
+from feedline.plan.operations import RESAMPLE_TO_FLOAT
+from feedline.plan.pipeline import Builder
+from feedline.plan.plan import PLAN, THIS_IMAGE
+from feedline.plan.tf1_weights import (
     LEGACY_AREA,
     LEGACY_BICUBIC,
     LEGACY_BILINEAR,
     LEGACY_NEAREST,
 )
-from feedline.plan.operations import RESAMPLE_TO_FLOAT
-from feedline.plan.pipeline import Builder
-from feedline.plan.plan import PLAN, THIS_IMAGE
 from feedline.plan.weights import NEAREST
 from feedline.transforms import arguments
 from feedline.transforms.base import Transform

@@ -1,0 +1,1 @@
+"""Checks a sample of a dataset against its steps, before the first batch."""

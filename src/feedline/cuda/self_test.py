@@ -1,0 +1,176 @@
+"""Tries the GPU on a small built-in batch before it is trusted with a user's images."""
+
+import io
+import math
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from feedline.codecs.seek_store import SeekStore
+from feedline.cpu.backend import Executor
+from feedline.cuda import mix
+from feedline.cuda.backend import GpuBackend
+from feedline.cuda.device import Device
+from feedline.datasets.core.fetch import point_at_bytes
+from feedline.datasets.samples import Samples
+from feedline.ops import mix as cpu_mixing
+from feedline.plan.mixing import MIX
+from feedline.plan.operations import TO_BYTES
+from feedline.plan.pipeline import Builder, Pipeline
+from feedline.runtime.batches import Arrays
+from feedline.storage.spans import SPAN
+from feedline.transforms import Normalize, RandomHorizontalFlip, RandomResizedCrop
+
+SIDE = 280  # of the images, which then have several groups of pieces
+_WIDER = 5  # So the last MCU of a row is cut.
+DRAWS = 6  # for each image, with the loader's own steps
+_MANY_PIXELS = 1 << 18  # in a sample; more are drawn only once
+_ROUNDING = {"float32": 1e-5, "float16": 1e-3, "int16": 1e-2}  # as shares of the largest value
+
+# Where floats become uint8, about 3 values in 100,000 land on the next level. A later step can
+# spread that: an equalisation may then move all the values of one level.
+_ODD_SHARE = 0.01
+
+_SAVED_AS: tuple[tuple[str, str, dict[str, Any]], ...] = (
+    ("RGB", "JPEG", {"subsampling": 2}),
+    ("RGB", "JPEG", {"subsampling": 1, "optimize": True}),
+    ("RGB", "JPEG", {"subsampling": 0, "restart_marker_rows": 2}),
+    ("L", "JPEG", {}),
+    ("RGB", "PNG", {}),
+)
+_verdicts: dict[Device, str | None] = {}
+
+
+def obstacle(device: Device, pipeline: Pipeline, has_masks: bool) -> str | None:
+    """Why this pipeline cannot run on the GPU, if it cannot."""
+    steps = [step.transform for view in pipeline.views for step in view.steps if step.function]
+    if steps:
+        return f"{steps[0]!r} has no kernel for the GPU"
+    if pipeline.later:
+        return f"steps follow {pipeline.batch_steps[-1]!r}, which has to be the last on the GPU"
+    # The interpreter would take minutes over the trial.
+    return device.obstacle() or (fault(device, pipeline, has_masks) if device.is_gpu else None)
+
+
+def fault(device: Device, pipeline: Pipeline, has_masks: bool) -> str | None:
+    """What went wrong with the usual steps, which are tried once in a process, or with these."""
+    try:
+        if device not in _verdicts:
+            builder = Builder()
+            builder.extend([RandomResizedCrop(40), RandomHorizontalFlip(), Normalize([0.4], [0.2])])
+            _verdicts[device] = _compare(device, Pipeline(builder), True, 1, decodes=True)
+        height, width, *_ = pipeline.fixed_shape(0) or (SIDE, SIDE)
+        draws = DRAWS if height * width * len(pipeline.views) <= _MANY_PIXELS else 1
+        found = _verdicts[device] or _compare(device, pipeline, has_masks, draws, decodes=False)
+        return found or (_compare_mixing(device) if pipeline.batch_steps else None)
+    except Exception as error:  # whatever Triton, its compilers or the driver raise
+        last_line = str(error).strip().rpartition("\n")[2]
+        return f"the kernels cannot be compiled or run ({type(error).__name__}: {last_line})"
+
+
+def saved(image: Image.Image, kind: str, options: dict[str, Any]) -> bytes:
+    stream = io.BytesIO()
+    image.save(stream, kind, **options)
+    return stream.getvalue()
+
+
+def grainy_photo(size: tuple[int, int], seed: int = 0) -> Image.Image:
+    """Smooth colour with grain, of this width and height."""
+    random, (width, height) = np.random.default_rng(seed), size
+    coarse = Image.fromarray(random.integers(0, 256, (height // 9, width // 9, 3), np.uint8))
+    grain = Image.fromarray(random.integers(0, 256, (height, width, 3), np.uint8))
+    return Image.blend(coarse.resize(size, Image.Resampling.BICUBIC), grain, 0.2)
+
+
+def _files() -> tuple[list[bytes], bytes]:
+    """An image in each format, and a mask for any of them."""
+    photo = grainy_photo((SIDE + _WIDER, SIDE))
+    images = [saved(photo.convert(mode), kind, options) for mode, kind, options in _SAVED_AS]
+    return images, saved(photo.convert("L"), "PNG", {})
+
+
+def _spans(files: list[bytes]) -> np.ndarray:
+    spans = np.zeros(len(files), SPAN)
+    point_at_bytes(spans, dict(enumerate(files)))
+    return spans
+
+
+def _compare(
+    device: Device, pipeline: Pipeline, has_masks: bool, draws: int, decodes: bool
+) -> str | None:
+    """Makes the batch without seek indexes, and again with those that the GPU found."""
+    (images, mask), store = _files(), SeekStore(None, b"trial")
+    images, masks = images * draws, [mask] * len(images) * draws
+    on_cpu, on_gpu = Executor(pipeline, 0), GpuBackend(device, pipeline, store.address)
+    keys, worker = np.arange(len(images)), on_gpu.hire()
+
+    def start(executor: Executor) -> Any:
+        samples = Samples(_spans(images), *([_spans(masks)] if has_masks else []))
+        job = executor.job(samples, keys, [1] * len(keys), len(keys), 0)  # their sizes may differ
+        job.work(executor.hire())
+        return job
+
+    expected = start(on_cpu)
+    rows = [row for row in range(len(keys)) if row not in expected.failures]
+    wanted = [expected.arrays(row, worker) for row in rows]
+    odd_shares = [_ODD_SHARE * _truncates_floats(pipeline, row) for row in rows]
+    store.open()
+    try:
+        for _ in range(2):
+            job = start(on_gpu)
+            with device.lane():
+                decoded, _ = job.launch(worker)
+                made = [job.arrays(row, None) for row in rows]
+                if not all(map(_agree, made, wanted, odd_shares)):
+                    return "its pixels differ from the CPU's on a built-in batch"
+            if decodes and decoded != sum(kind == "JPEG" for _, kind, _ in _SAVED_AS):
+                return "it does not decode the built-in JPEGs"
+    finally:
+        store.close()
+    return None
+
+
+def _compare_mixing(device: Device) -> str | None:
+    mixes = np.array([(1, 0.3, 0, 0, 0, 0), (2, 1, 2, 3, 20, 9), (0, 0.8, 0, 0, 0, 0)], MIX)
+    values = np.random.default_rng(0).uniform(1, 255, (len(mixes), 2, 11, 30, 1))
+    for dtype in (np.uint8, np.float32, np.float16, np.int16):
+        batch: Any = (values + 0x4000 * (dtype is np.int16)).astype(dtype)  # bfloat16's 2 to 8
+        with device.lane():
+            mix.mix(tensor := device.upload(batch), mixes)
+            cpu_mixing.mix(batch, mixes)
+            if not close(tensor.cpu().numpy(), batch):
+                return "it mixes a built-in batch otherwise than the CPU does"
+    return None
+
+
+def _truncates_floats(pipeline: Pipeline, key: int) -> bool:
+    """Whether floats become uint8 for this draw, where their rounding can decide a whole level."""
+    for view in range(len(pipeline.views)):
+        plan, operations = pipeline.draw(view, SIDE, SIDE + _WIDER, key)
+        if TO_BYTES in operations["kind"] or (pipeline.options.dtype, plan["item"]) == ("uint8", 4):
+            return True
+    return False
+
+
+def _agree(made: list[Arrays], wanted: list[Arrays], odd_share: float) -> bool:
+    for (images, masks), expected in zip(list[Any](made), wanted, strict=True):
+        if not close(images.cpu().numpy(), expected.images, odd_share):
+            return False
+        if expected.masks is not None and not close(masks.cpu().numpy(), expected.masks):
+            return False
+    return True
+
+
+def close(made: np.ndarray, wanted: np.ndarray, odd_share: float = 0) -> bool:
+    """Integers are equal, and floats are so to rounding, but for a share of the values."""
+    if made.shape != wanted.shape:
+        return False
+    tolerance = _ROUNDING.get(wanted.dtype.name, 0)
+    if wanted.dtype == np.int16:  # bfloat16, which is the top of a float32
+        made, wanted = ((x.astype(np.int32) << 16).view(np.float32) for x in (made, wanted))
+    if tolerance:
+        same = np.isclose(made, wanted, 0, tolerance * float(np.abs(wanted).max(initial=0)))
+    else:
+        same = made == wanted
+    return same.size - np.count_nonzero(same) <= math.ceil(odd_share * same.size)

@@ -1,0 +1,79 @@
+"""Named arrays in a cache entry. They are read back without a copy, and nothing is unpickled."""
+
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from feedline.cache.entries import Entry
+from feedline.datasets.core.texts import Texts
+
+Stored = dict[str, Any]  # of arrays, `Texts` and JSON values
+
+_VERSION = 4  # raise it whenever the same files would be listed or parsed differently
+
+
+def cached(
+    cache: Path | None,
+    key: tuple[Any, ...],
+    build: Callable[[], Stored],
+    refreshed: Callable[[Stored], Stored | None],
+) -> Stored:
+    """What `build` gives, which only one of the processes that ask together has to run.
+
+    `refreshed` judges what was stored: it returns that, a newer form to store, or None if stale.
+    Values with a true "volatile" are not stored.
+    """
+    entry = Entry(cache, "listings", ascii((_VERSION, *key)).encode())
+
+    def reuse() -> Stored | None:
+        content = entry.read()
+        if content is None:
+            return None
+        old = _unpack(content)
+        new = refreshed(old)
+        if new is not None and new is not old:
+            entry.write(*_pack(new))
+        return new
+
+    if (values := reuse()) is None:
+        with entry.building():
+            if (values := reuse()) is None:
+                values = build()
+                if not values.get("volatile"):
+                    entry.write(*_pack(values))
+    return values
+
+
+def _pack(values: Mapping[str, Any]) -> list[bytes | memoryview]:
+    parts: list[bytes | memoryview] = []
+
+    def described(array: np.ndarray) -> list[Any]:
+        offset = sum(map(len, parts))
+        parts.append(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        parts.append(bytes(-array.nbytes % 8))
+        return [array.shape, array.dtype.str, offset]
+
+    header = {}
+    for name, value in values.items():
+        if isinstance(value, Texts):
+            header[name] = ["texts", described(value.data), described(value.starts)]
+        elif isinstance(value, np.ndarray):
+            header[name] = ["array", described(value)]
+        else:
+            header[name] = ["json", value]
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    return [len(text).to_bytes(8, "little"), text, *parts]
+
+
+def _unpack(content: memoryview) -> Stored:
+    end = 8 + int.from_bytes(content[:8], "little")
+    values = {}
+    for name, (kind, *parts) in json.loads(bytes(content[8:end])).items():
+        if kind != "json":
+            parts = [np.ndarray(shape, dtype, content, end + at) for shape, dtype, at in parts]
+        values[name] = Texts(*parts) if kind == "texts" else parts[0]
+    return values

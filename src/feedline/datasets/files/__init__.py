@@ -1,0 +1,1 @@
+"""Layouts that have a file for each image, found by listing folders."""

@@ -1,0 +1,272 @@
+"""A folder of images: with class folders, with a table of labels, with masks, or with none."""
+
+import logging
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from posixpath import basename, dirname
+
+import numpy as np
+
+from feedline.datasets.core.open_args import OpenArgs, joined
+from feedline.datasets.description import described, description_of
+from feedline.datasets.files import metadata, side_files, splits
+from feedline.datasets.files.folders import (
+    class_folders,
+    other_splits,
+    parent_and_name,
+    training_folder,
+)
+from feedline.datasets.files.listing import is_folder, list_images, subfolders
+from feedline.datasets.files.mask_endings import mask_rows
+from feedline.datasets.files.source import Files, Paths
+from feedline.datasets.files.trees import BY_FOLDER, BY_PARENT, FolderLabels, Tree
+from feedline.datasets.labels.partitions import is_partition
+from feedline.datasets.labels.siblings import (
+    MOST_TRAINING_BYTES,
+    NO_TRAINING,
+    LargeTraining,
+    Training,
+    looked_up,
+    numbered_like_training,
+)
+from feedline.datasets.open import recognise as open_one
+from feedline.datasets.source import Source
+from feedline.datasets.views.labelled import Labelled, repeated, spread
+from feedline.errors import ConfigError, DataError
+from feedline.formats import names
+from feedline.storage.stat import RefusedFile
+from feedline.storage.urls import public
+
+_TABLE_ARGUMENTS = ("fields", "label_kind", "encoding", "separator", "header", "comments", "check")
+_SPLIT_FILES = (".csv", ".tsv", ".jsonl", ".tar")
+
+_log = logging.getLogger("feedline")
+
+
+def recognise(args: OpenArgs) -> Source | None:
+    mask = args.mask  # an ending such as "_mask.png" is ours, and a folder is for `pairs`
+    ending = isinstance(mask, str) and names.is_image(mask)
+    in_two_folders = mask is not False and (
+        args.image is not None or (mask is not None and not ending)
+    )
+    if in_two_folders or not is_folder(args.source, args.storage):
+        return None
+    args.allow("a folder of images", "split", "label", "mask", "exclude", *_TABLE_ARGUMENTS)
+    root, split = args.source, args.split
+    # Where it can be done, only the split's own folder is listed.
+    if split is not None and (name := splits.folder_of(split, subfolders(root, args.storage))):
+        root, split = joined(root, name), None
+    folder = _Folder(root, replace(args, split=split))
+    found = folder.open()
+    if args.classes is None:
+        return numbered_like_training(found, public(folder.here), folder.training)
+    return found
+
+
+class _Folder:
+    def __init__(self, root: str, args: OpenArgs) -> None:
+        self._root, self._request, self._storage = root, args, args.storage
+        self._listing = listing = list_images(root, args.storage, args.exclude)
+        self._earlier = side_files.with_extra_formats(public(root), listing.extra_formats)
+        self._sizes = np.fromiter(listing.counts.values(), np.int64)
+        self._numbers = _numbered(list(listing.counts))
+        self._tree = Tree(public(root), listing.counts, listing.side_files, self._first_image)
+        self._left_out: list[str] = []
+        self._other_kinds = Counter(listing.other_kinds)
+        self._unused = [f"files that end in {' '.join(args.exclude)}"] * bool(args.exclude)
+
+    @property
+    def here(self) -> str:
+        """The folder that the tree has come down to."""
+        return joined(self._root, self._tree.level)
+
+    def open(self) -> Source:
+        tree, args = self._tree, self._request
+        split_column = args.split is not None and not tree.names and bool(self._tables())
+        if args.split is not None and not split_column:
+            tree.choose_split(args.split)
+            self._request = args = replace(args, split=None)
+        label = args.label
+        from_folders = label is False or (
+            isinstance(label, str) and label in (BY_FOLDER, BY_PARENT)
+        )
+        tables = self._tables() if not from_folders or args.fields or split_column else []
+        if tables:
+            found = self._with_tables(tables, from_folders)
+        else:
+            args.allow("a folder of images", "label", "mask", "exclude", "label_kind")
+            found = self._without_tables()
+        unused = [*self._unused, *side_files.in_words(self._other_kinds)]
+        return described(found, *self._left_out, unused=unused, earlier=self._earlier)
+
+    def training(self) -> Training:
+        """The classes of the training split beside this one, from a look at its top folders."""
+        if (folder := training_folder(self.here, self._storage)) is None:
+            return self._training_file()
+        if metadata.tables_in(folder, self._storage) and self._request.label != BY_FOLDER:
+            args = replace(self._request, source=folder, split=None, fields=None)
+            return public(folder), open_one(args).classes
+        found = class_folders(folder, self._storage, self._tree.names, self._request.exclude)
+        if self._request.label != BY_FOLDER and found and all(map(is_partition, found)):
+            return public(folder), open_one(replace(self._request, source=folder)).classes
+        return public(folder), found
+
+    def _training_file(self) -> Training:
+        """As for a folder "val" beside "train.csv" or "train.tar"."""
+        parent, name = parent_and_name(self.here)
+        if not splits.is_split(name) or parent.endswith("://"):
+            return NO_TRAINING
+        beside = [joined(parent, n + s) for n in splits.training_names(name) for s in _SPLIT_FILES]
+        if (path := next(filter(self._storage.exists, beside), None)) is None:
+            return NO_TRAINING
+        if path.endswith(".tar") and self._storage.stat(path).size > MOST_TRAINING_BYTES:
+            raise LargeTraining(public(path))
+        # Only the labels are wanted, and this split's arguments are a folder's.
+        args = replace(self._request, split=None, label=None, mask=None, fields=None, exclude=())
+        args = replace(args, source=path, options={"check": False})
+        return public(path), open_one(args).classes
+
+    def _first_image(self, folder: str) -> str:
+        return self._listing.paths.names[int(self._sizes[: self._numbers[folder]].sum())]
+
+    def _tables(self) -> list[str]:
+        """Hugging Face's tables: among the images, or else beside the split's folder."""
+        found = [n for n in side_files.around(self._tree) if basename(n) in side_files.METADATA]
+        one_each = {dirname(name): name for name in reversed(found)}
+        parent, name = parent_and_name(self._root)
+        if found or not splits.is_split(name) or parent.endswith("://"):
+            return [joined(self._root, name) for name in sorted(one_each.values())]
+        return metadata.tables_in(parent, self._storage)[:1]
+
+    def _with_tables(self, tables: list[str], from_folders: bool) -> Source:
+        tree, args = self._tree, self._request
+        if args.label is not False and args.split is None:
+            tree.refuse_splits()
+        columns = metadata.columns_of(tables[0], args)
+        # Hugging Face's table has a column "file_name". Any other gives way to class folders.
+        trusted = len(tree.names) < 2 or any(name.endswith("file_name") for name in columns)
+        named = trusted and bool(names.likeliest(columns, names.LABEL_COLUMNS))
+        has_labels = not from_folders and (args.label is not None or named)
+        has_masks = (
+            trusted and args.mask is None and names.likeliest(columns, names.MASK_COLUMNS[:1])
+        )
+        if not (has_labels or has_masks or args.fields or args.split):
+            self._unused.append(
+                f"the columns {names.some(columns)} of {basename(public(tables[0]))}, "
+                "which label= or fields= can name"
+            )
+            return self._without_tables()
+        earlier = f"label={BY_FOLDER!r}" if any(tree.chosen) else "label=False"
+        asked = replace(args, label=args.label if has_labels else False, exclude=())
+        found = self._open_tables(tables, self.here, asked)
+        if has_labels or found.has_masks:
+            return described(found, earlier=earlier)
+        if (labels := self._labels()) is None:
+            return found
+        start, numbers = len(public(joined(self._root, ""))), _numbered(labels.folders)
+        owners = np.array(
+            [numbers.get(dirname(found.key(i)[start:]), -1) for i in range(len(found))]
+        )
+        if owners.min() < 0:
+            raise ConfigError(
+                f"{found.key(int(owners.argmin()))} is in no class folder. Pass label=False."
+            )
+        return described(Labelled(found, spread(labels.labels, owners)), labels=labels.origin)
+
+    def _open_tables(self, tables: list[str], folder: str, args: OpenArgs) -> Source:
+        self._other_kinds -= side_files.kinds(public(t) for t in tables if t.startswith(self._root))
+        images = sum(self._tree.counts[name] for name in self._tree.chosen)
+        return metadata.open_tables(tables, folder, images, args)
+
+    def _without_tables(self) -> Source:
+        tree, args = self._tree, self._request
+        by_folders = self._labels()
+        paths, sizes = self._images(by_folders.folders if by_folders else tree.chosen)
+        labels = repeated(by_folders.labels, sizes) if by_folders else None
+        masks, earlier = None, []
+        if (rows := mask_rows(paths, args)) is not None:
+            paths, masks = paths.select(rows[0]), paths.select(rows[1])
+            labels = None if labels is None else spread(labels, rows[0])
+            earlier.append("mask=False")
+        by_top_folders = by_folders and not (tree.wrappers or by_folders.partition)
+        if args.label is None and any(tree.chosen) and not by_top_folders:
+            earlier.append(f"label={BY_FOLDER!r}")
+        found: Source = Files(paths, self._storage, labels, masks)
+        layout = "class folders" if by_folders else "a folder of images"
+        if by_folders:
+            self._note_what_is_in_no_class(by_folders)
+            found = described(found, labels=by_folders.origin)
+        elif args.label is None and args.mask is None and masks is None:
+            found = self._from_label_file() or found
+        layout = description_of(found).layout or layout
+        layout += f", in {tree.level!r}" * bool(tree.wrappers and found.class_count == 0)
+        layout += ", with masks beside them" * (masks is not None)
+        return described(found, layout=layout, earlier=", ".join(earlier))
+
+    def _labels(self) -> FolderLabels | None:
+        args, label = self._request, self._request.label
+        if label is False:
+            return None
+        found = self._tree.labels(args, self._is_class) if isinstance(label, str | None) else None
+        if label is not None and not (
+            found and (found.partition or label in (BY_FOLDER, BY_PARENT))
+        ):
+            raise ConfigError(
+                f"For a folder, label= is {BY_FOLDER!r}, {BY_PARENT!r} or False (no labels), not "
+                f"{label!r:.60}. For labels from a table, open the table and give this folder as "
+                "root=."
+            )
+        return found
+
+    def _is_class(self, name: str) -> bool:
+        if self._request.classes is not None:
+            return name in self._request.classes
+        if name in looked_up(self.training)[1]:
+            return True
+        with suppress(RefusedFile):
+            others = other_splits(self.here, self._storage)
+            return any(name in class_folders(other, self._storage, []) for other in others)
+        return False
+
+    def _images(self, folders: list[str]) -> tuple[Paths, np.ndarray]:
+        """The images in these folders, which are in the listing's order, and how many each has."""
+        if len(folders) == len(self._sizes):
+            return self._listing.paths, self._sizes
+        kept = np.zeros(len(self._sizes), bool)
+        kept[[self._numbers[folder] for folder in folders]] = True
+        rows = np.flatnonzero(np.repeat(kept, self._sizes))
+        return self._listing.paths.select(rows), self._sizes[kept]
+
+    def _from_label_file(self) -> Source | None:
+        tree, storage = self._tree, self._storage
+        parent, name = parent_and_name(self.here)
+        tiny = (side_files.TINY_IMAGENET,) * (name == "images")
+        for table in metadata.tables_in(parent, storage, tiny):
+            args = replace(self._request, root=self.here, label=1, mask=False, exclude=())
+            found = self._open_tables([table], parent, args)
+            earlier = "label=False" * (not any(tree.chosen))
+            return described(found, labels=side_files.TINY_IMAGENET, earlier=earlier)
+        side_files.refuse_label_files(
+            tree, lambda name: metadata.lists_images(joined(self._root, name), storage)
+        )
+        if self._request.classes is not None and tree.wrappers:
+            raise DataError(
+                f"classes= lacks {tree.wrappers[-1]!r}, the only folder of images in {tree.place}. "
+                "If that is a class, add it. If the images have no labels, pass label=False."
+            )
+        return None
+
+    def _note_what_is_in_no_class(self, labels: FolderLabels) -> None:
+        tree, level = self._tree, self._tree.level
+        notes = tree.outside(labels)
+        inside = [f[len(level) :] for f in self._listing.empty_folders if f.startswith(level)]
+        if empty := [name for name in inside if "/" not in name and name not in tree.names]:
+            notes.append(f"folders without images, which are no classes: {names.some(empty)}")
+        for note in notes:
+            _log.warning("feedline: left out of %r %s", tree.place, note)
+        self._left_out += notes
+
+
+def _numbered(folders: list[str]) -> dict[str, int]:
+    return {folder: number for number, folder in enumerate(folders)}

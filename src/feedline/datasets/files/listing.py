@@ -1,0 +1,293 @@
+"""The image files under a folder, cached and checked against their directories."""
+
+import heapq
+import os
+import time
+from collections import Counter, defaultdict
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
+from functools import cache as once
+from functools import partial
+from itertools import filterfalse
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from feedline.datasets.core.index_cache import Stored, cached
+from feedline.datasets.core.open_args import joined
+from feedline.datasets.core.texts import TextsBuilder
+from feedline.datasets.files import side_files
+from feedline.datasets.files.source import Paths
+from feedline.datasets.source import digest
+from feedline.errors import DataError
+from feedline.formats.names import IMAGE_SUFFIXES, is_hidden, is_image, sort_visible
+from feedline.storage.stat import Stat
+from feedline.storage.store import Storage
+from feedline.storage.urls import is_url, public
+
+# A change within this time of the last may leave the same timestamp (FAT counts in 2 s).
+_SETTLING_NS = 3 * 10**9
+_UNTRUSTED = (0, 0, 0)
+_MOST_NOTED = 1024
+
+
+class Listing(NamedTuple):
+    """Images in `ImageFolder`'s order; those directly in the root come first."""
+
+    paths: Paths
+    counts: dict[str, int]  # directly in each folder that has any, in order; "" is the root
+    side_files: list[str]  # the notable ones, by their paths from the root
+    other_kinds: dict[str, int]  # how many files that are not images have each extension
+    empty_folders: list[str]  # some that have no images directly in them
+    extra_formats: dict[str, str]  # a file for each extension that needs an extra
+
+
+class Glance(NamedTuple):
+    """The visible entries of a folder, as far as they were read."""
+
+    folders: list[str]
+    files: dict[str, Stat | None]  # other than images, with the `Stat` of remote ones
+    images: int
+
+
+class Contents(NamedTuple):
+    """The visible entries of one directory, sorted."""
+
+    files: list[str]
+    folders: list[str]
+    dangling: bool  # whether a link leads nowhere, and so may become a folder unnoticed
+
+
+def is_folder(path: object, storage: Storage) -> bool:
+    if not isinstance(path, str):
+        return False
+    if not is_url(path):
+        return os.path.isdir(path)
+    return not storage.is_pattern(path) and storage.exists(path) and storage.stat(path).is_folder
+
+
+def subfolders(folder: str, storage: Storage) -> list[str]:
+    if not is_url(folder):
+        return contents(folder).folders
+    found = storage.list(folder)
+    return [name for name, entry in found.items() if entry.is_folder and not is_hidden(name)]
+
+
+def glance(
+    folder: str,
+    storage: Storage,
+    most_images: int = 1000,
+    most_others: float = 1000,
+    exclude: tuple[str, ...] = (),
+) -> Glance:
+    """Stops early in a local folder with so many files. One that cannot be listed is empty."""
+    folders: list[str] = []
+    files: dict[str, Stat | None] = {}
+    images = 0
+    with closing(_entries(folder, storage)) as entries:
+        for name, is_dir, file in entries:
+            if is_hidden(name):
+                continue
+            if is_dir:
+                folders.append(name)
+            elif is_image(name) and not name.lower().endswith(exclude):
+                images += 1
+            else:
+                files[name] = file
+            if file is None and (images > most_images or len(files) > most_others):
+                break
+    return Glance(sorted(folders), files, images)
+
+
+def _entries(folder: str, storage: Storage) -> Generator[tuple[str, bool, Stat | None], None, None]:
+    if is_url(folder):
+        yield from ((name, file.is_folder, file) for name, file in storage.list(folder).items())
+        return
+    with suppress(OSError), os.scandir(folder) as found:
+        yield from ((entry.name, entry.is_dir(), None) for entry in found)
+
+
+def contents(folder: str) -> Contents:
+    files: list[str] = []
+    folders: list[str] = []
+    dangling = False
+    try:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.is_symlink() and not os.path.exists(entry.path):
+                    dangling |= not is_hidden(entry.name)
+                    files.append(entry.name)
+                else:
+                    (folders if entry.is_dir() else files).append(entry.name)
+    except OSError as error:
+        raise DataError(
+            f"{folder} cannot be listed: {error.strerror}. Check its path and permissions."
+        ) from error
+    sort_visible(files)
+    sort_visible(folders)
+    return Contents(files, folders, dangling)
+
+
+def stamp(path: str) -> tuple[int, int, int]:
+    """What changes whenever a file or a directory's entries do; zeros if that is not certain."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return _UNTRUSTED
+    changed = max(status.st_mtime_ns, status.st_ctime_ns)
+    if time.time_ns() - changed < _SETTLING_NS or status.st_dev in _devices_without_stamps():
+        return _UNTRUSTED
+    low = (1 << 63) - 1
+    return status.st_mtime_ns & low, status.st_ctime_ns & low, status.st_ino & low
+
+
+def unchanged(then: list[int], now: tuple[int, int, int]) -> bool:
+    return now != _UNTRUSTED and now == tuple(then)
+
+
+def list_images(root: str, storage: Storage, exclude: tuple[str, ...] = ()) -> Listing:
+    """There is at least one. `exclude` has endings of names, in lower case."""
+    if is_url(root):
+        stored, paths = _remote_listing(root, storage, exclude)
+    else:
+        key = ("folder", os.path.realpath(root), IMAGE_SUFFIXES, exclude)
+        scan, refreshed = partial(_scan, root, exclude), partial(_refreshed, root)
+        stored = cached(storage.cache, key, scan, refreshed)
+        paths = Paths(root, stored["names"])
+    if len(paths) == 0:
+        raise DataError(
+            f"{public(root)} holds no images. Check the path; hidden files are not data, "
+            f"and images end in one of {' '.join(IMAGE_SUFFIXES)}."
+        )
+    return Listing(paths, *(stored[name] for name in Listing._fields[1:]))
+
+
+class _Gathered:
+    """Sorts each folder's files into images and side files."""
+
+    def __init__(self, exclude: tuple[str, ...]) -> None:
+        self._exclude, self._names = exclude, TextsBuilder()
+        self._counts: dict[str, int] = {}
+        self._side_files: list[str] = []
+        self._empty_folders: list[str] = []
+        self._other_kinds: Counter[str] = Counter()
+
+    def add(self, folder: str, files: list[str]) -> None:
+        prefix = folder and folder + "/"
+        if self._exclude:
+            files = [name for name in files if not name.lower().endswith(self._exclude)]
+        before = len(self._names)
+        self._names.extend(map(prefix.__add__, filter(is_image, files)))
+        if count := len(self._names) - before:
+            self._counts[folder] = count
+        elif folder:
+            self._empty_folders.append(folder)
+        if count < len(files):
+            others = list(filterfalse(is_image, files))
+            self._other_kinds += side_files.kinds(others)
+            self._side_files += [prefix + name for name in side_files.notable(others)]
+
+    def finish(self) -> Stored:
+        def topmost(paths: list[str]) -> list[str]:
+            return heapq.nsmallest(_MOST_NOTED, paths, key=lambda path: path.count("/"))
+
+        names = self._names.finish()
+        return {
+            "names": names,
+            "counts": self._counts,
+            "side_files": topmost(self._side_files),
+            "empty_folders": topmost(self._empty_folders),
+            "other_kinds": dict(self._other_kinds),
+            "extra_formats": side_files.extra_formats(names),
+        }
+
+
+def _remote_listing(root: str, storage: Storage, exclude: tuple[str, ...]) -> tuple[Stored, Paths]:
+    """A bucket has no directories to vouch for a listing, so it is never cached."""
+    found, gathered = storage.list(root, recursive=True), _Gathered(exclude)
+    files = defaultdict(list)
+    for path in found:
+        if not any(map(is_hidden, path.split("/"))):
+            folder, _, name = path.rpartition("/")
+            files[folder].append(name)
+    for folder in sorted(files, key=lambda folder: (folder.partition("/")[0], folder)):
+        gathered.add(folder, sorted(files[folder]))
+    stored = gathered.finish()
+    names = list(stored["names"])
+    return stored, Paths.listed(root, names, [found[name] for name in names])
+
+
+def _scan(root: str, exclude: tuple[str, ...]) -> Stored:
+    gathered, folders, marks = _Gathered(exclude), TextsBuilder(), []
+
+    def add(folder: str, mark: list[int], found: Contents) -> None:
+        gathered.add(folder, found.files)
+        folders.extend([folder])
+        marks.extend(mark)
+
+    mark, found = _visit(root)
+    add("", mark, found)
+    tops = found.folders
+    del found
+    real = Path(os.path.realpath(root))
+    above = frozenset(str(folder) for folder in (real, *real.parents))
+    for top in tops:
+        for visited in sorted(_walk(root, top, above)):
+            add(*visited)
+    return {
+        **gathered.finish(),
+        "folders": folders.finish(),
+        "marks": np.array(marks, np.int64).reshape(-1, 4),
+    }
+
+
+def _walk(root: str, top: str, above: frozenset[str]) -> Iterator[tuple[str, list[int], Contents]]:
+    waiting = [(top, above)]
+    while waiting:
+        folder, above = waiting.pop()
+        path = joined(root, folder)
+        if (real := os.path.realpath(path)) in above:
+            continue  # a link back up, whose images are listed already or are not ours
+        mark, found = _visit(path)
+        yield folder, mark, found
+        inside = above | {real}
+        waiting += [(f"{folder}/{name}", inside) for name in found.folders]
+
+
+def _visit(path: str) -> tuple[list[int], Contents]:
+    """A directory's contents, and its mark: its stamp, then a hash of those contents."""
+    before = stamp(path)  # taken first, so that a change made during the listing shows later
+    found = contents(path)
+    summary = digest(found.folders, len(found.files), _hash_of(found.files))
+    number = int.from_bytes(summary[:8], "little", signed=True)
+    return [*(_UNTRUSTED if found.dangling else before), number], found
+
+
+def _hash_of(names: list[str]) -> bytes:
+    step = 1 << 16
+    return digest(*(digest("/".join(names[at : at + step])) for at in range(0, len(names), step)))
+
+
+def _refreshed(root: str, stored: Stored) -> Stored | None:
+    """Lists again only the directories whose stamps do not vouch for them."""
+    marks = stored["marks"].copy()
+    for folder, mark in zip(stored["folders"], marks, strict=True):
+        path = joined(root, folder)
+        if not unchanged(mark[:3].tolist(), stamp(path)):
+            if not os.path.isdir(path) or (now := _visit(path)[0])[3] != mark[3]:
+                return None
+            mark[:] = now
+    return stored if np.array_equal(marks, stored["marks"]) else {**stored, "marks": marks}
+
+
+@once
+def _devices_without_stamps() -> frozenset[int]:
+    """Mounts, such as those of buckets, whose directories keep their times as files come and go."""
+    mounts = Path("/proc/self/mountinfo")
+    lines = mounts.read_bytes().splitlines() if mounts.exists() else []
+    return frozenset(
+        os.makedev(*map(int, line.split()[2].split(b":")))
+        for line in lines
+        if line.partition(b" - ")[2].startswith((b"fuse", b"9p", b"vfat", b"exfat"))
+    )

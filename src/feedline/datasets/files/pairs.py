@@ -1,0 +1,167 @@
+"""Images and masks, in two folders or side by side, matched by their names."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from feedline.datasets.core.open_args import OpenArgs, absolute, joined
+from feedline.datasets.description import described
+from feedline.datasets.files.folders import refuse_splits, split_folder
+from feedline.datasets.files.listing import is_folder, list_images, subfolders
+from feedline.datasets.files.side_files import with_extra_formats
+from feedline.datasets.files.source import Files, Paths
+from feedline.datasets.source import Source
+from feedline.errors import ConfigError, DataError
+from feedline.formats.names import some
+from feedline.storage.urls import public
+
+ADD_THEM = "To take them all, add the splits' datasets."
+
+# As in `x_mask.png` beside `x.jpg`. The group is the stem of the image.
+_MASK_NAME = re.compile(
+    r"(.*[^/])[_. -](?:masks?|seg|segmentation|labels?|gt|annotation)\.(?:png|tiff?|bmp|gif|jpe?g)",
+    re.IGNORECASE,
+)
+_NAMES_SAMPLED = 256
+
+
+def recognise(args: OpenArgs) -> Source | None:
+    if (args.mask is None and args.image is None) or args.mask is False:
+        return None
+    if not is_folder(args.source, args.storage):
+        return None
+    args.allow("folders of images and masks", "split", "image", "mask", "exclude")
+    if args.mask is None:
+        raise ConfigError("image= needs mask= too. For images alone, open their folder itself.")
+    folders = _folders(args)
+    if folders[0] == folders[1]:
+        raise ConfigError("image= and mask= name one folder. List the pairs, and open the list.")
+    listings = [list_images(folder, args.storage, args.exclude) for folder in folders]
+    if args.split is None:
+        refuse_splits(folders[0], listings[0], ADD_THEM)
+    extra_formats = listings[1].extra_formats | listings[0].extra_formats
+    earlier = with_extra_formats(public(args.source), extra_formats)
+    found = paired(listings[0].paths, listings[1].paths, args)
+    return described(found, earlier=earlier)
+
+
+def paired(images: Paths, masks: Paths, args: OpenArgs) -> Files:
+    """Each image with its mask; one that lacks its partner is an error."""
+    best: tuple[int, list[str], list[str]] = (-1, [], [])
+    for image_keys, mask_keys in _namings(list(images.names), list(masks.names)):
+        if (matched := len(set(image_keys) & set(mask_keys))) > best[0]:
+            best = matched, image_keys, mask_keys
+        if matched == len(images) == len(masks):
+            break
+    _, image_keys, mask_keys = best
+    remedy = "Add or remove files, or list the pairs and open the list."
+    order = _mask_of_each_image(images, image_keys, masks, mask_keys, remedy)
+    return Files(images, args.storage, masks=masks.select(order))
+
+
+def _mask_of_each_image(
+    images: Paths, image_keys: list[str], masks: Paths, mask_keys: list[str], remedy: str
+) -> np.ndarray:
+    """Rows of `masks`. `remedy` ends the error for a file that lacks its partner."""
+    image_rows, mask_rows = rows_by_key(image_keys, images), rows_by_key(mask_keys, masks)
+    for rows, paths, partners, other, lacking in (
+        (image_rows, images, mask_rows, masks, "mask"),
+        (mask_rows, masks, image_rows, images, "image"),
+    ):
+        if alone := [row for key, row in rows.items() if key not in partners]:
+            raise DataError(
+                f"{paths.shown(alone[0])} has no {lacking} of the same stem in "
+                f"{public(other.root)} ({len(alone):,} of {len(paths):,} have none). {remedy}"
+            )
+    return np.array([mask_rows[key] for key in image_keys])
+
+
+def masks_beside(paths: Paths) -> tuple[np.ndarray, np.ndarray] | None:
+    """The rows of the images and of their masks, if `x.jpg` lies beside `x_mask.png`."""
+    if not _has_masks_beside(paths):
+        return None
+    found = [_MASK_NAME.fullmatch(name) for name in paths.names]
+    is_mask = np.array([match is not None for match in found])
+    image_rows, mask_rows = np.flatnonzero(~is_mask), np.flatnonzero(is_mask)
+    images, masks = paths.select(image_rows), paths.select(mask_rows)
+    order = _mask_of_each_image(
+        images,
+        [name.rpartition(".")[0] for name in images.names],
+        masks,
+        [match[1] for match in found if match],
+        "Add or remove files, or pass mask=False to take every file as an image.",
+    )
+    return image_rows, mask_rows[order]
+
+
+def _has_masks_beside(paths: Paths) -> bool:
+    """Looks at a few runs of names. They are sorted, so an image lies near its mask."""
+    starts = np.linspace(0, max(len(paths) - _NAMES_SAMPLED, 0), 4).astype(np.int64)
+    rows = starts[:, None] + np.arange(min(_NAMES_SAMPLED, len(paths)))
+    names = set(paths.names.take(rows.ravel()))
+    stems = {name.rpartition(".")[0] for name in names}
+    pairs = sum(match[1] in stems for match in map(_MASK_NAME.fullmatch, names) if match)
+    # Pairs make up half of a set's names; a few among photos are a coincidence.
+    return pairs > 0 and pairs * 5 >= len(names)
+
+
+def _folders(args: OpenArgs) -> list[str]:
+    root, storage, split = args.source, args.storage, args.split
+    if split is not None and args.image is not None and split in subfolders(root, storage):
+        root, split = joined(root, split), None
+    image, mask = (_name(value) for value in (args.image or ".", args.mask))
+    if args.image is not None:
+        folders = [joined(root, image), joined(root, mask)]
+    elif is_folder(joined(root, mask), storage) and _is_inside(joined(root, mask), root):
+        raise ConfigError(
+            f"mask= is inside {public(root)}, so name the images' folder too, with image=. "
+            f"The folders there are {some(subfolders(root, storage))}."
+        )
+    else:
+        beside = joined(root, mask)
+        folders = [root, beside if is_folder(beside, storage) else absolute(mask)]
+    return [split_folder(absolute(folder), split, storage) for folder in folders]
+
+
+def _is_inside(folder: str, root: str) -> bool:
+    return absolute(folder).startswith(absolute(root).rstrip("/") + "/")
+
+
+def _name(value: object) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise ConfigError(f"For a folder, image= and mask= name folders; one is {value!r:.60}.")
+    return os.path.expanduser(os.fsdecode(value))
+
+
+def _namings(images: list[str], masks: list[str]) -> Iterator[tuple[list[str], list[str]]]:
+    """Ways to name images and masks alike, the strictest first."""
+    cuts: list[Callable[[str], str]] = [str, lambda stem: stem.rpartition("/")[2]]
+    for cut in cuts:
+        image_stems, mask_stems = ([cut(n.rpartition(".")[0]) for n in x] for x in (images, masks))
+        yield image_stems, mask_stems
+        for bare_masks in _without_endings(mask_stems):
+            yield image_stems, bare_masks
+            for bare_images in _without_endings(image_stems):
+                yield bare_images, bare_masks
+
+
+def _without_endings(stems: list[str]) -> Iterator[list[str]]:
+    """The stems less each ending, such as `_mask`, that they all share."""
+    for mark in reversed(list(re.finditer(r"[_.-][A-Za-z]", stems[0]))):
+        ending = stems[0][mark.start() :]
+        if "/" in ending or not all(stem.endswith(ending) for stem in stems):
+            return
+        yield [stem.removesuffix(ending) for stem in stems]
+
+
+def rows_by_key(keys: list[str], paths: Paths) -> dict[str, int]:
+    rows: dict[str, int] = {}
+    for row, key in enumerate(keys):
+        if rows.setdefault(key, row) != row:
+            raise DataError(
+                f"{paths.shown(rows[key])} and {paths.shown(row)} have the same stem, so they "
+                "cannot be paired. Remove one, or list the pairs and open the list."
+            )
+    return rows

@@ -1,0 +1,139 @@
+"""The source behind every layout that has a file for each image."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numba import int64, uint8
+
+from feedline.datasets.core.columns import Column
+from feedline.datasets.core.fetch import LooseFiles
+from feedline.datasets.core.listed import Listed
+from feedline.datasets.core.open_args import joined
+from feedline.datasets.core.texts import Texts, blocks
+from feedline.datasets.labels.base import Labels
+from feedline.datasets.samples import Samples
+from feedline.datasets.schema import Layer, schema_with
+from feedline.datasets.source import digest
+from feedline.jit.kernel import brief_entry
+from feedline.jit.memory import copy, load, pointer, record
+from feedline.storage import spans, urls
+from feedline.storage.stat import Stat
+from feedline.storage.store import Storage
+
+_SLASH = ord("/")
+
+
+@brief_entry
+def _join(
+    files: int, count: int, folder: int, length: int, names: int, starts: int, stops: int, out: int
+) -> int:
+    """Writes each span's path to `out`, which has room for the folder before every name."""
+    for i in range(count):
+        start, stop = pointer(starts, int64)[i], pointer(stops, int64)[i]
+        record(files, spans.SPAN, i).path = out
+        if load(names + start, uint8) != _SLASH:
+            copy(out, folder, length)
+            out += length
+        copy(out, names + start, stop - start)
+        out += stop - start
+    return 0
+
+
+@dataclass(frozen=True)
+class Paths:
+    """File names, each starting from `root` unless it is absolute."""
+
+    root: str
+    names: Texts
+    # Where any file is remote: what listing told of each, with a size of -1 if nothing.
+    sizes: np.ndarray | None = None
+    versions: Texts | None = None
+
+    @classmethod
+    def listed(cls, root: str, names: Sequence[str], files: Sequence[Stat]) -> "Paths":
+        sizes = np.array([file.size for file in files], np.int64)
+        return cls(root, Texts.of(names), sizes, Texts.of(file.version for file in files))
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def shown(self, index: int) -> str:
+        return urls.public(joined(self.root, self.names[index]))
+
+    def take(self, indices: np.ndarray) -> list[str]:
+        return [joined(self.root, name) for name in self.names.take(indices)]
+
+    def point_at(self, files: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        """As `spans.point_at_files` for local names, but holding the GIL far more briefly."""
+        if sys.getfilesystemencoding() != "utf-8":
+            return spans.point_at_files(files, self.take(indices))
+        folder = np.frombuffer(os.fsencode(joined(self.root, "")), np.uint8)
+        starts, stops = self.names.starts[indices], self.names.starts[indices + 1]
+        memory = np.empty((stops - starts).sum() + len(files) * len(folder), np.uint8)
+        _join(files, len(files), folder, len(folder), self.names.data, starts, stops, memory)
+        return memory
+
+    def files(self, indices: np.ndarray) -> list[Stat] | list[str]:
+        if self.sizes is None or self.versions is None:
+            return self.take(indices)
+        sizes, versions = self.sizes[indices].tolist(), self.versions.take(indices)
+        return list(map(Stat, self.take(indices), sizes, versions))
+
+    def select(self, rows: np.ndarray) -> "Paths":
+        def chosen(texts: Texts) -> Texts:
+            return Texts.of(text for part in blocks(len(rows)) for text in texts.take(rows[part]))
+
+        if self.sizes is None or self.versions is None:
+            return Paths(self.root, chosen(self.names))
+        return Paths(self.root, chosen(self.names), self.sizes[rows], chosen(self.versions))
+
+
+class Files(Listed):
+    def __init__(
+        self,
+        images: Paths,
+        storage: Storage,
+        labels: Labels | None = None,
+        masks: Paths | None = None,
+        columns: Mapping[str, Column] | None = None,
+    ) -> None:
+        super().__init__(Labels.none(len(images)) if labels is None else labels, columns)
+        self.images, self.masks, self.schema = images, masks, schema_with(1 + (masks is not None))
+        self._loose = LooseFiles(storage)
+        self._remote = images.sizes is not None or (masks is not None and masks.sizes is not None)
+        root = images.root
+        place = urls.public(root) if urls.is_url(root) else os.path.realpath(root)
+        self.identity = digest("files", place)
+
+    def key(self, index: int) -> str:
+        return self.images.shown(index)
+
+    def layer_key(self, index: int, layer: Layer) -> str | None:
+        return None if self.masks is None else self.masks.shown(index)
+
+    def relative_keys(self, indices: np.ndarray) -> list[str]:
+        return self.images.names.take(indices)
+
+    def fingerprint(self) -> bytes:
+        masks = None if self.masks is None else self.masks.names
+        return digest(self.images.names, masks, self._labels.fingerprint())
+
+    def samples(self, indices: np.ndarray) -> Samples:
+        parts = [self.images] if self.masks is None else [self.images, self.masks]
+        if self._remote or not spans.READS_FILES:
+            found: Samples = self._loose.samples(*[part.files(indices) for part in parts])
+        else:
+            found = _LocalFiles(parts, indices)
+        return self.with_columns(found, indices)
+
+
+class _LocalFiles(Samples):
+    def __init__(self, parts: list[Paths], indices: np.ndarray) -> None:
+        """`parts` are the images' paths, and perhaps the masks'."""
+        files = np.zeros((len(parts), len(indices)), spans.SPAN)
+        self._names = [part.point_at(row, indices) for part, row in zip(parts, files, strict=True)]
+        files["size"] = spans.WHOLE_FILE
+        super().__init__(*files)

@@ -1,0 +1,1 @@
+"""Labels and class names, however they were written down."""

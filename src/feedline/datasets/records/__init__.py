@@ -1,0 +1,1 @@
+"""Layouts that keep many samples in each file: TFRecords, tars and Parquet."""

@@ -1,0 +1,93 @@
+"""Recognises shards, and hands them to the layout for their container."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+
+import numpy as np
+
+from feedline.datasets.core.open_args import OpenArgs
+from feedline.datasets.description import described, description_of
+from feedline.datasets.labels.partitions import partition_labels
+from feedline.datasets.labels.siblings import numbered_like_training
+from feedline.datasets.records.shard_files import container_of, find_shards, looks_like_shard
+from feedline.datasets.records.shard_siblings import Opener, training_classes
+from feedline.datasets.records.shard_splits import base_name, shown
+from feedline.datasets.source import Source
+from feedline.datasets.views.labelled import Labelled, spread
+from feedline.errors import DataError
+from feedline.formats.recognition import PARQUET, TAR, TFRECORD
+from feedline.storage import urls
+from feedline.storage.stat import Stat
+
+_MODULES = {TFRECORD: "tfrecords", TAR: "tars", PARQUET: "parquet"}
+_FILES_TRIED = 8  # the first few may be empty or damaged
+
+
+def recognise(args: OpenArgs) -> Source | None:
+    files, left_out, earlier = find_shards(args)
+    filled = [file for file in files if file.size > 0][:_FILES_TRIED]
+    kinds = (container_of(file, args.storage).kind for file in filled)
+    kind = next(filter(None, kinds), None)
+    if kind is None:
+        if not (files and looks_like_shard(files[0].path)):
+            return None
+        if not filled:
+            raise DataError(f"{urls.public(files[0].path)} is empty. Write or download it again.")
+        # Perhaps only its first header is damaged.
+        name = base_name(files[0].path).lower()
+        kind = TAR if ".tar" in name or ".tgz" in name else PARQUET if ".p" in name else TFRECORD
+    first = urls.public(files[0].path)
+    try:
+        layout = import_module(f"feedline.datasets.records.{_MODULES[kind]}")
+    except ModuleNotFoundError as error:
+        raise DataError(
+            f"{first} is a Parquet file, which needs {error.name}. Install it: pip install pyarrow."
+        ) from None
+    open_shards = partial(_with_partitions, layout.open_shards)
+    found = open_shards(files, args)
+    words = f"{len(files):,} {kind} file{'s' * (len(files) > 1)}"
+    found = described(found, *left_out, layout=words, earlier=earlier)
+    if args.classes is not None or args.numbered_later:
+        return found
+    listed = description_of(found).has_all_classes
+    training = partial(training_classes, files[0], args, open_shards, listed)
+    return numbered_like_training(found, first, training)
+
+
+def _with_partitions(open_shards: Opener, files: Sequence[Stat], args: OpenArgs) -> Source:
+    """Hive and Spark leave out of the files the column that they divide the files by."""
+    folders = [shown(file.path).rpartition("/")[0] for file in files]
+    if args.label is False or (partition := partition_labels(folders, args)) is None:
+        return open_shards(files, args)
+    found = open_shards(files, args if args.label is None else replace(args, label=False))
+    if found.class_count != 0:
+        return found
+    key, labels = partition
+    if found.key(0).startswith(tuple(urls.public(file.path) for file in files)):
+        owners = _shard_of_each(found, files)
+    else:  # Parquet that only names its images, which are then the keys
+        sizes = [len(open_shards([file], replace(args, label=False))) for file in files]
+        owners = np.repeat(np.arange(len(files)), sizes)
+    found = Labelled(found, spread(labels, owners))
+    return described(found, labels=f"the folders named {key}=", earlier="label=False")
+
+
+def _shard_of_each(found: Source, files: Sequence[Stat]) -> np.ndarray:
+    """A sample's key starts with its shard's path, so a search finds where each shard ends."""
+    numbers = {urls.public(file.path): number for number, file in enumerate(files)}
+
+    def shard(row: int) -> int:
+        key = found.key(row)
+        while key and key not in numbers:
+            key = key.rpartition(", ")[0]
+        return numbers[key]
+
+    owners, start = np.zeros(len(found), np.int32), 0
+    while start < len(found):
+        own = shard(start)
+        stop = bisect_left(range(len(found)), True, start, key=lambda row: shard(row) != own)
+        owners[start:stop], start = own, stop
+    return owners

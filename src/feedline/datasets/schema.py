@@ -1,0 +1,58 @@
+"""What a sample has that geometric steps must move: layers of pixels, and coordinates."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from feedline.errors import ConfigError
+
+MOST_LAYERS = 4
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A grid of values, which a batch holds under `name`."""
+
+    name: str
+    # Ids are resized by their nearest value, are never blended, and are delivered as int64.
+    holds_ids: bool = False
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """A column with an array for each sample, in the pixels of the upright image.
+
+    Boxes are [n, 4] as (left, top, right, bottom), and points are [n, 2] as (x, y).
+    """
+
+    name: str
+    kind: Literal["boxes", "points"]
+
+
+IMAGE, MASK = Layer("image"), Layer("mask", holds_ids=True)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The first layer is the image that steps plan for. The others follow its geometry."""
+
+    layers: tuple[Layer, ...] = (IMAGE,)
+    coordinates: tuple[Coordinates, ...] = ()
+
+    def __post_init__(self) -> None:
+        further = self.layers[1:]
+        if self.layers[:1] != (IMAGE,) or not all(layer.holds_ids for layer in further):
+            raise ConfigError("A sample's first layer is its image, and any others must hold ids.")
+        if len(self.layers) > MOST_LAYERS:
+            raise ConfigError(f"A sample can have {MOST_LAYERS} layers, not {len(self.layers)}.")
+
+    @property
+    def layer_names(self) -> tuple[str, ...]:
+        return tuple(layer.name for layer in self.layers)
+
+
+IMAGES, IMAGES_WITH_MASKS = Schema(), Schema((IMAGE, MASK))
+
+
+def schema_with(layer_count: int) -> Schema:
+    """For the layouts that hold an image and perhaps its mask."""
+    return IMAGES_WITH_MASKS if layer_count > 1 else IMAGES

@@ -1,0 +1,1 @@
+"""Layouts that name or hold their images in rows: lists, tables and Python objects."""

@@ -1,0 +1,134 @@
+"""Which of a table's columns are the image, the mask, the label and the split."""
+
+import re
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+from feedline.datasets.arrays import is_in_memory
+from feedline.datasets.core.open_args import OpenArgs
+from feedline.errors import ConfigError, DataError
+from feedline.formats import names
+
+_MASK_WORDS = r"(?i)(?<![a-z])(masks?|annotations?|labels?|gtFine|gtCoarse|SegmentationClass)[/.]"
+
+
+class Roles(NamedTuple):
+    """Column numbers."""
+
+    image: int
+    mask: int | None
+    labels: list[int]  # none, one, or the parts of a vector
+    split: int | None
+    fields: dict[str, int]
+
+
+def wanted_columns(args: OpenArgs) -> list[Any]:
+    labels = args.label if isinstance(args.label, list | tuple) else [args.label]
+    given = [args.image, args.mask, *labels, *(args.fields or ())]
+    if not all(isinstance(column, Hashable) for column in given):
+        raise ConfigError("For a table, image=, label= and mask= are names or numbers of columns.")
+    return [column for column in given if column is not None and column is not False]
+
+
+def find_roles(table: str, columns: list[str], example: Sequence[Any], args: OpenArgs) -> Roles:
+    """`example` is the first row."""
+    found = f"Its columns are {names.some(columns)}."
+
+    def number(column: Any) -> int:
+        if type(column) is int and 0 <= column < len(columns):
+            return column
+        fitting = [i for i, name in enumerate(columns) if name == column] or [
+            i for i, name in enumerate(columns) if names.plain(name) == names.plain(column)
+        ]
+        if len(fitting) != 1 or not isinstance(column, str):
+            count = "more than one" if len(fitting) > 1 else "no"
+            raise DataError(f"{table} has {count} column {column!r:.80}. {found}")
+        return fitting[0]
+
+    def take(patterns: tuple[str, ...], among: list[int], argument: str) -> int | None:
+        fitting = names.likeliest([columns[i] for i in among], patterns)
+        if len(fitting) > 1:
+            raise unclear(argument)
+        return claim(number(fitting[0])) if fitting else None
+
+    def claim(column: int) -> int:
+        free.remove(column)
+        return column
+
+    def unclear(argument: str) -> DataError:
+        none = f", or pass {argument}=False for none" if argument in ("label", "mask") else ""
+        return DataError(
+            f"{table}: it is not clear which column is the {argument}. {found} "
+            f"Name it with {argument}={none}."
+        )
+
+    def pictures() -> list[int]:
+        return [i for i in free if is_picture(example[i])]
+
+    headless = columns[0] == "0"
+    fields = {name: number(name) for name in args.fields or ()}
+    claimed = {number(column) for column in wanted_columns(args) if column not in fields}
+    free = [i for i in range(len(columns)) if i not in claimed]
+
+    image = None if args.image is None else number(args.image)
+    if image is None:
+        among = [i for i in pictures() if not names.likeliest([columns[i]], names.MASK_COLUMNS)]
+        if headless:
+            among = among[:1]
+        among = among or pictures()
+        image = (
+            claim(among[0])
+            if len(among) == 1
+            else take(names.IMAGE_COLUMNS, among or free, "image")
+        )
+        if image is None and headless and 0 in free:
+            image = claim(0)
+        if image is None:
+            raise unclear("image")
+
+    free = [i for i in free if i not in fields.values()]
+    mask = None if args.mask is None or args.mask is False else number(args.mask)
+    if args.mask is None and pictures():
+        mask = take(names.MASK_COLUMNS, pictures(), "mask")
+        if mask is None and (len(columns) == 2 or headless):
+            if len(pictures()) > 1:
+                raise unclear("mask")
+            mask = claim(pictures()[0])
+        if mask is not None and args.image is None and _are_swapped(example[image], example[mask]):
+            raise DataError(
+                f"{table} seems to list each mask before its image. Say which is which by the "
+                "columns' names or numbers, as in image=1, mask=0."
+            )
+    free = [i for i in free if i not in pictures()]
+
+    unclaimed = [*free, *fields.values()]
+    splits = names.likeliest([columns[i] for i in unclaimed], names.SPLIT_COLUMNS)
+    if args.split is not None and not splits:
+        raise DataError(f"{table} has no column named 'split' for split= to choose by. {found}")
+    split = None if args.split is None else number(splits[0])
+
+    if args.label is not None:
+        given = args.label if isinstance(args.label, list | tuple) else [args.label]
+        labels = [number(column) for column in given if column is not False]
+    elif (label := take(names.LABEL_COLUMNS, free, "label")) is not None:
+        labels = [label]
+    else:
+        never = (*names.OTHER_COLUMNS, *names.SPLIT_COLUMNS, *names.IMAGE_COLUMNS[:2], "id")
+        labels = [i for i in free if not names.likeliest([columns[i]], never)]
+        if mask is not None and (not headless or args.mask is not None):
+            labels = []
+        elif len(labels) > (mask is None):
+            raise unclear("label")
+    return Roles(image, mask, labels, split, fields)
+
+
+def _are_swapped(image: Any, mask: Any) -> bool:
+    image, mask = (re.findall(_MASK_WORDS, c) if isinstance(c, str) else [] for c in (image, mask))
+    return bool(image) and not mask
+
+
+def is_picture(cell: Any) -> bool:
+    """Whether the cell names or holds an image."""
+    if is_in_memory(cell):
+        return True
+    return names.is_image(str(cell).strip().partition("?")[0]) or names.is_image(str(cell))

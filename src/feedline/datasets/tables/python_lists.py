@@ -1,0 +1,142 @@
+"""Lists in memory: of paths, of images, or of tuples that add a label or a mask. Also globs."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from feedline.datasets.core.open_args import OpenArgs, absolute, joined
+from feedline.datasets.core.texts import Texts
+from feedline.datasets.dataset import Dataset
+from feedline.datasets.description import described
+from feedline.datasets.files import side_files
+from feedline.datasets.files.listing import list_images
+from feedline.datasets.files.mask_endings import mask_rows
+from feedline.datasets.files.source import Files, Paths
+from feedline.datasets.files.trees import BY_FOLDER
+from feedline.datasets.labels.base import Labels
+from feedline.datasets.labels.parse import labels_of
+from feedline.datasets.source import Source
+from feedline.datasets.tables.column_roles import is_picture
+from feedline.datasets.tables.open import as_sequence, open_columns
+from feedline.datasets.tables.resolve_paths import under_common_folder
+from feedline.errors import ConfigError, DataError
+from feedline.formats.names import is_hidden, is_image
+from feedline.storage import urls
+from feedline.storage.stat import Stat
+from feedline.storage.store import Storage
+
+
+def recognise(args: OpenArgs) -> Source | None:
+    source = args.source
+    if isinstance(source, str):
+        if args.storage.is_pattern(source):
+            return _open_glob(source, args)
+        if not is_image(urls.public(source)):
+            return None
+        source = [source]
+    elif hasattr(source, "__array__") and not hasattr(source, "columns"):
+        source = as_sequence(source, "The source")
+    elif not isinstance(source, list | tuple):
+        return None
+    args.allow("a list", "root", "label", "mask", "label_kind", "check", "signed_keys")
+    if len(source) == 0:
+        raise DataError("The list of images is empty. Give at least one.")
+    columns = _columns(source)
+    by_folder = isinstance(args.label, str) and args.label == BY_FOLDER
+    for role, given in (("label", False if by_folder else args.label), ("mask", args.mask)):
+        if given is False:
+            columns.pop(role, None)
+        elif given is not None:
+            columns[role] = given
+    named = {role: role if role in columns else False for role in ("label", "mask")}
+    args = replace(args, image="image", label=named["label"], mask=named["mask"])
+    found = open_columns("the list", list(columns), list(columns.values()), args)
+    if by_folder and isinstance(found, Files):
+        return type(found)(found.images, args.storage, _folder_labels(found.images), found.masks)
+    return found
+
+
+def from_samples(samples: Iterable[tuple[Any, int]], classes: Sequence[str] = ()) -> Dataset:
+    """A dataset of `ImageFolder.samples`, taken on trust: a file is checked only when read."""
+    pairs, here = list(samples), absolute(".")
+    paths = [joined(here, os.fsdecode(path)) for path, _ in pairs]
+    numbers = np.array([label for _, label in pairs], np.int64)
+    labels = Labels(numbers, list(classes), int(numbers.max(initial=-1)) + 1)
+    return Dataset(Files(Paths(*under_common_folder(paths, here)), Storage(), labels))
+
+
+def matches(pattern: str, storage: Storage) -> dict[str, Stat]:
+    """What the pattern matches, by name from the folder where it starts."""
+    folder = storage.divide(pattern)[0]
+    root, mark, rest = folder.partition("::") if urls.is_url(folder) else (folder, "", "")
+    named = {f.path.removesuffix(mark + rest)[len(root) :]: f for f in storage.glob(pattern)}
+    return {name: f for name, f in named.items() if not any(map(is_hidden, name.split("/")))}
+
+
+def _open_glob(pattern: str, args: OpenArgs) -> Source:
+    args.allow("a glob of images", "label", "mask", "exclude")
+    by_folder = isinstance(args.label, str) and args.label == BY_FOLDER
+    if not (by_folder or args.label is None or args.label is False):
+        raise ConfigError(f"For a glob, label= is {BY_FOLDER!r}. For others, open a list of paths.")
+    paths, masks = _matching_images(pattern, args.storage, args.exclude), None
+    if len(paths) == 0:
+        raise DataError(f"No image matches {urls.public(pattern)}. Check the pattern.")
+    earlier = side_files.with_extra_formats(
+        urls.public(pattern), side_files.extra_formats(paths.names)
+    )
+    if (rows := mask_rows(paths, args)) is not None:
+        paths, masks = paths.select(rows[0]), paths.select(rows[1])
+    found = Files(paths, args.storage, _folder_labels(paths) if by_folder else None, masks)
+    described(
+        found, layout="a glob of images", labels="the folders' names" * by_folder, earlier=earlier
+    )
+    return described(found, earlier="mask=False" * found.has_masks)
+
+
+def _matching_images(pattern: str, storage: Storage, exclude: tuple[str, ...]) -> Paths:
+    root, wild = storage.divide(pattern)
+    if "**" in wild:  # a listing is cached and, unlike `glob`, does not go round a loop of links
+        from fsspec.utils import glob_translate
+
+        paths, fits = list_images(root, storage, exclude).paths, re.compile(glob_translate(wild))
+        return paths.select(np.flatnonzero([fits.match(name) is not None for name in paths.names]))
+    found = {
+        name: file
+        for name, file in matches(pattern, storage).items()
+        if is_image(name) and not (file.is_folder or name.lower().endswith(exclude))
+    }
+    if urls.is_url(root):
+        return Paths.listed(root, list(found), list(found.values()))
+    return Paths(root, Texts.of(found))
+
+
+def _folder_labels(paths: Paths) -> Labels:
+    names = map(urls.unsigned, paths.names) if urls.is_web(paths.root) else paths.names
+    folders = [name.partition("/")[0] if "/" in name else None for name in names]
+    return labels_of(folders, paths.shown, "name")
+
+
+def _columns(source: Any) -> dict[str, Any]:
+    """The images, and what came with them."""
+    if isinstance(source, tuple) and len(source) == 2 and _is_many(source[0]):
+        parts = list(source)  # (images, labels), as Keras gives them
+    elif isinstance(source[0], tuple | list):
+        if {len(row) if isinstance(row, tuple | list) else 0 for row in source} != {2}:
+            raise DataError("Give each sample as an image, or each as (image, label or mask).")
+        parts = list(zip(*source, strict=True))
+    else:
+        return {"image": source}
+    second = as_sequence(parts[1], "The second of the pair")
+    return {"image": parts[0], "mask" if len(second) and is_picture(second[0]) else "label": second}
+
+
+def _is_many(first: Any) -> bool:
+    """Whether the first of two things is all the images, rather than one sample."""
+    if isinstance(first, list):
+        return all(map(is_picture, first[:2]))
+    shape: Sequence[int] = getattr(first, "shape", ())
+    return len(shape) == 4 or (len(shape) == 3 and shape[2] > 4)

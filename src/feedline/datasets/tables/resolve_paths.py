@@ -1,0 +1,192 @@
+"""Finds the files that a list names, however their names were written down."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from feedline.datasets.core.open_args import joined
+from feedline.datasets.core.texts import Texts, TextsBuilder
+from feedline.datasets.files.listing import contents, stamp
+from feedline.datasets.files.source import Paths
+from feedline.errors import DataError
+from feedline.formats.names import IMAGE_SUFFIXES, is_image, some
+from feedline.formats.text import is_undecoded
+from feedline.storage import urls
+from feedline.storage.stat import MissingFile, RefusedFile, Stat
+from feedline.storage.store import Storage
+
+_UNKNOWN = Stat("", -1, "")
+_ABSOLUTE_NAME = re.compile(rb"\A/|\0/|:[/:]")  # among NUL-terminated names
+
+
+class Locator:
+    """Gathers one column of file names. With `anchored`, keys start from `root` where they can."""
+
+    def __init__(self, root: str, anchored: bool, storage: Storage, check: bool) -> None:
+        self._root, self._storage, self._check = root, storage, check
+        self._prefix = urls.join(root, "") if anchored else None
+        self._names = TextsBuilder()
+        self._all_absolute = True
+        self._remote: dict[int, Stat] = {}
+        self._indexes: dict[str, dict[str, list[tuple[str, Stat]]]] = {}
+        self.stamps: dict[str, Sequence[int]] = {}  # of the folders whose contents decided a name
+
+    def another(self) -> "Locator":
+        """For another column, whose names start from the same place."""
+        return Locator(self._root, self._prefix is not None, self._storage, self._check)
+
+    def extend(self, cells: Sequence[Any], place: Callable[[int], str]) -> None:
+        """`place` has the words for where `cells[i]` stands."""
+        if self._are_exact(cells):
+            self._all_absolute = False
+            return self._names.extend(cells)
+        names, first = [], len(self._names)
+        for i, cell in enumerate(cells):
+            try:
+                name, file = self._find(cell if type(cell) is str else _text(cell))
+            except _NotFound as problem:
+                raise DataError(f"{place(i)}: {problem}") from None
+            if file is not None:
+                self._remote[first + i] = file
+            names.append(name)
+        self._all_absolute = self._all_absolute and all(map(_is_absolute, names))
+        self._names.extend(names)
+
+    def finish(self) -> Paths:
+        root, names = self._root, self._names.finish()
+        if self._all_absolute:
+            root, names = under_common_folder(names, root)
+        if not self._remote:
+            return Paths(root, names)
+        return Paths.listed(
+            root, list(names), [self._remote.get(i, _UNKNOWN) for i in range(len(names))]
+        )
+
+    def is_id(self, cell: str) -> bool:
+        """Whether the cell names an image, with or without its extension."""
+        path = joined(self._root, cell)
+        if not cell or "\0" in cell or urls.is_web(path):
+            return urls.is_url(cell)
+        if urls.is_url(path):
+            with suppress(_NotFound, RefusedFile):
+                return self._look_up(cell) is not None
+            return False
+        # A few questions cost less than the listing of a folder with a million files.
+        endings = ("", *IMAGE_SUFFIXES, *map(str.upper, IMAGE_SUFFIXES))
+        return any(os.path.isfile(path + ending) for ending in endings)
+
+    def _are_exact(self, cells: Sequence[Any]) -> bool:
+        """Whether `_find` would leave all these relative names alone, as it mostly does."""
+        if urls.is_url(self._root) or set(map(type, cells)) != {str}:
+            return False
+        text = "\n".join(["", *cells, ""])
+        if any(mark in text for mark in ("\\", "\0", ":", "\n/", "\n./")):
+            return False
+        if not self._check:
+            return all(map(is_image, cells)) and list(map(str.strip, cells)) == list(cells)
+        return all(map(os.path.isfile, map(urls.join(self._root, "").__add__, cells)))
+
+    def _find(self, cell: str) -> tuple[str, Stat | None]:
+        """The file's name, and if it is remote its `Stat`."""
+        name = cell.strip().replace("\\", "/")
+        if not name or "\0" in name:
+            raise _NotFound(f"the file name {cell!r} is empty or not usable. Correct the row.")
+        if self._prefix is not None:
+            name = name.removeprefix(self._prefix)
+        name = name.removeprefix("./")
+        path = joined(self._root, name)
+        remote = urls.is_url(path)
+        # Web servers seldom list their folders, so their files are checked only when read.
+        if (not self._check and is_image(name)) or (remote and urls.is_web(path)):
+            return name, _UNKNOWN if remote else None
+        if not remote and os.path.isfile(path):
+            return name, None
+        if not remote and os.path.isfile(joined(self._root, cell)):
+            return cell, None  # the backslash or the space is really in its name
+        # Some lists, such as Places365's, start each name from the root with a slash.
+        for start in dict.fromkeys([name, name.lstrip("/")]):
+            for form in dict.fromkeys(
+                [start, _composed(start), unicodedata.normalize("NFD", start)]
+            ):
+                if found := self._look_up(form):
+                    return found
+        advice = "Correct the row, or say where the paths start with root="
+        if is_undecoded(name):
+            advice = "The list is not UTF-8: name its encoding, as in encoding='cp1252'"
+        raise _NotFound(f"{urls.public(path)!r} does not exist. {advice}.")
+
+    def _look_up(self, name: str) -> tuple[str, Stat | None] | None:
+        """By the name in any Unicode form, or by an image's name without its extension."""
+        path, chain, rest = joined(self._root, name).partition("::")
+        remote = urls.is_url(path)
+        if not remote:
+            path, chain, rest = joined(self._root, name), "", ""
+            if os.path.isfile(path):
+                return name, None
+        folder, _, base = path.rpartition("/")
+        found = self._index((folder or "/") + chain + rest).get(_composed(base), [])
+        found = [pair for pair in found if pair[0] == base] or found
+        if len(found) > 1:
+            choices = some([file for file, _ in found])
+            raise _NotFound(f"{name!r} could be any of {choices}. Give its extension.")
+        if not found:
+            return None
+        head, _, tail = name.rpartition(base + (chain + rest if urls.is_url(name) else ""))
+        whole = head + found[0][0] + (chain + rest if urls.is_url(name) else "") + tail
+        return whole, found[0][1] if remote else None
+
+    def _index(self, folder: str) -> dict[str, list[tuple[str, Stat]]]:
+        if folder not in self._indexes:
+            index = self._indexes[folder] = {}
+            for name, file in self._files(folder).items():
+                keys = [name, name.rpartition(".")[0]] if is_image(name) else [name]
+                for key in keys:
+                    index.setdefault(_composed(key), []).append((name, file))
+        return self._indexes[folder]
+
+    def _files(self, folder: str) -> dict[str, Stat]:
+        if urls.is_url(folder):
+            try:
+                found = self._storage.list(folder)
+            except MissingFile:
+                return {}
+            return {name: file for name, file in found.items() if not file.is_folder}
+        if not os.path.isdir(folder):
+            return {}
+        self.stamps[folder] = stamp(folder)
+        return dict.fromkeys(contents(folder).files, _UNKNOWN)
+
+
+class _NotFound(Exception):
+    pass
+
+
+def under_common_folder(paths: Texts | list[str], otherwise: str) -> tuple[str, Texts]:
+    """The deepest folder that holds all these absolute paths, and their names from it."""
+    first, last = min(paths, default=""), max(paths, default="")
+    root = first[: first.partition("?")[0].rfind("/") + 1]
+    while not last.startswith(root):
+        root = root[: root.rfind("/", 0, -1) + 1]
+    names = Texts.of(path[len(root) :] for path in paths)
+    if not _is_absolute(root) or _ABSOLUTE_NAME.search(names.data.data):
+        return otherwise, Texts.of(paths)
+    return root, names
+
+
+def _is_absolute(name: str) -> bool:
+    return os.path.isabs(name) or urls.is_url(name)
+
+
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, str | os.PathLike):
+        return os.fsdecode(cell)
+    if isinstance(cell, int):
+        return str(cell)
+    raise _NotFound(f"{cell!r:.60} is not a file name. Correct the row.")

@@ -1,0 +1,1 @@
+"""Turns requests into batches, on threads and ahead of time. Every interface uses it."""

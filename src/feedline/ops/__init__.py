@@ -1,0 +1,1 @@
+"""The processor's kernel for each operation of a plan. Every backend can call them."""

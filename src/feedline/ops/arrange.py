@@ -1,0 +1,132 @@
+"""Views of an image, and copies that make its rows contiguous."""
+
+from typing import Any
+
+from numba import int32, int64, uint8
+
+from feedline.codecs.pixels import PIXELS
+from feedline.jit import status
+from feedline.jit.kernel import entry, inlined, kernel
+from feedline.jit.memory import Record, load, record, store
+from feedline.jit.riffle import riffle
+from feedline.jit.scratch import take
+from feedline.jit.table import dispatch
+from feedline.jit.vector import Vec, join, shuffle, view
+from feedline.ops.common import (
+    CONTEXT,
+    TRANSPOSE,
+    distinct_channels,
+    mirror,
+    narrow_to_reach,
+    pitch_for,
+    renew,
+    swap_axes,
+)
+from feedline.plan.operations import MOST_CHANNELS, WINDOWED
+
+TILE = 16  # lines and bytes that are transposed at once
+_Line, _Quarters = Vec(uint8, TILE), Vec(int64, 4)
+_even, _odd = shuffle(lambda *_: (0, 2)), shuffle(lambda *_: (1, 3))
+
+
+@entry
+def show(operation_at: int, pixels_at: int, context_at: int) -> int:
+    operation, pixels = record(operation_at, WINDOWED, 0), record(pixels_at, PIXELS, 0)
+    narrow_to_reach(pixels, operation)
+    mirror(pixels, operation.x.reversed != 0, operation.y.reversed != 0)
+    return status.OK
+
+
+@inlined
+def _two_lines(at: int, step: int, i: int, last: int) -> Any:
+    return join(load(at + min(i, last) * step, _Line), load(at + min(i + 8, last) * step, _Line))
+
+
+@inlined
+def _transpose_tile(at: int, step: int, last: int, out: int, pitch: int) -> None:
+    r = riffle(riffle(riffle((
+        _two_lines(at, step, 0, last), _two_lines(at, step, 1, last),
+        _two_lines(at, step, 2, last), _two_lines(at, step, 3, last),
+        _two_lines(at, step, 4, last), _two_lines(at, step, 5, last),
+        _two_lines(at, step, 6, last), _two_lines(at, step, 7, last),
+    ))))  # fmt: skip
+    for i in range(8):
+        quarters = view(r[i], _Quarters)
+        store(out + 2 * i * pitch, _even(quarters, quarters))
+        store(out + (2 * i + 1) * pitch, _odd(quarters, quarters))
+
+
+@entry
+def transpose(source: int, step: int, lines: int, length: int, out: int, pitch: int) -> int:
+    """Sets `out[j * pitch + i]` to `source[i * step + j]`, for i < lines and j < length.
+
+    Bounds: reads no other line, but up to TILE bytes past each; writes whole tiles.
+    """
+    for band in range(0, length, 16 * TILE):
+        for i in range(0, lines, TILE):
+            for j in range(band, min(band + 16 * TILE, length), TILE):
+                at, target = source + i * step + j, out + j * pitch + i
+                if i + TILE <= lines:
+                    _transpose_tile(at, step, TILE, target, pitch)
+                else:
+                    _transpose_tile(at, step, lines - 1 - i, target, pitch)
+    return status.OK
+
+
+@kernel
+def _turn(pixels: Record, context: Record) -> int:
+    """Makes `x_stride` 1, given that a column's bytes lie close together, in either direction."""
+    channels = distinct_channels(pixels)
+    interleaved = abs(pixels.c_stride) <= MOST_CHANNELS
+    down = (pixels.height - 1) * pixels.y_stride
+    deep = (channels - 1) * pixels.c_stride if interleaved else 0
+    low, length = min(down, 0) + min(deep, 0), abs(down) + abs(deep) + 1
+    pitch, planes = pitch_for(pixels.width, 1), 1 if interleaved else channels
+    plane = pitch * (length + TILE - 1 & -TILE)
+    out = take(context.scratch, plane * planes)
+    if out == 0:
+        return status.NO_ROOM
+    for c in range(planes):
+        source = pixels.address + low + c * pixels.c_stride
+        arguments = source, pixels.x_stride, pixels.width, length, out + c * plane, pitch
+        result = dispatch(context.kernels, TRANSPOSE, arguments)
+        if result:
+            return result
+    pixels.address, pixels.x_stride, pixels.y_stride = out - low * pitch, 1, pixels.y_stride * pitch
+    pixels.c_stride = pixels.c_stride * pitch if interleaved else plane
+    return status.OK
+
+
+@inlined
+def _copy_words(pixels: Record, context: Record) -> int:
+    source, x_stride, y_stride, c_stride = (
+        pixels.address,
+        pixels.x_stride,
+        pixels.y_stride,
+        pixels.c_stride,
+    )
+    width, height = pixels.width, pixels.height
+    if renew(pixels, context, width, height, 4):
+        return status.NO_ROOM
+    for c in range(pixels.channels):
+        for y in range(height):
+            line = source + c * c_stride + y * y_stride
+            out = pixels.address + c * pixels.c_stride + y * pixels.y_stride
+            for x in range(width):
+                store(out + 4 * x, int32(load(line + x * x_stride, int32)))
+    return status.OK
+
+
+@entry
+def arrange(pixels_at: int, context_at: int) -> int:
+    """Needs uint8 values to be no more than MOST_CHANNELS bytes apart along one of the axes."""
+    pixels, context = record(pixels_at, PIXELS, 0), record(context_at, CONTEXT, 0)
+    if pixels.item == 4:
+        return _copy_words(pixels, context)
+    if abs(pixels.y_stride) > MOST_CHANNELS:
+        swap_axes(pixels)
+        result = _turn(pixels, context)
+        if result:
+            return result
+        swap_axes(pixels)
+    return _turn(pixels, context)

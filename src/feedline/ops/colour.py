@@ -1,0 +1,157 @@
+"""Adjustments that mix a pixel's channels. `plan/adjustments.py` defines them."""
+
+from typing import Any
+
+from numba import float64
+
+from feedline.codecs.pixels import PIXELS
+from feedline.jit import status
+from feedline.jit.kernel import EntryPoint, entry, inlined
+from feedline.jit.memory import record
+from feedline.jit.vector import (
+    Vec,
+    clamp,
+    convert,
+    maximum,
+    minimum,
+    splat,
+    where_equal,
+    where_less,
+)
+from feedline.ops.common import CONTEXT, by_rows, renew
+from feedline.ops.levels import COUNT, LEVELS, Floats, Ints, copy_plane, truncated
+from feedline.plan.adjustments import ADJUSTMENT
+
+_Doubles = Vec(float64, COUNT)
+
+
+def _each_pixel(item: int, change: Any) -> EntryPoint:
+    """Applies `change(red, green, blue, amount)`, which leaves grey as it is. Needs colour."""
+    read, write = LEVELS[item].read, LEVELS[item].write
+
+    def run(operation_at: int, pixels_at: int, context_at: int) -> int:
+        amount, pixels = record(operation_at, ADJUSTMENT, 0).amount, record(pixels_at, PIXELS, 0)
+        context = record(context_at, CONTEXT, 0)
+        if item == 1 and pixels.c_stride == 0:
+            return status.OK
+        result = by_rows(pixels, context)
+        source, y_stride, c_stride = pixels.address, pixels.y_stride, pixels.c_stride
+        result = result or renew(pixels, context, pixels.width, pixels.height, item)
+        if result:
+            return result
+        plane, length = pixels.c_stride, pixels.width * item
+        for y in range(pixels.height):
+            line, out = source + y * y_stride, pixels.address + y * pixels.y_stride
+            for x in range(0, length, COUNT * item):
+                at = line + x
+                red, green, blue = change(
+                    read(at), read(at + c_stride), read(at + 2 * c_stride), amount
+                )
+                write(out + x, red)
+                write(out + x + plane, green)
+                write(out + x + 2 * plane, blue)
+        if pixels.channels == 4:
+            copy_plane(pixels, 3, source + 3 * c_stride, y_stride)
+        return status.OK
+
+    return entry(run)
+
+
+def _saturation(item: int) -> EntryPoint:
+    grey_of, white = LEVELS[item].grey, LEVELS[item].white
+
+    @inlined
+    def change(red: Any, green: Any, blue: Any, amount: float) -> Any:
+        grey = grey_of(red, green, blue)
+        return (
+            clamp((red - grey) * amount + grey, 0, white),
+            clamp((green - grey) * amount + grey, 0, white),
+            clamp((blue - grey) * amount + grey, 0, white),
+        )
+
+    return _each_pixel(item, change)
+
+
+@inlined
+def _to_hsv(red: Any, green: Any, blue: Any) -> Any:
+    """The hue in sixths of a turn from -1 to 5, the saturation, and the value.
+
+    Of Pillow's three quotients one is 0 and one is 1, so only the middle channel's is taken.
+    """
+    high, low = maximum(maximum(red, green), blue), minimum(minimum(red, green), blue)
+    middle = maximum(minimum(red, green), minimum(maximum(red, green), blue))
+    chroma = high - low
+    part = (high - middle) / where_equal(chroma, 0, 1, chroma)
+    ahead = where_equal(red, high, green, where_equal(green, high, blue, red))
+    centre = where_equal(red, high, 0, where_equal(green, high, splat(2, Floats), 4))
+    sixths = where_equal(ahead, low, (centre - 1) + part, (centre + 1) - part)
+    return sixths, chroma / where_equal(chroma, 0, 1, high), high
+
+
+@inlined
+def _channel(sixths: Any, offset: int, fall: Any, value: Any) -> Any:
+    place = sixths + offset
+    place = where_less(place, 6, place, place - 6)
+    return value - fall * clamp(minimum(place, splat(4, Floats) - place), 0, 1)
+
+
+@inlined
+def _to_rgb(sixths: Any, saturation: Any, value: Any) -> Any:
+    fall = value * saturation
+    return (
+        _channel(sixths, 5, fall, value),
+        _channel(sixths, 3, fall, value),
+        _channel(sixths, 1, fall, value),
+    )
+
+
+@inlined
+def _level(share: Any) -> Any:
+    return convert(convert(share, _Doubles) * 255.0, Ints)
+
+
+@inlined
+def _turn_bytes(red: Any, green: Any, blue: Any, amount: float) -> Any:
+    """One level of hue is six of colour, so Pillow's roundings are followed one by one."""
+    sixths, saturation, value = _to_hsv(red, green, blue)
+    turns = convert(sixths, _Doubles) * (1 / 6)
+    hue = _level(convert(where_less(turns, 0, turns + 1, turns), Floats)) + int(amount * 255) & 255
+    saturation = convert(_level(saturation), Floats) * (1 / 255)
+    red, green, blue = _to_rgb(convert(hue, Floats) * (6 / 255), saturation, value)
+    return red + 0.5, green + 0.5, blue + 0.5
+
+
+@inlined
+def _turn_floats(red: Any, green: Any, blue: Any, amount: float) -> Any:
+    sixths, saturation, value = _to_hsv(red, green, blue)
+    sixths += 6 * amount + 6
+    red, green, blue = _to_rgb(sixths - truncated(sixths * (1 / 6)) * 6, saturation, value)
+    return clamp(red, 0, 1), clamp(green, 0, 1), clamp(blue, 0, 1)
+
+
+def _grey(item: int) -> EntryPoint:
+    _, read, write, grey_of = LEVELS[item]
+
+    def run(operation_at: int, pixels_at: int, context_at: int) -> int:
+        pixels, context = record(pixels_at, PIXELS, 0), record(context_at, CONTEXT, 0)
+        if pixels.channels >= 3:
+            result = by_rows(pixels, context)
+            source, y_stride, c_stride = pixels.address, pixels.y_stride, pixels.c_stride
+            pixels.channels = 1
+            result = result or renew(pixels, context, pixels.width, pixels.height, item)
+            if result:
+                return result
+            for y in range(pixels.height):
+                line, out = source + y * y_stride, pixels.address + y * pixels.y_stride
+                for x in range(0, pixels.width * item, COUNT * item):
+                    at = line + x
+                    write(out + x, grey_of(read(at), read(at + c_stride), read(at + 2 * c_stride)))
+        pixels.channels, pixels.c_stride = int(record(operation_at, ADJUSTMENT, 0).amount), 0
+        return status.OK
+
+    return entry(run)
+
+
+saturation, saturation_floats = _saturation(1), _saturation(4)
+hue, hue_floats = _each_pixel(1, _turn_bytes), _each_pixel(4, _turn_floats)
+grey, grey_floats = _grey(1), _grey(4)

@@ -1,0 +1,116 @@
+"""What every operation's kernel works with.
+
+An operation is an entry point (operation, pixels, context) that returns a status and leaves its
+result in `pixels`. It must not change the input's values, which other views may share. Its input
+is in scratch memory, so a vector may be read past the end of any line.
+"""
+
+import numpy as np
+
+from feedline.codecs.pixels import PIXELS_BYTES
+from feedline.jit import status
+from feedline.jit.kernel import inlined, kernel
+from feedline.jit.memory import Record, address, copy, record
+from feedline.jit.scratch import take
+from feedline.jit.table import dispatch
+from feedline.jit.target import WIDTH
+from feedline.plan.operations import KINDS, NO_KIND, OPERATION
+from feedline.plan.weights import reach
+
+LANES = 32  # values in a vector; a line of a new image has room for a whole number of them
+
+# Slots after the operations' in the table of kernels.
+ARRANGE, TRANSPOSE, FILL_TAPS, WRITE_MASK, MAP_MASK, WRITERS = range(KINDS, KINDS + 6)
+
+CONTEXT = np.dtype([("scratch", "i8"), ("kernels", "i8"), ("is_mask", "i8")], align=True)
+
+
+@inlined
+def assign(target: Record, source: Record) -> None:
+    copy(address(target), address(source), PIXELS_BYTES)
+
+
+@inlined
+def pitch_for(count: int, item: int) -> int:
+    pitch = (count + LANES - 1 & -LANES) * item + WIDTH - 1 & -WIDTH
+    return pitch if pitch & 511 else pitch + 64  # lines 512 bytes apart crowd a few cache sets
+
+
+@inlined
+def renew(pixels: Record, context: Record, width: int, height: int, item: int) -> int:
+    """Points `pixels` at new, uninitialised rows, one channel after another."""
+    pitch = pitch_for(width, item)
+    pixels.address = take(context.scratch, pitch * height * pixels.channels)
+    pixels.width, pixels.height, pixels.item = width, height, item
+    pixels.x_stride, pixels.y_stride, pixels.c_stride = item, pitch, pitch * height
+    return status.OK if pixels.address else status.NO_ROOM
+
+
+@inlined
+def by_rows(pixels: Record, context: Record) -> int:
+    """Makes `x_stride` the item size, by a copy if need be. The other steps may be anything."""
+    if pixels.x_stride == pixels.item:
+        return status.OK
+    return dispatch(context.kernels, ARRANGE, (address(pixels), address(context)))
+
+
+@inlined
+def by_columns(pixels: Record, context: Record) -> int:
+    swap_axes(pixels)
+    result = by_rows(pixels, context)
+    swap_axes(pixels)
+    return result
+
+
+@inlined
+def distinct_channels(pixels: Record) -> int:
+    """Grey that is repeated as colour has one, and needs working on once."""
+    return pixels.channels if pixels.c_stride else 1
+
+
+@inlined
+def swap_axes(pixels: Record) -> None:
+    pixels.width, pixels.height = pixels.height, pixels.width
+    pixels.x_stride, pixels.y_stride = pixels.y_stride, pixels.x_stride
+
+
+@inlined
+def narrow(pixels: Record, left: int, top: int, width: int, height: int) -> None:
+    pixels.address += left * pixels.x_stride + top * pixels.y_stride
+    pixels.width, pixels.height = width, height
+
+
+@inlined
+def mirror(pixels: Record, across: bool, down: bool) -> None:
+    if across:
+        pixels.address += (pixels.width - 1) * pixels.x_stride
+        pixels.x_stride = -pixels.x_stride
+    if down:
+        pixels.address += (pixels.height - 1) * pixels.y_stride
+        pixels.y_stride = -pixels.y_stride
+
+
+@inlined
+def narrow_to_reach(pixels: Record, operation: Record) -> tuple[int, int]:
+    """Leaves the part that a windowed operation reads, and returns its left and top.
+
+    Only that part has been decoded when the operation is a plan's first.
+    """
+    left, width = reach(operation.x, operation.filter)
+    top, height = reach(operation.y, operation.filter)
+    narrow(pixels, left, top, width, height)
+    return left, top
+
+
+@kernel
+def run_operations(plan: Record, count: int, pixels: Record, context: Record, is_mask: int) -> int:
+    """Takes an image, or its mask, through the first `count` operations of a plan."""
+    context.is_mask = is_mask
+    for i in range(count):
+        operation = record(plan.operations, OPERATION, i)
+        kind = operation.mask_kind if is_mask else operation.kind
+        arguments = address(operation), address(pixels), address(context)
+        result = dispatch(context.kernels, kind, arguments) if kind != NO_KIND else status.OK
+        if result:
+            return result
+    return status.OK

@@ -1,0 +1,1 @@
+"""What all backends share: requests, the rows of a job, and the memory of batches."""

@@ -1,0 +1,129 @@
+"""The datasets whose loading we know, and the way to them through subsets and concatenations."""
+
+import operator
+import os
+import sys
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch.utils.data import IterableDataset
+
+from feedline.torch.introspection import Unfused, full_name, has_method
+
+_SUBSET, _CONCAT = (f"torch.utils.data.dataset.{name}" for name in ("Subset", "ConcatDataset"))
+_FOLDER = "torchvision.datasets.folder"
+_TIMM_READER = "timm.data.readers.reader_image_folder.ReaderImageFolder"
+_CHANNELS = {"RGB": 3, "L": 1}
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """What a dataset loads from: (path, target) pairs, or one array of pixels."""
+
+    samples: Sequence[Any] | None = None
+    pixels: np.ndarray | None = None
+    channels: int = 3
+    missing_is_unlabelled: bool = False  # timm gives -1 for a target of None
+
+
+def contents_of(dataset: Any) -> Contents:
+    """Raises `Unfused` unless loading is certainly the library's own."""
+    if isinstance(dataset, IterableDataset) or getattr(dataset, "__getitems__", None):
+        raise Unfused("has its own loading code")
+    if has_method(dataset, "__getitem__", f"{_FOLDER}.DatasetFolder"):
+        _require_plain(dataset, "samples", "loader")
+        default = full_name(dataset.loader) == f"{_FOLDER}.default_loader"
+        default &= sys.modules["torchvision"].get_image_backend() == "PIL"
+        if full_name(sys.modules[_FOLDER].pil_loader if default else dataset.loader) != (
+            f"{_FOLDER}.pil_loader"
+        ):
+            raise Unfused("has its own loader")
+        return Contents(_listed(dataset.samples))
+    if has_method(dataset, "__getitem__", "timm.data.dataset.ImageDataset"):
+        _require_plain(dataset, "reader")
+        if not has_method(dataset.reader, "__getitem__", _TIMM_READER):
+            raise Unfused("does not read a folder")
+        plain = not dataset.load_bytes and getattr(dataset, "additional_features", None) is None
+        if not plain or dataset.input_img_mode not in _CHANNELS:
+            raise Unfused("gives more than an RGB or grey image and a target")
+        channels = _CHANNELS[dataset.input_img_mode]
+        return Contents(_listed(dataset.reader.samples), None, channels, True)
+    if has_method(dataset, "__getitem__", "torchvision.datasets.cifar.CIFAR10"):
+        _require_plain(dataset, "data", "targets")
+        data = dataset.data
+        if type(data) is not np.ndarray or data.dtype != np.uint8 or data.shape[3:] != (3,):
+            raise Unfused("does not hold RGB bytes")
+        # The same values, in the one array that both we and later edits will use.
+        dataset.data = np.ascontiguousarray(data)
+        return Contents(None, dataset.data)
+    raise Unfused("has its own loading code")
+
+
+def _require_plain(dataset: Any, *names: str) -> None:
+    """A property could give something else for each sample."""
+    for name in (*names, "transform", "target_transform"):
+        if name not in vars(dataset) or hasattr(getattr(type(dataset), name, None), "__set__"):
+            raise Unfused(f"computes its {name}")
+
+
+def _listed(samples: Any) -> Sequence[Any]:
+    if type(samples) not in (list, tuple, np.ndarray):
+        raise Unfused("computes its samples")
+    if not len(samples) or not isinstance(samples[0][0], str | bytes | os.PathLike):
+        raise Unfused("lists no files")
+    return samples
+
+
+class Wrapper:
+    """Stands for the dataset `original`."""
+
+    original: Any
+
+
+def unwrapped(dataset: Any) -> Any:
+    return dataset.original if issubclass(type(dataset), Wrapper) else dataset
+
+
+def _is_subset(dataset: Any) -> bool:
+    return all(has_method(dataset, name, _SUBSET) for name in ("__getitem__", "__getitems__"))
+
+
+def _is_concat(dataset: Any) -> bool:
+    return has_method(dataset, "__getitem__", _CONCAT) and not hasattr(dataset, "__getitems__")
+
+
+def leaves_of(dataset: Any) -> Iterator[Any]:
+    dataset = unwrapped(dataset)
+    if _is_subset(dataset):
+        yield from leaves_of(dataset.dataset)
+    elif _is_concat(dataset):
+        for part in dataset.datasets:
+            yield from leaves_of(part)
+    else:
+        yield dataset
+
+
+def descend(
+    dataset: Any, indices: Sequence[Any], places: Sequence[int]
+) -> Iterator[tuple[Any, list[int], Sequence[int]]]:
+    """Each leaf that a batch draws on, the rows in it, and their places in the batch."""
+    dataset = unwrapped(dataset)
+    if _is_subset(dataset):
+        inner = dataset.indices
+        yield from descend(dataset.dataset, [inner[index] for index in indices], places)
+    elif _is_concat(dataset):
+        ends = dataset.cumulative_sizes
+        parts: dict[int, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+        for index, place in zip(indices, places, strict=True):
+            index = range(ends[-1])[index]
+            part = bisect_right(ends, index)
+            parts[part][0].append(index - (ends[part - 1] if part else 0))
+            parts[part][1].append(place)
+        for part, found in parts.items():
+            yield from descend(dataset.datasets[part], *found)
+    else:
+        yield dataset, [*map(operator.index, indices)], places
