@@ -22,7 +22,7 @@ from feedline.errors import ConfigError
 from feedline.jit.kernel import kernels_in
 from feedline.ops.write import ITEM_BYTES
 from feedline.order.sampling import Order
-from feedline.order.sharding import Shard, Steps
+from feedline.order.sharding import BatchSchedule, Shard
 from feedline.plan.pipeline import Pipeline
 from feedline.transforms import arguments
 from feedline.transforms.base import as_steps
@@ -95,7 +95,7 @@ class _Job:
 
     def requests(self, engine: Engine, start: int, stop: int) -> Iterator[BatchRequest]:
         order = Order(len(self.dataset), same_draws=engine.pipeline.options.same_draws)
-        for block in Steps(start, stop, self.batch_size, Shard(0, 1)).blocks():
+        for block in BatchSchedule(start, stop, self.batch_size, Shard(0, 1)).blocks():
             for places, valid in zip(block.places, block.valid, strict=True):
                 with kernels_in(engine.cache):
                     indices, keys = order.at(self.seed, 0, places)

@@ -134,8 +134,8 @@ def test_a_wrong_index_stays_in_bounds(monkeypatch):
 
     def scrambled(device, block, *rest, run=job.send_block):
         memory = block.memory
-        parcel = memory[: records.PARCEL.itemsize].view(records.PARCEL)[0]
-        task = memory[parcel["tasks"] :][: 2 * records.TASK.itemsize].view(records.TASK)[1]
+        upload = memory[: records.UPLOAD.itemsize].view(records.UPLOAD)[0]
+        task = memory[upload["tasks"] :][: 2 * records.TASK.itemsize].view(records.TASK)[1]
         scan = task["details"][: records.SCAN.itemsize].view(records.SCAN)[0]
         runs = memory[scan["runs"] :][: task["size"] * records.RUN.itemsize].view(records.RUN)
         runs["count"], runs["dc"] = 1023, 2047

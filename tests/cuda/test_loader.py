@@ -70,7 +70,7 @@ def test_a_batch_is_split_to_fit_the_lane(monkeypatch, waves):
     assert 2 < len(waves) < 8 and max(waves) <= 20_000
 
 
-def test_a_parcel_larger_than_a_lane_gets_memory_of_its_own(monkeypatch, waves):
+def test_an_upload_larger_than_a_lane_gets_memory_of_its_own(monkeypatch, waves):
     monkeypatch.setattr(blocks, "LANE_BYTES", 100)
     compare(tiny_dataset(2), [T.Resize(12)])
     assert len(waves) == 2 and min(waves) > 100

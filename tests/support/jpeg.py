@@ -16,7 +16,7 @@ from feedline.jit.scratch import Scratch
 from feedline.jit.table import KernelTable
 from tests.support.guarded import guarded, guarded_copy
 
-ROUTINES = KernelTable(SLOTS, entry_for)
+DECODER_TABLE = KernelTable(SLOTS, entry_for)
 
 
 @entry
@@ -57,7 +57,7 @@ class Decoder:
             if result == status.NEEDS_PILLOW:
                 raise Foreign(int(self.job["reason"][0]))
             if result == status.UNCOMPILED:
-                ROUTINES.fill()
+                DECODER_TABLE.fill()
             elif self.guard:
                 self._give_room(int(self.scratch.record["wanted"][0]))
             else:
@@ -87,7 +87,7 @@ class Decoder:
         self.job.fill(0)
         job = self.job[0]
         job["data"], job["size"], job["channels"] = address_of(data), len(data), channels
-        job["scratch"], job["routines"] = self.scratch.address, ROUTINES.address
+        job["scratch"], job["decoder_table"] = self.scratch.address, DECODER_TABLE.address
         job["seek_store"] = self.store.address if self.store else 0
         for name, value in options.items():
             job[name] = value

@@ -24,7 +24,7 @@ DECODING = np.dtype(
         ("data", "i8"),
         ("size", "i8"),
         ("scratch", "i8"),
-        ("routines", "i8"),  # the table of decoders
+        ("decoder_table", "i8"),  # the table of decoders
         ("seek_store", "i8"),  # 0 to keep no index
         ("channels", "i8"),  # 1, 3 or 4, as Pillow converts to L, RGB or RGBA; 0 for a mask's ids
         ("fast_idct", "i8"),  # libjpeg's IFAST, as TensorFlow decodes

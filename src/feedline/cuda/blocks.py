@@ -1,4 +1,4 @@
-"""Blocks of parcels in pinned memory, and sending one to the GPU in as many waves as it needs."""
+"""Blocks of uploads in pinned memory, and sending one to the GPU in as many waves as it needs."""
 
 import numpy as np
 import torch
@@ -6,13 +6,13 @@ import torch
 from feedline.cuda.device import LANE_BYTES, Device
 from feedline.cuda.launcher import launch
 from feedline.cuda.records import BLOCK, KERNELS, LAUNCH, WAVE
-from feedline.cuda.staging.launch_order import link
-from feedline.cuda.staging.seek_results import keep_answers, room_for
+from feedline.cuda.staging.launch_order import lay_out_wave
+from feedline.cuda.staging.seek_results import keep_seek_results, room_for
 from feedline.jit.kernel import address_of
 
 
 class Block:
-    """Pinned memory that threads append parcels to."""
+    """Pinned memory that threads append uploads to."""
 
     def __init__(self, memory: np.ndarray) -> None:
         self.memory = memory
@@ -40,21 +40,23 @@ def send_block(
     size = usual
     while start < end:
         wave = np.array([(start, end, size, levels, *places, 0, 0, 0, 0)], WAVE)
-        count = link(wave)
-        *_, stop, needed, _, answer_bytes = wave.item()
+        count = lay_out_wave(wave)
+        *_, stop, needed, _, seek_bytes = wave.item()
         if stop > start:
             _queue(device, block, wave, launches[:count])
             # The next wave would write its tasks over these.
-            if answer_bytes or stop < end:
+            if seek_bytes or stop < end:
                 device.wait()
-            if answer_bytes:
-                keep_answers(wave, seek_store, np.empty(room_for(answer_bytes), np.uint8), doubted)
+            if seek_bytes:
+                keep_seek_results(
+                    wave, seek_store, np.empty(room_for(seek_bytes), np.uint8), doubted
+                )
         start, size = stop, needed if stop == start else usual
 
 
 def _queue(device: Device, block: Block, wave: np.ndarray, launches: np.ndarray) -> None:
-    """The tasks lie after the block's last parcel, so the last wave goes in one copy."""
-    start, end, size, *_, stop, _, task_bytes, answer_bytes = wave.item()
+    """The tasks lie after the block's last upload, so the last wave goes in one copy."""
+    start, end, size, *_, stop, _, task_bytes, seek_bytes = wave.item()
     memory, tasks = device.memory(size), stop - start
     if stop == end:
         memory[: tasks + task_bytes].copy_(block.part(start, tasks + task_bytes), non_blocking=True)
@@ -63,6 +65,6 @@ def _queue(device: Device, block: Block, wave: np.ndarray, launches: np.ndarray)
         memory[tasks : tasks + task_bytes].copy_(block.part(end, task_bytes), non_blocking=True)
     for number, *extent in launches.tolist():
         launch(device.kernels[number], memory, tasks, *extent)
-    if answer_bytes:
-        answers = memory[tasks + task_bytes : tasks + task_bytes + answer_bytes]
-        block.part(end + task_bytes, answer_bytes).copy_(answers, non_blocking=True)
+    if seek_bytes:
+        seek_results = memory[tasks + task_bytes : tasks + task_bytes + seek_bytes]
+        block.part(end + task_bytes, seek_bytes).copy_(seek_results, non_blocking=True)

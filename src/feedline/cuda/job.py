@@ -13,7 +13,7 @@ from feedline.cuda.device import LANE_BYTES, Device
 from feedline.cuda.staging.registry import HAS_TWIN, STAGERS, name_of
 from feedline.cuda.staging.rows import FIRST_LEVEL, stage_rows
 from feedline.cuda.staging.targets import aim, first_and_odd
-from feedline.cuda.staging.upload import DRAFT
+from feedline.cuda.staging.upload import UPLOAD_BUILDER
 from feedline.jit import status
 from feedline.jit.kernel import address_of
 from feedline.plan.operations import NO_KIND
@@ -43,7 +43,7 @@ class Shared:
         self.pinned = BufferPool(device.pinned)
 
     def block(self, rows: int, least: int = 0) -> Block:
-        """A block for a job of that many rows, with room for a parcel that claims `least`."""
+        """A block for a job of that many rows, with room for an upload that claims `least`."""
         if least > _MOST_BLOCK_BYTES:  # Pooling it would make all later blocks as large.
             return Block(self.device.pinned(least))
         size = max(min(rows * max(least, _ROW_BYTES), _MOST_BLOCK_BYTES), POOLED_BYTES)
@@ -128,13 +128,13 @@ class GpuJob(Job):
         return workspace.run(self, cursor, self._stage_rows)
 
     def _stage_rows(self, job: np.ndarray, workspace: np.ndarray, cursor: np.ndarray) -> int:
-        draft = np.zeros(1, DRAFT)
+        builder = np.zeros(1, UPLOAD_BUILDER)
         if not self._blocks:
             self._add_block(0)
         while (
-            result := stage_rows(job, workspace, cursor, self._stage, draft)
+            result := stage_rows(job, workspace, cursor, self._stage, builder)
         ) == records.BLOCK_FULL:
-            self._add_block(int(draft["finished"][0]))
+            self._add_block(int(builder["finished"][0]))
         if result == status.UNCOMPILED:
             STAGERS.fill()
         return result

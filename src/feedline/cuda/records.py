@@ -1,8 +1,8 @@
 """The records that staging writes and the GPU reads.
 
-A row becomes a *parcel*: the bytes to upload, and the *tasks* that turn them into its views. A task
-is one kernel's work on one image. Its addresses count from the start of the parcel, or from `WORK`
-for memory that only the GPU touches, until linking gives the parcel a place on the GPU.
+A row becomes an *upload*: the bytes to send, and the *tasks* that turn them into its views. A task
+is one kernel's work on one image. Its addresses count from the start of the upload, or from `WORK`
+for memory that only the GPU touches, until linking gives the upload a place on the GPU.
 """
 
 import numpy as np
@@ -57,7 +57,7 @@ TASK = np.dtype(
         ("kernel", "i8"),
         ("level", "i8"),  # it runs after every task of a lower level
         ("size", "i8"),  # in the kernel's own units; most count the pixels of the result
-        ("parcel", "i8"),  # addresses within `details` count from here
+        ("upload", "i8"),  # addresses within `details` count from here
         ("source", PIXELS),
         ("target", "i8"),
         ("extra", "i8"),  # more working memory, for kernels that need it
@@ -76,7 +76,7 @@ def _words(*fields: str | tuple[str, int], kind: str = "i8") -> np.dtype:
     return np.dtype([(f, kind) if isinstance(f, str) else (f[0], kind, f[1]) for f in fields])
 
 
-PARCEL = _words(
+UPLOAD = _words(
     "row",
     "size",  # of all that is uploaded, from this record to the last task
     "work",
@@ -91,12 +91,12 @@ PARCEL = _words(
     "scan_size",
 )
 
-# Pinned memory that the threads of a job append parcels to.
+# Pinned memory that the threads of a job append uploads to.
 BLOCK = _words(
     "start",
     "size",
-    "claimed",  # by the parcels, and for the sorted tasks and the answers that will follow them
-    "filled",  # by the parcels
+    "claimed",  # by the uploads, and for the sorted tasks and the seek results that follow them
+    "filled",  # by the uploads
     "needed",  # on the GPU, to send them all in one wave
 )
 
@@ -131,7 +131,7 @@ SCAN = _words(
     ("ac", 3),
     "places",  # for each component and coefficient, an int32 as described below
     "runs",  # RUNs, or PIECEs
-    "answers",  # set by linking, and no offset in the parcel
+    "seek_results",  # set by linking, and no offset in the upload
     "luma",  # blocks in an MCU
     "blocks",
     "columns",
@@ -167,7 +167,7 @@ PIECE = _words(
 # What walking a piece found. `sums` are its MCUs, and the DC differences of each component.
 FOUND = _words("walked", "end", ("sums", 4), ("before", 4), kind="i4")
 # The seek point at which a piece begins. `bit` is -1 if the GPU could not vouch for the piece.
-ANSWER = _words("bit", "mcu", ("dc", 3), kind="i4")
+SEEK_RESULT = _words("bit", "mcu", ("dc", 3), kind="i4")
 
 PAINTING = _words(
     "across",  # 1 where chroma is subsampled, else 0
@@ -183,7 +183,7 @@ PAINTING = _words(
 # What all rows of a job are staged with.
 STAGE = _words(
     "block",
-    "room",  # the address of an int64: the bytes for making a parcel in. It grows, for all jobs
+    "room",  # the address of an int64: the bytes for making an upload in. It grows, for all jobs
     "most_work",  # for one row
     "most_tasks",
     "least_on_cpu",  # one of the three below
@@ -198,20 +198,20 @@ STAGE = _words(
 NOTHING, DECODING, EVERYTHING = range(3)
 
 # Statuses of our own, after those of `jit.status`.
-BLOCK_FULL, PARCEL_FULL, DECLINED = 100, 101, 102
+BLOCK_FULL, UPLOAD_FULL, DECLINED = 100, 101, 102
 
-# Some parcels of a block, which are on the GPU together.
+# Some uploads of a block, which are on the GPU together.
 WAVE = _words(
-    "start",  # the address of the first parcel
-    "end",  # the address after the block's last parcel
-    "size",  # of its memory on the GPU: parcels, tasks, answers and work, in that order
+    "start",  # the address of the first upload
+    "end",  # the address after the block's last upload
+    "size",  # of its memory on the GPU: uploads, tasks, seek_results and work, in that order
     "levels",
     "launches",  # room for a LAUNCH for each level and kernel
     "targets",  # for each row and view, the addresses of its image and mask in the batch
     # Linking sets the rest.
-    "stop",  # the address after the wave's last parcel
-    "needed",  # on the GPU, by its parcels and by the next one if that did not fit
+    "stop",  # the address after the wave's last upload
+    "needed",  # on the GPU, by its uploads and by the next one if that did not fit
     "task_bytes",
-    "answer_bytes",
+    "seek_bytes",
 )
 LAUNCH = _words("kernel", "first", "count", "largest", "total")

@@ -3,11 +3,10 @@
 import numpy as np
 from numba import int16, int32, int64, uint8
 
-from feedline.codecs.jpeg.vector_ops import prefetch
 from feedline.codecs.pixels import PIXELS, PIXELS_BYTES
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined
-from feedline.jit.memory import Record, address, call, load, record, stack_bytes, store
+from feedline.jit.memory import Record, address, call, load, prefetch, record, stack_bytes, store
 from feedline.jit.target import WIDTH
 from feedline.jit.vector import Vec, convert, pair_products, splat, view, where_less
 from feedline.ops.common import LANES, assign, by_rows, run_operations, swap_axes

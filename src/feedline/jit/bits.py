@@ -32,3 +32,8 @@ def trailing_zeros(typing: Any, value: Any) -> Any:
 @intrinsic
 def leading_zeros(typing: Any, value: Any) -> Any:
     return types.int64(types.int64), lambda c, b, s, args: b.ctlz(args[0], _ZERO_IS_DEFINED)
+
+
+@intrinsic
+def bit_count(typing: Any, value: Any) -> Any:
+    return types.int64(types.int64), lambda c, builder, s, args: builder.ctpop(args[0])

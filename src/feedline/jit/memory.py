@@ -11,6 +11,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from feedline.jit.vector import call_llvm
+
 Record = Any  # in a kernel, a NumPy record: its fields are attributes
 
 _BYTE, _WORD = ir.IntType(8), ir.IntType(64)
@@ -153,3 +155,15 @@ def call(typing: Any, function: Any, arguments: Any) -> Any:
         return builder.call(callee, cgutils.unpack_tuple(builder, args[1]))
 
     return types.int64(types.int64, words), emit
+
+
+@intrinsic
+def prefetch(typing: Any, address: Any) -> Any:
+    """Asks for a cache line. Any address will do, since this never faults."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        line = builder.inttoptr(args[0], _BYTE.as_pointer())
+        hints = [ir.IntType(32)(hint) for hint in (0, 3, 1)]  # to read, into all caches, as data
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [line, *hints])
+
+    return types.none(types.int64), emit

@@ -7,6 +7,6 @@ NEEDS_PILLOW = 3  # not a file that our decoders fully understand: Pillow decide
 UNREADABLE = 4  # the bytes could not be had; the span says why
 REFUSED = 5  # a step cannot take this image; its plan says which
 TOO_LARGE = 6  # the steps would make an image above the pixel limit
-MASK_MISFIT = 7  # the mask has another size than its image
+MASK_SIZE = 7  # the mask has another size than its image
 NEEDS_PYTHON = 8  # some views wait in scratch memory for Python to go on with them
 MASK_VALUE = 9  # the mask has a value or a colour that gives no class id

@@ -14,6 +14,7 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
+from feedline.jit.kernel import inlined
 from feedline.jit.target import NATIVE_WIDTH, X86
 
 
@@ -297,3 +298,12 @@ def _pack(item: Any, instruction: str) -> Any:
 # Two vectors as one of half-size lanes, saturated. They undo the order of zip_low and zip_high.
 pack_shorts = _pack(types.int16, "packssdw")  # from int32
 pack_bytes = _pack(types.uint8, "packuswb")  # from int16
+
+
+@inlined
+def interleave8(r: Any) -> Any:
+    """Interleaves eight vectors. Doing so thrice transposes them within each 16 bytes."""
+    return (
+        zip_low(r[0], r[4]), zip_high(r[0], r[4]), zip_low(r[1], r[5]), zip_high(r[1], r[5]),
+        zip_low(r[2], r[6]), zip_high(r[2], r[6]), zip_low(r[3], r[7]), zip_high(r[3], r[7]),
+    )  # fmt: skip

@@ -26,7 +26,7 @@ from feedline.loader.failures import Failures
 from feedline.loader.progress import Position, Progress, Step
 from feedline.loader.state import read_state, write_state
 from feedline.order.sampling import Order
-from feedline.order.sharding import Shard, Steps
+from feedline.order.sharding import BatchSchedule, Shard
 from feedline.transforms import arguments
 from feedline.transforms.base import as_steps
 
@@ -251,7 +251,7 @@ class Loader:
             reading |= {"seed": self.seed, "repeats": self.repeats, "epoch": start.first_epoch}
         return reading | {"position": start.delivered}
 
-    def _steps(self, start: int, shard: Shard) -> Steps:
+    def _steps(self, start: int, shard: Shard) -> BatchSchedule:
         count, places = len(self.dataset), self._progress.places
         if not count:
             raise ConfigError("A dataset of 0 samples gives no batch.")
@@ -260,9 +260,9 @@ class Loader:
                 f"A dataset of {count} samples gives no batch of {self.batch_size * shard.world} "
                 "(over all ranks) with drop_last=True. Lower batch_size, or leave drop_last out."
             )
-        return Steps(start, places, self.batch_size, shard, self.drop_last, self.pad)
+        return BatchSchedule(start, places, self.batch_size, shard, self.drop_last, self.pad)
 
-    def _requests(self, seed: int, epoch: int, steps: Steps) -> Iterator[BatchRequest]:
+    def _requests(self, seed: int, epoch: int, steps: BatchSchedule) -> Iterator[BatchRequest]:
         marked = self._is_sharded or self.pad or (self.drop_last and self.on_error == "skip")
         for places, valid, ends in steps.blocks():
             with kernels_in(self._engine.cache):

@@ -8,10 +8,9 @@ from feedline.codecs.pixels import PIXELS
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined, kernel
 from feedline.jit.memory import Record, load, record, store
-from feedline.jit.riffle import riffle
 from feedline.jit.scratch import take
 from feedline.jit.table import dispatch
-from feedline.jit.vector import Vec, join, shuffle, view
+from feedline.jit.vector import Vec, interleave8, join, shuffle, view
 from feedline.ops.common import (
     CONTEXT,
     TRANSPOSE,
@@ -44,7 +43,7 @@ def _two_lines(at: int, step: int, i: int, last: int) -> Any:
 
 @inlined
 def _transpose_tile(at: int, step: int, last: int, out: int, pitch: int) -> None:
-    r = riffle(riffle(riffle((
+    r = interleave8(interleave8(interleave8((
         _two_lines(at, step, 0, last), _two_lines(at, step, 1, last),
         _two_lines(at, step, 2, last), _two_lines(at, step, 3, last),
         _two_lines(at, step, 4, last), _two_lines(at, step, 5, last),

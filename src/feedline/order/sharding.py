@@ -23,7 +23,7 @@ class Block(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Steps:
+class BatchSchedule:
     """The places from `start` to `stop`, a global batch at a time.
 
     A step's places are dealt to the ranks in turn, which puts a sample's repeats on different ranks

@@ -55,11 +55,11 @@ def open_source(source: Record, span: Record) -> int:
         if span.shape[2]:
             result = _give_plain(source, span)
         elif span.length >= 4 and load(span.data, uint16) == _JPEG_START:
-            return dispatch(decoding.routines, slots.JPEG_OPEN, (address(decoding),))
+            return dispatch(decoding.decoder_table, slots.JPEG_OPEN, (address(decoding),))
         elif span.length >= 4 and load(span.data, uint32) == _PNG_START:
-            return dispatch(decoding.routines, slots.PNG_OPEN, (address(decoding),))
+            return dispatch(decoding.decoder_table, slots.PNG_OPEN, (address(decoding),))
         elif span.length >= 12 and load(span.data + 8, uint32) == _WEBP_FORM:
-            return dispatch(decoding.routines, slots.WEBP_OPEN, (address(decoding),))
+            return dispatch(decoding.decoder_table, slots.WEBP_OPEN, (address(decoding),))
         else:
             return status.NEEDS_PILLOW
     decoding.width, decoding.height = source.given.width, source.given.height
@@ -129,6 +129,6 @@ def decode_source(source: Record, orientation: int, window: tuple[int, int, int,
     if source.given.address:
         result = _copy_given(source)
     else:
-        result = dispatch(decoding.routines, decoding.decoder, (address(decoding),))
+        result = dispatch(decoding.decoder_table, decoding.decoder, (address(decoding),))
     as_whole_image(decoding, orientation)
     return result

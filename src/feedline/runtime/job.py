@@ -156,7 +156,7 @@ class Job:
             problem = (self.samples.layers[0] if masks is None else masks)[row]["problem"]
             cause = self.samples.explain(row, int(problem))
             raise BadSample(cause if masks is None else f"its mask: {cause}")
-        if result == status.MASK_MISFIT:
+        if result == status.MASK_SIZE:
             image, mask = (record[name]["decoding"] for name in ("image", "mask"))
             raise BadSample(
                 f"it is {image['width']}x{image['height']} pixels, "

@@ -76,7 +76,7 @@ def _load_mask(job: Record, workspace: Record, orientation: int) -> int:
     fits_stored = size == upright_size(workspace.image, 1)
     fits_upright = size == upright_size(workspace.image, orientation)
     if not (fits_stored or fits_upright or workspace.resumed):
-        return status.MASK_MISFIT
+        return status.MASK_SIZE
     turn = orientation if fits_stored and (workspace.turn_masks or not fits_upright) else 1
     result = decode_source(workspace.mask, 1, (0, 0, size[0], size[1]))
     if result == status.OK and (table or pixels.channels > 1):

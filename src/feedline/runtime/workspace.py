@@ -49,7 +49,7 @@ class Workspace:
         self.record["context"] = self.scratch.address, registry.TABLE.address, 0
         for name, channels in (("image", options.channels), ("mask", 0)):
             settings = self.record[name]["decoding"]
-            settings["scratch"], settings["routines"] = (
+            settings["scratch"], settings["decoder_table"] = (
                 self.scratch.address,
                 registry.DECODERS.address,
             )

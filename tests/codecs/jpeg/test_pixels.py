@@ -82,7 +82,7 @@ def test_black_and_white_noise_is_in_range(quality):
 
 
 def test_components_that_share_their_tables():
-    """Lanes that start at a guess cannot tell such components apart."""
+    """Readers that start at a guess cannot tell such components apart."""
     assert_windows_equal_pillow(encoded(photo(200, 300), keep_rgb=True))
 
 

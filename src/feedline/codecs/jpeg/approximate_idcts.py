@@ -13,8 +13,7 @@ from feedline.codecs.jpeg.vector_ops import high_product
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined
 from feedline.jit.memory import Record, fill, load, record, stack_bytes, store
-from feedline.jit.riffle import riffle
-from feedline.jit.vector import pack_bytes, pack_shorts
+from feedline.jit.vector import interleave8, pack_bytes, pack_shorts
 
 # The fast IDCT of Arai, Agui and Nakajima leaves these factors to dequantising.
 _SCALE = np.append(1, np.sqrt(2) * np.cos(np.arange(1, 8) * np.pi / 16))
@@ -72,7 +71,7 @@ def fast_idct(plane_at: int, at: int, step: int, count: int, x: int, y: int) -> 
         idct.set_factors(plane, scaled)
     for last in range(count - 1, -1, -GROUP):
         rows = _fast_pass(_rows(idct.take_group(plane, at, step, last)))
-        c = _fast_pass(riffle(riffle(riffle(rows))))
+        c = _fast_pass(interleave8(interleave8(interleave8(rows))))
         columns = (
             _level(c[0]), _level(c[1]), _level(c[2]), _level(c[3]),
             _level(c[4]), _level(c[5]), _level(c[6]), _level(c[7]),

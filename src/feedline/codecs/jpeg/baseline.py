@@ -23,25 +23,25 @@ _OVERRUN = 3 * entropy.STEP_BYTES
 
 
 @inlined
-def _finish(frame: Record, canvas: Record, lane: Record) -> None:
-    """Draws a lane's run, and leaves its buffer zero."""
-    run, stride = record(lane.task, seek_index.RUN, 0), canvas.stride
-    kept = lane.buffer + run.skip * stride
-    fill(lane.last + 2, 0, lane.at + 8 - lane.last)
+def _finish(frame: Record, canvas: Record, reader: Record) -> None:
+    """Draws a reader's run, and leaves its buffer zero."""
+    run, stride = record(reader.task, seek_index.RUN, 0), canvas.stride
+    kept = reader.buffer + run.skip * stride
+    fill(reader.last + 2, 0, reader.at + 8 - reader.last)
     block = 0
     for c in range(frame.components):
         first, blocks = block, component(frame, c).h * component(frame, c).v
         dc, block = int64(run.dc[c]), block + blocks
         if blocks == 1:
-            for at in range(lane.buffer + canvas.offset[first], lane.last, stride):
+            for at in range(reader.buffer + canvas.offset[first], reader.last, stride):
                 dc += load(at, int16) - DC_MARK
                 store(at, int16(dc))
         else:
-            for mcu in range(lane.buffer, lane.last, stride):
+            for mcu in range(reader.buffer, reader.last, stride):
                 for i in range(first, first + blocks):
                     dc += load(mcu + canvas.offset[i], int16) - DC_MARK
                     store(mcu + canvas.offset[i], int16(dc))
-    fill(lane.buffer, 0, kept - lane.buffer)
+    fill(reader.buffer, 0, kept - reader.buffer)
     draw(frame, canvas, kept, run.row, run.column, run.count)
 
 
@@ -52,40 +52,40 @@ def _give_buffers(decoder: int, stride: int, runs: int, count: int, scratch: int
         run = record(runs, seek_index.RUN, i)
         most_mcus = max(most_mcus, run.skip + run.count)
         most_bytes = max(most_bytes, run.stop - run.start)
-    # The lanes' data come first, then their coefficients. A coefficient takes four bytes of data
-    # at most, so a lane that a wrong index has misled still reads inside this memory.
+    # The readers' data come first, then their coefficients. A coefficient takes four bytes of data
+    # at most, so a reader that a wrong index has misled still reads inside this memory.
     size = most_mcus * stride + _OVERRUN + entropy.PERIOD & -entropy.PERIOD
     data_size = most_bytes + 128 + entropy.PERIOD & -entropy.PERIOD
-    room = take(scratch, entropy.LANES * (size + data_size) + entropy.PERIOD)
+    room = take(scratch, entropy.READERS * (size + data_size) + entropy.PERIOD)
     if room == 0:
         return False
     room = room + entropy.PERIOD - 1 & -entropy.PERIOD
-    buffers = room + entropy.LANES * data_size
-    fill(buffers, 0, entropy.LANES * size)
-    for i in range(entropy.LANES):
-        lane = entropy.lane_of(decoder, i)
-        lane.data, lane.buffer, lane.task = room + i * data_size, buffers + i * size, 0
+    buffers = room + entropy.READERS * data_size
+    fill(buffers, 0, entropy.READERS * size)
+    for i in range(entropy.READERS):
+        reader = entropy.reader_of(decoder, i)
+        reader.data, reader.buffer, reader.task = room + i * data_size, buffers + i * size, 0
     return True
 
 
 @inlined
 def _decode_runs(frame: Record, canvas: Record, decoder: int, runs: int, count: int) -> None:
-    busy, taken = entropy.LANES, 0
+    busy, taken = entropy.READERS, 0
     while True:
         for i in range(busy - 1, -1, -1):
-            lane = entropy.lane_of(decoder, i)
-            if lane.task:
-                if lane.at < lane.last:
+            reader = entropy.reader_of(decoder, i)
+            if reader.task:
+                if reader.at < reader.last:
                     continue
-                _finish(frame, canvas, lane)
+                _finish(frame, canvas, reader)
             if taken == count:
                 busy = entropy.retire(decoder, i, busy)
                 continue
             run = record(runs, seek_index.RUN, taken)
-            unstuff(run.start, run.stop, frame.end, lane.data)
-            entropy.start_lane(lane, 8 * lane.data + run.bit, lane.buffer)
-            lane.last = lane.buffer + (run.skip + run.count) * canvas.stride - 2
-            lane.task, taken = address(run), taken + 1
+            unstuff(run.start, run.stop, frame.end, reader.data)
+            entropy.start_reader(reader, 8 * reader.data + run.bit, reader.buffer)
+            reader.last = reader.buffer + (run.skip + run.count) * canvas.stride - 2
+            reader.task, taken = address(run), taken + 1
         if busy == 0:
             return
         entropy.occupy_idle(decoder, busy)
@@ -94,7 +94,7 @@ def _decode_runs(frame: Record, canvas: Record, decoder: int, runs: int, count: 
 
 @inlined
 def _plan(frame: Record, points: int, band: Record, runs: int) -> int:
-    """The last rows are cut into short runs, so that the lanes finish together."""
+    """The last rows are cut into short runs, so that the readers finish together."""
     bottom = band.bottom
     band.bottom = max(bottom - _SHORT_ROWS, band.top)
     count = seek_index.plan_runs(frame, points, band, _LONGEST_RUN, runs)

@@ -56,7 +56,7 @@ CANVAS = np.dtype(
         ("band", AREA),  # the MCUs to draw before painting; empty when all is painted
         ("top", "i8"),  # the band's rows of pixels
         ("height", "i8"),
-        ("routines", "i8"),
+        ("decoder_table", "i8"),
         ("painter", "i8"),  # the slot
         ("stride", "i8"),  # bytes from one MCU's coefficients to the next; set by the decoder
         ("offset", "i8", 8),  # of each block in its MCU, likewise
@@ -108,7 +108,7 @@ def prepare(decoding: Record, frame: Record, canvas: Record) -> int:
     """Takes memory for the tiles and for the window's pixels; returns a status."""
     window, pixels = decoding.window, decoding.pixels
     cover(frame, window[0], window[1], window[2], window[3], canvas.area)
-    canvas.top, canvas.height, canvas.routines = window[1], 0, decoding.routines
+    canvas.top, canvas.height, canvas.decoder_table = window[1], 0, decoding.decoder_table
     _next_band(decoding, frame, canvas)
     is_plain = (
         decoding.channels == 3
@@ -116,14 +116,14 @@ def prepare(decoding: Record, frame: Record, canvas: Record) -> int:
         else frame.space == GREY and decoding.channels < 4
     )
     canvas.painter = slots.JPEG_PAINT if is_plain else slots.JPEG_PAINT_ANY
-    result = dispatch(canvas.routines, canvas.painter, (0, 0))
+    result = dispatch(canvas.decoder_table, canvas.painter, (0, 0))
     for c in range(frame.components):
         _set_plane(frame, c, canvas, decoding.scratch)
         plane = plane_of(canvas, c)
         plane.idct = slots.JPEG_FAST_IDCT if decoding.fast_idct else slots.JPEG_IDCT
         if plane.size < 8:
             plane.idct = slots.JPEG_REDUCED_IDCT
-        result |= dispatch(canvas.routines, plane.idct, (address(plane), 0, 0, 0, 0, 0))
+        result |= dispatch(canvas.decoder_table, plane.idct, (address(plane), 0, 0, 0, 0, 0))
     pixels.width, pixels.height = window[2], window[3]
     pixels.channels, pixels.item, pixels.y_stride = decoding.channels, 1, 1
     column = pixels.height + WIDTH - 1 & -WIDTH
@@ -148,7 +148,9 @@ def draw(frame: Record, canvas: Record, at: int, row: int, column: int, count: i
             y = (row - area.top) * plane.v + (i >> trailing_zeros(plane.h))
             source, block = kept + canvas.offset[block], block + 1
             dispatch(
-                canvas.routines, plane.idct, (address(plane), source, stride, last - first, x, y)
+                canvas.decoder_table,
+                plane.idct,
+                (address(plane), source, stride, last - first, x, y),
             )
     fill(at, 0, kept - at)
     fill(at + (last - column) * stride, 0, (column + count - last) * stride)
@@ -158,5 +160,5 @@ def draw(frame: Record, canvas: Record, at: int, row: int, column: int, count: i
 def paint_to(decoding: Record, frame: Record, canvas: Record, rows: int) -> None:
     """Paints what the first `rows` rows of MCUs complete. Call it at least at each band's end."""
     while 0 < canvas.band.bottom <= rows:
-        dispatch(canvas.routines, canvas.painter, (address(decoding), address(canvas)))
+        dispatch(canvas.decoder_table, canvas.painter, (address(decoding), address(canvas)))
         _next_band(decoding, frame, canvas)

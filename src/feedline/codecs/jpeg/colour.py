@@ -12,10 +12,10 @@ from numba import int16, int32, int64, uint8
 from feedline.codecs.decoding import DECODING
 from feedline.codecs.jpeg.canvas import CANVAS, RING_COLUMNS, RING_ROWS, plane_of
 from feedline.codecs.jpeg.frame import FRAME, byte
-from feedline.codecs.jpeg.vector_ops import prefetch, rearrangement, rounded_product
+from feedline.codecs.jpeg.vector_ops import rearrangement, rounded_product
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined, kernel
-from feedline.jit.memory import Record, copy, load, record, store
+from feedline.jit.memory import Record, copy, load, prefetch, record, store
 from feedline.jit.target import WIDTH
 from feedline.jit.vector import (
     Vec,

@@ -1,6 +1,6 @@
-"""Huffman decoding of a sequential scan, on several lanes at once.
+"""Huffman decoding of a sequential scan, on several readers at once.
 
-A lane decodes unstuffed data into zeroed memory, as int16 in zigzag order, with marked DC
+A reader decodes unstuffed data into zeroed memory, as int16 in zigzag order, with marked DC
 differences in place of DC values. Its state is `bits`, the next bits of the scan above a lone set
 bit, and `at`, the address of the last coefficient that it wrote. Gaps keep MCUs a power of two
 apart, so the low bits of `at` tell which table comes next, and a step has no branch but that for a
@@ -23,13 +23,13 @@ from feedline.jit.memory import Record, address, load, record, stack_bytes, stor
 from feedline.jit.scratch import take
 from feedline.jit.vector import Vec, convert, view
 
-LANES = 4
+READERS = 4
 PERIOD = 1024  # bytes of coefficients after which the tables repeat; buffers are aligned to it
 STEP_BYTES = 256
 OVERRUN = 1 << 62  # the position after a block that has too many coefficients
 POISON = 32767  # the coefficient that a code without meaning gives
 
-LANE = np.dtype(
+READER = np.dtype(
     [
         ("source", "i8"),  # the byte from which `bits` was loaded
         ("bits", "i8"),
@@ -43,27 +43,27 @@ LANE = np.dtype(
     align=True,
 )
 
-# The last state in which a lane was refilled while `at` was in some 2**CELL_SHIFT bytes.
+# The last state in which a reader was refilled while `at` was in some 2**CELL_SHIFT bytes.
 CELL = np.dtype([("position", "i8"), ("at", "i8")], align=True)
 CELL_SHIFT = 9
 
 DECODER = np.dtype(
     [
         ("table", "i8", PERIOD // 2),  # by the last coefficient written
-        ("lanes", LANE, LANES),
+        ("readers", READER, READERS),
         ("log", "i8"),  # 0, or the address at which the `CELL` for address 0 would lie
     ],
     align=True,
 )
-_DECODER_BYTES, _LANES_AT = DECODER.itemsize, DECODER.fields["lanes"][1]  # type: ignore[index]
+_DECODER_BYTES, _READERS_AT = DECODER.itemsize, DECODER.fields["readers"][1]  # type: ignore[index]
 _Entry, _Widened, _Pairs = Vec(int8, 8), Vec(int16, 8), Vec(int32, 4)
-_Lane = Vec(int64, LANE.itemsize // 8)
+_Reader = Vec(int64, READER.itemsize // 8)
 State = tuple[int, int, int]  # bits, at, and the table entry that comes next
 
 
 @inlined
-def lane_of(decoder: int, index: int) -> Record:
-    return record(decoder + _LANES_AT, LANE, index)
+def reader_of(decoder: int, index: int) -> Record:
+    return record(decoder + _READERS_AT, READER, index)
 
 
 @kernel
@@ -105,45 +105,45 @@ def make_decoder(frame: Record, canvas: Record, scratch: int) -> int:
 
 
 @inlined
-def start_lane(lane: Record, position: int, coefficients: int) -> None:
+def start_reader(reader: Record, position: int, coefficients: int) -> None:
     """A position is eight times an address, plus the bits of that byte to skip."""
-    lane.source, lane.bits, lane.at = position >> 3, 1 << (position & 7), coefficients - 2
+    reader.source, reader.bits, reader.at = position >> 3, 1 << (position & 7), coefficients - 2
 
 
 @inlined
 def retire(decoder: int, index: int, busy: int) -> int:
-    """Moves a lane behind the `busy` ones, and returns how many of those remain.
+    """Moves a reader behind the `busy` ones, and returns how many of those remain.
 
-    The first lane always makes progress in `advance`, so it must be one with work to do.
+    The first reader always makes progress in `advance`, so it must be one with work to do.
     """
-    leaving, staying = address(lane_of(decoder, index)), address(lane_of(decoder, busy - 1))
-    saved = load(leaving, _Lane)
-    store(leaving, load(staying, _Lane))
+    leaving, staying = address(reader_of(decoder, index)), address(reader_of(decoder, busy - 1))
+    saved = load(leaving, _Reader)
+    store(leaving, load(staying, _Reader))
     store(staying, saved)
     return busy - 1
 
 
 @inlined
 def occupy_idle(decoder: int, busy: int) -> None:
-    """Has the other lanes repeat the work of the first, in their own buffers of the same size."""
-    first = lane_of(decoder, 0)
-    for i in range(busy, LANES):
-        lane = lane_of(decoder, i)
-        lane.source, lane.bits = first.source, first.bits
-        lane.at = first.at - first.buffer + lane.buffer
-        lane.last = first.last - first.buffer + lane.buffer
+    """Has the other readers repeat the work of the first, in their own buffers of the same size."""
+    first = reader_of(decoder, 0)
+    for i in range(busy, READERS):
+        reader = reader_of(decoder, i)
+        reader.source, reader.bits = first.source, first.bits
+        reader.at = first.at - first.buffer + reader.buffer
+        reader.last = first.last - first.buffer + reader.buffer
 
 
 @inlined
-def position_of(lane: Record, bits: int) -> int:
-    return 8 * lane.source + trailing_zeros(bits)
+def position_of(reader: Record, bits: int) -> int:
+    return 8 * reader.source + trailing_zeros(bits)
 
 
 @inlined
-def refill(lane: Record, bits: int) -> int:
+def refill(reader: Record, bits: int) -> int:
     dropped = trailing_zeros(bits)
-    lane.source += dropped >> 3
-    return (byte_swap(load(lane.source, int64)) | 1) << (dropped & 7)
+    reader.source += dropped >> 3
+    return (byte_swap(load(reader.source, int64)) | 1) << (dropped & 7)
 
 
 @inlined
@@ -152,15 +152,15 @@ def _table(decoder: int, at: int) -> int:
 
 
 @kernel
-def long_step(decoder: int, lane: Record) -> None:
+def long_step(decoder: int, reader: Record) -> None:
     """Decodes one symbol without a table."""
-    book, bits = huffman.book_of(_table(decoder, lane.at)), refill(lane, lane.bits)
+    book, bits = huffman.book_of(_table(decoder, reader.at)), refill(reader, reader.bits)
     length, symbol = huffman.next_code(book, bits)
     entry = huffman.control(book, symbol, shift_right(bits, -length), length, bits << length < 0)
-    lane.at = lane.at + (entry >> 32 & 255) | entry >> 40 & 255
+    reader.at = reader.at + (entry >> 32 & 255) | entry >> 40 & 255
     is_odd = length > 16 or (book.dc_advance == 0 and symbol & 15 > huffman.MOST_SIZE)
-    store(lane.at, int16(POISON if is_odd else shift_right(bits, entry >> 24) + (entry >> 48)))
-    lane.bits = bits << (entry >> 16 & 63)
+    store(reader.at, int16(POISON if is_odd else shift_right(bits, entry >> 24) + (entry >> 48)))
+    reader.bits = bits << (entry >> 16 & 63)
 
 
 @inlined
@@ -187,38 +187,38 @@ def step(decoder: int, state: State) -> State:
 
 @inlined
 def _resume(decoder: int, i: int) -> State:
-    lane = lane_of(decoder, i)
-    return look_up(decoder, refill(lane, lane.bits), lane.at)
+    reader = reader_of(decoder, i)
+    return look_up(decoder, refill(reader, reader.bits), reader.at)
 
 
 @inlined
 def _refilled(decoder: int, i: int, state: State) -> State:
-    return refill(lane_of(decoder, i), state[0]), state[1], state[2]
+    return refill(reader_of(decoder, i), state[0]), state[1], state[2]
 
 
 @inlined
 def _pause(decoder: int, i: int, state: State) -> None:
-    lane_of(decoder, i).bits, lane_of(decoder, i).at = state[0], state[1]
+    reader_of(decoder, i).bits, reader_of(decoder, i).at = state[0], state[1]
 
 
 @inlined
 def _is_done(decoder: int, i: int, state: State) -> bool:
-    return rarely(state[1] >= lane_of(decoder, i).last)
+    return rarely(state[1] >= reader_of(decoder, i).last)
 
 
 @inlined
 def _log(decoder: int, log: int, i: int, state: State) -> bool:
-    """Notes a lane's state; returns whether it has reached its `stop`."""
-    lane, cell = lane_of(decoder, i), record(log, CELL, state[1] >> CELL_SHIFT)
-    cell.position, cell.at = position_of(lane, state[0]), state[1]
-    return lane.source >= lane.stop
+    """Notes a reader's state; returns whether it has reached its `stop`."""
+    reader, cell = reader_of(decoder, i), record(log, CELL, state[1] >> CELL_SHIFT)
+    cell.position, cell.at = position_of(reader, state[0]), state[1]
+    return reader.source >= reader.stop
 
 
 @inlined
 def _round(
     decoder: int, a: State, b: State, c: State, d: State
 ) -> tuple[int, State, State, State, State]:
-    """A step on each lane, up to one that is at a long code. Returns that lane, or -1, and all."""
+    """Steps each reader until one is at a long code. Returns its index or -1, and the states."""
     if is_long(a):
         return 0, a, b, c, d
     a = step(decoder, a)
@@ -235,11 +235,11 @@ def _round(
 
 @kernel
 def advance(decoder: int) -> None:
-    """Runs all lanes until one has reached its `last`, which it passes by two steps at most.
+    """Runs all readers until one has reached its `last`, which it passes by two steps at most.
 
-    While logging, a lane's `stop` ends it too.
+    While logging, a reader's `stop` ends it too.
 
-    Each lane waits on its own look-ups, and the processor overlaps the waits. Long codes are
+    Each reader waits on its own look-ups, and the processor overlaps the waits. Long codes are
     handled outside the inner loop, which needs every register.
     """
     keep_apart()
@@ -276,21 +276,21 @@ def advance(decoder: int) -> None:
         _pause(decoder, 3, d)
         if stuck < 0:
             return
-        long_step(decoder, lane_of(decoder, stuck))
+        long_step(decoder, reader_of(decoder, stuck))
 
 
 @kernel
 def decode_to(decoder: int, position: int, at: int, last: int) -> int:
-    """Decodes on one lane from a state up to coefficient `last`, and returns the position there."""
-    lane = record(stack_bytes(64), LANE, 0)
-    start_lane(lane, position, at + 2)
-    bits = lane.bits
+    """Decodes with one reader up to coefficient `last`, and returns the position there."""
+    reader = record(stack_bytes(64), READER, 0)
+    start_reader(reader, position, at + 2)
+    bits = reader.bits
     while at < last:
-        state = look_up(decoder, refill(lane, bits), at)
+        state = look_up(decoder, refill(reader, bits), at)
         if is_long(state):
-            lane.bits, lane.at = state[0], at
-            long_step(decoder, lane)
-            bits, at = lane.bits, lane.at
+            reader.bits, reader.at = state[0], at
+            long_step(decoder, reader)
+            bits, at = reader.bits, reader.at
         else:
             bits, at, _ = step(decoder, state)
-    return position_of(lane, bits) if at == last else OVERRUN
+    return position_of(reader, bits) if at == last else OVERRUN

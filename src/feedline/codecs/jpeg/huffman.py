@@ -19,8 +19,7 @@ import numpy as np
 from numba import int64, uint8, uint16
 
 from feedline.codecs.jpeg.frame import byte
-from feedline.codecs.jpeg.vector_ops import bit_count
-from feedline.jit.bits import shift_right
+from feedline.jit.bits import bit_count, shift_right
 from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import Record, address, fill, load, record, stack_bytes, store
 from feedline.jit.vector import Vec, lanes_equal, shuffle, splat, view, where_equal, where_less

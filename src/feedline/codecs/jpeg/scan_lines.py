@@ -14,8 +14,8 @@ from feedline.codecs.jpeg import huffman
 from feedline.codecs.jpeg.frame import byte
 from feedline.codecs.jpeg.scans import CODES, KEY_BITS
 from feedline.codecs.jpeg.soundness import Block
-from feedline.codecs.jpeg.vector_ops import bit_count, deposit, rarely, reversed_bits, where_bit
-from feedline.jit.bits import byte_swap, shift_right, trailing_zeros
+from feedline.codecs.jpeg.vector_ops import deposit, rarely, reversed_bits, where_bit
+from feedline.jit.bits import bit_count, byte_swap, shift_right, trailing_zeros
 from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import Record, address, load, record, store
 from feedline.jit.vector import lanes_equal, splat, where_less

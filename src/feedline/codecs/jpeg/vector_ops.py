@@ -43,18 +43,6 @@ def keep_apart(typing: Any) -> Any:
     return types.none(), emit
 
 
-@intrinsic
-def prefetch(typing: Any, address: Any) -> Any:
-    """Asks for a cache line. Any address will do, since this never faults."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        line = builder.inttoptr(args[0], ir.IntType(8).as_pointer())
-        hints = [ir.IntType(32)(hint) for hint in (0, 3, 1)]  # to read, into all caches, as data
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [line, *hints])
-
-    return types.none(types.int64), emit
-
-
 def _product(shift: int, rounding: int, instruction: tuple[str, str]) -> Any:
     @intrinsic
     def product(typing: Any, a: Any, factor: Any) -> Any:
@@ -143,11 +131,6 @@ def where_bit(typing: Any, mask: Any, vector: Any) -> Any:
         return builder.select(chosen, args[1], args[1].type(None))
 
     return vector(types.int64, vector), emit
-
-
-@intrinsic
-def bit_count(typing: Any, value: Any) -> Any:
-    return types.int64(types.int64), lambda c, builder, s, args: builder.ctpop(args[0])
 
 
 @intrinsic

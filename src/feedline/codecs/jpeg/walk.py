@@ -1,8 +1,8 @@
 """The first pass over a sequential scan: it checks it, finds seek points and draws the window.
 
 A Huffman decoder that starts at a wrong bit soon falls into step with the true one. So in each
-round the first lane starts where the truth has got to, and the others start further on, at a
-guess. A lane's work is accepted from the first MCU that it began at the very bit where the truth
+round the first reader starts where the truth has got to, and the others start further on, at a
+guess. A reader's work is accepted from the first MCU that it began at the very bit where the truth
 arrives; until there is one, MCUs are decoded one by one. Guesses thus decide only the speed.
 
 Positions are eight times an address in the unstuffed data, plus a bit.
@@ -13,7 +13,7 @@ from numba import int16, int64
 
 from feedline.codecs.jpeg import entropy, reasons, soundness
 from feedline.codecs.jpeg.canvas import draw, paint_to
-from feedline.codecs.jpeg.entropy import CELL, CELL_SHIFT, LANES, PERIOD, lane_of
+from feedline.codecs.jpeg.entropy import CELL, CELL_SHIFT, PERIOD, READERS, reader_of
 from feedline.codecs.jpeg.frame import divide, word
 from feedline.codecs.jpeg.header import EOI, refuse
 from feedline.codecs.jpeg.huffman import DC_MARK
@@ -27,10 +27,10 @@ from feedline.jit.memory import Record, address, fill, load, record, store
 from feedline.jit.scratch import take
 
 _MOST_MCUS = 48  # between seek points, since even flat blocks take time
-_SHORTEST = 8 * 192  # bits for a lane, below which a round does not pay
-_OVERLAP = 8 * 64  # bits that a lane goes on into the next one's share
-_GROWTH = 16 * PERIOD  # a lane's buffer is zeroed this much at a time
-_SPARE = 4 * PERIOD  # for the steps that pass a lane's `last`
+_SHORTEST = 8 * 192  # bits for a reader, below which a round does not pay
+_OVERLAP = 8 * 64  # bits that a reader goes on into the next one's share
+_GROWTH = 16 * PERIOD  # a reader's buffer is zeroed this much at a time
+_SPARE = 4 * PERIOD  # for the steps that pass a reader's `last`
 _NEVER = 1 << 62
 
 WALK = np.dtype(
@@ -42,9 +42,9 @@ WALK = np.dtype(
         ("data", "i8"),
         ("ends", "i8"),  # the position after each restart interval
         ("spare", "i8"),  # zeros for one MCU, then memory to decode into and forget
-        ("capacity", "i8"),  # of a lane's buffer
-        ("share", "i8"),  # bits for each lane in the next round
-        ("zeroed", "i8", LANES),  # the end of each buffer's zeros
+        ("capacity", "i8"),  # of a reader's buffer
+        ("share", "i8"),  # bits for each reader in the next round
+        ("zeroed", "i8", READERS),  # the end of each buffer's zeros
         # The truth so far.
         ("position", "i8"),
         ("mcu", "i8"),
@@ -72,9 +72,9 @@ def _cell(walk: Record, at: int) -> Record:
 
 @kernel
 def _position_before(walk: Record, mcu_at: int) -> int:
-    """Where a lane was when it began an MCU, found from the last state that it logged before."""
+    """Where a reader was when it began an MCU, found from the last state that it logged before."""
     at = mcu_at - 2
-    while not 0 < _cell(walk, at).at < mcu_at:  # the lane's first state is logged
+    while not 0 < _cell(walk, at).at < mcu_at:  # the reader's first state is logged
         at -= 1 << CELL_SHIFT
     cell = _cell(walk, at)
     moved = (cell.at & -PERIOD) - walk.spare - 2 * PERIOD
@@ -140,47 +140,47 @@ def _accept(
 
 @inlined
 def _grow(walk: Record, i: int) -> bool:
-    """Zeroes more of a lane's buffer if it has come to the end; False if there is no more."""
-    lane = lane_of(walk.decoder, i)
-    if lane.at >= lane.last:
-        more = min(_GROWTH, lane.buffer + walk.capacity - walk.zeroed[i])
+    """Zeroes more of a reader's buffer if it has come to the end; False if there is no more."""
+    reader = reader_of(walk.decoder, i)
+    if reader.at >= reader.last:
+        more = min(_GROWTH, reader.buffer + walk.capacity - walk.zeroed[i])
         fill(walk.zeroed[i], 0, more)
         walk.zeroed[i] += more
         fill(address(_cell(walk, walk.zeroed[i] - more)), 0, more >> CELL_SHIFT << 4)
-        lane.last = walk.zeroed[i] - PERIOD
-    return lane.at < lane.last
+        reader.last = walk.zeroed[i] - PERIOD
+    return reader.at < reader.last
 
 
 @kernel
 def _guess(walk: Record, intervals: int) -> None:
-    """Runs a round. Each lane's `task` is the position at which it began."""
-    start, interval, waiting = walk.position, walk.interval, LANES
-    for i in range(LANES):
-        lane, end = lane_of(walk.decoder, i), _end_of(walk, interval)
-        entropy.start_lane(lane, start, lane.buffer)
-        lane.task, lane.last = start, max(walk.zeroed[i] - PERIOD, lane.at)
+    """Runs a round. Each reader's `task` is the position at which it began."""
+    start, interval, waiting = walk.position, walk.interval, READERS
+    for i in range(READERS):
+        reader, end = reader_of(walk.decoder, i), _end_of(walk, interval)
+        entropy.start_reader(reader, start, reader.buffer)
+        reader.task, reader.last = start, max(walk.zeroed[i] - PERIOD, reader.at)
         _grow(walk, i)
-        _cell(walk, lane.at).position, _cell(walk, lane.at).at = start, lane.at
+        _cell(walk, reader.at).position, _cell(walk, reader.at).at = start, reader.at
         start += walk.share
         if start + (walk.share >> 2) >= end:  # the next interval's start is no guess
             start, interval = end, min(interval + 1, intervals - 1)
-        lane.stop = (start + 8 if start == end else start + _OVERLAP) >> 3
+        reader.stop = (start + 8 if start == end else start + _OVERLAP) >> 3
     while waiting:
         entropy.advance(walk.decoder)
-        for i in range(LANES):
-            lane = lane_of(walk.decoder, i)
-            if lane.source >= lane.stop:  # it goes on, which costs nothing, until all are there
-                lane.stop, waiting = _NEVER, waiting - 1
+        for i in range(READERS):
+            reader = reader_of(walk.decoder, i)
+            if reader.source >= reader.stop:  # it goes on, which costs nothing, until all are there
+                reader.stop, waiting = _NEVER, waiting - 1
             if not _grow(walk, i):
                 return
 
 
 @kernel
 def _harvest(decoding: Record, frame: Record, canvas: Record, walk: Record, i: int) -> None:
-    """Accepts what is true of a lane's work, and zeroes its buffer."""
-    lane, stride, total = lane_of(walk.decoder, i), canvas.stride, frame.columns * frame.rows
-    at, end = lane.buffer, lane.at + 2 & -stride
-    began, accepted = lane.task, 0
+    """Accepts what is true of a reader's work, and zeroes its buffer."""
+    reader, stride, total = reader_of(walk.decoder, i), canvas.stride, frame.columns * frame.rows
+    at, end = reader.buffer, reader.at + 2 & -stride
+    began, accepted = reader.task, 0
     while (
         at < end and walk.mcu < total and not walk.fault and began - walk.position < walk.share >> 1
     ):
@@ -198,10 +198,10 @@ def _harvest(decoding: Record, frame: Record, canvas: Record, walk: Record, i: i
             began = _position_before(walk, at) % entropy.OVERRUN  # so 0 after an overrun
         else:
             _decode_one(decoding, frame, canvas, walk)
-    fill(lane.buffer, 0, at - lane.buffer)
+    fill(reader.buffer, 0, at - reader.buffer)
     at += accepted * stride
-    fill(at, 0, lane.at + 8 - at)
-    fill(address(_cell(walk, lane.buffer)), 0, (lane.at - lane.buffer >> CELL_SHIFT) + 1 << 4)
+    fill(at, 0, reader.at + 8 - at)
+    fill(address(_cell(walk, reader.buffer)), 0, (reader.at - reader.buffer >> CELL_SHIFT) + 1 << 4)
 
 
 @kernel
@@ -219,25 +219,25 @@ def walk_scan(
     """Returns a status and the number of points, whose bits count unstuffed data."""
     total, scratch = frame.columns * frame.rows, decoding.scratch
     intervals = divide(total - 1, frame.restart or total) + 1
-    wanted = min(max(frame.columns, 128), 512, total)  # MCUs for each lane in a round
+    wanted = min(max(frame.columns, 128), 512, total)  # MCUs for each reader in a round
     capacity = 4 * wanted * canvas.stride + _SPARE & -PERIOD
     walk = record(take(scratch, _WALK_BYTES), WALK, 0)
     ends = take(scratch, 8 * intervals)
-    # The lanes' buffers, then the spare one, which takes a replay as long as any of them.
-    buffers = take(scratch, (LANES + 1) * (capacity + PERIOD) + 6 * PERIOD)
-    cells = take(scratch, LANES * (capacity + PERIOD) >> CELL_SHIFT << 4)
-    # A coefficient takes four bytes at most, so a lane's buffer is full before the data runs out.
+    # The readers' buffers, then the spare one, which takes a replay as long as any of them.
+    buffers = take(scratch, (READERS + 1) * (capacity + PERIOD) + 6 * PERIOD)
+    cells = take(scratch, READERS * (capacity + PERIOD) >> CELL_SHIFT << 4)
+    # A coefficient takes four bytes at most, so a reader's buffer is full before the data runs out.
     data = take(scratch, frame.end - frame.scan + 2 * capacity + PERIOD)
     if data == 0:
         return status.NO_ROOM, 0
     fill(address(walk), 0, _WALK_BYTES)
     buffers = buffers + PERIOD - 1 & -PERIOD
     walk.decoder, walk.points, walk.data, walk.ends = decoder, points, data, ends
-    walk.capacity, walk.spare = capacity, buffers + LANES * (capacity + PERIOD)
+    walk.capacity, walk.spare = capacity, buffers + READERS * (capacity + PERIOD)
     walk.position, walk.last_mcu = 8 * data, min(frame.restart or total, total)
     record(decoder, entropy.DECODER, 0).log = cells - (buffers >> CELL_SHIFT << 4)
-    for i in range(LANES):
-        lane_of(decoder, i).buffer = walk.zeroed[i] = buffers + i * (capacity + PERIOD) + PERIOD
+    for i in range(READERS):
+        reader_of(decoder, i).buffer = walk.zeroed[i] = buffers + i * (capacity + PERIOD) + PERIOD
     fill(walk.spare, 0, PERIOD)
     soundness.set_limits(frame, address(walk))
     walk.fault, after, _ = unstuff_intervals(frame.scan, frame.end, intervals, data, ends)
@@ -247,13 +247,13 @@ def walk_scan(
     share = divide(8 * (frame.end - frame.scan) * wanted, total)
     while walk.mcu < total and not walk.fault:
         left = _end_of(walk, intervals - 1) - walk.position
-        walk.share = divide(left, LANES * (divide(left, LANES * max(share, _SHORTEST)) + 1))
-        if left < LANES * _SHORTEST >> 1:
+        walk.share = divide(left, READERS * (divide(left, READERS * max(share, _SHORTEST)) + 1))
+        if left < READERS * _SHORTEST >> 1:
             _decode_one(decoding, frame, canvas, walk)
             continue
         position, mcu = walk.position, walk.mcu
         _guess(walk, intervals)
-        for i in range(LANES):
+        for i in range(READERS):
             _harvest(decoding, frame, canvas, walk, i)
         if walk.mcu == mcu and not walk.fault:
             _decode_one(decoding, frame, canvas, walk)

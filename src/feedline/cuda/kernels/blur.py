@@ -10,7 +10,7 @@ from feedline.cuda.kernels.tasks import (
     each_value,
     edge_value_at,
     fields,
-    in_parcel,
+    in_upload,
     kernel,
     number,
     truncated,
@@ -53,7 +53,7 @@ def _reflected(memory, task, x, y, c, offset):
 
 @triton.jit
 def _under_bell(memory, task, x, y, c):
-    weights = in_parcel(memory, task, B.weights, tl.float32)
+    weights = in_upload(memory, task, B.weights, tl.float32)
     total = value_at(memory, task, x, y, c) * tl.load(weights)
     total += tl.where(number(task + T.item) == 1, 0.5, 0.0)
     for t in range(1, number(task + B.radius) + 1):

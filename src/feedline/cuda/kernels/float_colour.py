@@ -13,7 +13,7 @@ from feedline.cuda.kernels.tasks import (
     each_pixel,
     each_value,
     fields,
-    in_parcel,
+    in_upload,
     kernel,
     number,
     put_colour,
@@ -40,7 +40,7 @@ def _curved(memory, task, x, y, c):
         result = clamp(scaled_at(memory, task, x, y, c), low, high)
     elif kind == KIND.FLOAT_SUBTRACT:
         place = c * number(task + T.size) + y * number(task + T.width) + x
-        mean_image = in_parcel(memory, task, A.planes, tl.float32)
+        mean_image = in_upload(memory, task, A.planes, tl.float32)
         result = scaled_at(memory, task, x, y, c) - tl.load(mean_image + place)
     else:
         result = value_at(memory, task, x, y, number(task + T.channels) - 1 - c)

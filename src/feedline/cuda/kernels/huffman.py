@@ -13,11 +13,13 @@ import triton.language as tl
 
 from feedline.codecs.jpeg.idct import MOST_NORM
 from feedline.cuda import records
-from feedline.cuda.kernels.tasks import T, at, constants, fields, in_parcel, kernel, number, task_of
+from feedline.cuda.kernels.tasks import T, at, constants, fields, in_upload, kernel, number, task_of
 
 LANES = tl.constexpr(32)  # one warp, so that no thread waits for a longer run than it must
 S = fields(records.SCAN)
-R, P, F, A = (fields(r, 0, 4) for r in (records.RUN, records.PIECE, records.FOUND, records.ANSWER))
+R, P, F, A = (
+    fields(r, 0, 4) for r in (records.RUN, records.PIECE, records.FOUND, records.SEEK_RESULT)
+)
 C = constants(
     short=records.SHORT_SHIFT,
     end_of_block=records.END_OF_BLOCK,
@@ -72,10 +74,10 @@ def _next_symbol(data, codes, tables, pair, ahead, bit, c, k, live):
 def _decode(memory, task, bit, limit, mcu, count, luma, blue, red, checks: tl.constexpr):
     """Stores dequantised coefficients. Returns the bit after them, and whether anything is odd."""
     data, codes = (
-        in_parcel(memory, task, S.data, tl.uint32),
-        in_parcel(memory, task, S.codes, tl.int16),
+        in_upload(memory, task, S.data, tl.uint32),
+        in_upload(memory, task, S.codes, tl.int16),
     )
-    places, out = in_parcel(memory, task, S.places, tl.int32), at(memory, task + T.target, tl.int16)
+    places, out = in_upload(memory, task, S.places, tl.int32), at(memory, task + T.target, tl.int16)
     tables, columns, blocks = _tables_of(task), number(task + S.columns), number(task + S.blocks)
     left, top = number(task + S.left), number(task + S.top)
     width, height = number(task + S.right) - left, number(task + S.bottom) - top
@@ -122,7 +124,7 @@ def decode(memory, tasks):
     size = number(task + T.size)
     for start in range(tl.program_id(0) * LANES, size, tl.num_programs(0) * LANES):
         i = start + tl.arange(0, LANES)
-        run = in_parcel(memory, task, S.runs, tl.int32) + R.words * tl.minimum(i, size - 1)
+        run = in_upload(memory, task, S.runs, tl.int32) + R.words * tl.minimum(i, size - 1)
         bit, limit, mcu = tl.load(run + R.bit), tl.load(run + R.limit), tl.load(run + R.mcu)
         luma, blue, red = tl.load(run + R.dc), tl.load(run + R.dc + 1), tl.load(run + R.dc + 2)
         count = tl.load(run + R.count, i < size, 0)
@@ -140,8 +142,8 @@ def _start_of(piece, found, i):
 def _walk(memory, task, bit, stop, limit):
     """Passes over whole MCUs up to `stop`. Returns the bit after them, and their `sums`."""
     data, codes = (
-        in_parcel(memory, task, S.data, tl.uint32),
-        in_parcel(memory, task, S.codes, tl.int16),
+        in_upload(memory, task, S.data, tl.uint32),
+        in_upload(memory, task, S.codes, tl.int16),
     )
     tables, first, blocks = _tables_of(task), 1 - number(task + S.luma), number(task + S.blocks)
     k = tl.zeros_like(bit)
@@ -175,7 +177,7 @@ def walk(memory, tasks):
     for start in range(tl.program_id(0) * LANES, size, tl.num_programs(0) * LANES):
         real = start + tl.arange(0, LANES) < size
         i = tl.minimum(start + tl.arange(0, LANES), size - 1)
-        piece = in_parcel(memory, task, S.runs, tl.int32) + P.words * i
+        piece = in_upload(memory, task, S.runs, tl.int32) + P.words * i
         found = at(memory, task + T.extra, tl.int32) + F.words * i
         stop, limit = tl.load(piece + P.stop, real, 0), tl.load(piece + P.limit)
         walked, bit = tl.load(found + F.walked), _start_of(piece, found, i)
@@ -221,7 +223,7 @@ def decode_and_check(memory, tasks):
     for start in range(tl.program_id(0) * LANES, size, tl.num_programs(0) * LANES):
         real = start + tl.arange(0, LANES) < size
         i = tl.minimum(start + tl.arange(0, LANES), size - 1)
-        piece = in_parcel(memory, task, S.runs, tl.int32) + P.words * i
+        piece = in_upload(memory, task, S.runs, tl.int32) + P.words * i
         found, head = all_found + F.words * i, all_found + F.words * tl.load(piece + P.head)
         bit, limit = _start_of(piece, found, i), tl.load(piece + P.limit)
         mcu, is_last = tl.load(piece + P.mcu) + _since(found, head, 0), tl.load(piece + P.stop) == 0
@@ -234,9 +236,9 @@ def decode_and_check(memory, tasks):
             memory, task, bit, limit, mcu, tl.where(sound, count, 0), luma, blue, red, True
         )
         meets = tl.where(is_last, end > limit - 8, end == tl.load(found + F.end)) & (end <= limit)
-        answer = at(memory, task + S.answers, tl.int32) + A.words * i
-        tl.store(answer + A.bit, tl.where(sound & meets & (odd == 0), bit, -1), real)
-        tl.store(answer + A.mcu, mcu, real)
-        tl.store(answer + A.dc, luma, real)
-        tl.store(answer + A.dc + 1, blue, real)
-        tl.store(answer + A.dc + 2, red, real)
+        result = at(memory, task + S.seek_results, tl.int32) + A.words * i
+        tl.store(result + A.bit, tl.where(sound & meets & (odd == 0), bit, -1), real)
+        tl.store(result + A.mcu, mcu, real)
+        tl.store(result + A.dc, luma, real)
+        tl.store(result + A.dc + 1, blue, real)
+        tl.store(result + A.dc + 2, red, real)

@@ -8,7 +8,7 @@ from feedline.cuda.kernels.tasks import (
     constants,
     each_value,
     fields,
-    in_parcel,
+    in_upload,
     kernel,
     number,
     real,
@@ -37,7 +37,7 @@ def _padded(memory, task, x, y, c):
     from_x = folded(x, number(task + T.source_width), mode)
     from_y = folded(y, number(task + T.source_height), mode)
     filled = (mode == MODE.constant) & ((from_x != x) | (from_y != y))
-    fill = real(in_parcel(memory, task, P.fill, tl.int64) + c)
+    fill = real(in_upload(memory, task, P.fill, tl.int64) + c)
     return tl.where(filled, fill, value_at(memory, task, from_x, from_y, c))
 
 

@@ -13,7 +13,7 @@ from feedline.cuda.kernels.tasks import (
     each_pixel,
     each_value,
     fields,
-    in_parcel,
+    in_upload,
     kernel,
     number,
     put_word,
@@ -34,7 +34,7 @@ def _taps(memory, task, x, y):
     """Each pixel's weights, their number, and the place of its first input; and the direction."""
     is_down = number(task + R.is_down) != 0
     output = tl.where(is_down, y, x)
-    row = in_parcel(memory, task, R.taps, tl.int32) + number(task + R.pitch) * output
+    row = in_upload(memory, task, R.taps, tl.int32) + number(task + R.pitch) * output
     first = tl.load(row) - number(task + R.origin)
     x, y = tl.where(is_down, x, first), tl.where(is_down, first, y)
     return row + 2, tl.load(row + 1), x, y, is_down.to(tl.int32)

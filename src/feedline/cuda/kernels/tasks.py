@@ -87,8 +87,8 @@ def at(memory, field, kind: tl.constexpr):
 
 
 @triton.jit
-def in_parcel(memory, task, field: tl.constexpr, kind: tl.constexpr):
-    return (memory + tl.load(task + T.parcel) + tl.load(task + field)).to(tl.pointer_type(kind))
+def in_upload(memory, task, field: tl.constexpr, kind: tl.constexpr):
+    return (memory + tl.load(task + T.upload) + tl.load(task + field)).to(tl.pointer_type(kind))
 
 
 @triton.jit

@@ -11,7 +11,7 @@ from feedline.cuda.kernels.tasks import (
     each_value,
     edge_value_at,
     fields,
-    in_parcel,
+    in_upload,
     kernel,
     number,
     real,
@@ -34,13 +34,13 @@ def _is_inside(task, x, y):
 
 @triton.jit
 def _nearest(memory, task, x, y, c):
-    column = in_parcel(memory, task, P.columns, tl.int64) + 2 * x
-    row = in_parcel(memory, task, P.rows, tl.int64) + 2 * y
+    column = in_upload(memory, task, P.columns, tl.int64) + 2 * x
+    row = in_upload(memory, task, P.rows, tl.int64) + 2 * y
     x, y = (
         tl.load(column) + tl.load(row) >> C.bits,
         tl.load(column + 1) + tl.load(row + 1) >> C.bits,
     )
-    fill = real(in_parcel(memory, task, P.fill, tl.int64) + c)
+    fill = real(in_upload(memory, task, P.fill, tl.int64) + c)
     return tl.where(_is_inside(task, x, y), edge_value_at(memory, task, x, y, c), fill)
 
 
@@ -62,7 +62,7 @@ def _nudge(task):
 
 @triton.jit
 def _fill(memory, task, c):
-    return real(in_parcel(memory, task, W.fill, tl.int64) + c)
+    return real(in_upload(memory, task, W.fill, tl.int64) + c)
 
 
 @triton.jit

@@ -2,9 +2,9 @@
 
 from numba import float32
 
-from feedline.cuda.records import BLUR_PASS, PARCEL_FULL, SUMMARY, number_of
+from feedline.cuda.records import BLUR_PASS, SUMMARY, UPLOAD_FULL, number_of
 from feedline.cuda.staging.upload import (
-    DRAFT,
+    UPLOAD_BUILDER,
     add_alike,
     add_change,
     add_remake,
@@ -33,86 +33,101 @@ _TABLE_BYTES = 256 * operations.MOST_CHANNELS
 
 
 @inlined
-def _measure(draft: Record, number: int, size: int) -> int:
-    task = add_task(draft, number, draft.pixels.width * draft.pixels.height)
-    task.extra = work(draft, size)
+def _measure(builder: Record, number: int, size: int) -> int:
+    task = add_task(builder, number, builder.pixels.width * builder.pixels.height)
+    task.extra = work(builder, size)
     return task.extra
 
 
 @entry
-def scale(operation_at: int, draft_at: int) -> int:
-    scaling, draft = record(operation_at, operations.SCALING, 0), record(draft_at, DRAFT, 0)
+def scale(operation_at: int, builder_at: int) -> int:
+    scaling, builder = (
+        record(operation_at, operations.SCALING, 0),
+        record(builder_at, UPLOAD_BUILDER, 0),
+    )
     item = 1 if scaling.kind == operations.TO_BYTES else 4
-    carry(add_change(draft, _SCALE, scaling.width, scaling.height, item), scaling)
+    carry(add_change(builder, _SCALE, scaling.width, scaling.height, item), scaling)
     return status.OK
 
 
 @entry
-def adjust(operation_at: int, draft_at: int) -> int:
-    operation, draft = record(operation_at, adjustments.ADJUSTMENT, 0), record(draft_at, DRAFT, 0)
-    item, channels, number, extra = draft.pixels.item, draft.pixels.channels, _CURVE, 0
+def adjust(operation_at: int, builder_at: int) -> int:
+    operation, builder = (
+        record(operation_at, adjustments.ADJUSTMENT, 0),
+        record(builder_at, UPLOAD_BUILDER, 0),
+    )
+    item, channels, number, extra = builder.pixels.item, builder.pixels.channels, _CURVE, 0
     kind = operation.kind - adjustments.ON_FLOATS * (item != 1)
     if kind in (adjustments.CONTRAST, adjustments.AUTOCONTRAST):
-        extra = _measure(draft, _SUMMARISE, _SUMMARY_BYTES)
+        extra = _measure(builder, _SUMMARISE, _SUMMARY_BYTES)
     elif kind == adjustments.EQUALIZE:
-        extra = _measure(draft, _FLATTEN, _TABLE_BYTES)
+        extra = _measure(builder, _FLATTEN, _TABLE_BYTES)
     elif kind == adjustments.SHARPNESS:
         number = _SHARPEN
     elif kind in (adjustments.SATURATION, adjustments.HUE):
         number = _MIX
     elif kind == adjustments.GREY:
         number, channels = _MIX, int(operation.amount)
-    task = add_remake(draft, number, operation.width, operation.height, channels, item)
+    task = add_remake(builder, number, operation.width, operation.height, channels, item)
     carry(task, operation)
     task.extra = extra
     return status.OK
 
 
 @entry
-def adjust_floats(operation_at: int, draft_at: int) -> int:
-    operation, draft = record(operation_at, operations.ADJUSTING, 0), record(draft_at, DRAFT, 0)
+def adjust_floats(operation_at: int, builder_at: int) -> int:
+    operation, builder = (
+        record(operation_at, operations.ADJUSTING, 0),
+        record(builder_at, UPLOAD_BUILDER, 0),
+    )
     kind, width, height, extra = operation.kind, operation.width, operation.height, 0
     if kind == operations.FLOAT_CONTRAST:
-        extra = _measure(draft, _SUMMARISE, _SUMMARY_BYTES)
+        extra = _measure(builder, _SUMMARISE, _SUMMARY_BYTES)
     mixes = kind in (operations.FLOAT_SATURATION, operations.FLOAT_HUE, operations.FLOAT_GREY)
-    item = draft.pixels.item if kind == operations.REVERSE_CHANNELS else 4
-    task = add_change(draft, _FLOAT_MIX if mixes else _FLOAT_CURVE, width, height, item)
+    item = builder.pixels.item if kind == operations.REVERSE_CHANNELS else 4
+    task = add_change(builder, _FLOAT_MIX if mixes else _FLOAT_CURVE, width, height, item)
     carry(task, operation)
     task.extra = extra
     if kind == operations.FLOAT_SUBTRACT:
-        size = 4 * width * height * draft.pixels.channels
-        details(task, operations.ADJUSTING).planes = send(draft, operation.planes, size)
+        size = 4 * width * height * builder.pixels.channels
+        details(task, operations.ADJUSTING).planes = send(builder, operation.planes, size)
     return status.OK
 
 
 @entry
-def gaussian(operation_at: int, draft_at: int) -> int:
+def gaussian(operation_at: int, builder_at: int) -> int:
     """Down into float32, and then across."""
-    blur, draft = record(operation_at, adjustments.GAUSSIAN, 0), record(draft_at, DRAFT, 0)
-    for is_down, radius, item in ((1, blur.y_radius, 4), (0, blur.x_radius, draft.pixels.item)):
-        weights = reserve(draft, 4 * (radius + 1))
+    blur, builder = (
+        record(operation_at, adjustments.GAUSSIAN, 0),
+        record(builder_at, UPLOAD_BUILDER, 0),
+    )
+    for is_down, radius, item in ((1, blur.y_radius, 4), (0, blur.x_radius, builder.pixels.item)):
+        weights = reserve(builder, 4 * (radius + 1))
         if weights == 0:
-            return PARCEL_FULL
-        fill_bell(pointer(draft.parcel + weights, float32), radius, blur.sigma)
-        one = details(add_change(draft, _BELL, blur.width, blur.height, item), BLUR_PASS)
+            return UPLOAD_FULL
+        fill_bell(pointer(builder.upload + weights, float32), radius, blur.sigma)
+        one = details(add_change(builder, _BELL, blur.width, blur.height, item), BLUR_PASS)
         one.is_down, one.radius, one.weights = is_down, radius, weights
     return status.OK
 
 
 @entry
-def boxes(operation_at: int, draft_at: int) -> int:
-    blur, draft = record(operation_at, adjustments.BOXES, 0), record(draft_at, DRAFT, 0)
+def boxes(operation_at: int, builder_at: int) -> int:
+    blur, builder = (
+        record(operation_at, adjustments.BOXES, 0),
+        record(builder_at, UPLOAD_BUILDER, 0),
+    )
     for i in range(2 * adjustments.BOX_PASSES):
-        one = details(add_alike(draft, _BOX), BLUR_PASS)
+        one = details(add_alike(builder, _BOX), BLUR_PASS)
         one.is_down, one.radius = i >= adjustments.BOX_PASSES, blur.radius
         one.inner, one.outer = blur.inner, blur.outer
     return status.OK
 
 
 @entry
-def erase(operation_at: int, draft_at: int) -> int:
-    erasure, draft = record(operation_at, ERASURE, 0), record(draft_at, DRAFT, 0)
-    task = add_alike(draft, _ERASE)
+def erase(operation_at: int, builder_at: int) -> int:
+    erasure, builder = record(operation_at, ERASURE, 0), record(builder_at, UPLOAD_BUILDER, 0)
+    task = add_alike(builder, _ERASE)
     carry(task, erasure)
-    task.extra = send(draft, address(_NOISE), _NOISE_BYTES) if erasure.noisy else 0
+    task.extra = send(builder, address(_NOISE), _NOISE_BYTES) if erasure.noisy else 0
     return status.OK

@@ -5,7 +5,7 @@ from numba import int16, int32
 from feedline.codecs.jpeg.approximate_idcts import FAST_SCALES
 from feedline.codecs.jpeg.frame import ZIGZAG, byte, component
 from feedline.codecs.jpeg.idct import MOST_NORM
-from feedline.cuda.records import DECLINED, END_OF_BLOCK, NO_CODE, PARCEL_FULL, SHORT_SHIFT
+from feedline.cuda.records import DECLINED, END_OF_BLOCK, NO_CODE, SHORT_SHIFT, UPLOAD_FULL
 from feedline.cuda.staging.upload import reserve
 from feedline.jit import status
 from feedline.jit.kernel import inlined, kernel
@@ -76,11 +76,11 @@ def _fill_table(spec: int, is_dc: bool, slide: int, table: int) -> None:
 
 
 @kernel
-def stage_tables(frame: Record, draft: Record, scan: Record, is_fast: int) -> int:
-    scan.places = reserve(draft, 4 * 64 * frame.components)
+def stage_tables(frame: Record, builder: Record, scan: Record, is_fast: int) -> int:
+    scan.places = reserve(builder, 4 * 64 * frame.components)
     if scan.places == 0:
-        return PARCEL_FULL
-    places, scan.codes = pointer(draft.parcel + scan.places, int32), scan.places
+        return UPLOAD_FULL
+    places, scan.codes = pointer(builder.upload + scan.places, int32), scan.places
     for c in range(frame.components):
         part = component(frame, c)
         for k in range(64):
@@ -96,9 +96,9 @@ def stage_tables(frame: Record, draft: Record, scan: Record, is_fast: int) -> in
             slide = _slide(spec)
             if (1 << 16) - slide > _MOST_ENTRIES:
                 return DECLINED
-            table = reserve(draft, 2 * ((1 << 16) - slide) + 32)
+            table = reserve(builder, 2 * ((1 << 16) - slide) + 32)
             if table == 0:
-                return PARCEL_FULL
-            _fill_table(spec, is_dc, slide, draft.parcel + table)
+                return UPLOAD_FULL
+            _fill_table(spec, is_dc, slide, builder.upload + table)
             tables[c] = table - scan.codes >> 1 << 16 | slide
     return status.OK

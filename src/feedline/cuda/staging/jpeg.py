@@ -15,22 +15,22 @@ from feedline.cuda.records import (
     DECLINED,
     FOUND,
     PAINTING,
-    PARCEL_FULL,
     PIECE,
     RUN,
     SCAN,
+    UPLOAD_FULL,
     number_of,
 )
 from feedline.cuda.staging.codes import flat_mcu_bits, stage_tables
 from feedline.cuda.staging.upload import (
-    DRAFT,
+    UPLOAD_BUILDER,
     add_change,
     add_task,
     aligned,
     details,
     next_memory,
-    parcel_of,
     reserve,
+    upload_of,
 )
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined, kernel
@@ -65,19 +65,19 @@ def _suits_the_gpu(decoding: Record, frame: Record) -> bool:
 
 
 @kernel
-def _stage_runs(frame: Record, planned: int, count: int, draft: Record, scan: Record) -> int:
+def _stage_runs(frame: Record, planned: int, count: int, builder: Record, scan: Record) -> int:
     size = _OVERRUN
     for i in range(count):
         size += record(planned, seek_index.RUN, i).stop - record(planned, seek_index.RUN, i).start
     if size > 2 * _MOST_SCAN:
         return DECLINED
-    scan.runs, scan.data = reserve(draft, count * _RUN_BYTES), reserve(draft, size)
+    scan.runs, scan.data = reserve(builder, count * _RUN_BYTES), reserve(builder, size)
     if scan.data == 0:
-        return PARCEL_FULL
+        return UPLOAD_FULL
     at = 0
     for i in range(count):
-        given, run = record(planned, seek_index.RUN, i), record(draft.parcel + scan.runs, RUN, i)
-        unstuff(given.start, given.stop, frame.end, draft.parcel + scan.data + at)
+        given, run = record(planned, seek_index.RUN, i), record(builder.upload + scan.runs, RUN, i)
+        unstuff(given.start, given.stop, frame.end, builder.upload + scan.data + at)
         run.bit, run.count = 8 * at + given.bit, given.skip + given.count
         run.mcu = given.row * frame.columns + given.column - given.skip
         at += given.stop - given.start
@@ -107,15 +107,15 @@ def _has_flat_stretch(frame: Record, pieces: int, count: int, data: int, end: in
 
 
 @kernel
-def _stage_pieces(frame: Record, draft: Record, scan: Record) -> int:
+def _stage_pieces(frame: Record, builder: Record, scan: Record) -> int:
     """Declines a scan whose markers are not all as they should be, or that the CPU does sooner."""
-    total, size, parcel = frame.columns * frame.rows, frame.end - frame.scan, parcel_of(draft)
+    total, size, upload = frame.columns * frame.rows, frame.end - frame.scan, upload_of(builder)
     interval = frame.restart or total
-    scan.runs = reserve(draft, (size // _PIECE_DATA + total // interval + 2) * _PIECE_BYTES)
-    scan.data = reserve(draft, size + _OVERRUN)
+    scan.runs = reserve(builder, (size // _PIECE_DATA + total // interval + 2) * _PIECE_BYTES)
+    scan.data = reserve(builder, size + _OVERRUN)
     if scan.data == 0:
-        return PARCEL_FULL
-    pieces, data = draft.parcel + scan.runs, draft.parcel + scan.data
+        return UPLOAD_FULL
+    pieces, data = builder.upload + scan.runs, builder.upload + scan.data
     at, out, count = frame.scan, data, 0
     for mcu in range(0, total, interval):
         head, last = count, min(mcu + interval, total)
@@ -123,7 +123,7 @@ def _stage_pieces(frame: Record, draft: Record, scan: Record) -> int:
             piece = record(pieces, PIECE, count)
             piece.bit, piece.in_file, count = 8 * (out - data), at - frame.scan, count + 1
             at, out = unstuff(at, min(at + _PIECE_DATA, frame.end), frame.end, out)
-        limit, parcel.scan_size = 8 * (out - data), at - frame.scan
+        limit, upload.scan_size = 8 * (out - data), at - frame.scan
         at = next_marker(at, frame.end)
         marker = EOI if last == total else RST0 + (mcu // interval & 7)
         if at + 2 > frame.end or word(at) != 0xFF00 + marker:
@@ -137,38 +137,38 @@ def _stage_pieces(frame: Record, draft: Record, scan: Record) -> int:
             piece.stop = max(min(after, limit - 7), 1) if i + 1 < count else 0
     if _has_flat_stretch(frame, pieces, count, data, out):
         return DECLINED
-    parcel.pieces, parcel.piece_count, parcel.data = scan.runs, count, scan.data
+    upload.pieces, upload.piece_count, upload.data = scan.runs, count, scan.data
     return status.OK
 
 
 @kernel
-def _add_scan_task(draft: Record, number: int, count: int, scan: Record, found: int) -> None:
-    task = add_task(draft, number, count)
-    task.target, task.extra = draft.owned[0], found
+def _add_scan_task(builder: Record, number: int, count: int, scan: Record, found: int) -> None:
+    task = add_task(builder, number, count)
+    task.target, task.extra = builder.owned[0], found
     copy(address(details(task, SCAN)), address(scan), _SCAN_BYTES)
 
 
 @inlined
-def _add_tasks(decoding: Record, frame: Record, draft: Record, scan: Record, runs: int) -> None:
+def _add_tasks(decoding: Record, frame: Record, builder: Record, scan: Record, runs: int) -> None:
     """Each step has the same level with and without an index, so that all files share launches."""
-    columns, pieces = scan.right - scan.left, parcel_of(draft).piece_count
+    columns, pieces = scan.right - scan.left, upload_of(builder).piece_count
     blocks, window = columns * (scan.bottom - scan.top) * frame.blocks, decoding.window
     zeroed = 128 * blocks + aligned(pieces * _FOUND_BYTES)
-    coefficients = next_memory(draft, max(zeroed, 4 * window[2] * window[3]))  # the pixels, later
-    add_task(draft, _CLEAR, zeroed >> 3).target = coefficients
+    coefficients = next_memory(builder, max(zeroed, 4 * window[2] * window[3]))  # the pixels, later
+    add_task(builder, _CLEAR, zeroed >> 3).target = coefficients
     for i in range(_WALKS + 2):
         if pieces:
             number = _WALK if i < _WALKS else _ADD_UP if i == _WALKS else _CHECK
-            _add_scan_task(draft, number, pieces, scan, coefficients + 128 * blocks)
+            _add_scan_task(builder, number, pieces, scan, coefficients + 128 * blocks)
         elif i <= _WALKS:
-            draft.level += 1
+            builder.level += 1
         else:
-            _add_scan_task(draft, _DECODE, runs, scan, 0)
-    pixels = draft.pixels
+            _add_scan_task(builder, _DECODE, runs, scan, 0)
+    pixels = builder.pixels
     pixels.address, pixels.channels = coefficients, decoding.channels
-    task = add_task(draft, _FAST_IDCT if decoding.fast_idct else _IDCT, blocks)
-    task.target = pixels.address = next_memory(draft, 64 * blocks)
-    painting = details(add_change(draft, _PAINT, window[2], window[3], 1), PAINTING)
+    task = add_task(builder, _FAST_IDCT if decoding.fast_idct else _IDCT, blocks)
+    task.target = pixels.address = next_memory(builder, 64 * blocks)
+    painting = details(add_change(builder, _PAINT, window[2], window[3], 1), PAINTING)
     painting.across, painting.down = frame.h - 1, frame.v - 1
     painting.blocks, painting.columns = frame.blocks, columns
     painting.left = window[0] - 8 * frame.h * scan.left
@@ -178,9 +178,9 @@ def _add_tasks(decoding: Record, frame: Record, draft: Record, scan: Record, run
 
 
 @entry
-def stage_jpeg(decoding_at: int, draft_at: int) -> int:
-    """Leaves the draft's image as the window, or returns DECLINED to have the CPU decode it."""
-    decoding, draft = record(decoding_at, DECODING, 0), record(draft_at, DRAFT, 0)
+def stage_jpeg(decoding_at: int, builder_at: int) -> int:
+    """Leaves the builder's image as the window, or returns DECLINED to have the CPU decode it."""
+    decoding, builder = record(decoding_at, DECODING, 0), record(builder_at, UPLOAD_BUILDER, 0)
     frame, scratch, window = record(decoding.header, FRAME, 0), decoding.scratch, decoding.window
     if not _suits_the_gpu(decoding, frame):
         return DECLINED
@@ -189,19 +189,19 @@ def stage_jpeg(decoding_at: int, draft_at: int) -> int:
     cover(frame, window[0], window[1], window[2], window[3], area)
     scan.left, scan.top, scan.right, scan.bottom = area.left, area.top, area.right, area.bottom
     scan.luma, scan.blocks, scan.columns = frame.h * frame.v, frame.blocks, frame.columns
-    most, parcel = seek_index.most_points(frame), parcel_of(draft)
+    most, upload = seek_index.most_points(frame), upload_of(builder)
     points, index = take(scratch, most * _POINT_BYTES), take(scratch, 8 * most)
     planned = take(scratch, seek_index.most_runs(most, area) * _PLANNED_BYTES)
     if planned == 0:
         return status.NO_ROOM
-    parcel.file_key, parcel.file_size = checksum(decoding.data, decoding.size), decoding.size
-    length = fetch_index(decoding.seek_store, parcel.file_key, decoding.size, index, 8 * most)
-    result, runs = stage_tables(frame, draft, scan, decoding.fast_idct), 0
+    upload.file_key, upload.file_size = checksum(decoding.data, decoding.size), decoding.size
+    length = fetch_index(decoding.seek_store, upload.file_key, decoding.size, index, 8 * most)
+    result, runs = stage_tables(frame, builder, scan, decoding.fast_idct), 0
     if seek_index.read_index(frame, index, length, points):
         runs = seek_index.plan_runs(frame, points, area, 1, planned)
-        result = result or _stage_runs(frame, planned, runs, draft, scan)
+        result = result or _stage_runs(frame, planned, runs, builder, scan)
     else:
-        result = result or _stage_pieces(frame, draft, scan)
+        result = result or _stage_pieces(frame, builder, scan)
     if result == status.OK:
-        _add_tasks(decoding, frame, draft, scan, runs)
+        _add_tasks(decoding, frame, builder, scan, runs)
     return result

@@ -1,19 +1,19 @@
-"""Gives parcels their places on the GPU, and sorts their tasks into launches."""
+"""Gives uploads their places on the GPU, and sorts their tasks into launches."""
 
 from numba import int64
 
 from feedline.cuda.records import (
     KERNELS,
     LAUNCH,
-    PARCEL,
     SCAN,
     TASK,
+    UPLOAD,
     WAVE,
     WORK,
     WRITING,
     number_of,
 )
-from feedline.cuda.staging.upload import aligned, answer_bytes, details, extra_bytes
+from feedline.cuda.staging.upload import aligned, details, extra_bytes, seek_bytes
 from feedline.jit.kernel import entry, inlined
 from feedline.jit.memory import Record, address, copy, fill, load, record
 
@@ -28,24 +28,24 @@ def _launch_of(task: Record, wave: Record) -> Record:
 
 
 @inlined
-def _placed(place: int, parcel: int, work: int) -> int:
-    return work + place - WORK if place >= WORK else parcel + place
+def _placed(place: int, upload: int, work: int) -> int:
+    return work + place - WORK if place >= WORK else upload + place
 
 
 @inlined
 def _choose(wave: Record) -> None:
-    """Takes the parcels that fit, and counts the tasks of each launch."""
-    at, wave.needed, wave.task_bytes, wave.answer_bytes = wave.start, 0, 0, 0
+    """Takes the uploads that fit, and counts the tasks of each launch."""
+    at, wave.needed, wave.task_bytes, wave.seek_bytes = wave.start, 0, 0, 0
     while at < wave.end:
-        parcel = record(at, PARCEL, 0)
-        wave.needed += parcel.size + extra_bytes(parcel) + parcel.work
+        upload = record(at, UPLOAD, 0)
+        wave.needed += upload.size + extra_bytes(upload) + upload.work
         if wave.needed > wave.size:
             break
-        for i in range(parcel.count):
-            _launch_of(record(at + parcel.tasks, TASK, i), wave).count += 1
-        wave.task_bytes += parcel.count * _TASK_BYTES
-        wave.answer_bytes += answer_bytes(parcel)
-        at += parcel.size
+        for i in range(upload.count):
+            _launch_of(record(at + upload.tasks, TASK, i), wave).count += 1
+        wave.task_bytes += upload.count * _TASK_BYTES
+        wave.seek_bytes += seek_bytes(upload)
+        at += upload.size
     wave.stop, wave.task_bytes = at, aligned(wave.task_bytes)
 
 
@@ -63,11 +63,11 @@ def _close_up(wave: Record) -> int:
 
 
 @entry
-def link(wave_at: int) -> int:
+def lay_out_wave(wave_at: int) -> int:
     """Writes the tasks of a wave at `wave.end`, launch by launch; returns how many those are.
 
-    It takes the parcels from `wave.start` on that fit `wave.size`, which may be none.
-    Bounds: each parcel has claimed room for its tasks after the block's last one.
+    It takes the uploads from `wave.start` on that fit `wave.size`, which may be none.
+    Bounds: each upload has claimed room for its tasks after the block's last one.
     A view whose entry in `wave.targets` is 0 is not written.
     """
     wave = record(wave_at, WAVE, 0)
@@ -77,16 +77,16 @@ def link(wave_at: int) -> int:
     for i in range(wave.levels * _KERNELS):
         launch = record(wave.launches, LAUNCH, i)
         launch.first, first, launch.count = first, first + launch.count, 0
-    at, answers = wave.start, wave.stop - wave.start + wave.task_bytes
-    work = answers + wave.answer_bytes
+    at, seek_results = wave.start, wave.stop - wave.start + wave.task_bytes
+    work = seek_results + wave.seek_bytes
     while at < wave.stop:
-        parcel, place = record(at, PARCEL, 0), at - wave.start
-        for i in range(parcel.count):
-            staged = record(at + parcel.tasks, TASK, i)
+        upload, place = record(at, UPLOAD, 0), at - wave.start
+        for i in range(upload.count):
+            staged = record(at + upload.tasks, TASK, i)
             launch = _launch_of(staged, wave)
             task = record(wave.end, TASK, launch.first + launch.count)
             copy(address(task), address(staged), _TASK_BYTES)
-            task.parcel, task.source.address = place, _placed(task.source.address, place, work)
+            task.upload, task.source.address = place, _placed(task.source.address, place, work)
             task.target, task.extra = (
                 _placed(task.target, place, work),
                 _placed(task.extra, place, work),
@@ -95,8 +95,12 @@ def link(wave_at: int) -> int:
                 task.target = load(wave.targets + 8 * details(task, WRITING).slot, int64)
                 task.size = task.size if task.target else 0
             elif task.kernel == _CHECK:
-                details(task, SCAN).answers = answers
+                details(task, SCAN).seek_results = seek_results
             launch.count += 1
             launch.largest, launch.total = max(launch.largest, task.size), launch.total + task.size
-        at, answers, work = at + parcel.size, answers + answer_bytes(parcel), work + parcel.work
+        at, seek_results, work = (
+            at + upload.size,
+            seek_results + seek_bytes(upload),
+            work + upload.work,
+        )
     return _close_up(wave)

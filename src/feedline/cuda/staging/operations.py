@@ -1,13 +1,13 @@
 """The tasks that crop, resize, pad and warp.
 
-A stager is an entry point (operation, draft) that returns a status.
+A stager is an entry point (operation, builder) that returns a status.
 """
 
 from numba import int32, int64
 
-from feedline.cuda.records import PARCEL_FULL, ROWS_OF_TAPS, WARP_PLACES, number_of
+from feedline.cuda.records import ROWS_OF_TAPS, UPLOAD_FULL, WARP_PLACES, number_of
 from feedline.cuda.staging.upload import (
-    DRAFT,
+    UPLOAD_BUILDER,
     add_alike,
     add_change,
     as_words,
@@ -36,75 +36,81 @@ _FILL_BYTES = 8 * MOST_CHANNELS
 
 
 @entry
-def view(operation_at: int, draft_at: int) -> int:
-    operation, pixels = record(operation_at, WINDOWED, 0), record(draft_at, DRAFT, 0).pixels
+def view(operation_at: int, builder_at: int) -> int:
+    operation, pixels = (
+        record(operation_at, WINDOWED, 0),
+        record(builder_at, UPLOAD_BUILDER, 0).pixels,
+    )
     narrow_to_reach(pixels, operation)
     mirror(pixels, operation.x.reversed != 0, operation.y.reversed != 0)
     return status.OK
 
 
 @kernel
-def _resample_axis(draft: Record, operation: Record, origin: int, is_down: int) -> int:
-    axis, filter, pixels = operation.y if is_down else operation.x, operation.filter, draft.pixels
-    taps, pitch = reserve(draft, tap_bytes(axis, filter)), tap_pitch(axis, filter)
+def _resample_axis(builder: Record, operation: Record, origin: int, is_down: int) -> int:
+    axis, filter, pixels = operation.y if is_down else operation.x, operation.filter, builder.pixels
+    taps, pitch = reserve(builder, tap_bytes(axis, filter)), tap_pitch(axis, filter)
     if taps == 0:
-        return PARCEL_FULL
-    kernels = record(draft.context, CONTEXT, 0).kernels
-    result = dispatch(kernels, FILL_TAPS, (address(axis), filter, draft.parcel + taps))
+        return UPLOAD_FULL
+    kernels = record(builder.context, CONTEXT, 0).kernels
+    result = dispatch(kernels, FILL_TAPS, (address(axis), filter, builder.upload + taps))
     width, height = (pixels.width, axis.count) if is_down else (axis.count, pixels.height)
     number, item = (_WORDS, 1) if operation.kind == RESAMPLE else (_FLOATS, 4)
-    rows, most = details(add_change(draft, number, width, height, item), ROWS_OF_TAPS), 0
+    rows, most = details(add_change(builder, number, width, height, item), ROWS_OF_TAPS), 0
     for i in range(axis.count):
-        most = max(most, load(draft.parcel + taps + 4 * pitch * i + 4, int32))
+        most = max(most, load(builder.upload + taps + 4 * pitch * i + 4, int32))
     rows.taps, rows.pitch, rows.most, rows.origin, rows.is_down = taps, pitch, most, origin, is_down
     return result
 
 
 @inlined
-def _add_if(condition: bool, draft: Record, number: int) -> None:
+def _add_if(condition: bool, builder: Record, number: int) -> None:
     if condition:
-        add_alike(draft, number)
+        add_alike(builder, number)
 
 
 @entry
-def resample(operation_at: int, draft_at: int) -> int:
-    operation, draft = record(operation_at, WINDOWED, 0), record(draft_at, DRAFT, 0)
-    origin = narrow_to_reach(draft.pixels, operation)
-    first = int(operation.kind == RESAMPLE_TO_FLOAT and not draft.in_columns)
+def resample(operation_at: int, builder_at: int) -> int:
+    operation, builder = record(operation_at, WINDOWED, 0), record(builder_at, UPLOAD_BUILDER, 0)
+    origin = narrow_to_reach(builder.pixels, operation)
+    first = int(operation.kind == RESAMPLE_TO_FLOAT and not builder.in_columns)
     if operation.kind == RESAMPLE:
-        as_words(draft)
-    has_alpha = operation.kind == RESAMPLE and draft.pixels.channels == 4
+        as_words(builder)
+    has_alpha = operation.kind == RESAMPLE and builder.pixels.channels == 4
     has_alpha &= operation.filter != NEAREST
-    _add_if(has_alpha, draft, _PREMULTIPLY)
-    result = _resample_axis(draft, operation, origin[first], first)
-    result = result or _resample_axis(draft, operation, origin[1 - first], 1 - first)
-    _add_if(has_alpha, draft, _UNPREMULTIPLY)
+    _add_if(has_alpha, builder, _PREMULTIPLY)
+    result = _resample_axis(builder, operation, origin[first], first)
+    result = result or _resample_axis(builder, operation, origin[1 - first], 1 - first)
+    _add_if(has_alpha, builder, _UNPREMULTIPLY)
     return result
 
 
 @entry
-def pad(operation_at: int, draft_at: int) -> int:
-    padding, draft = record(operation_at, PADDING, 0), record(draft_at, DRAFT, 0)
-    task = add_change(draft, _PAD, padding.width, padding.height, draft.pixels.item)
+def pad(operation_at: int, builder_at: int) -> int:
+    padding, builder = record(operation_at, PADDING, 0), record(builder_at, UPLOAD_BUILDER, 0)
+    task = add_change(builder, _PAD, padding.width, padding.height, builder.pixels.item)
     carry(task, padding)
-    details(task, PADDING).fill = send(draft, padding.fill, _FILL_BYTES)
+    details(task, PADDING).fill = send(builder, padding.fill, _FILL_BYTES)
     return status.OK
 
 
 @entry
-def warp_nearest(operation_at: int, draft_at: int) -> int:
-    warp, draft = record(operation_at, WARP, 0), record(draft_at, DRAFT, 0)
-    task = add_change(draft, _NEAREST, warp.width, warp.height, draft.pixels.item)
+def warp_nearest(operation_at: int, builder_at: int) -> int:
+    warp, builder = record(operation_at, WARP, 0), record(builder_at, UPLOAD_BUILDER, 0)
+    task = add_change(builder, _NEAREST, warp.width, warp.height, builder.pixels.item)
     places = details(task, WARP_PLACES)
-    places.columns, places.rows = reserve(draft, 16 * warp.width), reserve(draft, 16 * warp.height)
-    places.fill = send(draft, warp.fill, _FILL_BYTES)
+    places.columns, places.rows = (
+        reserve(builder, 16 * warp.width),
+        reserve(builder, 16 * warp.height),
+    )
+    places.fill = send(builder, warp.fill, _FILL_BYTES)
     if places.fill == 0:
-        return PARCEL_FULL
-    columns = pointer(draft.parcel + places.columns, int64)
+        return UPLOAD_FULL
+    columns = pointer(builder.upload + places.columns, int64)
     fill_columns(warp, columns)
     for x in range(warp.width - 1, -1, -1):
         columns[2 * x], columns[2 * x + 1] = columns[x], x * step_for(warp.matrix[3], warp.width)
-    rows, down = pointer(draft.parcel + places.rows, int64), warp.matrix[5] + warp.matrix[4] * 0.5
+    rows, down = pointer(builder.upload + places.rows, int64), warp.matrix[5] + warp.matrix[4] * 0.5
     for y in range(warp.height):
         rows[2 * y], rows[2 * y + 1] = row_start(warp, y, down)
         down += warp.matrix[4]
@@ -112,14 +118,14 @@ def warp_nearest(operation_at: int, draft_at: int) -> int:
 
 
 @entry
-def warp(operation_at: int, draft_at: int) -> int:
-    warp, draft = record(operation_at, WARP, 0), record(draft_at, DRAFT, 0)
-    pixels, is_linear = draft.pixels, warp.kind in (WARP_BILINEAR, WARP_BILINEAR + ON_FLOATS)
+def warp(operation_at: int, builder_at: int) -> int:
+    warp, builder = record(operation_at, WARP, 0), record(builder_at, UPLOAD_BUILDER, 0)
+    pixels, is_linear = builder.pixels, warp.kind in (WARP_BILINEAR, WARP_BILINEAR + ON_FLOATS)
     number = _SLIDE if only_slides(warp, pixels) else _BILINEAR if is_linear else _BICUBIC
     has_alpha = pixels.channels == 4 and pixels.item == 1
-    _add_if(has_alpha, draft, _PREMULTIPLY)
-    task = add_change(draft, number, warp.width, warp.height, pixels.item)
+    _add_if(has_alpha, builder, _PREMULTIPLY)
+    task = add_change(builder, number, warp.width, warp.height, pixels.item)
     carry(task, warp)
-    details(task, WARP).fill = send(draft, warp.fill, _FILL_BYTES)
-    _add_if(has_alpha, draft, _UNPREMULTIPLY)
+    details(task, WARP).fill = send(builder, warp.fill, _FILL_BYTES)
+    _add_if(has_alpha, builder, _UNPREMULTIPLY)
     return status.OK

@@ -1,9 +1,9 @@
-"""A parcel while it is being made."""
+"""An upload while it is being made."""
 
 import numpy as np
 
 from feedline.codecs.pixels import PIXELS
-from feedline.cuda.records import ANSWER, DETAILS_AT, PARCEL, TASK, WORK, number_of
+from feedline.cuda.records import DETAILS_AT, SEEK_RESULT, TASK, UPLOAD, WORK, number_of
 from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import Record, address, copy, fill, record
 from feedline.ops.common import assign
@@ -11,11 +11,11 @@ from feedline.plan.operations import OPERATION
 
 ALIGNMENT = 128  # a line of the GPU's cache
 
-DRAFT = np.dtype(
+UPLOAD_BUILDER = np.dtype(
     [
-        ("parcel", "i8"),
+        ("upload", "i8"),
         ("room", "i8"),
-        ("tasks", "i8"),  # they join the parcel when it is complete
+        ("tasks", "i8"),  # they join the upload when it is complete
         ("finished", "i8"),  # the room that it needs, while it is complete and waits for a block
         ("level", "i8"),
         ("context", "i8"),  # for the CPU's kernels
@@ -29,7 +29,7 @@ DRAFT = np.dtype(
     align=True,
 )
 _TASK_BYTES, _OPERATION_BYTES = TASK.itemsize, OPERATION.itemsize
-_PACK, _ANSWER_BYTES = number_of("memory.pack"), ANSWER.itemsize
+_PACK, _RESULT_BYTES = number_of("memory.pack"), SEEK_RESULT.itemsize
 
 
 @inlined
@@ -38,61 +38,61 @@ def aligned(size: int) -> int:
 
 
 @inlined
-def answer_bytes(parcel: Record) -> int:
-    return aligned(parcel.piece_count * _ANSWER_BYTES)
+def seek_bytes(upload: Record) -> int:
+    return aligned(upload.piece_count * _RESULT_BYTES)
 
 
 @inlined
-def extra_bytes(parcel: Record) -> int:
-    """The room for a parcel's sorted tasks and its answers, on the host and on the GPU alike."""
-    return aligned(parcel.count * _TASK_BYTES) + answer_bytes(parcel)
+def extra_bytes(upload: Record) -> int:
+    """The room for an upload's sorted tasks and its seek results, on the host and the GPU."""
+    return aligned(upload.count * _TASK_BYTES) + seek_bytes(upload)
 
 
 @inlined
-def parcel_of(draft: Record) -> Record:
-    return record(draft.parcel, PARCEL, 0)
+def upload_of(builder: Record) -> Record:
+    return record(builder.upload, UPLOAD, 0)
 
 
 @inlined
-def reserve(draft: Record, size: int) -> int:
+def reserve(builder: Record, size: int) -> int:
     """The offset of bytes to upload, or 0 if they do not fit; then no later ones do."""
-    parcel = parcel_of(draft)
-    start = parcel.size
-    parcel.size += aligned(size)
-    return start if parcel.size <= draft.room else 0
+    upload = upload_of(builder)
+    start = upload.size
+    upload.size += aligned(size)
+    return start if upload.size <= builder.room else 0
 
 
 @inlined
-def work(draft: Record, size: int) -> int:
+def work(builder: Record, size: int) -> int:
     """Uninitialised memory on the GPU."""
-    parcel = parcel_of(draft)
-    parcel.work += aligned(size)
-    return WORK + parcel.work - aligned(size)
+    upload = upload_of(builder)
+    upload.work += aligned(size)
+    return WORK + upload.work - aligned(size)
 
 
 @kernel
-def next_memory(draft: Record, size: int) -> int:
+def next_memory(builder: Record, size: int) -> int:
     """Memory for the result of a task that is the last to read the image."""
-    start, room = draft.spare[0], draft.spare[1]
+    start, room = builder.spare[0], builder.spare[1]
     if size > room:
-        if start + aligned(room) == WORK + parcel_of(draft).work:  # the last piece can grow
-            parcel_of(draft).work -= aligned(room)
-        start, room = work(draft, size), size
-    draft.spare[0], draft.spare[1] = draft.owned[0], draft.owned[1]
-    draft.owned[0], draft.owned[1] = start, room
+        if start + aligned(room) == WORK + upload_of(builder).work:  # the last piece can grow
+            upload_of(builder).work -= aligned(room)
+        start, room = work(builder, size), size
+    builder.spare[0], builder.spare[1] = builder.owned[0], builder.owned[1]
+    builder.owned[0], builder.owned[1] = start, room
     return start
 
 
 @kernel
-def add_task(draft: Record, number: int, size: int) -> Record:
+def add_task(builder: Record, number: int, size: int) -> Record:
     """Adds a task that reads the image, after all tasks of this view so far."""
-    parcel = parcel_of(draft)
-    task = record(draft.tasks, TASK, parcel.count)
+    upload = upload_of(builder)
+    task = record(builder.tasks, TASK, upload.count)
     fill(address(task), 0, _TASK_BYTES)
-    task.kernel, task.level, task.size = number, draft.level, size
-    assign(task.source, draft.pixels)
-    parcel.count += 1
-    draft.level += 1
+    task.kernel, task.level, task.size = number, builder.level, size
+    assign(task.source, builder.pixels)
+    upload.count += 1
+    builder.level += 1
     return task
 
 
@@ -109,42 +109,44 @@ def carry(task: Record, operation: Record) -> None:
 
 @kernel
 def add_remake(
-    draft: Record, number: int, width: int, height: int, channels: int, item: int
+    builder: Record, number: int, width: int, height: int, channels: int, item: int
 ) -> Record:
     """Adds a task that makes a new image of the old one."""
-    task, pixels = add_task(draft, number, width * height), draft.pixels
+    task, pixels = add_task(builder, number, width * height), builder.pixels
     plane = 4 * width * height
-    task.target = pixels.address = next_memory(draft, plane * (1 if item == 1 else channels))
+    task.target = pixels.address = next_memory(builder, plane * (1 if item == 1 else channels))
     task.width = pixels.width = width
     task.height = pixels.height = height
     task.channels = pixels.channels = channels
     task.item = pixels.item = item
-    pixels.x_stride, pixels.y_stride, draft.in_columns = 4, 4 * width, 0
+    pixels.x_stride, pixels.y_stride, builder.in_columns = 4, 4 * width, 0
     pixels.c_stride = 1 if item == 1 else plane
     return task
 
 
 @inlined
-def add_change(draft: Record, number: int, width: int, height: int, item: int) -> Record:
-    return add_remake(draft, number, width, height, draft.pixels.channels, item)
+def add_change(builder: Record, number: int, width: int, height: int, item: int) -> Record:
+    return add_remake(builder, number, width, height, builder.pixels.channels, item)
 
 
 @inlined
-def add_alike(draft: Record, number: int) -> Record:
-    return add_change(draft, number, draft.pixels.width, draft.pixels.height, draft.pixels.item)
+def add_alike(builder: Record, number: int) -> Record:
+    return add_change(
+        builder, number, builder.pixels.width, builder.pixels.height, builder.pixels.item
+    )
 
 
 @kernel
-def send(draft: Record, source: int, size: int) -> int:
-    """Uploads some bytes; returns as `reserve` does. A parcel that has overflowed is made again."""
-    start = reserve(draft, size)
+def send(builder: Record, source: int, size: int) -> int:
+    """Uploads some bytes; returns as `reserve` does. An upload that overflows is made again."""
+    start = reserve(builder, size)
     if start:
-        copy(draft.parcel + start, source, size)
+        copy(builder.upload + start, source, size)
     return start
 
 
 @kernel
-def as_words(draft: Record) -> None:
+def as_words(builder: Record) -> None:
     """Makes sure that a uint8 image has a word for each pixel."""
-    if draft.pixels.x_stride & 3:
-        add_alike(draft, _PACK)
+    if builder.pixels.x_stride & 3:
+        add_alike(builder, _PACK)
