@@ -9,6 +9,13 @@ class ConfigError(FeedlineError, ValueError):
     """An argument, a list of steps or a saved state cannot be used."""
 
 
+class MixedSizes(ConfigError, RuntimeError):
+    """The images of one batch differ in size, so they cannot be stacked.
+
+    It is also a `RuntimeError`, because that is what PyTorch's DataLoader raises for this.
+    """
+
+
 class DataError(FeedlineError):
     """A dataset cannot be opened, or cannot be used as a whole."""
 
@@ -28,7 +35,7 @@ class SampleError(DataError):
 
 
 class BadSample(FeedlineError):
-    """Why a sample is unusable, from code that does not know its name.
+    """Says why a sample is unusable, in code that does not know the sample's name.
 
     The loader turns it into a `SampleError`.
     """

@@ -12,11 +12,11 @@ from timm.data import loader as original
 
 from feedline import transforms as T
 from feedline.errors import ConfigError
-from feedline.torch.dataset_analysis import Route
+from feedline.torch.dataset_analysis import DatasetAnalysis
 from feedline.torch.introspection import is_altered
 from feedline.torch.loader import DataLoader
 from feedline.torch.rules import name_of, timm_erasing
-from feedline.torch.stream import Ending
+from feedline.torch.stream import Collation
 
 _CARRIED = "num_workers", "collate_fn", "pin_memory", "worker_init_fn", "persistent_workers"
 
@@ -61,17 +61,17 @@ class _Loader(DataLoader):
         self._finishing = prefetcher and _finishing_steps(prefetcher)
         super().__init__(*args, **kwargs)
 
-    def _ending(self, route: Route) -> Ending | None:
+    def _collation(self, analysis: DatasetAnalysis) -> Collation | None:
         if self._prefetcher is None:
-            return super()._ending(route)
-        if not self._finishing or not route.is_whole or route.groups[0].fused.form.floats:
+            return super()._collation(analysis)
+        if not self._finishing or not analysis.is_whole or analysis.groups[0].fused.form.floats:
             return None
         if self.collate_fn is original.fast_collate:
-            return Ending(self._finishing, _with_targets)
-        if route.groups[0].has_class_numbers and (mixer := _mixer(self.collate_fn)):
+            return Collation(self._finishing, _with_targets)
+        if analysis.groups[0].has_class_numbers and (mixer := _mixer(self.collate_fn)):
             if self._prefetcher.is_cuda:  # where the engine runs no step after mixing
-                return Ending((mixer,), self._finished_in_torch)
-            return Ending((mixer, *self._finishing), _with_soft_labels)
+                return Collation((mixer,), self._finished_in_torch)
+            return Collation((mixer, *self._finishing), _with_soft_labels)
         return None
 
     def _finished_in_torch(self, batch: dict[str, Any], targets: Callable[[], Any]) -> _Finished:
@@ -82,11 +82,11 @@ class _Loader(DataLoader):
             images = settings.random_erasing(images)
         return _Finished((images, batch["label"]))
 
-    def _engine(self, route: Route, ending: Ending, pinned: bool) -> Any:
+    def _engine(self, analysis: DatasetAnalysis, collation: Collation, pinned: bool) -> Any:
         if self._prefetcher is not None and self._prefetcher.is_cuda:
             device = torch.empty(0, device=self._prefetcher.device).device
-            return route.groups[0].engine(ending.steps, device)
-        return super()._engine(route, ending, pinned)
+            return analysis.groups[0].engine(collation.steps, device)
+        return super()._engine(analysis, collation, pinned)
 
 
 class _MultiEpochsLoader(original.MultiEpochsDataLoader, _Loader):

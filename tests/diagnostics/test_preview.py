@@ -4,8 +4,8 @@ from PIL import Image
 
 import feedline as fl
 from feedline import transforms as T
-from feedline.diagnostics.pictures import mask_colour
 from feedline.diagnostics.preview import preview
+from feedline.diagnostics.viewing import mask_colour
 from tests.support.images import encoded, photo
 from tests.support.shards import record, write
 

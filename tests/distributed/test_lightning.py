@@ -50,9 +50,9 @@ def test_a_batch_with_nothing_to_load_costs_no_validation_or_checkpoint(tmp_path
     data, model = tiny_dataset(5, bad={bad}), Model()
     train, val = (fl.Loader(data, AUGMENTING, 1, device="cpu", on_error="skip") for _ in range(2))
     trainer(tmp_path, {"monitor": "score"}, max_epochs=3).fit(model, train, val)
-    sound = [index for index in range(5) if index != bad]
-    assert model.validated == sound * 3
-    assert [index for batch in model.trained for index, _ in rows(batch)] == sound * 3
+    good = [index for index in range(5) if index != bad]
+    assert model.validated == good * 3
+    assert [index for batch in model.trained for index, _ in rows(batch)] == good * 3
     assert all(batch["label"].item() == batch["index"].item() != bad for batch in model.trained)
     assert {path.stem for path in tmp_path.iterdir()} == {"step=5", "step=10", "step=15"}
 

@@ -28,7 +28,7 @@ DAMAGE = {
 def test_a_bad_file_is_named_or_left_out(tmp_path, damage):
     paths = write_photos(tmp_path)
     data = fl.open(tmp_path)
-    sound = joined(fl.Loader(data, STEPS, 5, epochs=3))
+    good = joined(fl.Loader(data, STEPS, 5, epochs=3))
     DAMAGE[damage](paths[6])
     batches = iter(fl.Loader(data, STEPS, 5))
     assert len(next(batches)["index"]) == 5
@@ -36,7 +36,7 @@ def test_a_bad_file_is_named_or_left_out(tmp_path, damage):
         next(batches)
     loader = fl.Loader(data, STEPS, 5, epochs=3, on_error="skip")
     batches, kept = list(loader), np.flatnonzero(np.arange(36) % 12 != 6)
-    assert_array_equal(joined(batches), sound[kept])
+    assert_array_equal(joined(batches), good[kept])
     assert_array_equal(joined(batches, "index"), kept % 12)
     assert_array_equal(joined(batches, "label"), kept % 12 // 4)
     assert [(error.index, error.key) for error in loader.errors] == [(6, data.key(6))]

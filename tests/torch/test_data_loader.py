@@ -244,7 +244,7 @@ class Alternating(ImageFolder):
         pass
 
 
-def test_a_subclass_that_only_lists_differently_is_tuned(photos, opened):
+def test_a_subclass_that_only_lists_differently_takes_the_fast_path(photos, opened):
     assert loads_without_pillow(compare(Renamed(photos, evaluation()), 3), opened)
 
 
@@ -446,7 +446,7 @@ def test_cifar():
     cifar.data = noise(20 * 3, 32 * 32, 0).reshape(20, 3, 32, 32).transpose(0, 2, 3, 1)
     cifar.targets, cifar.transform, cifar.target_transform = [*range(20)], evaluation(), None
     loader = compare(cifar, 8, True)
-    assert loader.dataset.current_route().is_whole
+    assert loader.dataset.current_analysis().is_whole
     cifar.data[0], cifar.targets = 0, torch.arange(20) * 2
     assert_same(epochs(loader), epochs(data.DataLoader(cifar, 8, True)))
 

@@ -9,7 +9,7 @@ from tests.support.launching import finish, reports, torchrun
 @pytest.mark.skipif(
     not all(map(find_spec, ["accelerate", "lightning", "torchvision"])), reason="not installed"
 )
-def test_accelerate_and_lightning_shard_it_and_keep_the_tuned_path(photos, tmp_path):
+def test_accelerate_and_lightning_shard_it_and_keep_the_fast_path(photos, tmp_path):
     finish(torchrun(2, Path(__file__).with_name("frameworks.py"), photos, tmp_path))
     first, second = reports(tmp_path, 2)
     assert len(first) == 9

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from feedline.cli.opening import Device, Shared, Threads
-from feedline.cli.progress import progress
-from feedline.cli.recipe import Recipe, Train, steps_for
+from feedline.cli.options import Device, Recipe, Shared, Threads, Train, steps_for
+from feedline.cli.output import progress
 from feedline.diagnostics.text import counted
 from feedline.errors import ConfigError
 
@@ -48,15 +47,14 @@ def bench(
         if data or against or recipe or batch_size or threads:
             raise ConfigError("--verify has its own images, steps and threads. Give only --device.")
         return _verify(shared, device or "cuda")
-    from feedline.diagnostics.bench import bench
-    from feedline.diagnostics.sample import write_sample
-    from feedline.diagnostics.torchvision_loader import Job
+    from feedline.diagnostics.bench import bench, write_sample
+    from feedline.diagnostics.torchvision_loader import TorchvisionDataset
 
     with tempfile.TemporaryDirectory() as scratch:
         dataset = shared.open(str(write_sample(Path(scratch))) if data is None else data)
         steps = steps_for(recipe, train, dataset)
         batch_size = batch_size or (16 if dataset.has_masks else 256)
-        peer = Job(steps) if against else None
+        peer = TorchvisionDataset(steps) if against else None
         rates = bench(dataset, steps, batch_size, seconds, progress, threads=threads, device=device)
         values: dict[str, Any] = {
             "generated_sample": data is None,

@@ -1,5 +1,7 @@
-"""`feedline check`."""
+"""`feedline check`, and the opening of the splits that it compares."""
 
+import os
+import re
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -7,15 +9,24 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from feedline.cli.opening import Data, Device, Overwrite, Seed, Shared, Threads
-from feedline.cli.progress import progress
-from feedline.cli.recipe import Recipe, Train, steps_for
-from feedline.cli.splits import OpenedSplits
+from feedline.cli.options import (
+    Data,
+    Device,
+    Overwrite,
+    Recipe,
+    Seed,
+    Shared,
+    Threads,
+    Train,
+    steps_for,
+)
+from feedline.cli.output import progress
 from feedline.cli.writing import Target
 from feedline.diagnostics.text import counted
-from feedline.errors import ConfigError
+from feedline.errors import ConfigError, DataError, FeedlineError
 
 if TYPE_CHECKING:
+    from feedline.datasets.dataset import Dataset
     from feedline.diagnostics.pixels import Comparison
 
 _REASONS_SHOWN = 10
@@ -76,9 +87,8 @@ def check(
         values = asdict(found)
         return shared.report(values, _pixel_lines(found), not found.passed)
 
-    from feedline.diagnostics import summary
     from feedline.diagnostics.check import Report
-    from feedline.diagnostics.page import page
+    from feedline.diagnostics.report import lines, page
     from feedline.diagnostics.survey import Survey
 
     for options, source, dataset in splits if out else ():
@@ -89,9 +99,9 @@ def check(
     report = Report(*zip(names, surveys, strict=True), refused=opened.refused)
     if target:
         target.write(page(report).encode())
-    lines = [*summary.lines(report), *[f"Wrote {out}"] * bool(out)]
+    text = [*lines(report), f"Wrote {out}"] if out else lines(report)
     values = report.as_json() if shared.as_json else {}
-    shared.report(values, lines, report.has(only_faults=not strict))
+    shared.report(values, text, report.has(only_faults=not strict))
 
 
 def _pixel_lines(found: "Comparison") -> Iterator[str]:
@@ -113,3 +123,67 @@ def _pixel_lines(found: "Comparison") -> Iterator[str]:
         yield f"Not compared, {counted(count, 'sample')}: {reason}"
     if others := sum(count for _, count in reasons[_REASONS_SHOWN:]):
         yield f"Not compared, {counted(others, 'sample')}: other reasons, which --json lists"
+
+
+class OpenedSplits:
+    def __init__(self) -> None:
+        self.splits: list[tuple[Shared, str, Dataset]] = []  # each with its options and its path
+        self.refused: list[str] = []  # errors of `open` that are findings, and do not end the check
+
+    def add(self, shared: Shared, data: str) -> None:
+        from feedline.datasets.labels.siblings import UnlikeTraining
+
+        try:
+            dataset = shared.open(data)
+        except UnlikeTraining as error:
+            self.refused.append(str(error))
+            dataset = shared.open(data, classes=error.classes)
+        self.splits.append((shared, data, dataset))
+
+    def add_second(self, shared: Shared, data: str, other: str) -> None:
+        """The split of that name if the data has one, even where a folder has the name too."""
+        if shared.split and re.fullmatch(r"[\w+-]+", other):
+            try:
+                return self.add(replace(shared, split=other), data)
+            except FeedlineError:
+                if not os.path.exists(other):
+                    raise
+        self.add(replace(shared, split=None), other)
+
+    def add_root(self, shared: Shared, data: str) -> None:
+        """Every split, if the data has several and none was chosen."""
+        from feedline.datasets.files.splits import SeveralSplits
+
+        try:
+            if not (names := _splits_of_table(shared, data)):
+                return self.add(shared, data)
+        except SeveralSplits as error:
+            if shared.split is not None:
+                raise
+            names = error.names
+        self._add_each(shared, data, names)
+
+    def _add_each(self, shared: Shared, data: str, names: list[str]) -> None:
+        from feedline.datasets.files.splits import is_training
+
+        if {"train", "val"} <= set(names):  # as in Pascal VOC, where it is just those two together
+            names = [name for name in names if name != "trainval"]
+        for name in sorted(names, key=lambda name: not is_training(name)):
+            try:
+                self.add(replace(shared, split=name), data)
+            except FeedlineError as error:
+                self.refused.append(f"{name}: {error}")
+        if not self.splits:
+            raise DataError(self.refused[0])
+
+
+def _splits_of_table(shared: Shared, data: str) -> list[str]:
+    """The values of a table's column "split", if there are several."""
+    if shared.split is not None or not data.lower().endswith((".csv", ".tsv", ".jsonl")):
+        return []
+    try:
+        table = shared.open(data, label=False, classes=None, fields=["split"])
+    except FeedlineError:  # it has no such column, or a fault that the next opening reports
+        return []
+    names = sorted({str(name).lower() for name in table.source.column("split")})
+    return names if len(names) > 1 else []

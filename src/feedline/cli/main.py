@@ -6,8 +6,8 @@ import traceback
 
 import typer
 
-from feedline.cli import bench, check, index, output, pack, preview, stats
-from feedline.cli.opening import with_shared
+from feedline.cli import bench, check, describe, output, prepare
+from feedline.cli.options import with_shared
 from feedline.errors import FeedlineError
 
 app = typer.Typer(
@@ -17,7 +17,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (bench.bench, preview.preview, check.check, stats.stats, index.index, pack.pack):
+for command in (
+    bench.bench,
+    describe.preview,
+    check.check,
+    describe.stats,
+    prepare.index,
+    prepare.pack,
+):
     app.command()(with_shared(command))
 
 

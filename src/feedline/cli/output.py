@@ -1,9 +1,13 @@
-"""All that commands print goes through here, since a name may hold codes that steer a terminal."""
+"""What commands print: results, warnings and progress bars.
+
+All text goes through here, because a file's name may hold codes that steer a terminal.
+"""
 
 import json
 import logging
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from feedline.diagnostics.text import visible
@@ -43,3 +47,15 @@ class Notices(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         warn(record.getMessage())
+
+
+@contextmanager
+def progress(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """Gives a function to call with each amount done."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bars:
+        task = bars.add_task(title, total=total)
+        yield lambda amount: bars.advance(task, amount)

@@ -73,7 +73,7 @@ def is_among_samples(target: Path, dataset: "Dataset") -> bool:
         _same(target.parent, folder) for folder in {*map(os.path.dirname, _files(dataset, some))}
     ):
         return True
-    if not _is_foreign_picture(target):
+    if not _may_be_a_sample(target):
         return False
     return any(
         _same(target, file) for part in blocks(len(dataset)) for file in _files(dataset, part)
@@ -92,7 +92,7 @@ def _files(dataset: "Dataset", indices: "np.ndarray") -> Iterator[str]:
             yield from (os.fsdecode(ctypes.string_at(path)) for path in paths if path)
 
 
-def _is_foreign_picture(path: Path) -> bool:
+def _may_be_a_sample(path: Path) -> bool:
     if not path.is_file() or path.suffix.lower() in (".npy", ".html", ".htm"):
         return False
     with path.open("rb") as file:

@@ -1,4 +1,4 @@
-"""How fast a loader runs on some data, and what limits it."""
+"""Measures how fast a loader runs and what limits it, and draws a sample set to run it on."""
 
 import copy
 import itertools
@@ -8,12 +8,14 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image, ImageChops, ImageDraw
 
 from feedline.datasets.dataset import Dataset
-from feedline.diagnostics.pipelines import random_keys, spread_over
+from feedline.diagnostics.viewing import random_keys, spread_over
 from feedline.engine.assembly import BatchRequest
 from feedline.engine.engine import Engine
 from feedline.engine.stats import Stats
@@ -25,6 +27,8 @@ Progress = Callable[[str, int | None], AbstractContextManager[Callable[[int], No
 
 _SAMPLES_A_THREAD, _FEWEST_SAMPLES, _WARMING_SAMPLES = 1024, 4096, 32
 _WARMING_SECONDS = 0.5
+_SHAPE_SIDES = {"circle": 64, "hexagon": 6, "square": 4, "triangle": 3}
+_SAMPLE_SIZES = (500, 375), (375, 500), (500, 333), (480, 480)
 
 
 @dataclass(frozen=True)
@@ -136,3 +140,35 @@ def _timed(
         wait_for(device)
         rate = engine.stats.samples / (time.perf_counter() - start)
     return Timing(rate, copy.deepcopy(engine.stats)), np.concatenate(seen), error
+
+
+def write_sample(folder: Path, count: int = 512) -> Path:
+    """Fills `folder` with a class folder for each shape, and returns it."""
+    generator = np.random.default_rng(0)
+    grain = Image.fromarray(generator.integers(0, 24, (600, 600, 1), np.uint8).repeat(3, axis=2))
+    for i in range(count):
+        shape, size = (
+            list(_SHAPE_SIDES)[i % len(_SHAPE_SIDES)],
+            _SAMPLE_SIZES[i // len(_SHAPE_SIDES) % len(_SAMPLE_SIZES)],
+        )
+        left, top = generator.integers(0, 100, 2).tolist()
+        texture = grain.crop((left, top, left + size[0], top + size[1]))
+        (folder / shape).mkdir(parents=True, exist_ok=True)
+        picture = ImageChops.add(_scene(_SHAPE_SIDES[shape], size, generator), texture)
+        picture.save(folder / shape / f"{i:04}.jpg", quality=92, subsampling=2 * (i % 3 == 0))
+    return folder
+
+
+def _scene(sides: int, size: tuple[int, int], generator: np.random.Generator) -> Image.Image:
+    hills = generator.integers(30, 150, (4, 5, 3), np.uint8)
+    scene = Image.fromarray(hills).resize(size, Image.Resampling.BILINEAR)
+    x, y = (side * generator.uniform(0.35, 0.65) for side in size)
+    ImageDraw.Draw(scene).regular_polygon(
+        (x, y, min(size) * generator.uniform(0.2, 0.33)),
+        sides,
+        rotation=generator.uniform(0, 360),
+        fill=tuple(generator.permutation([230, int(generator.integers(60, 230)), 60]).tolist()),
+        outline="white",
+        width=4,
+    )
+    return scene

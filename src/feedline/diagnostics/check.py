@@ -203,7 +203,7 @@ def _doubtful_labels(survey: Survey) -> list[str]:
     return remarks
 
 
-class _Copies:
+class _ByContent:
     """The samples that load, in runs of equal content."""
 
     def __init__(self, survey: Survey) -> None:
@@ -218,7 +218,7 @@ class _Copies:
         return self._indices[start:stop]
 
 
-def _group(content: int, *splits: _Copies) -> Item:
+def _group(content: int, *splits: _ByContent) -> Item:
     found = [(copies.survey, copies.of(content)) for copies in splits]
     names = {
         class_name(survey.dataset, label)
@@ -232,7 +232,7 @@ def _group(content: int, *splits: _Copies) -> Item:
 
 
 def _duplicates(survey: Survey) -> Finding:
-    copies = _Copies(survey)
+    copies = _ByContent(survey)
     return Finding(
         "duplicates",
         "Images that are there more than once",
@@ -244,7 +244,7 @@ def _duplicates(survey: Survey) -> Finding:
 
 
 def _leaks(*surveys: Survey) -> Finding:
-    splits = list(map(_Copies, surveys))
+    splits = list(map(_ByContent, surveys))
     contents = np.concatenate([np.unique(copies.contents) for copies in splits])
     contents, counts = np.unique(contents, return_counts=True)
     return Finding(

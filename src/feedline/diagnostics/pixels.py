@@ -10,8 +10,8 @@ from feedline.audit.masks import audit_masks
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.records.originals import Original, originals
 from feedline.diagnostics import oracle
-from feedline.diagnostics.pipelines import built, random_keys, spread_over, viewing_engine
 from feedline.diagnostics.sampled_plans import Drawn, draw
+from feedline.diagnostics.viewing import built, random_keys, spread_over, viewing_engine
 from feedline.engine.assembly import BatchRequest
 from feedline.errors import BadSample, SampleError
 from feedline.jit.kernel import entry

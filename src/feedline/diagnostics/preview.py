@@ -14,11 +14,18 @@ from feedline import transforms as T
 from feedline.audit.masks import audit_masks
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.records.originals import Original, originals
-from feedline.diagnostics.pictures import Source, fitted, mask_colour, sources
-from feedline.diagnostics.pipelines import random_keys, spread_over, viewing_engine
 from feedline.diagnostics.sampled_plans import Drawn, draw
 from feedline.diagnostics.survey import class_name
 from feedline.diagnostics.text import visible
+from feedline.diagnostics.viewing import (
+    Thumbnail,
+    fitted,
+    mask_colour,
+    random_keys,
+    spread_over,
+    thumbnails,
+    viewing_engine,
+)
 from feedline.engine.assembly import BatchRequest
 from feedline.engine.engine import Engine
 from feedline.errors import ConfigError, SampleError
@@ -47,7 +54,7 @@ class _Result:
 @dataclass
 class _Row:
     index: int
-    source: Source | SampleError
+    source: Thumbnail | SampleError
     results: list[_Result] = field(default_factory=list)
     boxes: list[np.ndarray] = field(default_factory=list)  # as a window is
     error: str = ""
@@ -74,7 +81,7 @@ def preview(
         )
     steps = audit_masks(dataset, as_steps(steps), options.get("cache")).steps
     engine, indices = viewing_engine(chosen, steps, "float32", **options), np.arange(len(chosen))
-    whole = sources(chosen, indices, _SIDE, _decoding_of(engine), **options)
+    whole = thumbnails(chosen, indices, _SIDE, _decoding_of(engine), **options)
     rows = [_Row(*pair) for pair in enumerate(whole)]
     rounds = -(-draws // len(engine.pipeline.views))
     keys = random_keys((rounds, len(rows)), arguments.count("seed", seed, 0))
@@ -179,7 +186,7 @@ def _sheet(rows: list[_Row], dataset: Dataset) -> Image.Image:
     masks = [result.mask for row in rows for result in row.results if result.mask is not None]
     ids = sorted({value for mask in masks for value in np.unique(mask[::2, ::2]).tolist()})
     legend, pitch = ids[:_MOST_IN_LEGEND], _SIDE + _GAP
-    sizes = [row.source.picture.height for row in rows if isinstance(row.source, Source)]
+    sizes = [row.source.picture.height for row in rows if isinstance(row.source, Thumbnail)]
     shapes = [result.values.shape for row in rows for result in row.results]
     tallest = max([_LINE, *sizes, *(round(_SIDE * h / max(h, w)) for h, w, _ in shapes)])
     row_pitch = tallest + 2 * _LINE + _GAP
@@ -191,9 +198,9 @@ def _sheet(rows: list[_Row], dataset: Dataset) -> Image.Image:
         top = _GAP + row.index * row_pitch
         below = top + tallest
         sheet.write(_GAP, below + _LINE, names[row.index], "#666666", size[0] - 2 * _GAP)
-        if row.error or not isinstance(row.source, Source):
+        if row.error or not isinstance(row.source, Thumbnail):
             sheet.write(_GAP + pitch, below, row.error, "#c00000", size[0] - pitch - 2 * _GAP)
-        if not isinstance(row.source, Source):
+        if not isinstance(row.source, Thumbnail):
             continue
         picture, (width, height) = row.source.picture, row.source.size
         label = _label_words(dataset, row.source.label)
@@ -219,7 +226,7 @@ def _sheet(rows: list[_Row], dataset: Dataset) -> Image.Image:
 
 def _factor(rows: list[_Row], view: int) -> int:
     """255 if a view lies in 0..1. Any Python step may have scaled it, so its values decide."""
-    shown = [row for row in rows if row.results and isinstance(row.source, Source)]
+    shown = [row for row in rows if row.results and isinstance(row.source, Thumbnail)]
     own = [result.values for row in shown for result in row.results if result.view == view]
     result = max((float(values.max()) for values in own), default=0)
     source = max((np.max(row.source.picture) for row in shown), default=0)  # type: ignore

@@ -19,7 +19,6 @@ from feedline.codecs.pillow_open import opened
 from feedline.codecs.png import reasons as png_reasons
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.source import UNLABELLED
-from feedline.diagnostics.pipelines import built
 from feedline.diagnostics.survey_kernels import (
     NOTE,
     SUMS_LANES,
@@ -28,6 +27,7 @@ from feedline.diagnostics.survey_kernels import (
     padded,
     survey_rows,
 )
+from feedline.diagnostics.viewing import built
 from feedline.distributed.cores import fair_share
 from feedline.errors import BadSample
 from feedline.jit import status

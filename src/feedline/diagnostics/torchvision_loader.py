@@ -17,7 +17,7 @@ from feedline.codecs.pixels import PILLOW_MODES
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.records.originals import Original, originals
 from feedline.diagnostics.bench import wait_for
-from feedline.diagnostics.pipelines import built
+from feedline.diagnostics.viewing import built
 from feedline.errors import ConfigError, DataError
 from feedline.transforms.base import as_steps
 
@@ -26,7 +26,7 @@ _MIXING = (T.MixUp, T.CutMix)  # which torchvision applies outside the workers
 _FEWEST_ROUNDS = 2
 
 
-class Job:
+class TorchvisionDataset:
     """A map-style dataset. Making one refuses steps that torchvision does not have."""
 
     def __init__(self, steps: Any) -> None:
@@ -103,13 +103,15 @@ def _translated(steps: Sequence[Any]) -> list[Any]:
     for step in steps:
         if isinstance(step, _NO_WORK):
             continue
-        twin = getattr(v2, type(step).__name__, None)
-        if twin is None or isinstance(step, (*_MIXING, T.Lambda, T.FiveCrop, T.TenCrop)):
+        equivalent = getattr(v2, type(step).__name__, None)
+        if equivalent is None or isinstance(step, (*_MIXING, T.Lambda, T.FiveCrop, T.TenCrop)):
             raise ConfigError(
                 f"torchvision's workers have no step like {step!r}. Compare a recipe without it."
             )
         names = {field.name for field in dataclasses.fields(step)}
-        given = {n: getattr(step, n) for n in inspect.signature(twin).parameters if n in names}
+        given = {
+            n: getattr(step, n) for n in inspect.signature(equivalent).parameters if n in names
+        }
         if "interpolation" in given:
             given["interpolation"] = v2.InterpolationMode(given["interpolation"])
         if "transforms" in given:
@@ -121,7 +123,7 @@ def _translated(steps: Sequence[Any]) -> list[Any]:
         if isinstance(step, T.Normalize):
             found.append(v2.ToDtype(torch.float32, scale=True))
         try:
-            found.append(twin(**given))
+            found.append(equivalent(**given))
         except (TypeError, ValueError) as error:
             raise ConfigError(
                 f"torchvision refuses {step!r}: {error}. Change that step."

@@ -9,7 +9,7 @@ import numpy as np
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.schema import MASK
 from feedline.engine.mixing import Mixing
-from feedline.errors import ConfigError, SampleError
+from feedline.errors import ConfigError, MixedSizes, SampleError
 from feedline.runtime.batches import Arrays
 from feedline.runtime.job import Job, MixedShapes
 from feedline.runtime.workspace import Workspace
@@ -129,7 +129,7 @@ class Assembly:
 
     def _explain(self, mixed: MixedShapes) -> ConfigError:
         first, second = (f"{self._dataset.key(self._index(r))} is {s}" for r, s in mixed.rows)
-        return ConfigError(
+        return MixedSizes(
             f"The images of a batch differ after the steps: {first}, but {second}. Add a step that "
             "gives one size, such as Resize((height, width)) or CenterCrop, or use batch_size=1."
         )

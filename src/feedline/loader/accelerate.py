@@ -8,7 +8,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from feedline.loader.progress import Step
+from feedline.loader.progress import TrackedBatch
 from feedline.order.sharding import Shard
 
 Batches = Generator[dict[str, Any], None, None]
@@ -33,7 +33,7 @@ class _ActiveLoader:
     end_of_dataloader: bool = False  # which makes `accumulate` step the optimizer
 
 
-def announced(steps: Iterator[Step], remainder: int) -> Generator[Step, None, None]:
+def announced(steps: Iterator[TrackedBatch], remainder: int) -> Generator[TrackedBatch, None, None]:
     """Tells Accelerate which batch is the last, by looking one ahead as its own loaders do."""
     state, active = sys.modules["accelerate.state"].GradientState(), _ActiveLoader(remainder)
     state._add_dataloader(active)

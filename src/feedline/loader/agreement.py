@@ -18,7 +18,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from feedline.distributed.job_store import Store
 from feedline.errors import ConfigError
-from feedline.loader.progress import Step
+from feedline.loader.progress import TrackedBatch
 
 Reading = dict[str, Any]  # all that decides which samples a pass gives to which rank
 
@@ -45,8 +45,8 @@ def register(loader: Any, next_reading: Callable[[Any], Reading]) -> None:
 
 
 def checked(
-    steps: Iterator[Step], store: Store, loader: Any, reading: Reading, steps_in_epoch: int
-) -> Iterator[Step]:
+    steps: Iterator[TrackedBatch], store: Store, loader: Any, reading: Reading, steps_in_epoch: int
+) -> Iterator[TrackedBatch]:
     """Checks when the loop comes back for another batch, so a peek is never checked."""
     _latest[loader] = reading
     kind, began, due = "shuffled" if "seed" in reading else "in turn", 0, 2

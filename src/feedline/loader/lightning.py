@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.engine.device_output import is_numeric, map_views
-from feedline.loader.progress import Position, Step
+from feedline.loader.progress import Position, TrackedBatch
 
 _PACKAGES = "lightning.pytorch.", "pytorch_lightning."
 _TRAINING_LOOPS = "loops.fit_loop", "loops.training_epoch_loop"
@@ -49,14 +49,14 @@ def batches_in_its_epoch() -> float | None:
     return None
 
 
-def lagging(steps: Iterator[Step], start: Position) -> Iterator[Step]:
+def lagging(steps: Iterator[TrackedBatch], start: Position) -> Iterator[TrackedBatch]:
     """Gives each batch the position from before it."""
     for batch, position in steps:
         yield batch, start
         start = position
 
 
-def as_tensors(steps: Iterator[Step]) -> Iterator[Step]:
+def as_tensors(steps: Iterator[TrackedBatch]) -> Iterator[TrackedBatch]:
     """The batches as `device="cpu"` gives them."""
     torch = sys.modules["torch"]
 

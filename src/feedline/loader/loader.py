@@ -23,7 +23,7 @@ from feedline.errors import ConfigError, SampleError
 from feedline.jit.kernel import kernels_in
 from feedline.loader import accelerate, agreement, lightning
 from feedline.loader.failures import Failures
-from feedline.loader.progress import Position, Progress, Step
+from feedline.loader.progress import Position, Progress, TrackedBatch
 from feedline.loader.state import read_state, write_state
 from feedline.order.sampling import Order
 from feedline.order.sharding import BatchSchedule, Shard
@@ -208,7 +208,7 @@ class Loader:
     def _is_sharded(self) -> bool:
         return self._shard not in (None, ...)
 
-    def _pass(self, start: Position, shard: Shard, stack: ExitStack) -> Iterator[Step]:
+    def _pass(self, start: Position, shard: Shard, stack: ExitStack) -> Iterator[TrackedBatch]:
         """The batches from `start`, through whatever the framework that runs the loop needs."""
         steps, remainder = self._steps(start.delivered, shard), 0
         accelerator, needs = accelerate.accelerator_shard(), lightning.needs()
@@ -231,7 +231,7 @@ class Loader:
         self._progress.skip(step * self.batch_size * self.shard.world)
         yield from self
 
-    def _batches(self, results: Iterator[Result], every_step: bool) -> Iterator[Step]:
+    def _batches(self, results: Iterator[Result], every_step: bool) -> Iterator[TrackedBatch]:
         for result in results:
             self._failures.note(result)
             if not result.all_failed:

@@ -13,7 +13,7 @@ class Position(NamedTuple):
 
 
 # A batch, and the position that a state should have once the loop has been given that batch.
-Step = tuple[dict[str, Any], Position]
+TrackedBatch = tuple[dict[str, Any], Position]
 
 
 class Progress:

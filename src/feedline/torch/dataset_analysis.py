@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
-from feedline.torch.fused_dataset import Group, Leaf
+from feedline.torch.fused_dataset import FusedDataset, Leaf
 from feedline.torch.introspection import Unfused, snapshot
-from feedline.torch.known_datasets import contents_of, descend, leaves_of
+from feedline.torch.known_datasets import descend, leaves_of, stored_data_of
 from feedline.torch.rules import PILLOW
 from feedline.torch.seeding import keys_from
 from feedline.torch.translation import Translation
@@ -23,12 +23,12 @@ _FEWEST_CHECKED = 16
 class Piece(NamedTuple):
     """The samples of a batch that come from one dataset."""
 
-    source: int  # the dataset's number in the route
+    source: int  # the dataset's number in the analysis
     rows: list[int]
     places: Sequence[int]  # in the batch
 
 
-class Samples(list):
+class StackedSamples(list):
     """A batch's samples. `stack` holds their images already stacked, if they are."""
 
     stack: Any = None
@@ -47,14 +47,14 @@ class Samples(list):
         return [x for image, _ in self for x in (image if type(image) is list else [image])]
 
 
-class Route:
+class DatasetAnalysis:
     def __init__(self, dataset: Any) -> None:
         self.dataset, self._surroundings = dataset, _surroundings()
         self._sources = [*{id(leaf): leaf for leaf in leaves_of(dataset)}.values()]
-        self.groups: list[Group] = []
+        self.groups: list[FusedDataset] = []
         self.leaves: dict[int, Leaf] = {}  # by source, of those that are tuned
         self._verdicts: list[Translation | str] = []  # a string says why we cannot see into it
-        self.complaint = ""
+        self.slow_reason = ""
         translations: dict[tuple[int, int], Translation] = {}
         for number, source in enumerate(self._sources):
             self._verdicts.append(self._add(number, source, translations))
@@ -68,33 +68,33 @@ class Route:
         self, number: int, source: Any, translations: dict[tuple[int, int], Translation]
     ) -> Translation | str:
         try:
-            contents = contents_of(source)
+            stored = stored_data_of(source)
         except Unfused as why:
-            self.complaint = self.complaint or (
+            self.slow_reason = self.slow_reason or (
                 f"{type(source).__name__} {why}, so it loads at PyTorch's speed. To make it fast, "
                 "use ImageFolder with its default loader, or feedline.open and feedline.Loader."
             )
             return str(why)
-        key = id(source.transform), contents.channels
+        key = id(source.transform), stored.channels
         if key not in translations:
-            translations[key] = Translation(source.transform, contents.channels)
+            translations[key] = Translation(source.transform, stored.channels)
         translation = translations[key]
-        if translation.obstacle and not self.complaint:
+        if translation.obstacle and not self.slow_reason:
             before = (
                 "what comes before it is fused" if translation.worthwhile else "so does loading"
             )
-            self.complaint = (
+            self.slow_reason = (
                 f"{translation.obstacle} cannot be fused, so it and later transforms run at "
                 f"PyTorch's speed; {before}. To make it fast, remove it, move it towards the end, "
                 "or put its equal from feedline.transforms in a feedline.Loader. "
                 "For several views of an image there is feedline.torch.Views."
             )
         if translation.worthwhile:
-            leaf = self.leaves[number] = Leaf(source, contents, translation)
+            leaf = self.leaves[number] = Leaf(source, stored, translation)
             takers = (n for n, group in enumerate(self.groups) if group.takes(leaf))
             leaf.group = next(takers, len(self.groups))
             if leaf.group == len(self.groups):
-                self.groups.append(Group(leaf))
+                self.groups.append(FusedDataset(leaf))
             self.groups[leaf.group].add(leaf)
         return translation
 
@@ -135,7 +135,7 @@ class Route:
             return self.leaves[number].is_current(rows)
         source, verdict = self._sources[number], self._verdicts[number]
         try:
-            contents_of(source)
+            stored_data_of(source)
         except Unfused:
             return True
         return not isinstance(verdict, str) and source.transform is verdict.transform
@@ -166,9 +166,9 @@ class Route:
         found = [self.leaves[piece.source].targets(piece.rows) for piece in pieces]
         return default_collate(tuple(_in_order(pieces, found)))
 
-    def samples(self, pieces: Sequence[Piece], rank: int) -> Samples:
+    def samples(self, pieces: Sequence[Piece], rank: int) -> StackedSamples:
         """The batch's samples, made now. A dataset itself loads those that the engine does not."""
-        rows, samples = self.rows(pieces), Samples()
+        rows, samples = self.rows(pieces), StackedSamples()
         numbers = np.full(len(rows), -1)
         for source, _, places in pieces:
             if source in self.leaves:

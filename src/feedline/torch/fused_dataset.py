@@ -20,10 +20,10 @@ from feedline.datasets.open import open as open_dataset
 from feedline.datasets.tables.python_lists import from_samples
 from feedline.engine.assembly import BatchRequest
 from feedline.engine.engine import Engine
-from feedline.errors import ConfigError
+from feedline.errors import MixedSizes
 from feedline.plan.pipeline import Builder
 from feedline.torch.introspection import Unfused
-from feedline.torch.known_datasets import Contents, contents_of
+from feedline.torch.known_datasets import StoredData, stored_data_of
 from feedline.torch.on_demand import OnDemand
 from feedline.torch.rules import PILLOW, TV_IMAGE
 from feedline.torch.translation import Translation
@@ -39,17 +39,17 @@ _SHARED_FROM = 16  # times the fewest rows, where starting threads begins to pay
 class Leaf:
     """One dataset that we can see into, as it was when we looked."""
 
-    def __init__(self, dataset: Any, contents: Contents, translation: Translation) -> None:
-        self.dataset, self.contents, self.translation = dataset, contents, translation
+    def __init__(self, dataset: Any, stored: StoredData, translation: Translation) -> None:
+        self.dataset, self.stored, self.translation = dataset, stored, translation
         self.target_transform = dataset.target_transform
-        self.samples = [] if contents.samples is None else [*map(tuple, contents.samples)]
-        self.count = len(self.samples if contents.pixels is None else contents.pixels)
+        self.samples = [] if stored.samples is None else [*map(tuple, stored.samples)]
+        self.count = len(self.samples if stored.pixels is None else stored.pixels)
         self.group, self.start = 0, 0  # its group's number, and its first row there
 
     def is_current(self, rows: Sequence[int] | None = None) -> bool:
         """Whether the dataset still has those rows, or all; the transform is judged elsewhere."""
         try:
-            now, then = contents_of(self.dataset), self.contents
+            now, then = stored_data_of(self.dataset), self.stored
             same = now.pixels is then.pixels and now.channels == then.channels
             same &= self.dataset.transform is self.translation.transform
             same &= self.dataset.target_transform is self.target_transform
@@ -67,7 +67,7 @@ class Leaf:
             [samples[r][1] for r in rows] if samples else [self.dataset.targets[r] for r in rows]
         )
         change = self.target_transform
-        if self.contents.missing_is_unlabelled:
+        if self.stored.missing_is_unlabelled:
             return [-1 if t is None else t if change is None else change(t) for t in found]
         return found if change is None else [*map(change, found)]
 
@@ -77,8 +77,8 @@ class Leaf:
         if form.kind == PILLOW:
             image = Image.fromarray(image if form.channels > 1 else image[:, :, 0].copy())
             if self.samples:  # notes such as EXIF stay with an image through Pillow's operations
-                with Image.open(self.samples[row][0]) as stored:
-                    image.info = {k: v for k, v in stored.info.items() if k != "transparency"}
+                with Image.open(self.samples[row][0]) as file:
+                    image.info = {k: v for k, v in file.info.items() if k != "transparency"}
         elif form.kind == TV_IMAGE:
             from torchvision import tv_tensors
 
@@ -117,7 +117,7 @@ class _PinnedPool:
         pass
 
 
-class Group:
+class FusedDataset:
     def __init__(self, first: Leaf) -> None:
         self.leaves: list[Leaf] = []
         self.fused, self._first = first.translation.fused, first
@@ -133,7 +133,7 @@ class Group:
         }
 
     def takes(self, leaf: Leaf) -> bool:
-        own, other = self._first.contents, leaf.contents
+        own, other = self._first.stored, leaf.stored
         alike = other.pixels is own.pixels and other.channels == own.channels
         return alike and leaf.translation.fused == self.fused
 
@@ -151,8 +151,8 @@ class Group:
 
     @cached_property
     def dataset(self) -> Dataset:
-        if self._first.contents.pixels is not None:
-            return open_dataset(self._first.contents.pixels)
+        if self._first.stored.pixels is not None:
+            return open_dataset(self._first.stored.pixels)
         samples = chain.from_iterable(leaf.samples for leaf in self.leaves)
         return from_samples(samples if self.has_class_numbers else ((s[0], -1) for s in samples))
 
@@ -164,7 +164,7 @@ class Group:
         for made_for, engine in self._engines:
             if made_for == wanted:
                 return engine
-        steps = [_AsPillow(self._first.contents.channels), *self.fused.steps, *later]
+        steps = [_AsPillow(self._first.stored.channels), *self.fused.steps, *later]
         layout = "HWC" if self.fused.form.kind == PILLOW else "CHW"
         engine = Engine(self.dataset, steps, device=device, layout=layout)
         if pinned:
@@ -210,7 +210,7 @@ class Group:
             batches = self._on_demand.batches(
                 requests, len(rows) >= _SHARED_FROM * self.fewest_rows
             )
-        except ConfigError:  # they differ in size, which later code may allow for
+        except MixedSizes:  # A later transform or the collate_fn may allow for this.
             if self._singly:
                 raise
             self._singly = True

@@ -21,7 +21,7 @@ _CHANNELS = {"RGB": 3, "L": 1}
 
 
 @dataclass(frozen=True, eq=False)
-class Contents:
+class StoredData:
     """What a dataset loads from: (path, target) pairs, or one array of pixels."""
 
     samples: Sequence[Any] | None = None
@@ -30,7 +30,7 @@ class Contents:
     missing_is_unlabelled: bool = False  # timm gives -1 for a target of None
 
 
-def contents_of(dataset: Any) -> Contents:
+def stored_data_of(dataset: Any) -> StoredData:
     """Raises `Unfused` unless loading is certainly the library's own."""
     if isinstance(dataset, IterableDataset) or getattr(dataset, "__getitems__", None):
         raise Unfused("has its own loading code")
@@ -42,7 +42,7 @@ def contents_of(dataset: Any) -> Contents:
             f"{_FOLDER}.pil_loader"
         ):
             raise Unfused("has its own loader")
-        return Contents(_listed(dataset.samples))
+        return StoredData(_listed(dataset.samples))
     if has_method(dataset, "__getitem__", "timm.data.dataset.ImageDataset"):
         _require_plain(dataset, "reader")
         if not has_method(dataset.reader, "__getitem__", _TIMM_READER):
@@ -51,7 +51,7 @@ def contents_of(dataset: Any) -> Contents:
         if not plain or dataset.input_img_mode not in _CHANNELS:
             raise Unfused("gives more than an RGB or grey image and a target")
         channels = _CHANNELS[dataset.input_img_mode]
-        return Contents(_listed(dataset.reader.samples), None, channels, True)
+        return StoredData(_listed(dataset.reader.samples), None, channels, True)
     if has_method(dataset, "__getitem__", "torchvision.datasets.cifar.CIFAR10"):
         _require_plain(dataset, "data", "targets")
         data = dataset.data
@@ -59,7 +59,7 @@ def contents_of(dataset: Any) -> Contents:
             raise Unfused("does not hold RGB bytes")
         # The same values, in the one array that both we and later edits will use.
         dataset.data = np.ascontiguousarray(data)
-        return Contents(None, dataset.data)
+        return StoredData(None, dataset.data)
     raise Unfused("has its own loading code")
 
 

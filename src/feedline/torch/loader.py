@@ -8,12 +8,12 @@ from torch.utils import data
 
 from feedline.engine.engine import Engine
 from feedline.errors import ConfigError
-from feedline.torch.dataset_analysis import Route
+from feedline.torch.dataset_analysis import DatasetAnalysis
 from feedline.torch.known_datasets import unwrapped
 from feedline.torch.proxy import FastDataset, collate
 from feedline.torch.samplers import settled_batches
 from feedline.torch.seeding import own_rank
-from feedline.torch.stream import Ending, Stream, moved, stacked
+from feedline.torch.stream import Collation, Stream, moved, stacked
 
 _log = logging.getLogger("feedline")
 _Batch_co = TypeVar("_Batch_co", covariant=True)
@@ -45,31 +45,31 @@ class DataLoader(data.DataLoader[_Batch_co]):
         device: Any = None,
         **options: Any,
     ) -> None:
-        self._target, self._said = _checked(device), ""
-        tuned = isinstance(dataset, FastDataset)
-        route = dataset.current_route() if tuned else Route(dataset)
+        self._target, self._reported = _checked(device), ""
+        is_wrapped = isinstance(dataset, FastDataset)
+        analysis = dataset.current_analysis() if is_wrapped else DatasetAnalysis(dataset)
         batched = batch_size is not None or batch_sampler is not None
-        if route.sees_any and batched:
-            dataset = dataset if tuned else FastDataset(unwrapped(dataset), route)
+        if analysis.sees_any and batched:
+            dataset = dataset if is_wrapped else FastDataset(unwrapped(dataset), analysis)
             collate_fn = collate if collate_fn in (None, data.default_collate) else collate_fn
         super().__init__(
             dataset, batch_size, shuffle, sampler, batch_sampler, num_workers, collate_fn,
             pin_memory, drop_last, timeout, worker_init_fn, multiprocessing_context, generator,
             **options,
         )  # fmt: skip
-        self._report(route)
+        self._report(analysis)
         if batched:
-            self._prepare(route)
-            if (ending := self._ending(route)) is not None:
-                self._engine(route, ending, pinned=False)
+            self._prepare(analysis)
+            if (collation := self._collation(analysis)) is not None:
+                self._engine(analysis, collation, pinned=False)
 
     def _get_iterator(self) -> Any:
         if isinstance(self.dataset, FastDataset) and self._auto_collation:
-            route = self.dataset.current_route()
-            self._report(route)
-            if self._ending(route) is not None and self._may_work_ahead():
-                return Stream(self, route)
-            self._prepare(route)
+            analysis = self.dataset.current_analysis()
+            self._report(analysis)
+            if self._collation(analysis) is not None and self._may_work_ahead():
+                return Stream(self, analysis)
+            self._prepare(analysis)
             self.dataset.__dict__["_rank"] = own_rank(self.sampler)
         batches = super()._get_iterator()
         return batches if self._target is None else _Moved(batches, self._target)
@@ -78,40 +78,40 @@ class DataLoader(data.DataLoader[_Batch_co]):
         """Without workers, PyTorch asks a sampler only when a batch is due."""
         return bool(self.num_workers or settled_batches(self.batch_sampler))
 
-    def _ending(self, route: Route) -> Ending | None:
+    def _collation(self, analysis: DatasetAnalysis) -> Collation | None:
         """How threads end a batch, if they can make it whole."""
         plain = self.collate_fn in (collate, data.default_collate)
-        return Ending((), stacked) if plain and route.is_whole else None
+        return Collation((), stacked) if plain and analysis.is_whole else None
 
-    def _engine(self, route: Route, ending: Ending, pinned: bool) -> Engine:
+    def _engine(self, analysis: DatasetAnalysis, collation: Collation, pinned: bool) -> Engine:
         if self._target is not None and self._target.type == "cuda":
-            return route.groups[0].engine(ending.steps, self._target)
-        if ending.steps:  # which may end in a type that NumPy lacks
-            return route.groups[0].engine(ending.steps, "cpu")
-        return route.groups[0].engine(pinned=pinned)
+            return analysis.groups[0].engine(collation.steps, self._target)
+        if collation.steps:  # which may end in a type that NumPy lacks
+            return analysis.groups[0].engine(collation.steps, "cpu")
+        return analysis.groups[0].engine(pinned=pinned)
 
-    def _prepare(self, route: Route) -> None:
+    def _prepare(self, analysis: DatasetAnalysis) -> None:
         """Finds wrong arguments now, and does once what each worker would otherwise repeat."""
-        for group in route.groups:
+        for group in analysis.groups:
             group.engine()
             if self.num_workers:
                 group.warm()
 
-    def _report(self, route: Route) -> None:
-        complaint = route.complaint
-        if not self._auto_collation and not complaint:
-            complaint = (
+    def _report(self, analysis: DatasetAnalysis) -> None:
+        slow_reason = analysis.slow_reason
+        if not self._auto_collation and not slow_reason:
+            slow_reason = (
                 "batch_size=None loads each sample at PyTorch's speed. "
                 "To make it fast, give a batch_size or a batch_sampler."
             )
-        if not complaint and self._ending(route) and not self._may_work_ahead():
-            complaint = (
+        if not slow_reason and self._collation(analysis) and not self._may_work_ahead():
+            slow_reason = (
                 "This sampler may rely on being asked only when a batch is due, so none is made "
                 "ahead of time or on a GPU. To make it fast, give the loader some num_workers."
             )
-        if complaint and complaint != self._said:
-            _log.warning("feedline: %s", complaint)
-        self._said = complaint
+        if slow_reason and slow_reason != self._reported:
+            _log.warning("feedline: %s", slow_reason)
+        self._reported = slow_reason
 
 
 class _Moved:

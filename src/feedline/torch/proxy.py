@@ -8,36 +8,38 @@ from typing import Any
 import torch
 from torch.utils.data import Dataset, default_collate, get_worker_info
 
-from feedline.errors import ConfigError
-from feedline.torch.dataset_analysis import Route, Samples
+from feedline.errors import MixedSizes
+from feedline.torch.dataset_analysis import DatasetAnalysis, StackedSamples
 from feedline.torch.known_datasets import Wrapper
 from feedline.torch.seeding import own_rank
-from feedline.torch.shared_batches import Parcel
+from feedline.torch.shared_batches import SharedBatch
 
 
 class FastDataset(Wrapper, Dataset):
     """Passes for the original, and reads and sets its attributes. Only `__getitems__` is ours."""
 
-    _route: Route | None
+    _analysis: DatasetAnalysis | None
     _rank: int | None  # where this process cannot find it out
 
-    def __init__(self, original: Any, route: Route | None = None, rank: int | None = None) -> None:
-        self.__dict__.update(original=original, _route=route, _rank=rank)
+    def __init__(
+        self, original: Any, analysis: DatasetAnalysis | None = None, rank: int | None = None
+    ) -> None:
+        self.__dict__.update(original=original, _analysis=analysis, _rank=rank)
 
-    def current_route(self) -> Route:
-        if self._route is None or not self._route.is_current():
-            self.__dict__["_route"] = Route(self.original)
-        return self.__dict__["_route"]
+    def current_analysis(self) -> DatasetAnalysis:
+        if self._analysis is None or not self._analysis.is_current():
+            self.__dict__["_analysis"] = DatasetAnalysis(self.original)
+        return self.__dict__["_analysis"]
 
     def __getitems__(self, indices: Sequence[Any]) -> list[Any]:
-        route = self._route or self.current_route()
-        if len(indices) >= route.fewest_rows:
-            pieces = route.locate(indices)
-            if pieces is None or not route.is_current(pieces):
-                route = self.current_route()
-                pieces = route.locate(indices)
-            if pieces is not None and route.groups:
-                return route.samples(pieces, self._rank or own_rank())
+        analysis = self._analysis or self.current_analysis()
+        if len(indices) >= analysis.fewest_rows:
+            pieces = analysis.locate(indices)
+            if pieces is None or not analysis.is_current(pieces):
+                analysis = self.current_analysis()
+                pieces = analysis.locate(indices)
+            if pieces is not None and analysis.groups:
+                return analysis.samples(pieces, self._rank or own_rank())
         if several := getattr(self.original, "__getitems__", None):
             return several(indices)
         return [self.original[index] for index in indices]
@@ -82,9 +84,9 @@ class FastDataset(Wrapper, Dataset):
 
 def collate(samples: Sequence[Any]) -> Any:
     """`default_collate`, without its copy where the images are stacked already."""
-    if isinstance(samples, Samples) and samples.is_stacked():
+    if isinstance(samples, StackedSamples) and samples.is_stacked():
         batch = [samples.stack, default_collate(tuple(sample[1] for sample in samples))]
-        return batch if get_worker_info() is None else Parcel(*batch)
+        return batch if get_worker_info() is None else SharedBatch(*batch)
     try:
         return default_collate(samples)
     except RuntimeError as error:
@@ -96,7 +98,3 @@ def collate(samples: Sequence[Any]) -> Any:
             f"{shapes.pop()}. Add a transform that gives one size, such as "
             "Resize((height, width)) or CenterCrop, or use batch_size=1."
         ) from error
-
-
-class MixedSizes(ConfigError, RuntimeError):
-    """PyTorch raises a RuntimeError for this."""

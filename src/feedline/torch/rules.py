@@ -23,7 +23,7 @@ PILLOW, TENSOR, TV_IMAGE = "Pillow", "tensor", "tv_tensors.Image"
 
 
 @dataclass(frozen=True)
-class Form:
+class ImageState:
     """What an image is between two transforms."""
 
     channels: int = 3
@@ -32,15 +32,15 @@ class Form:
     views: bool = False  # a list of tensors, of which only the kind is known
 
 
-Rule = Callable[[Any, Form], tuple[list[T.Transform], Form]]
+Rule = Callable[[Any, ImageState], tuple[list[T.Transform], ImageState]]
 
 
-class Entry(NamedTuple):
+class RegisteredRule(NamedTuple):
     rule: Rule
     draws: bool
 
 
-RULES: dict[str, Entry] = {}  # by `name_of`
+RULES: dict[str, RegisteredRule] = {}  # by `name_of`
 
 _PACKAGES = {
     "torchvision.transforms.v2.": "v2",
@@ -65,7 +65,7 @@ def _rule(*names: str, draws: bool = False) -> Callable[[Rule], Rule]:
     def register(rule: Rule) -> Rule:
         for name in names:
             for full in [name] if "." in name else [f"v1.{name}", f"v2.{name}"]:
-                RULES[full] = Entry(rule, draws)
+                RULES[full] = RegisteredRule(rule, draws)
         return rule
 
     return register
@@ -76,7 +76,7 @@ def _need(condition: Any, why: str = "with these arguments") -> None:
         raise Unfused(why)
 
 
-def _need_pillow(form: Form) -> None:
+def _need_pillow(form: ImageState) -> None:
     _need(form.kind == PILLOW, "on a tensor")
 
 
@@ -84,13 +84,13 @@ def _is_v2(transform: Any) -> bool:
     return name_of(transform).startswith("v2.")
 
 
-def _colour(value: Any, form: Form) -> tuple[float, ...]:
+def _colour(value: Any, form: ImageState) -> tuple[float, ...]:
     values = arguments.numbers("fill", 0 if value is None else value, (1, form.channels))
     _need(form.floats or all(x in range(256) for x in values))
     return values
 
 
-def _fill(transform: Any, form: Form) -> tuple[float, ...]:
+def _fill(transform: Any, form: ImageState) -> tuple[float, ...]:
     if not _is_v2(transform):
         return _colour(transform.fill, form)
     _need([*transform._fill] == ["others"])
@@ -104,7 +104,7 @@ def _ratio(transform: Any) -> Any:
     return transform.ratio
 
 
-def _filter(transform: Any, form: Form) -> str:
+def _filter(transform: Any, form: ImageState) -> str:
     """On tensors, only antialiased bilinear and bicubic are Pillow's filters."""
     name = arguments.filter_name(transform.interpolation)
     if form.kind != PILLOW:
@@ -114,18 +114,18 @@ def _filter(transform: Any, form: Form) -> str:
 
 
 @_rule("v2.Identity", "nn.Identity")
-def _identity(transform: Any, form: Form) -> Any:
+def _identity(transform: Any, form: ImageState) -> Any:
     return [], form
 
 
 @_rule("v2.RGB")
-def _rgb(transform: Any, form: Form) -> Any:
+def _rgb(transform: Any, form: ImageState) -> Any:
     _need(form.channels == 3, "on a grey image")
     return [], form
 
 
 @_rule("ToTensor", "timm.MaybeToTensor", "PILToTensor", "timm.MaybePILToTensor")
-def _to_tensor(transform: Any, form: Form) -> Any:
+def _to_tensor(transform: Any, form: ImageState) -> Any:
     name = name_of(transform)
     if form.kind != PILLOW:
         _need(not name.startswith("v1."), "on a tensor")
@@ -137,17 +137,17 @@ def _to_tensor(transform: Any, form: Form) -> Any:
 
 
 @_rule("v2.ToImage")
-def _to_image(transform: Any, form: Form) -> Any:
+def _to_image(transform: Any, form: ImageState) -> Any:
     return [], replace(form, kind=TV_IMAGE)
 
 
 @_rule("v2.ToPureTensor")
-def _to_pure_tensor(transform: Any, form: Form) -> Any:
+def _to_pure_tensor(transform: Any, form: ImageState) -> Any:
     return [], form if form.kind == PILLOW else replace(form, kind=TENSOR)
 
 
 @_rule("ConvertImageDtype", "v2.ToDtype")
-def _to_dtype(transform: Any, form: Form) -> Any:
+def _to_dtype(transform: Any, form: ImageState) -> Any:
     _need(form.kind != PILLOW, "on a Pillow image")
     if transform.dtype == (torch.float32 if form.floats else torch.uint8):
         return [], form
@@ -157,7 +157,7 @@ def _to_dtype(transform: Any, form: Form) -> Any:
 
 
 @_rule("Normalize")
-def _normalize(transform: Any, form: Form) -> Any:
+def _normalize(transform: Any, form: ImageState) -> Any:
     _need(form.floats, "before the image is a float tensor")
     mean, std = (torch.as_tensor(x).tolist() for x in (transform.mean, transform.std))
     step = T.Normalize(mean, std)
@@ -166,29 +166,29 @@ def _normalize(transform: Any, form: Form) -> Any:
 
 
 @_rule("Resize")
-def _resize(transform: Any, form: Form) -> Any:
+def _resize(transform: Any, form: ImageState) -> Any:
     return [T.Resize(transform.size, _filter(transform, form), transform.max_size)], form
 
 
 @_rule("CenterCrop")
-def _center_crop(transform: Any, form: Form) -> Any:
+def _center_crop(transform: Any, form: ImageState) -> Any:
     return [T.CenterCrop(transform.size)], form
 
 
 @_rule("RandomResizedCrop", draws=True)
-def _resized_crop(transform: Any, form: Form) -> Any:
+def _resized_crop(transform: Any, form: ImageState) -> Any:
     settings = transform.size, transform.scale, _ratio(transform), _filter(transform, form)
     return [T.RandomResizedCrop(*settings)], form
 
 
 @_rule("Pad")
-def _pad(transform: Any, form: Form) -> Any:
+def _pad(transform: Any, form: ImageState) -> Any:
     _need(min(arguments.numbers("padding", transform.padding, (1, 2, 4), int)) >= 0)
     return [T.Pad(transform.padding, _fill(transform, form), transform.padding_mode)], form
 
 
 @_rule("RandomCrop", draws=True)
-def _random_crop(transform: Any, form: Form) -> Any:
+def _random_crop(transform: Any, form: ImageState) -> Any:
     padding = arguments.numbers("padding", transform.padding or 0, (1, 2, 4), int)
     mode, fill = transform.padding_mode, _fill(transform, form)
     _need(min(padding) >= 0)
@@ -200,12 +200,12 @@ def _random_crop(transform: Any, form: Form) -> Any:
 
 
 @_rule("RandomHorizontalFlip", "RandomVerticalFlip", draws=True)
-def _flip(transform: Any, form: Form) -> Any:
+def _flip(transform: Any, form: ImageState) -> Any:
     return [getattr(T, type(transform).__name__)(transform.p)], form
 
 
 @_rule("Grayscale")
-def _grayscale(transform: Any, form: Form) -> Any:
+def _grayscale(transform: Any, form: ImageState) -> Any:
     _need_pillow(form)
     channels = transform.num_output_channels
     return [T.Grayscale(channels)], replace(form, channels=channels)
@@ -231,7 +231,7 @@ _ATTRIBUTES = {
 
 
 @_rule(*_ATTRIBUTES, draws=True)
-def _same_name(transform: Any, form: Form) -> Any:
+def _same_name(transform: Any, form: ImageState) -> Any:
     _need_pillow(form)
     name = type(transform).__name__
     given = {field: getattr(transform, field) for field in _ATTRIBUTES[name].split()}
@@ -244,13 +244,13 @@ def _same_name(transform: Any, form: Form) -> Any:
 
 
 @_rule("feedline.PillowBlur", draws=True)
-def _pillow_blur(transform: Any, form: Form) -> Any:
+def _pillow_blur(transform: Any, form: ImageState) -> Any:
     _need_pillow(form)
     return [T.PillowBlur(transform.radius)], form
 
 
 @_rule("RandomErasing", draws=True)
-def _erasing(transform: Any, form: Form) -> Any:
+def _erasing(transform: Any, form: ImageState) -> Any:
     _need(form.kind != PILLOW or _is_v2(transform), "on a Pillow image")
     noise = transform.value is None or isinstance(transform.value, str)
     _need(form.floats or not noise, "with noise, on bytes")
@@ -259,7 +259,7 @@ def _erasing(transform: Any, form: Form) -> Any:
 
 
 @_rule("v1.ImageClassification")
-def _weights_preset(transform: Any, form: Form) -> Any:
+def _weights_preset(transform: Any, form: ImageState) -> Any:
     _need_pillow(form)
     _need(form.channels == 3, "on a grey image")
     steps = [
@@ -271,7 +271,7 @@ def _weights_preset(transform: Any, form: Form) -> Any:
 
 
 @_rule("timm.RandomResizedCropAndInterpolation", draws=True)
-def _timm_resized_crop(transform: Any, form: Form) -> Any:
+def _timm_resized_crop(transform: Any, form: ImageState) -> Any:
     _need_pillow(form)
     window = transform.size, transform.scale, transform.ratio
     crops = [T.RandomResizedCrop(*window, name) for name in _choices(transform.interpolation)]
@@ -279,14 +279,14 @@ def _timm_resized_crop(transform: Any, form: Form) -> Any:
 
 
 @_rule("timm.ResizeKeepRatio")
-def _timm_resize(transform: Any, form: Form) -> Any:
+def _timm_resize(transform: Any, form: ImageState) -> Any:
     _need_pillow(form)
     _need(transform.random_scale_prob == transform.random_aspect_prob == 0)
     return [T.ResizeKeepRatio(transform.size, transform.longest, transform.interpolation)], form
 
 
 @_rule("timm.CenterCropOrPad")
-def _timm_center_crop(transform: Any, form: Form) -> Any:
+def _timm_center_crop(transform: Any, form: ImageState) -> Any:
     _need(transform.padding_mode == "constant")
     return [T.CenterCropOrPad(transform.size, _colour(transform.fill, form))], form
 
@@ -300,7 +300,7 @@ def timm_erasing(transform: Any) -> T.Transform:
 
 
 @_rule("timm.RandomErasing", draws=True)
-def _timm_erasing(transform: Any, form: Form) -> Any:
+def _timm_erasing(transform: Any, form: ImageState) -> Any:
     _need(form.floats, "before the image is a float tensor")
     return [timm_erasing(transform)], form
 
@@ -324,7 +324,7 @@ class _TimmPolicy(T.Transform):
 
 
 @_rule("timm.RandAugment", "timm.AutoAugment", draws=True)
-def _timm_policy(transform: Any, form: Form) -> Any:
+def _timm_policy(transform: Any, form: ImageState) -> Any:
     _need_pillow(form)
     if name_of(transform) == "timm.AutoAugment":
         groups, picks, weights = transform.policy, 1, None

@@ -19,7 +19,7 @@ _sent: deque[torch.Tensor] = deque(maxlen=_MOST_SEGMENTS)  # this worker's segme
 _forks = 0
 
 
-class Parcel(list):
+class SharedBatch(list):
     """A worker's `[images, targets]`, which a queue delivers as a plain list.
 
     Its memory is taken now: the thread that sends it has nobody to tell if there is none left.
@@ -55,17 +55,17 @@ def _arrays(memory: np.ndarray, forms: list[tuple[Any, np.dtype]]) -> list[np.nd
     return arrays
 
 
-def _send(parcel: Parcel) -> tuple[Any, ...]:
-    several = isinstance(parcel[0], list)
-    if [*map(id, parcel[0] if several else parcel[:1])] != [*map(id, parcel.views)]:
-        return list, ([*parcel],)  # code around the collate_fn has replaced them
-    views, memory = [view.numpy() for view in parcel.views], parcel.segment.numpy()
+def _send(batch: SharedBatch) -> tuple[Any, ...]:
+    several = isinstance(batch[0], list)
+    if [*map(id, batch[0] if several else batch[:1])] != [*map(id, batch.views)]:
+        return list, ([*batch],)  # code around the collate_fn has replaced them
+    views, memory = [view.numpy() for view in batch.views], batch.segment.numpy()
     forms = [(view.shape, view.dtype) for view in views]
     for target, view in zip(_arrays(memory, forms), views, strict=True):
         target[...] = view
     memory[0] = _LENT
-    _sent.append(parcel.segment)
-    return _receive, (parcel.segment, forms, several, parcel[1:])
+    _sent.append(batch.segment)
+    return _receive, (batch.segment, forms, several, batch[1:])
 
 
 def _receive(segment: torch.Tensor, forms: Any, several: bool, rest: list[Any]) -> list[Any]:
@@ -89,6 +89,6 @@ def _count_fork() -> None:
     _forks += 1
 
 
-ForkingPickler.register(Parcel, _send)
+ForkingPickler.register(SharedBatch, _send)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_count_fork)

@@ -17,8 +17,8 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter, _MultiProcessingDat
 
 from feedline.distributed.cores import fair_share
 from feedline.engine.assembly import BatchRequest, Result
-from feedline.errors import ConfigError
-from feedline.torch.dataset_analysis import Piece, Route
+from feedline.errors import MixedSizes
+from feedline.torch.dataset_analysis import DatasetAnalysis, Piece
 from feedline.torch.fused_dataset import as_tensors
 from feedline.torch.introspection import full_name
 from feedline.torch.proxy import FastDataset
@@ -32,7 +32,7 @@ _ONLY_SEEDING = (
 )
 
 
-class Ending(NamedTuple):
+class Collation(NamedTuple):
     """What stands in for the collate_fn."""
 
     steps: tuple[Transform, ...]  # after the transform's
@@ -51,7 +51,7 @@ def moved(batch: Any, device: torch.device | None) -> Any:
 
 
 @dataclass(eq=False)
-class _Order:
+class PendingBatch:
     """One batch that the sampler has asked for."""
 
     indices: Any = None
@@ -62,7 +62,7 @@ class _Order:
     error: Exception | None = None  # to raise when it is due
 
 
-class _Orders(_BaseDataLoaderIter):
+class _SamplerIterator(_BaseDataLoaderIter):
     """Starts the sampler, and draws from torch's generator, just when PyTorch's iterators do."""
 
     _sampler_iter: Iterator[Any]
@@ -80,73 +80,75 @@ class _Orders(_BaseDataLoaderIter):
         early = [*islice(rest, loader.prefetch_factor * loader.num_workers)]
         self._sampler_iter = chain(early, rest)
 
-    def __next__(self) -> _Order:
-        return _Order(next(self._sampler_iter))
+    def __next__(self) -> PendingBatch:
+        return PendingBatch(next(self._sampler_iter))
 
 
 class _Targets(FastDataset):
-    """Gives orders, so that a target_transform and a worker_init_fn have their worker processes.
+    """Gives upcoming, so that a target_transform and a worker_init_fn have their worker processes.
 
     The collate_fn is set if a worker_init_fn could have changed the worker's dataset.
     """
 
-    _route: Route
+    _analysis: DatasetAnalysis
     _collate_fn: Any
 
-    def __init__(self, route: Route, rank: int, collate_fn: Any) -> None:
-        super().__init__(route.dataset, route, rank)
+    def __init__(self, analysis: DatasetAnalysis, rank: int, collate_fn: Any) -> None:
+        super().__init__(analysis.dataset, analysis, rank)
         self.__dict__.update(_collate_fn=collate_fn, _changed=False)
 
     def __getitems__(self, indices: Sequence[Any]) -> Any:
-        route = self._route
-        pieces = route.locate(indices)
-        if self._collate_fn and (self._changed or not route.is_current(pieces)):
+        analysis = self._analysis
+        pieces = analysis.locate(indices)
+        if self._collate_fn and (self._changed or not analysis.is_current(pieces)):
             self.__dict__["_changed"] = True
-            return _Order(indices, batch=self._collate_fn(super().__getitems__(indices)))
-        return _Order(indices, pieces, pieces and route.targets(pieces))
+            return PendingBatch(indices, batch=self._collate_fn(super().__getitems__(indices)))
+        return PendingBatch(indices, pieces, pieces and analysis.targets(pieces))
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return _Targets, (self._route, self._rank, self._collate_fn)
+        return _Targets, (self._analysis, self._rank, self._collate_fn)
 
 
-def _needs_workers(loader: Any, route: Route) -> bool:
+def _needs_workers(loader: Any, analysis: DatasetAnalysis) -> bool:
     start = getattr(loader.worker_init_fn, "func", loader.worker_init_fn)
     own_start = start is not None and full_name(start) not in _ONLY_SEEDING
-    own_targets = any(leaf.target_transform is not None for leaf in route.leaves.values())
+    own_targets = any(leaf.target_transform is not None for leaf in analysis.leaves.values())
     return bool(loader.num_workers) and (own_start or own_targets)
 
 
-def _unchanged(order: _Order) -> _Order:
-    return order
+def _unchanged(pending: PendingBatch) -> PendingBatch:
+    return pending
 
 
 class Stream:
     """Worker processes would have had copies of the dataset, so with `num_workers` it is taken as
     it stood at the start. Without them, a change shows in the very next batch."""
 
-    def __init__(self, loader: Any, route: Route) -> None:
+    def __init__(self, loader: Any, analysis: DatasetAnalysis) -> None:
         self._loader = loader = copy.copy(loader)  # persistent workers would make a cycle
-        self._route, self._passes = route, 0
-        if _needs_workers(loader, route):
+        self._analysis, self._passes = analysis, 0
+        if _needs_workers(loader, analysis):
             helper, collate_fn = copy.copy(loader), loader.worker_init_fn and loader.collate_fn
-            targets = _Targets(route, own_rank(loader.sampler), collate_fn)
+            targets = _Targets(analysis, own_rank(loader.sampler), collate_fn)
             vars(helper).update(dataset=targets, collate_fn=_unchanged, pin_memory=False)
-            self._orders = _MultiProcessingDataLoaderIter(helper)
+            self._upcoming = _MultiProcessingDataLoaderIter(helper)
         else:
-            self._orders = _Orders(loader)
+            self._upcoming = _SamplerIterator(loader)
         self._pins = loader.pin_memory and torch.cuda.is_available()
         self._begin()
 
     def _reset(self, loader: Any) -> None:
         self._made.close()
-        self._orders._reset(self._loader)
+        self._upcoming._reset(self._loader)
         self._begin()
 
     def _begin(self) -> None:
         self._passes += 1
-        seeds = self._orders._base_seed, self._passes, own_rank(self._loader.sampler)
+        seeds = self._upcoming._base_seed, self._passes, own_rank(self._loader.sampler)
         self._seeds = np.random.default_rng([*seeds, 0])
-        self._made = _Pass(self._loader, self._route, self._orders, seeds, self._pins).run()
+        self._made = _StreamPass(
+            self._loader, self._analysis, self._upcoming, seeds, self._pins
+        ).run()
 
     def __iter__(self) -> "Stream":
         return self
@@ -167,20 +169,25 @@ class Stream:
         )
 
 
-class _Pass:
+class _StreamPass:
     """Threads ask for batches at moments that vary, so they only ask for those that are settled.
 
     The sampler is asked for the others when PyTorch would ask: `_lead` batches before they are due.
     """
 
     def __init__(
-        self, loader: Any, route: Route, orders: Any, seeds: tuple[int, ...], pins: bool
+        self,
+        loader: Any,
+        analysis: DatasetAnalysis,
+        upcoming: Any,
+        seeds: tuple[int, ...],
+        pins: bool,
     ) -> None:
-        self._loader, self._route, self._orders, self._pins = loader, route, orders, pins
+        self._loader, self._analysis, self._upcoming, self._pins = loader, analysis, upcoming, pins
         self._keys = np.random.default_rng([*seeds, 1])
-        self._waiting: deque[_Order] = deque()
+        self._waiting: deque[PendingBatch] = deque()
         self._lead = loader.num_workers and loader.prefetch_factor * loader.num_workers
-        own_lead = 0 if isinstance(orders, _Orders) else self._lead
+        own_lead = 0 if isinstance(upcoming, _SamplerIterator) else self._lead
         self._settled, self._delivered = settled_batches(loader.batch_sampler) - own_lead, 0
 
     def run(self) -> Generator["partial[Any]", None, None]:
@@ -191,32 +198,32 @@ class _Pass:
         self._take_due()
         while self._waiting or self._take():
             if not self._loader.num_workers:
-                self._route = self._loader.dataset.current_route()
-            ending, before = self._loader._ending(self._route), self._delivered
-            if ending is not None and self._waiting[0].batch is None:
-                with suppress(ConfigError):  # images of several sizes, which collating reports
-                    yield from self._stream(ending)
+                self._analysis = self._loader.dataset.current_analysis()
+            collation, before = self._loader._collation(self._analysis), self._delivered
+            if collation is not None and self._waiting[0].batch is None:
+                with suppress(MixedSizes):  # The slow way reports this when it collates.
+                    yield from self._stream(collation)
             if self._delivered == before:
                 yield partial(_slowly, self._loader, self._deliver())
 
-    def _take(self) -> _Order | None:
+    def _take(self) -> PendingBatch | None:
         try:
-            order = next(self._orders, None)
+            pending = next(self._upcoming, None)
         except Exception as error:
-            order = _Order(error=error)
-        if order is not None:
-            self._waiting.append(order)
-        return order
+            pending = PendingBatch(error=error)
+        if pending is not None:
+            self._waiting.append(pending)
+        return pending
 
     def _take_due(self) -> None:
         while len(self._waiting) < self._lead and self._take():
             pass
 
-    def _deliver(self) -> _Order:
-        order = self._waiting.popleft()
+    def _deliver(self) -> PendingBatch:
+        pending = self._waiting.popleft()
         self._delivered += 1
         self._take_due()
-        return order
+        return pending
 
     def _requests(self) -> Iterator[BatchRequest | None]:
         """With None wherever the engine is to make do with those so far."""
@@ -226,53 +233,55 @@ class _Pass:
                     yield None
                 elif not self._take():
                     return
-            order = self._waiting[number - self._delivered]
-            if order.targets is None and order.batch is None:
-                order.pieces = self._route.locate(order.indices)
-            if order.pieces is None:
+            pending = self._waiting[number - self._delivered]
+            if pending.targets is None and pending.batch is None:
+                pending.pieces = self._analysis.locate(pending.indices)
+            if pending.pieces is None:
                 return
-            rows = self._route.rows(order.pieces)
-            if order.keys is None:
-                order.keys = keys_from(self._keys, len(rows))
-            yield BatchRequest(rows, order.keys)
+            rows = self._analysis.rows(pending.pieces)
+            if pending.keys is None:
+                pending.keys = keys_from(self._keys, len(rows))
+            yield BatchRequest(rows, pending.keys)
             if number >= self._settled and (number + 1) % max(self._lead // 2, 1) == 0:
                 yield None  # or one job would take the whole lead, and leave no next one
 
-    def _stream(self, ending: Ending) -> Iterator["partial[Any]"]:
-        loader, route = self._loader, self._route
-        engine = loader._engine(route, ending, self._pins)
+    def _stream(self, collation: Collation) -> Iterator["partial[Any]"]:
+        loader, analysis = self._loader, self._analysis
+        engine = loader._engine(analysis, collation, self._pins)
         engine.threads = fair_share()
         with closing(engine.run(self._requests())) as results:
             for result in results:
-                order = self._waiting[0]
-                if not loader.num_workers and not self._is_current(order):
+                pending = self._waiting[0]
+                if not loader.num_workers and not self._is_current(pending):
                     return
-                if loader._ending(route) != ending:
+                if loader._collation(analysis) != collation:
                     return
                 self._deliver()
                 if result.errors:  # the dataset's own loader has the last word on those
-                    yield partial(_slowly, loader, order)
+                    yield partial(_slowly, loader, pending)
                 else:
-                    yield partial(_finished, route, ending, order, result)
+                    yield partial(_finished, analysis, collation, pending, result)
 
-    def _is_current(self, order: _Order) -> bool:
-        pieces = self._route.locate(order.indices)
-        return pieces == order.pieces and self._route.is_current(pieces)
+    def _is_current(self, pending: PendingBatch) -> bool:
+        pieces = self._analysis.locate(pending.indices)
+        return pieces == pending.pieces and self._analysis.is_current(pieces)
 
 
-def _finished(route: Route, ending: Ending, order: _Order, result: Result) -> Any:
+def _finished(
+    analysis: DatasetAnalysis, collation: Collation, pending: PendingBatch, result: Result
+) -> Any:
     def targets() -> Any:
-        assert order.pieces is not None
-        made = order.targets is not None
-        return order.targets if made else route.targets(order.pieces)
+        assert pending.pieces is not None
+        made = pending.targets is not None
+        return pending.targets if made else analysis.targets(pending.pieces)
 
     result.batch["image"] = as_tensors(result.batch["image"])
-    return ending.finish(result.batch, targets)
+    return collation.finish(result.batch, targets)
 
 
-def _slowly(loader: Any, order: _Order) -> Any:
-    if order.error is not None:
-        raise order.error
-    if order.batch is not None:
-        return order.batch
-    return loader.collate_fn(loader.dataset.__getitems__(order.indices))
+def _slowly(loader: Any, pending: PendingBatch) -> Any:
+    if pending.error is not None:
+        raise pending.error
+    if pending.batch is not None:
+        return pending.batch
+    return loader.collate_fn(loader.dataset.__getitems__(pending.indices))

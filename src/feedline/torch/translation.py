@@ -7,7 +7,7 @@ from typing import Any
 from feedline import transforms as T
 from feedline.errors import ConfigError
 from feedline.torch.introspection import Unfused, is_altered, snapshot
-from feedline.torch.rules import PILLOW, RULES, Form, name_of
+from feedline.torch.rules import PILLOW, RULES, ImageState, name_of
 
 _SEQUENCES = "v1.Compose", "v2.Compose", "nn.Sequential"
 _CHOICES = "v1.RandomApply", "v2.RandomApply", "v1.RandomChoice", "v2.RandomChoice"
@@ -15,9 +15,9 @@ _VIEWS = "feedline.Views"
 
 
 @dataclass(frozen=True)
-class Fused:
+class FusedSteps:
     steps: tuple[T.Transform, ...]
-    form: Form  # of what they leave
+    form: ImageState  # of what they leave
     draws: bool = False
 
 
@@ -25,7 +25,7 @@ class Translation:
     def __init__(self, transform: Any, channels: int) -> None:
         self.transform, self.state = transform, snapshot(transform)
         self._parts = [*_flattened([] if transform is None else [transform])]
-        stages, self.obstacle = [Fused((), Form(channels))], ""
+        stages, self.obstacle = [FusedSteps((), ImageState(channels))], ""
         for part in self._parts:
             try:
                 stages.append(_after(stages[-1], part))
@@ -44,7 +44,7 @@ class Translation:
         return bool(self.fused.steps) or (not self.rest and bool(self._parts))
 
 
-def _are_scaled_levels(fused: Fused) -> bool:
+def _are_scaled_levels(fused: FusedSteps) -> bool:
     return fused.form.floats and not any(isinstance(step, T.Normalize) for step in fused.steps)
 
 
@@ -57,7 +57,7 @@ def _flattened(transforms: Iterable[Any]) -> Iterator[Any]:
             yield transform
 
 
-def _after(before: Fused, transform: Any) -> Fused:
+def _after(before: FusedSteps, transform: Any) -> FusedSteps:
     name = name_of(transform)
     if name not in RULES and name not in (*_CHOICES, _VIEWS):
         raise Unfused
@@ -75,11 +75,11 @@ def _after(before: Fused, transform: Any) -> Fused:
             (steps, form), draws = RULES[name].rule(transform, before.form), RULES[name].draws
     except ConfigError:  # past our limits, or wrong: its own code is the judge
         raise Unfused("with these arguments") from None
-    return Fused((*before.steps, *steps), form, before.draws or draws)
+    return FusedSteps((*before.steps, *steps), form, before.draws or draws)
 
 
-def _branch(transforms: Iterable[Any], form: Form) -> Fused:
-    fused = Fused((), form)
+def _branch(transforms: Iterable[Any], form: ImageState) -> FusedSteps:
+    fused = FusedSteps((), form)
     for part in _flattened(transforms):
         try:
             fused = _after(fused, part)
@@ -92,7 +92,7 @@ def _described(transform: Any, why: Unfused) -> str:
     return f"{getattr(transform, '__name__', type(transform).__name__)} {why}".strip()
 
 
-def _views(transform: Any, form: Form) -> tuple[T.Transform, Form, bool]:
+def _views(transform: Any, form: ImageState) -> tuple[T.Transform, ImageState, bool]:
     if form.kind != PILLOW:  # which one view could change in place for the next
         raise Unfused("on a tensor")
     branches = [_branch([part], form) for part in transform.transforms]
@@ -100,10 +100,10 @@ def _views(transform: Any, form: Form) -> tuple[T.Transform, Form, bool]:
     if len(kinds) != 1 or PILLOW in kinds or any(branch.form.views for branch in branches):
         raise Unfused("whose transforms do not each end in one tensor")
     views = T.Views(*(branch.steps for branch in branches))
-    return views, Form(kind=kinds.pop(), views=True), any(branch.draws for branch in branches)
+    return views, ImageState(kind=kinds.pop(), views=True), any(branch.draws for branch in branches)
 
 
-def _choice(transform: Any, form: Form) -> T.Transform:
+def _choice(transform: Any, form: ImageState) -> T.Transform:
     def branch(transforms: Iterable[Any]) -> tuple[T.Transform, ...]:
         fused = _branch(transforms, form)
         if fused.form != form:

@@ -7,7 +7,7 @@ import numpy as np
 
 from feedline.cuda.self_test import close
 from feedline.datasets.dataset import Dataset
-from feedline.diagnostics.pipelines import random_keys
+from feedline.diagnostics.viewing import random_keys
 from feedline.engine.assembly import BatchRequest
 from feedline.engine.engine import Engine
 from feedline.engine.stats import Stats

@@ -13,9 +13,8 @@ from feedline import transforms as T
 from feedline.cuda.device import open_device
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.open import open
-from feedline.diagnostics.bench import bench
+from feedline.diagnostics.bench import bench, write_sample
 from feedline.diagnostics.gpu.comparison import Failed, engine_on, requests, require_gpu
-from feedline.diagnostics.sample import write_sample
 from feedline.distributed.cores import fair_share
 
 _BATCH = 256

@@ -1,4 +1,4 @@
-"""`feedline stats`."""
+"""`feedline preview` and `feedline stats`, which show what a dataset holds."""
 
 import io
 from collections.abc import Iterator
@@ -7,14 +7,45 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from feedline.cli.opening import Data, Overwrite, Shared, Threads
-from feedline.cli.output import list_errors
-from feedline.cli.progress import progress
-from feedline.cli.writing import Target
-from feedline.diagnostics.text import counted
+from feedline.cli.options import Data, Overwrite, Recipe, Seed, Shared, Threads, Train, steps_for
+from feedline.cli.output import list_errors, progress
+from feedline.cli.writing import SIGNATURE, Target
+from feedline.diagnostics.text import counted, more
 from feedline.errors import SampleError
 
+_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 _ROWS = 40
+
+
+def preview(
+    shared: Shared,
+    data: Data,
+    out: Annotated[Path, Option("--out", "-o", help="A PNG or JPEG.")] = Path("preview.png"),
+    recipe: Recipe = None,
+    train: Train = True,
+    samples: Annotated[int, Option(help="How many rows, picked at random.")] = 6,
+    index: Annotated[list[int] | None, Option(help="A sample to show; repeatable.")] = None,
+    draws: Annotated[int, Option(help="Results for each sample.")] = 4,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Draw source images with their crop windows, beside what the model is given."""
+    from PIL.PngImagePlugin import PngInfo
+
+    from feedline.diagnostics.preview import preview
+
+    target, dataset = Target(out, tuple(_FORMATS), overwrite), shared.open(data)
+    shared.refuse_inside(out, data, dataset)
+    steps, stream = steps_for(recipe, train, dataset), io.BytesIO()
+    texts = PngInfo()
+    texts.add_text("Comment", SIGNATURE)
+    options = {"quality": 92, "comment": SIGNATURE, "compress_level": 3, "pnginfo": texts}
+    with progress("Drawing", None):
+        sheet, errors = preview(dataset, steps, index or samples, draws, seed)
+        sheet.save(stream, _FORMATS[out.suffix.lower()], **options)
+    target.write(stream.getvalue())
+    values = {"out": str(out), "steps": [*map(repr, steps)], "errors": list_errors(errors)}
+    shared.report(values, [f"Wrote {out}"], bool(errors))
 
 
 def stats(
@@ -50,7 +81,6 @@ def stats(
 
 def _lines(values: dict[str, Any], errors: list[SampleError]) -> Iterator[str]:
     from feedline.diagnostics.statistics import mask_value_name
-    from feedline.diagnostics.summary import more
 
     left_out = f"; {len(errors):,} more cannot be loaded" * bool(errors)
     yield f"{counted(values['samples'], 'sample')}, {counted(values['pixels'], 'pixel')}{left_out}"

@@ -1,43 +1,68 @@
-"""Samples as Pillow images, for people to look at."""
+"""Picks a few samples and loads them for people to look at, or to compare."""
 
 import colorsys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from feedline import transforms as T
 from feedline.datasets.dataset import Dataset
-from feedline.diagnostics.pipelines import viewing_engine
 from feedline.engine.assembly import BatchRequest
+from feedline.engine.engine import Engine
 from feedline.errors import SampleError
+from feedline.plan.pipeline import Builder
+from feedline.transforms import arguments
+from feedline.transforms.base import as_steps
 from feedline.transforms.geometry import IGNORE
 
 _GOLDEN = 0.6180339887  # hues this far apart never come close to repeating
 
 
-class Source(NamedTuple):
+def built(steps: Any) -> Builder:
+    builder = Builder()
+    builder.extend(as_steps(steps))
+    return builder
+
+
+def viewing_engine(dataset: Dataset, steps: Any, dtype: str, **options: Any) -> Engine:
+    """For a few samples, as [N, H, W, C]. Opening a large set's index would take longer."""
+    return Engine(dataset, steps, dtype=dtype, layout="HWC", index_cache=False, **options)
+
+
+def spread_over(dataset: Dataset, count: int, seed: int) -> np.ndarray:
+    """Up to `count` different indices, in a time that does not depend on the dataset's size."""
+    generator = np.random.default_rng(arguments.count("seed", seed, 0))
+    count = min(arguments.count("the number of samples", count), len(dataset))
+    return generator.choice(len(dataset), count, replace=False)
+
+
+def random_keys(shape: int | tuple[int, ...], seed: int) -> np.ndarray:
+    return np.random.default_rng([seed, 1]).integers(1 << 63, size=shape)
+
+
+class Thumbnail(NamedTuple):
     picture: Image.Image
     size: tuple[int, int]  # the width and height before it was fitted
     label: np.ndarray | None
 
 
-def sources(
+def thumbnails(
     dataset: Dataset,
     indices: np.ndarray,
     side: int,
     decode: T.Decode | None = None,
     **options: object,
-) -> list[Source | SampleError]:
+) -> list[Thumbnail | SampleError]:
     """Each sample whole, under its mask, and fitted into a square."""
     engine = viewing_engine(dataset, decode, dtype="uint8", **options)
-    found: list[Source | SampleError] = []
+    found: list[Thumbnail | SampleError] = []
     for result in engine.run(BatchRequest(one, one) for one in np.reshape(indices, (-1, 1))):
         if result.errors:
             found.append(result.errors[0])
             continue
         image, mask, label = (result.batch.get(n, [None])[0] for n in ("image", "mask", "label"))
-        found.append(Source(fitted(image, mask, side), image.shape[1::-1], label))
+        found.append(Thumbnail(fitted(image, mask, side), image.shape[1::-1], label))
     return found
 
 

@@ -1,25 +1,28 @@
-"""The options that all commands share: those of `feedline.open`, and `--json`."""
+"""The options that commands share: those of `feedline.open`, `--json` and `--recipe`."""
 
 import functools
 import inspect
 import json
 import os
+import sys
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
 
 from feedline.cli import output
-from feedline.cli.progress import progress
+from feedline.cli.output import progress
 from feedline.cli.writing import is_among_samples, lies_in
 from feedline.errors import ConfigError, FeedlineError
 
 if TYPE_CHECKING:
     from feedline.datasets.dataset import Dataset
+    from feedline.transforms import Transform
 
 Data = Annotated[str, typer.Argument(help="A folder, list, shard, pattern or URL.")]
 Threads = Annotated[int | None, Option(help="Left out: all cores.", min=1, max=1024)]
@@ -30,6 +33,11 @@ Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N; left out: NumPy
 _Text = str | None
 _Texts = list[str] | None
 _PAIR, _CACHE = "NAME=VALUE", "FEEDLINE_CACHE"
+Recipe = Annotated[
+    str | None,
+    Option(help="A recipe's name or module:attribute. Left out: imagenet, or segmentation."),
+]
+Train = Annotated[bool, Option("--train/--eval", help="Which form of the recipe.")]
 
 
 @dataclass(frozen=True)
@@ -148,3 +156,44 @@ def _pairs(pairs: list[str] | None) -> dict[str, Any]:
         with suppress(ValueError):
             found[name] = json.loads(value.lower() if value in ("True", "False") else value)
     return found
+
+
+def steps_for(recipe: str | None, train: bool, dataset: "Dataset") -> tuple["Transform", ...]:
+    from feedline import recipes
+    from feedline.transforms.base import as_steps
+
+    name = recipe or ("segmentation" if dataset.has_masks else "imagenet")
+    known = {
+        own: function
+        for own, function in inspect.getmembers(recipes, inspect.isfunction)
+        if function not in (recipes.average_crops, recipes.caffe, recipes.for_model)
+    }
+    if name.startswith("caffe:") or name == "caffe":
+        return as_steps(recipes.caffe(name.partition(":")[2] or "ResNet50"))
+    if name not in known and ":" not in name:
+        raise ConfigError(
+            f"There is no recipe {name!r}. Give one of caffe:MODEL, {', '.join(known)}; "
+            "or your own steps as module:attribute."
+        )
+    try:
+        with redirect_stdout(sys.stderr):  # which may be JSON
+            return as_steps(_called(known.get(name) or _imported(name), train))
+    except FeedlineError:
+        raise
+    except (Exception, SystemExit) as error:  # the user's own code
+        raise ConfigError(f"The recipe {name} cannot be loaded: {error!r}. Check it.") from error
+
+
+def _imported(name: str) -> Any:
+    sys.path.insert(0, os.getcwd())  # as `python -m` has it
+    given, sys.argv = sys.argv, sys.argv[:1]  # a training script may parse them as it is imported
+    try:
+        return resolve_name(name)
+    finally:
+        sys.argv = given
+
+
+def _called(found: Any, train: bool) -> Any:
+    if not inspect.isroutine(found) and not hasattr(found, "func"):  # the latter: a partial
+        return found
+    return found(train=train) if "train" in inspect.signature(found).parameters else found()

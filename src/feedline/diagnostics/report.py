@@ -1,25 +1,34 @@
-"""A check's report as one HTML page, with no script and nothing to fetch.
+"""Shows the result of a check, as lines for a terminal or as one HTML page.
 
-It is built as a tree and written by ElementTree, so a name can only ever be text.
+The page has no script and nothing to fetch. It is built as a tree and written by ElementTree, so a
+file's name can never become markup.
 """
 
 import base64
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
 import numpy as np
 
-from feedline.diagnostics import summary
 from feedline.diagnostics.check import Finding, Item, Report, Split
-from feedline.diagnostics.pictures import Source, mask_colour, sources
-from feedline.diagnostics.pipelines import spread_over
 from feedline.diagnostics.statistics import mask_value_name
 from feedline.diagnostics.survey import Survey, class_name
-from feedline.diagnostics.text import visible
+from feedline.diagnostics.text import counted, more, visible
+from feedline.diagnostics.viewing import Thumbnail, mask_colour, spread_over, thumbnails
 
-_ITEMS, _PICTURED_ITEMS, _KEYS, _EXAMPLES, _BARS, _BINS, _SIDE = 200, 12, 6, 16, 40, 10, 112
+_TEXT_ITEMS, _TEXT_KEYS, _MASK_VALUES = 5, 3, 40
+_PAGE_ITEMS, _PICTURED_ITEMS, _PAGE_KEYS, _EXAMPLES, _BARS, _BINS, _SIDE = (
+    200,
+    12,
+    6,
+    16,
+    40,
+    10,
+    112,
+)
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 66rem; margin: 2rem auto; padding: 0 1rem;
@@ -43,15 +52,75 @@ code { display: block; font-size: 13px }
 """
 
 
+def facts_in_words(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    if facts["layout"]:
+        yield "Layout", facts["layout"]
+    if facts["unlabelled"] == facts["loaded"] > 0 and not facts["mask_values"]:
+        yield "Labels", "none, so every label is -1"
+    elif facts["labels_from"] and facts["classes"]:
+        yield "Labels", f"from {facts['labels_from']}"
+    yield from (("Not used", words) for words in facts["unused"])
+    yield "Samples", f"{facts['samples']:,}, of which {facts['loaded']:,} load"
+    if facts["formats"]:
+        yield "Formats", ", ".join(f"{kind} {n:,}" for kind, n in facts["formats"].items())
+    for name, spread in facts["sizes"].items():
+        yield name.capitalize(), ", ".join(f"{word} {n:,}" for word, n in spread.items())
+    if ranked := sorted(facts["classes"], key=lambda row: row["samples"]):
+        least, most = (f"{row['name']} ({row['samples']:,})" for row in (ranked[0], ranked[-1]))
+        even = ranked[0]["samples"] == ranked[-1]["samples"]
+        sizes = f"each with {ranked[0]['samples']:,}" if even else f"from {least} to {most}"
+        unlabelled = f"; {facts['unlabelled']:,} unlabelled" * bool(facts["unlabelled"])
+        yield "Classes", f"{len(ranked):,}, {sizes}{unlabelled}"
+    if values := facts["mask_values"]:
+        shown = [f"{mask_value_name(row)} {row['share']:.2%}" for row in values[:_MASK_VALUES]]
+        yield "Mask values", ", ".join(shown + more(len(values), _MASK_VALUES))
+    for reason, count in facts["slow_path_reasons"].items():
+        yield "Left to Pillow", f"{counted(count, 'file')}: {reason}"
+
+
+def conclusion(report: Report) -> str:
+    if report.has(only_faults=True):
+        return "There are faults to put right."
+    return "No faults; some things to know." if report.has(only_faults=False) else "No faults."
+
+
+def lines(report: Report) -> Iterator[str]:
+    for split in report.splits:
+        yield split.name
+        yield from (f"  {name + ':':16}{words}" for name, words in facts_in_words(split.facts))
+        yield from _finding_lines(split.findings)
+        yield ""
+    if report.between:
+        yield "Between the splits"
+        yield from _finding_lines(report.between)
+        yield ""
+    yield conclusion(report)
+
+
+def _finding_lines(findings: list[Finding]) -> Iterator[str]:
+    for finding in findings:
+        yield f"  {finding.title}: {len(finding):,}"
+        if len(finding):
+            shown = [*map(_item_line, finding.items(_TEXT_ITEMS)), *more(len(finding), _TEXT_ITEMS)]
+            yield from (f"    {line}" for line in (*shown, finding.advice))
+
+
+def _item_line(item: Item) -> str:
+    keys = [place.key for place in islice(item.places, _TEXT_KEYS)] + more(
+        item.count_of_places, _TEXT_KEYS
+    )
+    return f"{', '.join(keys)}: {item.remark}" if keys else item.remark
+
+
 def page(report: Report) -> str:
     style = Element("style")
     style.text = _STYLE
     policy = Element("meta", {"http-equiv": "Content-Security-Policy", "content": _POLICY})
     viewport = Element("meta", name="viewport", content="width=device-width")
     title = _tag("title", f"Feedline check: {report.splits[0].name}")
-    parts = [_tag("h1", "Feedline check"), _tag("p", summary.conclusion(report))]
+    parts = [_tag("h1", "Feedline check"), _tag("p", conclusion(report))]
     if report.between:
-        parts += [_tag("h2", "Between the splits"), *map(_finding, report.between)]
+        parts += [_tag("h2", "Between the splits"), *map(_finding_element, report.between)]
     parts += [part for split in report.splits for part in _split(split)]
     head = _tag("head", [_tag("meta", charset="utf-8"), policy, viewport, title, style])
     root = _tag("html", [head, _tag("body", parts)], lang="en")
@@ -68,7 +137,7 @@ def _tag(tag: str, content: str | Iterable[Element] = (), kind: str = "", **name
 
 
 def _split(split: Split) -> Iterator[Element]:
-    survey, facts = split.survey, summary.facts_in_words(split.facts)
+    survey, facts = split.survey, facts_in_words(split.facts)
     yield _tag("h2", split.name)
     yield _tag("table", (_tag("tr", [_tag("th", a), _tag("td", b)]) for a, b in facts), "facts")
     yield _tag("div", _charts(split), "charts")
@@ -79,7 +148,7 @@ def _split(split: Split) -> Iterator[Element]:
         caption = _tag("figcaption", class_name(survey.dataset, label) if label >= 0 else "")
         figures += [_tag("figure", [image, caption]) for image in _thumbnail(survey, index)]
     yield _tag("div", figures, "gallery")
-    yield from map(_finding, split.findings)
+    yield from map(_finding_element, split.findings)
 
 
 def _charts(split: Split) -> Iterator[Element]:
@@ -112,27 +181,30 @@ def _chart(title: str, bars: Sequence[tuple[str, int]], colours: Sequence[str] =
     return _tag("div", [_tag("h3", title), _tag("table", rows, "chart")])
 
 
-def _finding(finding: Finding) -> Element:
+def _finding_element(finding: Finding) -> Element:
     kind = "none" if not len(finding) else "fault" if finding.is_fault else "note"
     parts = [_tag("h3", f"{finding.title}: {len(finding):,}", kind)]
     if len(finding):
-        items = [_item(item, n < _PICTURED_ITEMS) for n, item in enumerate(finding.items(_ITEMS))]
-        items += [_tag("li", f"{w}; --json lists all") for w in summary.more(len(finding), _ITEMS)]
+        items = [
+            _item_element(item, n < _PICTURED_ITEMS)
+            for n, item in enumerate(finding.items(_PAGE_ITEMS))
+        ]
+        items += [_tag("li", f"{w}; --json lists all") for w in more(len(finding), _PAGE_ITEMS)]
         parts += [_tag("p", finding.advice), _tag("ul", items)]
     return _tag("section", parts, finding.kind)
 
 
-def _item(item: Item, pictured: bool) -> Element:
-    places = list(islice(item.places, _KEYS))
-    keys = [place.key for place in places] + summary.more(item.count_of_places, _KEYS)
+def _item_element(item: Item, pictured: bool) -> Element:
+    places = list(islice(item.places, _PAGE_KEYS))
+    keys = [place.key for place in places] + more(item.count_of_places, _PAGE_KEYS)
     words = _tag("div", [*(_tag("code", key) for key in keys), _tag("span", item.remark)])
     return _tag("li", [*(_thumbnail(*places[0]) if pictured and places else ()), words])
 
 
 def _thumbnail(survey: Survey, index: int) -> Iterator[Element]:
     """Nothing, for a sample that cannot be loaded."""
-    (source,) = sources(survey.dataset[[index]], np.zeros(1, np.int64), _SIDE, threads=1)
-    if isinstance(source, Source):
+    (source,) = thumbnails(survey.dataset[[index]], np.zeros(1, np.int64), _SIDE, threads=1)
+    if isinstance(source, Thumbnail):
         stream = io.BytesIO()
         source.picture.save(stream, "JPEG", quality=85)
         address = "data:image/jpeg;base64," + base64.b64encode(stream.getvalue()).decode()
