@@ -23,7 +23,7 @@ from feedline.cuda import blocks, device, job, records, self_test
 from feedline.cuda.failure import KernelFailure
 from feedline.cuda.staging import registry
 from feedline.errors import BadSample
-from feedline.plan import adjustments
+from feedline.plan import operations
 from tests.support.gpu import (
     DEVICE,
     INTERPRETED,
@@ -127,9 +127,9 @@ def test_a_loader_may_be_made_in_inference_mode():
 
 
 def test_an_operation_without_a_twin_runs_on_the_cpu_and_is_counted(monkeypatch):
-    lacking = registry.HAS_TWIN.copy()
-    lacking[adjustments.SOLARIZE] = 0
-    monkeypatch.setattr(job, "HAS_TWIN", lacking)
+    lacking = registry.HAS_STAGER.copy()
+    lacking[operations.SOLARIZE] = 0
+    monkeypatch.setattr(job, "HAS_STAGER", lacking)
     dataset = fl.open([encoded(photo(20, 20, seed)) for seed in range(2)])
     gpu = compare(dataset, [T.Resize(15), T.RandomSolarize(99, 1), T.Resize(9)])
     assert gpu.stats.ran_on_cpu == {"solarize": 2}

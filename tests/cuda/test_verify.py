@@ -24,7 +24,7 @@ def test_the_cases_plan_every_operation_that_the_gpu_has():
         pipeline = pipeline_of(steps)
         for key in comparison.random_keys(pixels.DRAWS, 0).tolist():
             planned |= set(pipeline.draw(0, 97, 101, key)[1]["kind"].tolist())
-    assert planned == {kind for kind in range(KINDS) if registry.HAS_TWIN[kind]}
+    assert planned == {kind for kind in range(KINDS) if registry.HAS_STAGER[kind]}
 
 
 def test_a_part_passes_in_a_process_of_its_own():

@@ -8,7 +8,7 @@ from PIL import Image, ImageEnhance, ImageFilter
 
 import feedline as fl
 from feedline import transforms as T
-from feedline.plan.adjustments import ADJUSTMENT, BRIGHTNESS, GAUSSIAN, HUE
+from feedline.plan.operations import ADJUSTMENT, BRIGHTNESS, GAUSSIAN, HUE
 from tests.support.images import noise, photo
 from tests.support.loading import pipeline_of, through
 

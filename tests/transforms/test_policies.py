@@ -8,9 +8,7 @@ from PIL import Image
 
 import feedline as fl
 from feedline import transforms as T
-from feedline.plan.adjustments import ADJUSTMENT, BRIGHTNESS
-from feedline.plan.operations import WINDOWED
-from feedline.plan.warps import WARP_BICUBIC, WARP_BILINEAR
+from feedline.plan.operations import ADJUSTMENT, BRIGHTNESS, WARP_BICUBIC, WARP_BILINEAR, WINDOWED
 from feedline.plan.weights import BICUBIC, BILINEAR
 from feedline.transforms import moves, published, timm
 from tests.support.images import noise, photo

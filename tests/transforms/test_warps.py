@@ -5,7 +5,7 @@ from PIL import Image
 
 import feedline as fl
 from feedline import transforms as T
-from feedline.plan.warps import WARP
+from feedline.plan.operations import WARP
 from tests.support.images import noise
 from tests.support.loading import pipeline_of, through
 

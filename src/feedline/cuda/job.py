@@ -10,7 +10,7 @@ import numpy as np
 from feedline.cuda import records
 from feedline.cuda.blocks import Block, send_block
 from feedline.cuda.device import LANE_BYTES, Device
-from feedline.cuda.staging.registry import HAS_TWIN, STAGERS, name_of
+from feedline.cuda.staging.registry import HAS_STAGER, STAGERS, name_of
 from feedline.cuda.staging.rows import FIRST_LEVEL, stage_rows
 from feedline.cuda.staging.targets import aim, first_and_odd
 from feedline.cuda.staging.upload import UPLOAD_BUILDER
@@ -77,7 +77,7 @@ class GpuJob(Job):
             DTYPES.index(options.dtype) if options.dtype else -1,
             options.layout != "CHW",
             *map(address_of, [self._found, self._on_cpu, self._lacking]),
-            address_of(HAS_TWIN),
+            address_of(HAS_STAGER),
             STAGERS.address,
         )
         self._stage = np.array([stage], records.STAGE)

@@ -18,14 +18,14 @@ from feedline.datasets.records.originals import Original
 from feedline.errors import BadSample
 from feedline.formats.mask_ids import stored_ids
 from feedline.formats.pillow_plugins import register_plugin_for
-from feedline.plan import adjustments, operations, warps
+from feedline.plan import operations
 from feedline.plan.operations import MASK_FILL, NO_KIND, PADDING, SCALING, WINDOWED
 from feedline.plan.pipeline import Options
 
 _WARP_FILTERS = {
-    warps.WARP_NEAREST: Image.Resampling.NEAREST,
-    warps.WARP_BILINEAR: Image.Resampling.BILINEAR,
-    warps.WARP_BICUBIC: Image.Resampling.BICUBIC,
+    operations.WARP_NEAREST: Image.Resampling.NEAREST,
+    operations.WARP_BILINEAR: Image.Resampling.BILINEAR,
+    operations.WARP_BICUBIC: Image.Resampling.BICUBIC,
 }
 _Flip = Image.Transpose
 _UPRIGHT = {
@@ -39,7 +39,7 @@ _UPRIGHT = {
 }
 
 # These may differ from Pillow's by a level, which a later step can enlarge.
-INEXACT = {adjustments.HUE, warps.WARP_BILINEAR, warps.WARP_BICUBIC}
+INEXACT = {operations.HUE, operations.WARP_BILINEAR, operations.WARP_BICUBIC}
 
 
 def _hue(image: Image.Image, turns: float) -> Image.Image:
@@ -69,23 +69,23 @@ def _enhancing(enhancer: Any) -> Callable[[Image.Image, float], Image.Image]:
 
 
 _ADJUSTMENTS: dict[int, Callable[[Image.Image, float], Image.Image]] = {
-    adjustments.BRIGHTNESS: _enhancing(ImageEnhance.Brightness),
-    adjustments.CONTRAST: _enhancing(ImageEnhance.Contrast),
-    adjustments.SATURATION: _enhancing(ImageEnhance.Color),
-    adjustments.SHARPNESS: _enhancing(ImageEnhance.Sharpness),
-    adjustments.HUE: _hue,
-    adjustments.GREY: lambda image, x: image.convert("L").convert("L" if x == 1 else "RGB"),
-    adjustments.SOLARIZE: lambda image, x: ImageOps.solarize(image, x),  # type: ignore[arg-type]
-    adjustments.LIFT_DARKS: lambda image, x: image.point(
+    operations.BRIGHTNESS: _enhancing(ImageEnhance.Brightness),
+    operations.CONTRAST: _enhancing(ImageEnhance.Contrast),
+    operations.SATURATION: _enhancing(ImageEnhance.Color),
+    operations.SHARPNESS: _enhancing(ImageEnhance.Sharpness),
+    operations.HUE: _hue,
+    operations.GREY: lambda image, x: image.convert("L").convert("L" if x == 1 else "RGB"),
+    operations.SOLARIZE: lambda image, x: ImageOps.solarize(image, x),  # type: ignore[arg-type]
+    operations.LIFT_DARKS: lambda image, x: image.point(
         lambda value: min(value + int(x), 255) if value < 128 else value
     ),
-    adjustments.POSTERIZE: lambda image, x: ImageOps.posterize(image, int(x)),
-    adjustments.AUTOCONTRAST: lambda image, x: autocontrast(image),
-    adjustments.EQUALIZE: lambda image, x: ImageOps.equalize(image),
+    operations.POSTERIZE: lambda image, x: ImageOps.posterize(image, int(x)),
+    operations.AUTOCONTRAST: lambda image, x: autocontrast(image),
+    operations.EQUALIZE: lambda image, x: ImageOps.equalize(image),
 }
 _OTHERS = {
     *(operations.PAD, operations.AFFINE, operations.TO_BYTES, operations.REVERSE_CHANNELS),
-    adjustments.BOX_BLUR,
+    operations.BOX_BLUR,
 }
 
 
@@ -93,7 +93,7 @@ def has_equivalent(operation: np.void) -> bool:
     kind = int(operation["kind"])
     if kind in (operations.RESAMPLE, operations.RESAMPLE_FLOAT):
         return int(operation.view(WINDOWED)["filter"]) in list(Image.Resampling)
-    return kind == operations.VIEW or kind in (*_OTHERS, *_ADJUSTMENTS, *_WARP_FILTERS)
+    return kind == operations.SLICE or kind in (*_OTHERS, *_ADJUSTMENTS, *_WARP_FILTERS)
 
 
 def decoded(original: Original, options: Options) -> tuple[np.ndarray, np.ndarray | None]:
@@ -142,26 +142,26 @@ def _apply(pixels: np.ndarray, kind: int, operation: np.void, is_mask: bool) -> 
     if kind < operations.WINDOWED_KINDS:
         window = operation.view(WINDOWED)
         smoothing = Image.Resampling(0 if is_mask else int(window["filter"]))
-        weighs = kind != operations.VIEW and smoothing != Image.Resampling.NEAREST
+        weighs = kind != operations.SLICE and smoothing != Image.Resampling.NEAREST
         with_alpha = weighs and _has_alpha(pixels)
         return _by_band(pixels, with_alpha, lambda band, _: _windowed(band, window, smoothing))
     if kind == operations.PAD:
         return _padded(pixels, operation.view(PADDING), is_mask)
     if kind in _WARP_FILTERS:
-        return _warped(pixels, operation.view(warps.WARP), _WARP_FILTERS[kind], is_mask)
+        return _warped(pixels, operation.view(operations.WARP), _WARP_FILTERS[kind], is_mask)
     if kind == operations.REVERSE_CHANNELS:
         return pixels[..., ::-1]
     if kind in (operations.AFFINE, operations.TO_BYTES):
         scale, shift = (operation.view(SCALING)[name][:channels] for name in ("scale", "shift"))
         values = (pixels * scale + shift).astype(np.float32)
         return values if kind == operations.AFFINE else values.clip(0, 255).astype(np.uint8)
-    if kind == adjustments.BOX_BLUR:
-        blur = ImageFilter.GaussianBlur(float(operation.view(adjustments.BOXES)["sigma"]))
+    if kind == operations.BOX_BLUR:
+        blur = ImageFilter.GaussianBlur(float(operation.view(operations.BOXES)["sigma"]))
         return _joined([band.filter(blur) for band in _bands(pixels)])
     colour = Image.merge(PILLOW_MODES[min(channels, 3)], _bands(pixels[..., :3]))
-    amount = float(operation.view(adjustments.ADJUSTMENT)["amount"])
+    amount = float(operation.view(operations.ADJUSTMENT)["amount"])
     adjusted = _array(_ADJUSTMENTS[kind](colour, amount))
-    kept = int(amount) if kind == adjustments.GREY else channels  # its amount counts channels
+    kept = int(amount) if kind == operations.GREY else channels  # its amount counts channels
     return np.dstack([adjusted, pixels[..., 3:kept]])
 
 

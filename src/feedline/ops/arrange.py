@@ -1,4 +1,4 @@
-"""Views of an image, and copies that make its rows contiguous."""
+"""Slices of an image, and copies that make its rows contiguous."""
 
 from typing import Any
 
@@ -29,7 +29,7 @@ _even, _odd = shuffle(lambda *_: (0, 2)), shuffle(lambda *_: (1, 3))
 
 
 @entry
-def show(operation_at: int, pixels_at: int, context_at: int) -> int:
+def slice_pixels(operation_at: int, pixels_at: int, context_at: int) -> int:
     operation, pixels = record(operation_at, WINDOWED, 0), record(pixels_at, PIXELS, 0)
     narrow_to_reach(pixels, operation)
     mirror(pixels, operation.x.reversed != 0, operation.y.reversed != 0)

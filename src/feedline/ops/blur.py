@@ -1,4 +1,4 @@
-"""Adjustments that read a pixel's neighbours. `plan/adjustments.py` defines them."""
+"""Adjustments that read a pixel's neighbours. `plan/operations.py` defines them."""
 
 import math
 from typing import Any
@@ -23,8 +23,7 @@ from feedline.ops.levels import (
     truncated,
 )
 from feedline.ops.pad import folded
-from feedline.plan.adjustments import ADJUSTMENT, BOX_BITS, BOX_PASSES, BOXES, GAUSSIAN
-from feedline.plan.operations import REFLECT
+from feedline.plan.operations import ADJUSTMENT, BOX_BITS, BOX_PASSES, BOXES, GAUSSIAN, REFLECT
 
 
 def _sharpness(item: int) -> EntryPoint:

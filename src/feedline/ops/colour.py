@@ -1,4 +1,4 @@
-"""Adjustments that mix a pixel's channels. `plan/adjustments.py` defines them."""
+"""Adjustments that mix a pixel's channels. `plan/operations.py` defines them."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ from feedline.jit.vector import (
 )
 from feedline.ops.common import CONTEXT, by_rows, renew
 from feedline.ops.levels import COUNT, LEVELS, Floats, Ints, copy_plane, truncated
-from feedline.plan.adjustments import ADJUSTMENT
+from feedline.plan.operations import ADJUSTMENT
 
 _Doubles = Vec(float64, COUNT)
 

@@ -14,13 +14,16 @@ from feedline.jit.memory import Record, address, copy, record
 from feedline.jit.scratch import take
 from feedline.jit.table import dispatch
 from feedline.jit.target import WIDTH
-from feedline.plan.operations import KINDS, NO_KIND, OPERATION
+from feedline.plan.masks import COUNT_CLASSES
+from feedline.plan.operations import NO_KIND, OPERATION
 from feedline.plan.weights import reach
 
 LANES = 32  # values in a vector; a line of a new image has room for a whole number of them
 
-# Slots after the operations' in the table of kernels.
-ARRANGE, TRANSPOSE, FILL_TAPS, WRITE_MASK, MAP_MASK, WRITERS = range(KINDS, KINDS + 6)
+# The table of kernels has a slot for each operation, then these, then one for each writer.
+ARRANGE, TRANSPOSE, FILL_TAPS, WRITE_MASK, MAP_MASK, WRITERS = range(
+    COUNT_CLASSES + 1, COUNT_CLASSES + 7
+)
 
 CONTEXT = np.dtype([("scratch", "i8"), ("kernels", "i8"), ("is_mask", "i8")], align=True)
 

@@ -1,5 +1,8 @@
-"""Overwrites a rectangle. `plan/erasing.py` defines it."""
+"""Overwrites a rectangle. `plan/operations.py` defines it."""
 
+from statistics import NormalDist
+
+import numpy as np
 from numba import float32, uint8
 
 from feedline.codecs.pixels import PIXELS
@@ -10,8 +13,14 @@ from feedline.jit.scratch import take
 from feedline.ops.common import CONTEXT, by_rows, renew
 from feedline.ops.levels import copy_plane
 from feedline.order.random import fold
-from feedline.plan.erasing import ERASURE, NOISE_LEVELS, noise_levels
-from feedline.plan.operations import MOST_CHANNELS
+from feedline.plan.operations import ERASURE, MOST_CHANNELS, NOISE_LEVELS
+
+
+def noise_levels() -> np.ndarray:
+    """Evenly spaced quantiles of the standard normal distribution."""
+    quantile = NormalDist().inv_cdf
+    return np.array([quantile((i + 0.5) / NOISE_LEVELS) for i in range(NOISE_LEVELS)], np.float32)
+
 
 _NOISE = noise_levels()
 

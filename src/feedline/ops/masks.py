@@ -11,6 +11,7 @@ from feedline.jit.memory import Record, fill, load, pointer, record, stack_bytes
 from feedline.jit.scratch import take
 from feedline.jit.vector import Vec, lanes_equal, splat
 from feedline.ops.common import CONTEXT, LANES, assign, by_rows, renew, run_operations
+from feedline.plan.masks import CLASS_COUNTS
 from feedline.plan.plan import PLAN
 
 # A `MaskTable`. An id below 0 marks a key that it lacks.
@@ -121,8 +122,8 @@ def count_ids(mask: Record, counts_at: int, ignored: int) -> None:
 
 
 @entry
-def survey(plan_at: int, ignored: int, out: int) -> int:
-    """Writes two int64s: the pixels in the largest class of the planned mask, and in all."""
+def count_classes(plan_at: int, ignored: int, out: int) -> int:
+    """Fills the `CLASS_COUNTS` at `out` for the mask that the plan leaves."""
     plan = record(plan_at, PLAN, 0)
     context, mask = record(plan.context, CONTEXT, 0), record(stack_bytes(PIXELS_BYTES), PIXELS, 0)
     assign(mask, record(plan.mask, PIXELS, 0))
@@ -140,6 +141,6 @@ def survey(plan_at: int, ignored: int, out: int) -> int:
     largest = total = 0
     for i in range(classes):
         largest, total = max(largest, counts[i]), total + counts[i]
-    store(out, largest)
-    store(out + 8, total)
+    found = record(out, CLASS_COUNTS, 0)
+    found.largest, found.total = largest, total
     return status.OK

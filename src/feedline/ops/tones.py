@@ -1,4 +1,4 @@
-"""Adjustments that map each channel through a curve. `plan/adjustments.py` defines them."""
+"""Adjustments that map each channel through a curve. `plan/operations.py` defines them."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ from feedline.ops.levels import (
     renew_alike,
     truncated,
 )
-from feedline.plan.adjustments import ADJUSTMENT
+from feedline.plan.operations import ADJUSTMENT
 
 _Doubles = Vec(float64, COUNT)
 _TALLIES = 4  # neighbours are often equal, and would wait for each other on one counter

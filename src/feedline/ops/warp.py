@@ -1,4 +1,4 @@
-"""Affine warps that interpolate. `plan/warps.py` defines them."""
+"""Affine warps that interpolate. `plan/operations.py` defines them."""
 
 import math
 from typing import Any
@@ -14,8 +14,7 @@ from feedline.jit.table import dispatch
 from feedline.jit.vector import Vec, clamp, convert, high_half, join, low_half, shuffle, splat
 from feedline.ops.common import CONTEXT, by_rows, renew, swap_axes
 from feedline.ops.levels import COUNT, LEVELS, Floats, Ints, lane_numbers
-from feedline.plan.operations import PREMULTIPLY, UNPREMULTIPLY
-from feedline.plan.warps import WARP
+from feedline.plan.operations import PREMULTIPLY, UNPREMULTIPLY, WARP
 
 _MARGIN = 2  # repeated pixels around the source, which is as far as a tap reaches
 NUDGE = 1e-3  # keeps float32's error from truncating a whole level to the one below

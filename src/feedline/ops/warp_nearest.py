@@ -11,8 +11,7 @@ from feedline.jit.kernel import entry, inlined
 from feedline.jit.memory import Record, copy, fill, load, pointer, record, stack_bytes, store
 from feedline.jit.scratch import take
 from feedline.ops.common import CONTEXT, renew
-from feedline.plan.operations import MASK_FILL
-from feedline.plan.warps import WARP
+from feedline.plan.operations import MASK_FILL, WARP
 
 BITS = 16
 

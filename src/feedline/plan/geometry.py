@@ -13,11 +13,11 @@ from feedline.plan.operations import (
     PADDING,
     RESAMPLE,
     RESAMPLE_FLOAT,
-    VIEW,
+    SLICE,
     WINDOWED,
     WINDOWED_KINDS,
 )
-from feedline.plan.plan import PLAN, append, append_view, last
+from feedline.plan.plan import PLAN, append, append_slice, last
 from feedline.plan.weights import NEAREST
 
 _CROP, _SCALE, _FLIP, _PAD = range(4)
@@ -57,7 +57,7 @@ def pad(plan: Record, left: int, top: int, right: int, bottom: int, mode: int, f
 @inlined
 def _windowed(plan: Record) -> Record:
     if last(plan, WINDOWED).kind >= WINDOWED_KINDS:
-        append_view(plan)
+        append_slice(plan)
     return last(plan, WINDOWED)
 
 
@@ -129,8 +129,8 @@ def change_geometry(
         if not _crop_under_padding(plan, a, b, c, d):
             _crop(plan, a, b, c, d)
     elif change == _SCALE:
-        if last(plan, WINDOWED).kind != VIEW:
-            append_view(plan)
+        if last(plan, WINDOWED).kind != SLICE:
+            append_slice(plan)
         operation = last(plan, WINDOWED)
         _stretch(operation.x, a)
         _stretch(operation.y, b)

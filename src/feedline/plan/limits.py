@@ -1,4 +1,4 @@
-"""Whether an operation stays within the limit on an image's pixels."""
+"""Checks that an operation stays within the limit on an image's pixels."""
 
 from feedline.codecs.pixels import MAX_PIXELS
 from feedline.jit.kernel import inlined
@@ -9,7 +9,10 @@ from feedline.plan.weights import reach
 
 @inlined
 def too_large(operation_at: int) -> bool:
-    """Resizing goes across first, so it also holds every row that it reads at the new width."""
+    """Whether the result, or the image between the two passes of a resize, has too many pixels.
+
+    Resizing goes across first, so it holds every row that it reads at the new width.
+    """
     operation = record(operation_at, WINDOWED, 0)
     most_rows = MAX_PIXELS // operation.width
     if operation.height > most_rows:

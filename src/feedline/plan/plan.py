@@ -5,7 +5,7 @@ from numba import float32
 
 from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import Record, address, fill, pointer, record
-from feedline.plan.operations import NO_KIND, OPERATION, VIEW, WINDOWED
+from feedline.plan.operations import NO_KIND, OPERATION, SLICE, WINDOWED
 
 PLAN = np.dtype(
     [
@@ -60,10 +60,10 @@ def last(plan: Record, layout: np.dtype) -> Record:
 
 
 @kernel
-def append_view(plan: Record) -> None:
+def append_slice(plan: Record) -> None:
     """Adds a windowed operation that changes nothing yet."""
-    view = append(plan, VIEW, WINDOWED)
-    view.mask_kind = VIEW
+    view = append(plan, SLICE, WINDOWED)
+    view.mask_kind = SLICE
     view.x.length = view.x.scaled = view.x.count = plan.width
     view.y.length = view.y.scaled = view.y.count = plan.height
 
@@ -73,7 +73,7 @@ def restart(plan: Record, width: int, height: int, channels: int, item: int) -> 
     """Empties the list of operations, which will next be given an image like this."""
     plan.width, plan.height, plan.channels, plan.item = width, height, channels, item
     plan.count = plan.refused = 0
-    append_view(plan)
+    append_slice(plan)
 
 
 @inlined

@@ -1,20 +1,12 @@
-"""Affine warps, as Pillow's `Image.transform` does them."""
+"""Adds affine warps to a plan. `operations.py` defines their arithmetic."""
 
 import math
 
 from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import Record
-from feedline.plan.adjustments import ON_FLOATS
-from feedline.plan.operations import operation_record
+from feedline.plan.operations import ON_FLOATS, WARP, WARP_BICUBIC, WARP_BILINEAR, WARP_NEAREST
 from feedline.plan.plan import append
 from feedline.plan.weights import BILINEAR, NEAREST
-
-# The centre (x, y) of an output pixel is read at (a x + b y + c, d x + e y + f), where `matrix` is
-# a to f. A place outside the image gives `fill`; taps outside it repeat the border.
-WARP_NEAREST = 45  # any type, and masks; unless b and d are 0, the matrix is rounded to 16 bits
-WARP_BILINEAR = 46  # uint8 is truncated; ON_FLOATS applies to these two
-WARP_BICUBIC = 47  # the cubic whose a is -1, unlike resizing's
-WARP = operation_record(("matrix", "f8", 6), ("fill", "i8"))  # `fill` is as in `PADDING`
 
 Matrix = tuple[float, float, float, float, float, float]
 

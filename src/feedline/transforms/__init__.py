@@ -2,6 +2,7 @@
 
 from feedline.transforms.arguments import InterpolationMode as InterpolationMode
 from feedline.transforms.base import Lambda as Lambda
+from feedline.transforms.base import StepsLike as StepsLike
 from feedline.transforms.base import Transform as Transform
 from feedline.transforms.blurs import GaussianBlur as GaussianBlur
 from feedline.transforms.blurs import PillowBlur as PillowBlur

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import MISSING, dataclass, fields
-from typing import Any
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -71,7 +71,13 @@ class Lambda(Transform):
         return f"Lambda({getattr(self.lambd, '__qualname__', type(self.lambd).__name__)})"
 
 
-def as_steps(steps: Any, nested: Callable[[Any], Transform] | None = None) -> tuple[Transform, ...]:
+# What a loader takes as steps: a transform, a function of an image, a list of these, or None.
+StepsLike: TypeAlias = Transform | Callable[..., object] | Iterable["StepsLike"] | None
+
+
+def as_steps(
+    steps: StepsLike, nested: Callable[[Any], Transform] | None = None
+) -> tuple[Transform, ...]:
     """The steps of a list, or a single step, checked. Inner lists are spliced in, or `nested`."""
     if steps is None:
         return ()
@@ -86,7 +92,7 @@ def as_steps(steps: Any, nested: Callable[[Any], Transform] | None = None) -> tu
     return tuple(found)
 
 
-def _is_list(steps: Any) -> bool:
+def _is_list(steps: StepsLike) -> TypeGuard[Iterable[StepsLike]]:
     return isinstance(steps, Iterable) and not (isinstance(steps, str) or callable(steps))
 
 

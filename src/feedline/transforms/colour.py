@@ -9,8 +9,9 @@ from numba import float64
 from feedline.jit.kernel import entry
 from feedline.jit.memory import pointer, record
 from feedline.order.random import below, between, uniform
-from feedline.plan import adjustments
-from feedline.plan.adjustments import GREY, LARGEST_AMOUNT, MOST_PER_ADJUSTMENT, SATURATION, adjust
+from feedline.plan import operations
+from feedline.plan.adjustments import LARGEST_AMOUNT, MOST_PER_ADJUSTMENT, adjust
+from feedline.plan.operations import GREY, SATURATION
 from feedline.plan.pipeline import Builder
 from feedline.plan.plan import PLAN
 from feedline.transforms import arguments
@@ -19,10 +20,10 @@ from feedline.transforms.base import Transform
 Spread = float | Sequence[float] | None
 
 _JITTERS = {
-    "brightness": adjustments.BRIGHTNESS,
-    "contrast": adjustments.CONTRAST,
+    "brightness": operations.BRIGHTNESS,
+    "contrast": operations.CONTRAST,
     "saturation": SATURATION,
-    "hue": adjustments.HUE,
+    "hue": operations.HUE,
 }
 
 
@@ -127,7 +128,7 @@ class RandomInvert(_Adjustment):
     p: float = 0.5
 
     def _kind_and_amount(self) -> tuple[int, float]:
-        return adjustments.SOLARIZE, -LARGEST_AMOUNT
+        return operations.SOLARIZE, -LARGEST_AMOUNT
 
 
 @dataclass(frozen=True, repr=False)
@@ -138,7 +139,7 @@ class RandomSolarize(_Adjustment):
     p: float = 0.5
 
     def _kind_and_amount(self) -> tuple[int, float]:
-        return adjustments.SOLARIZE, arguments.within("threshold", self.threshold, 0, 256)
+        return operations.SOLARIZE, arguments.within("threshold", self.threshold, 0, 256)
 
 
 @dataclass(frozen=True, repr=False)
@@ -149,7 +150,7 @@ class RandomPosterize(_Adjustment):
     p: float = 0.5
 
     def _kind_and_amount(self) -> tuple[int, float]:
-        return adjustments.POSTERIZE, arguments.one_of("bits", self.bits, range(9))
+        return operations.POSTERIZE, arguments.one_of("bits", self.bits, range(9))
 
 
 @dataclass(frozen=True, repr=False)
@@ -159,7 +160,7 @@ class RandomAutocontrast(_Adjustment):
     p: float = 0.5
 
     def _kind_and_amount(self) -> tuple[int, float]:
-        return adjustments.AUTOCONTRAST, 0
+        return operations.AUTOCONTRAST, 0
 
 
 @dataclass(frozen=True, repr=False)
@@ -169,7 +170,7 @@ class RandomEqualize(_Adjustment):
     p: float = 0.5
 
     def _kind_and_amount(self) -> tuple[int, float]:
-        return adjustments.EQUALIZE, 0
+        return operations.EQUALIZE, 0
 
 
 @dataclass(frozen=True, repr=False)
@@ -181,4 +182,4 @@ class RandomAdjustSharpness(_Adjustment):
 
     def _kind_and_amount(self) -> tuple[int, float]:
         factor = arguments.within("sharpness_factor", self.sharpness_factor, 0, LARGEST_AMOUNT)
-        return adjustments.SHARPNESS, factor
+        return operations.SHARPNESS, factor

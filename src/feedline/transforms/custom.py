@@ -15,19 +15,18 @@ from feedline.jit.kernel import EntryPoint, entry, inlined
 from feedline.jit.memory import Record, pointer, record
 from feedline.order.random import below, between, normal, uniform
 from feedline.plan import adjustments, geometry
-from feedline.plan.adjustments import (
+from feedline.plan.adjustments import LARGEST_AMOUNT, MOST_PER_ADJUSTMENT
+from feedline.plan.operations import (
     AUTOCONTRAST,
     BRIGHTNESS,
     CONTRAST,
     EQUALIZE,
     HUE,
-    LARGEST_AMOUNT,
-    MOST_PER_ADJUSTMENT,
+    OPERATION,
     SATURATION,
     SHARPNESS,
     SOLARIZE,
 )
-from feedline.plan.operations import OPERATION
 from feedline.plan.pipeline import Builder
 from feedline.plan.plan import PLAN, THIS_IMAGE, last
 from feedline.plan.weights import BICUBIC, BILINEAR, HAMMING, NEAREST

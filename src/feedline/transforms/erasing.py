@@ -10,8 +10,7 @@ from numba import float64
 from feedline.jit.kernel import entry
 from feedline.jit.memory import pointer, record
 from feedline.order.random import below, between, fold, normal, uniform
-from feedline.plan.erasing import ERASE, ERASURE
-from feedline.plan.operations import AFFINE, MOST_CHANNELS
+from feedline.plan.operations import AFFINE, ERASE, ERASURE, MOST_CHANNELS
 from feedline.plan.pipeline import Builder
 from feedline.plan.plan import NEVER, PLAN, append, last
 from feedline.transforms import arguments

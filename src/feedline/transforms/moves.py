@@ -10,17 +10,16 @@ from numba import float32, float64
 from feedline.jit.kernel import entry, inlined
 from feedline.jit.memory import Record, pointer, record
 from feedline.order.random import below, between, fold, normal, uniform
-from feedline.plan.adjustments import (
+from feedline.plan.adjustments import MOST_PER_ADJUSTMENT, adjust, box_blur
+from feedline.plan.operations import (
     BOX_BLUR,
     BRIGHTNESS,
     CONTRAST,
+    KINDS,
     LIFT_DARKS,
-    MOST_PER_ADJUSTMENT,
     SATURATION,
     SHARPNESS,
     SOLARIZE,
-    adjust,
-    box_blur,
 )
 from feedline.plan.pipeline import Builder
 from feedline.plan.plan import PLAN
@@ -29,7 +28,7 @@ from feedline.transforms import arguments
 from feedline.transforms.base import Transform
 
 # A move's action is one of these, or the kind of an adjustment.
-IDENTITY, ROTATE, SHEAR_X, SHEAR_Y, SHIFT_X, SHIFT_Y, BLUR_UP_TO = range(7)
+IDENTITY, ROTATE, SHEAR_X, SHEAR_Y, SHIFT_X, SHIFT_Y, BLUR_UP_TO = range(KINDS, KINDS + 7)
 ENHANCERS = {
     "Brightness": BRIGHTNESS,
     "Color": SATURATION,
@@ -103,7 +102,7 @@ def _amount(plan: Record, move: Record, key: int) -> float:
 def _make(plan: Record, action: int, amount: float, settings: int, key: int) -> None:
     if action in (BOX_BLUR, BLUR_UP_TO):
         box_blur(plan, amount if action == BOX_BLUR else between(key, 3, 0.1, amount))
-    elif action > SHIFT_Y:
+    elif action < KINDS:
         in_levels = action in (SOLARIZE, LIFT_DARKS) and plan.item != 1
         adjust(plan, action, amount / 255 if in_levels else amount)
     elif action != IDENTITY and amount != 0:

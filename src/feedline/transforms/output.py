@@ -9,15 +9,14 @@ from numba import float64
 
 from feedline.jit.kernel import entry
 from feedline.jit.memory import pointer, record
+from feedline.plan.adjustments import BYTE_SCALE, rescale, to_bytes
 from feedline.plan.operations import MOST_CHANNELS
 from feedline.plan.pipeline import Builder
 from feedline.plan.plan import NEVER, PLAN
-from feedline.plan.values import rescale, to_bytes
 from feedline.transforms import arguments
 from feedline.transforms.base import Transform
 
 _LENGTHS = range(1, MOST_CHANNELS + 1)
-_BYTE_SCALE = 255.999  # torchvision's, which gives each level an equal share of 0..1
 
 
 @dataclass(frozen=True, repr=False)
@@ -78,7 +77,7 @@ class ToDtype(Transform):
 def _plan_dtype(plan_at: int, settings: int, key: int) -> int:
     plan, given = record(plan_at, PLAN, 0), pointer(settings, float64)
     if given[0]:
-        to_bytes(plan, _BYTE_SCALE if given[1] else 1.0)
+        to_bytes(plan, BYTE_SCALE if given[1] else 1.0)
     elif plan.item == 1:
         for c in range(plan.channels):
             rescale(plan, c, 1 / 255 if given[1] else 1.0, 0.0)

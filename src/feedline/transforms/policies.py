@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.plan import adjustments
+from feedline.plan import adjustments, operations
 from feedline.plan.pipeline import Builder
 from feedline.transforms import arguments, moves, published
 from feedline.transforms.base import Transform
@@ -17,9 +17,9 @@ from feedline.transforms.warps import warp_fill, warp_filter
 _MOST_BINS = 1000
 _FIXED = {
     "Identity": Move(moves.IDENTITY),
-    "AutoContrast": Move(adjustments.AUTOCONTRAST),
-    "Equalize": Move(adjustments.EQUALIZE),
-    "Invert": Move(adjustments.SOLARIZE, -adjustments.LARGEST_AMOUNT),
+    "AutoContrast": Move(operations.AUTOCONTRAST),
+    "Equalize": Move(operations.EQUALIZE),
+    "Invert": Move(operations.SOLARIZE, -adjustments.LARGEST_AMOUNT),
 }
 _SHEARS = {"ShearX": moves.SHEAR_X, "ShearY": moves.SHEAR_Y}
 _SHIFTS = {"TranslateX": moves.SHIFT_X, "TranslateY": moves.SHIFT_Y}
@@ -57,9 +57,9 @@ def _move(name: str, index: int, bins: int, wide: bool = False) -> Move:
     if name in ENHANCERS:
         return Move(ENHANCERS[name], 1, _bin(0, 0.99 if wide else 0.9, index, bins), signed=True)
     if name == "Posterize":
-        return Move(adjustments.POSTERIZE, round(8 - index / ((bins - 1) / (6 if wide else 4))))
+        return Move(operations.POSTERIZE, round(8 - index / ((bins - 1) / (6 if wide else 4))))
     if name == "Solarize":
-        return Move(adjustments.SOLARIZE, 255 * _bin(1, 0, index, bins))
+        return Move(operations.SOLARIZE, 255 * _bin(1, 0, index, bins))
     return _FIXED[name]
 
 

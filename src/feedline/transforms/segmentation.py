@@ -4,24 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from numba import float64, int64
+from numba import float64
 
-from feedline.jit import status
-from feedline.jit.kernel import entry, inlined
-from feedline.jit.memory import Record, address, copy, load, pointer, record, stack_bytes
-from feedline.jit.scratch import SCRATCH, take
-from feedline.jit.table import dispatch
+from feedline.jit.kernel import entry
+from feedline.jit.memory import pointer, record, stack_bytes
 from feedline.order.random import between, fold
 from feedline.plan.geometry import crop, pad, resize
-from feedline.plan.limits import too_large
-from feedline.plan.operations import CONSTANT, MASK_FILL, OPERATION, SURVEY
+from feedline.plan.masks import CLASS_COUNTS, count_in_window
+from feedline.plan.operations import CONSTANT, MASK_FILL
 from feedline.plan.pipeline import Builder
 from feedline.plan.plan import PLAN
 from feedline.transforms import arguments
 from feedline.transforms.base import Transform
 from feedline.transforms.geometry import IGNORE, Fill, Size, fill_settings, random_corner
 
-_PLAN_BYTES, _OPERATION_BYTES = PLAN.itemsize, OPERATION.itemsize
+_COUNTS_BYTES = CLASS_COUNTS.itemsize
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,40 +87,21 @@ class RandomBalancedCrop(Transform):
         builder.add(self, _plan_balanced_crop, settings, 2)
 
 
-@inlined
-def _survey(plan: Record, window: tuple[int, int, int, int], ignored: int, out: int) -> int:
-    """Counts the classes that a crop would leave, on a copy of the plan; returns a status."""
-    scratch_at = load(plan.context, int64)  # a context starts with its scratch
-    scratch, trial = record(scratch_at, SCRATCH, 0), record(stack_bytes(_PLAN_BYTES), PLAN, 0)
-    used = scratch.used
-    copy(address(trial), address(plan), _PLAN_BYTES)
-    trial.operations = take(scratch_at, (plan.count + 1) * _OPERATION_BYTES)
-    if trial.operations == 0:
-        return status.NO_ROOM
-    copy(trial.operations, plan.operations, plan.count * _OPERATION_BYTES)
-    crop(trial, window[0], window[1], window[2], window[3])
-    for i in range(trial.count):
-        if too_large(trial.operations + i * _OPERATION_BYTES):
-            return status.TOO_LARGE
-    result = dispatch(plan.kernels, SURVEY, (address(trial), ignored, out))
-    scratch.used = used
-    return result
-
-
 @entry
 def _plan_balanced_crop(plan_at: int, settings: int, key: int) -> int:
-    plan, given, counts = record(plan_at, PLAN, 0), pointer(settings, float64), stack_bytes(16)
+    plan, given = record(plan_at, PLAN, 0), pointer(settings, float64)
+    counts = record(stack_bytes(_COUNTS_BYTES), CLASS_COUNTS, 0)
     height, width, fill = int(given[0]), int(given[1]), settings + 32
     across, down = max(width - plan.width, 0), max(height - plan.height, 0)
     only_window = plan.width <= width and plan.height <= height
     pad(plan, across, down, across, down, CONSTANT, fill)
     left, top = random_corner(plan, key, width, height)
     for attempt in range(1, int(given[3]) if plan.mask and not only_window else 0):
-        result = _survey(plan, (left, top, width, height), int(given[4 + MASK_FILL]), counts)
+        result = count_in_window(plan, left, top, width, height, int(given[4 + MASK_FILL]), counts)
         if result:
             plan.refused = -result
             return 0
-        if 0 < load(counts, int64) <= given[2] * load(counts + 8, int64):
+        if 0 < counts.largest <= given[2] * counts.total:
             break
         left, top = random_corner(plan, fold(key, 1 + attempt), width, height)
     crop(plan, left, top, width, height)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedline.errors import ConfigError
-from feedline.plan import adjustments as kinds
+from feedline.plan import operations as kinds
+from feedline.plan.adjustments import LARGEST_AMOUNT
 from feedline.plan.pipeline import Builder
 from feedline.transforms import arguments, moves, published
 from feedline.transforms.base import Transform
@@ -22,7 +23,7 @@ _UNIFORM_NOISE = 100  # a larger mstd asks for uniform levels
 MOVES = {
     "AutoContrast": Move(kinds.AUTOCONTRAST),
     "Equalize": Move(kinds.EQUALIZE),
-    "Invert": Move(kinds.SOLARIZE, -kinds.LARGEST_AMOUNT),
+    "Invert": Move(kinds.SOLARIZE, -LARGEST_AMOUNT),
     "Rotate": Move(moves.ROTATE, 0, 30, signed=True),
     "ShearX": Move(moves.SHEAR_X, 0, 0.3, signed=True),
     "ShearY": Move(moves.SHEAR_Y, 0, 0.3, signed=True),

@@ -25,10 +25,10 @@ from feedline.cuda.kernels.tasks import (
     value_at,
     white_of,
 )
-from feedline.plan import adjustments
+from feedline.plan import operations
 
-A = fields(adjustments.ADJUSTMENT)
-KIND = constants_of(adjustments)
+A = fields(operations.ADJUSTMENT)
+KIND = constants_of(operations)
 
 
 @triton.jit

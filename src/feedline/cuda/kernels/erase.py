@@ -15,8 +15,7 @@ from feedline.cuda.kernels.tasks import (
     value_at,
 )
 from feedline.order.random import FIRST, GAMMA, SECOND
-from feedline.plan.erasing import ERASURE, NOISE_LEVELS
-from feedline.plan.operations import MOST_CHANNELS
+from feedline.plan.operations import ERASURE, MOST_CHANNELS, NOISE_LEVELS
 
 E = fields(ERASURE)
 C = constants(gamma=GAMMA, first=FIRST, second=SECOND, levels=NOISE_LEVELS, channels=MOST_CHANNELS)

@@ -19,8 +19,7 @@ from feedline.cuda.kernels.tasks import (
 from feedline.cuda.records import WARP_PLACES
 from feedline.ops.warp import NUDGE
 from feedline.ops.warp_nearest import BITS
-from feedline.plan.adjustments import ON_FLOATS
-from feedline.plan.warps import WARP, WARP_BILINEAR
+from feedline.plan.operations import ON_FLOATS, WARP, WARP_BILINEAR
 
 W, P = fields(WARP), fields(WARP_PLACES)
 C = constants(bits=BITS, nudge=NUDGE, bilinear=WARP_BILINEAR, on_floats=ON_FLOATS)

@@ -19,8 +19,9 @@ from feedline.jit import status
 from feedline.jit.kernel import entry, inlined
 from feedline.jit.memory import Record, address, pointer, record
 from feedline.ops.blur import fill_bell
-from feedline.plan import adjustments, operations
-from feedline.plan.erasing import ERASURE, noise_levels
+from feedline.ops.erase import noise_levels
+from feedline.plan import operations
+from feedline.plan.operations import ERASURE
 
 _SCALE, _ERASE = number_of("values.scale"), number_of("erase.erase")
 _SUMMARISE, _FLATTEN = number_of("measure.summarise"), number_of("measure.flatten_histogram")
@@ -53,20 +54,20 @@ def scale(operation_at: int, builder_at: int) -> int:
 @entry
 def adjust(operation_at: int, builder_at: int) -> int:
     operation, builder = (
-        record(operation_at, adjustments.ADJUSTMENT, 0),
+        record(operation_at, operations.ADJUSTMENT, 0),
         record(builder_at, UPLOAD_BUILDER, 0),
     )
     item, channels, number, extra = builder.pixels.item, builder.pixels.channels, _CURVE, 0
-    kind = operation.kind - adjustments.ON_FLOATS * (item != 1)
-    if kind in (adjustments.CONTRAST, adjustments.AUTOCONTRAST):
+    kind = operation.kind if item == 1 else operation.kind - operations.ON_FLOATS
+    if kind in (operations.CONTRAST, operations.AUTOCONTRAST):
         extra = _measure(builder, _SUMMARISE, _SUMMARY_BYTES)
-    elif kind == adjustments.EQUALIZE:
+    elif kind == operations.EQUALIZE:
         extra = _measure(builder, _FLATTEN, _TABLE_BYTES)
-    elif kind == adjustments.SHARPNESS:
+    elif kind == operations.SHARPNESS:
         number = _SHARPEN
-    elif kind in (adjustments.SATURATION, adjustments.HUE):
+    elif kind in (operations.SATURATION, operations.HUE):
         number = _MIX
-    elif kind == adjustments.GREY:
+    elif kind == operations.GREY:
         number, channels = _MIX, int(operation.amount)
     task = add_remake(builder, number, operation.width, operation.height, channels, item)
     carry(task, operation)
@@ -98,7 +99,7 @@ def adjust_floats(operation_at: int, builder_at: int) -> int:
 def gaussian(operation_at: int, builder_at: int) -> int:
     """Down into float32, and then across."""
     blur, builder = (
-        record(operation_at, adjustments.GAUSSIAN, 0),
+        record(operation_at, operations.GAUSSIAN, 0),
         record(builder_at, UPLOAD_BUILDER, 0),
     )
     for is_down, radius, item in ((1, blur.y_radius, 4), (0, blur.x_radius, builder.pixels.item)):
@@ -114,12 +115,12 @@ def gaussian(operation_at: int, builder_at: int) -> int:
 @entry
 def boxes(operation_at: int, builder_at: int) -> int:
     blur, builder = (
-        record(operation_at, adjustments.BOXES, 0),
+        record(operation_at, operations.BOXES, 0),
         record(builder_at, UPLOAD_BUILDER, 0),
     )
-    for i in range(2 * adjustments.BOX_PASSES):
+    for i in range(2 * operations.BOX_PASSES):
         one = details(add_alike(builder, _BOX), BLUR_PASS)
-        one.is_down, one.radius = i >= adjustments.BOX_PASSES, blur.radius
+        one.is_down, one.radius = i >= operations.BOX_PASSES, blur.radius
         one.inner, one.outer = blur.inner, blur.outer
     return status.OK
 

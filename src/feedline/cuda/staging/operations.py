@@ -23,9 +23,16 @@ from feedline.jit.table import dispatch
 from feedline.ops.common import CONTEXT, FILL_TAPS, mirror, narrow_to_reach
 from feedline.ops.warp import only_slides
 from feedline.ops.warp_nearest import fill_columns, row_start, step_for
-from feedline.plan.adjustments import ON_FLOATS
-from feedline.plan.operations import MOST_CHANNELS, PADDING, RESAMPLE, RESAMPLE_TO_FLOAT, WINDOWED
-from feedline.plan.warps import WARP, WARP_BILINEAR
+from feedline.plan.operations import (
+    MOST_CHANNELS,
+    ON_FLOATS,
+    PADDING,
+    RESAMPLE,
+    RESAMPLE_TO_FLOAT,
+    WARP,
+    WARP_BILINEAR,
+    WINDOWED,
+)
 from feedline.plan.weights import NEAREST, tap_bytes, tap_pitch
 
 _WORDS, _FLOATS = number_of("resample.words"), number_of("resample.floats")
@@ -36,7 +43,7 @@ _FILL_BYTES = 8 * MOST_CHANNELS
 
 
 @entry
-def view(operation_at: int, builder_at: int) -> int:
+def slice_pixels(operation_at: int, builder_at: int) -> int:
     operation, pixels = (
         record(operation_at, WINDOWED, 0),
         record(builder_at, UPLOAD_BUILDER, 0).pixels,

@@ -42,7 +42,7 @@ from feedline.plan.operations import (
     NO_KIND,
     OPERATION,
     SCALING,
-    VIEW,
+    SLICE,
     WINDOWED,
 )
 from feedline.plan.plan import turns
@@ -101,7 +101,7 @@ def _share_of_cpu(stage: Record, plan: Record, on_cpu: int) -> int:
     if on_cpu == records.EVERYTHING:
         return plan.count
     read = reach(first.x, first.filter)[1] * reach(first.y, first.filter)[1]
-    shrinks = first.kind == VIEW or read > 4 * first.width * first.height
+    shrinks = first.kind == SLICE or read > 4 * first.width * first.height
     return max(_lacking(stage, plan), int(shrinks))
 
 

@@ -9,6 +9,7 @@ from numba import float64
 from feedline.jit.kernel import entry, inlined
 from feedline.jit.memory import Record, pointer, record
 from feedline.order.random import between, uniform
+from feedline.plan.adjustments import adjust_floats, rescale
 from feedline.plan.operations import (
     FLOAT_CLIP,
     FLOAT_CONTRAST,
@@ -18,7 +19,6 @@ from feedline.plan.operations import (
 )
 from feedline.plan.pipeline import Builder
 from feedline.plan.plan import NEVER, PLAN
-from feedline.plan.values import adjust, rescale
 from feedline.transforms import arguments
 from feedline.transforms.base import Transform
 
@@ -109,7 +109,7 @@ def _plan_drawn(plan_at: int, settings: int, key: int) -> int:
     plan, given = record(plan_at, PLAN, 0), pointer(settings, float64)
     kind, amount = int(given[0]), between(key, 0, given[2], given[3])
     if _takes(plan, int(given[1])):
-        adjust(plan, kind, amount + (kind == FLOAT_HUE and amount < 0), 0.0, 0.0)
+        adjust_floats(plan, kind, (amount + (kind == FLOAT_HUE and amount < 0), 0.0, 0.0))
     return 0
 
 
@@ -143,7 +143,7 @@ def _plan_colour_shift(plan_at: int, settings: int, key: int) -> int:
         rescale(plan, 0, 1.0, luma + 1.402 * cr)
         rescale(plan, 1, 1.0, luma - 0.344136 * cb - 0.714136 * cr)
         rescale(plan, 2, 1.0, luma + 1.772 * cb)
-        adjust(plan, FLOAT_CLIP, 0.0, 1.0, 0.0)
+        adjust_floats(plan, FLOAT_CLIP, (0.0, 1.0, 0.0))
     return 0
 
 
@@ -183,5 +183,5 @@ class Clip(_OnFloats):
 def _plan_given(plan_at: int, settings: int, key: int) -> int:
     plan, given = record(plan_at, PLAN, 0), pointer(settings, float64)
     if _takes(plan, int(given[1])) and uniform(key, 0) < given[2]:
-        adjust(plan, int(given[0]), given[3], given[4], given[5])
+        adjust_floats(plan, int(given[0]), (given[3], given[4], given[5]))
     return 0

@@ -11,6 +11,7 @@ from numba import float64
 from feedline.errors import ConfigError
 from feedline.jit.kernel import entry
 from feedline.jit.memory import pointer, record
+from feedline.plan.adjustments import adjust_floats, rescale
 from feedline.plan.operations import (
     FLOAT_SUBTRACT,
     MOST_CHANNELS,
@@ -20,7 +21,6 @@ from feedline.plan.operations import (
 )
 from feedline.plan.pipeline import Builder
 from feedline.plan.plan import NEVER, PLAN, THIS_IMAGE, append
-from feedline.plan.values import adjust, rescale
 from feedline.transforms import arguments
 from feedline.transforms.base import Transform
 
@@ -143,7 +143,7 @@ def _plan_subtract(plan_at: int, settings: int, key: int) -> int:
     elif shape[0] != plan.height or shape[1] != plan.width:
         plan.refused = THIS_IMAGE
     else:
-        adjust(plan, FLOAT_SUBTRACT, 0.0, 0.0, 0.0).planes = settings + 24
+        adjust_floats(plan, FLOAT_SUBTRACT, (0.0, 0.0, 0.0)).planes = settings + 24
     return 0
 
 
