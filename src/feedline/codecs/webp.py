@@ -13,9 +13,8 @@ from numba import int32, int64, types, uint32
 from feedline.codecs.decoding import DECODING, WEBP_DECODE
 from feedline.codecs.seek_store import checksum, fetch_index, keep_index
 from feedline.jit import status
-from feedline.jit.external import function_of
 from feedline.jit.kernel import entry, inlined
-from feedline.jit.memory import Record, address, load, record, stack_bytes
+from feedline.jit.memory import Record, address, function_of, load, record, stack_bytes
 from feedline.jit.scratch import take
 
 NO_LIBRARY, NOT_PLAIN, NOT_RGB, DAMAGED = range(1, 5)
@@ -27,7 +26,7 @@ WORDS = {
 }
 
 _module = find_spec("PIL._webp")
-_library = _module and ctypes.CDLL(_module.origin)
+_library = ctypes.CDLL(_module.origin) if _module else None
 AVAILABLE = hasattr(_library, "WebPDecode")
 
 _get_size = function_of(_library, "WebPGetInfo", types.int32(*[int64] * 4))

@@ -102,7 +102,7 @@ class _Tally:
     def __init__(self, pipeline: Pipeline, survey: "Survey") -> None:
         self._workspace, self._survey, self._rows = Workspace(pipeline.options, 0), survey, 0
         channels, height, width = survey.planes.shape
-        self._totals = {
+        self._totals: dict[str, np.ndarray] = {
             "mask_counts": np.zeros_like(survey.mask_counts),
             "sums": np.zeros((channels, 2, SUMS_LANES), np.int64),
             "planes": np.zeros((channels, height, padded.py_func(width)), np.uint16),

@@ -9,13 +9,14 @@ from contextlib import suppress
 
 from feedline.jit.kernel import EntryPoint
 
-_started = threading.Lock()  # taken for good, since the threads of a pass all come here at once
+_started = threading.Lock()  # never released, so that only one of many threads starts a process
 
 
 def compile_aside(slow: EntryPoint, meanwhile: Iterable[EntryPoint]) -> None:
-    """Has another process put `slow`, a module's own name, in the cache, if it is not there.
+    """Compiles `slow` into the cache in another process, while this one compiles `meanwhile`.
 
-    This only saves time: whatever that process fails to do is done here on first use.
+    `slow` must be importable by its name. This only saves time: if the other process fails, the
+    kernel is compiled here on first use.
     """
     stored, function = slow.stored(), slow.function
     if stored.path is None or stored.path.exists() or not _started.acquire(blocking=False):

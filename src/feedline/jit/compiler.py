@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import BuiltinFunctionType, SimpleNamespace
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from llvmlite import binding, ir
 from numba import types
@@ -17,14 +17,16 @@ from numba.core import codegen, compiler, config, registry
 from numba.core.compiler_lock import global_compiler_lock
 
 from feedline.jit import target
+from feedline.jit.lowering import Context, Signature, Type, Typing
 
 SYMBOL = "feedline_entry"
 _WORD = ir.IntType(64)
 _NUMBERS = types.Number, types.Boolean
-_signatures: dict[Any, Any] = {}
-_engines: list[Any] = []  # each owns the memory of its code
+_signatures: dict[tuple[object, ...], Signature] = {}
+_engines: list[binding.ExecutionEngine] = []  # each owns the memory of its code
 
-if hasattr(os, "register_at_fork"):  # a child could never take the lock from a thread that it lacks
+# If another thread held the lock during a fork, the child could never acquire it.
+if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=global_compiler_lock.acquire,
         after_in_parent=global_compiler_lock.release,
@@ -33,27 +35,31 @@ if hasattr(os, "register_at_fork"):  # a child could never take the lock from a 
 
 
 class _UnoptimisedLibrary(codegen.JITCodeLibrary):
-    def add_llvm_module(self, module: Any) -> None:
+    """Collects a kernel's LLVM IR, and neither optimises nor assembles it."""
+
+    def add_llvm_module(self, module: binding.ModuleRef) -> None:
         self._final_module.link_in(module)
 
     def finalize(self) -> None:
         self._finalized = True
 
     @property
-    def codegen(self) -> Any:
+    def codegen(self) -> SimpleNamespace:
         # Numba would store a Python environment in the code, which is not in memory.
         return SimpleNamespace(set_env=lambda name, environment: None)
 
 
 class _Pipeline(compiler.Compiler):
-    def __init__(self, typing: Any, context: Any, library: Any, *rest: Any) -> None:
+    """Numba's usual passes, writing into an `_UnoptimisedLibrary`."""
+
+    def __init__(self, typing: Typing, context: Context, library: object, *rest: object) -> None:
         super().__init__(typing, context, _UnoptimisedLibrary(context.codegen(), "kernel"), *rest)
 
 
 class Kernel(registry.CPUDispatcher):
     """A function that only other kernels call."""
 
-    def __init__(self, function: Callable[..., Any], inline: bool) -> None:
+    def __init__(self, function: Callable[..., object], inline: bool) -> None:
         options = {
             "nopython": True,
             "error_model": "numpy",
@@ -65,20 +71,23 @@ class Kernel(registry.CPUDispatcher):
         }
         super().__init__(function, targetoptions=options, pipeline_class=_Pipeline)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError(f"{self.py_func.__name__} is a kernel: Python can only call an @entry")
 
-    def get_call_template(self, args: Any, kws: Any) -> Any:
+    def get_call_template(self, args: list[Type], kws: dict[str, Type]) -> tuple[object, ...]:
         # Numba would compile once for every constant argument; LLVM folds them anyway.
         return super().get_call_template([types.unliteral(arg) for arg in args], kws)
 
 
-def python_function(value: Any) -> Any:
+def python_function(value: object) -> Callable[..., object] | None:
     """The function behind a kernel or an intrinsic; None for anything else."""
     return value.py_func if isinstance(value, Kernel) else getattr(value, "_defn", None)
 
 
-def machine(triple: str = target.TRIPLE, cpu: str = target.CPU_NAME, features: str = "") -> Any:
+def machine(
+    triple: str = target.TRIPLE, cpu: str = target.CPU_NAME, features: str = ""
+) -> binding.TargetMachine:
+    """LLVM's code generator for a processor, by default this one."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     if cpu == target.CPU_NAME:
@@ -94,10 +103,15 @@ def machine(triple: str = target.TRIPLE, cpu: str = target.CPU_NAME, features: s
 
 @contextmanager
 def _remembered_typing() -> Iterator[None]:
-    """Numba tries dozens of templates on every `+` between numbers: a fifth of its time."""
+    """Caches the types of operators on numbers.
+
+    Numba tries dozens of templates for every `+`, which takes a fifth of its time.
+    """
     resolve = types.BaseFunction.get_call_type
 
-    def get_call_type(function: Any, context: Any, args: Any, kws: Any) -> Any:
+    def get_call_type(
+        function: types.BaseFunction, context: Typing, args: list[Type], kws: dict[str, Type]
+    ) -> Signature:
         is_operator = isinstance(function.typing_key, BuiltinFunctionType)
         if kws or not is_operator or not all(isinstance(arg, _NUMBERS) for arg in args):
             return resolve(function, context, args, kws)
@@ -115,7 +129,7 @@ def _remembered_typing() -> Iterator[None]:
 
 @contextmanager
 def _without_collection() -> Iterator[None]:
-    """Compiling makes so many objects that the collector would take a tenth of its time."""
+    """Pauses the garbage collector, which would take a tenth of the time of compiling."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -127,7 +141,10 @@ def _without_collection() -> Iterator[None]:
 
 @contextmanager
 def _jit_enabled() -> Iterator[None]:
-    """NUMBA_DISABLE_JIT is for debugging a user's own functions. Kernels cannot run as Python."""
+    """Overrides NUMBA_DISABLE_JIT, since kernels cannot run as Python.
+
+    That setting is meant for debugging a user's own functions.
+    """
     config.reload_config()  # or Numba would do so while compiling, and might undo the change
     was_disabled, config.DISABLE_JIT = config.DISABLE_JIT, 0
     try:
@@ -136,7 +153,7 @@ def _jit_enabled() -> Iterator[None]:
         config.DISABLE_JIT = was_disabled
 
 
-def optimised_module(kernel: Kernel) -> Any:
+def optimised_module(kernel: Kernel) -> binding.ModuleRef:
     """The kernel and all that it calls, as one C function of int64s named `SYMBOL`."""
     arity = kernel.py_func.__code__.co_argcount
     signature = types.int64(*[types.int64] * arity)
@@ -172,7 +189,8 @@ def load(code: bytes) -> int:
         return engine.get_function_address(SYMBOL)
 
 
-def _wrapper(result: Any, signature: Any) -> Any:
+def _wrapper(result: compiler.CompileResult, signature: Signature) -> ir.Module:
+    """A module with the C function `SYMBOL`, which calls the compiled kernel."""
     context = result.target_context
     module = context.create_module("entry")
     outer = ir.Function(module, ir.FunctionType(_WORD, [_WORD] * len(signature.args)), SYMBOL)
@@ -185,7 +203,10 @@ def _wrapper(result: Any, signature: Any) -> Any:
     return module
 
 
-def _with_callees(library: Any, found: dict[Any, None]) -> dict[Any, None]:
+def _with_callees(
+    library: codegen.CodeLibrary, found: dict[codegen.CodeLibrary, None]
+) -> dict[codegen.CodeLibrary, None]:
+    """Adds the library and all that it calls to `found`, which serves as an ordered set."""
     if library not in found and library.name != "nrt":
         found[library] = None
         if isinstance(library, _UnoptimisedLibrary):
@@ -194,8 +215,11 @@ def _with_callees(library: Any, found: dict[Any, None]) -> dict[Any, None]:
     return found
 
 
-def _refuse_python_runtime(module: Any, kernel: Kernel) -> None:
-    """A process that loads cached code has not set up Numba's runtime, and would abort."""
+def _refuse_python_runtime(module: binding.ModuleRef, kernel: Kernel) -> None:
+    """Raises if the code needs Numba's runtime or Python's.
+
+    A process that loads cached code has not set up Numba's runtime, and would abort.
+    """
     for item in (*module.functions, *module.global_variables):
         if item.name.startswith(("numba", "NRT_", "Py", "_Py", "_ZN5numba")):
             raise TypeError(f"{kernel.py_func.__name__} needs {item.name}, which kernels lack")

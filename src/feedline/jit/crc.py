@@ -1,7 +1,5 @@
 """CRC-32C, the checksum of TFRecords and of local copies."""
 
-from typing import Any
-
 import numpy as np
 from llvmlite import ir
 from numba import int64, types, uint8, uint32
@@ -9,20 +7,31 @@ from numba.extending import intrinsic
 
 from feedline.jit import target
 from feedline.jit.kernel import entry, inlined, kernel
+from feedline.jit.lowering import (
+    Builder,
+    Context,
+    Lowering,
+    Signature,
+    Type,
+    Typing,
+    Value,
+    Values,
+    call_llvm,
+)
 from feedline.jit.memory import address, load
-from feedline.jit.vector import call_llvm
 
 _POLYNOMIAL = 0x82F63B78
 _ALL_ONES = 0xFFFFFFFF
-_LANE = 1360  # the instruction takes three cycles, so three lanes of this many bytes run at once
+_PART = 1360  # the instruction takes three cycles, so three parts of this many bytes run at once
 
 _X86 = target.X86 and target.TRIPLE.startswith("x86_64") and target.has_feature("sse4.2")
 _ARM = target.TRIPLE.startswith(("aarch64", "arm64")) and target.has_feature("crc")
 
 
 def _after_zeros(count: int, width: int) -> np.ndarray:
-    """Tables, one to a byte of a `width`-byte state, of what `count` zero bytes make of it."""
-    images = [1]  # of the state's lowest bit, after each step; bit n gets there n steps late
+    """Tables of what `count` zero bytes do to a state: one table for each of its `width` bytes."""
+    # What the lowest bit has become after each shift. Bit n does the same, n shifts later.
+    images = [1]
     for _ in range(8 * count):
         images.append(images[-1] >> 1 ^ (_POLYNOMIAL if images[-1] & 1 else 0))
     of_bits = np.array(images[::-1][: 8 * width], np.uint32).reshape(width, 1, 8)
@@ -30,7 +39,7 @@ def _after_zeros(count: int, width: int) -> np.ndarray:
     return np.bitwise_xor.reduce(of_bits * bits, axis=2)
 
 
-_BYTE, _WORD, _SKIP_LANE = _after_zeros(1, 1), _after_zeros(8, 8), _after_zeros(_LANE, 4)
+_BYTE, _WORD, _SKIP_PART = _after_zeros(1, 1), _after_zeros(8, 8), _after_zeros(_PART, 4)
 
 
 @inlined
@@ -42,8 +51,8 @@ def _look_up(tables: int, value: int, width: int) -> int:
 
 
 @intrinsic
-def _instruction(typing: Any, state: Any, word: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _instruction(typing: Typing, state: Type, word: Type) -> Lowering:
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         wide, narrow = ir.IntType(64), ir.IntType(32)
         if _X86:
             return call_llvm(builder, "llvm.x86.sse42.crc32.64.64", wide, args)
@@ -63,17 +72,17 @@ _add_word = _instruction if _X86 or _ARM else _by_table
 
 @kernel
 def crc32c(data: int, size: int, previous: int) -> int:
-    """Continues the checksum `previous` (0 to begin) over `size` bytes, and reads no others."""
+    """Continues the checksum `previous`, or 0, over `size` bytes. It reads no others."""
     state, end = previous ^ _ALL_ONES, data + size
-    while end - data >= 3 * _LANE:
+    while end - data >= 3 * _PART:
         second = third = 0
-        for at in range(data, data + _LANE, 8):
+        for at in range(data, data + _PART, 8):
             state = _add_word(state, load(at, int64))
-            second = _add_word(second, load(at + _LANE, int64))
-            third = _add_word(third, load(at + 2 * _LANE, int64))
-        state = _look_up(address(_SKIP_LANE), state, 4) ^ second
-        state = _look_up(address(_SKIP_LANE), state, 4) ^ third
-        data += 3 * _LANE
+            second = _add_word(second, load(at + _PART, int64))
+            third = _add_word(third, load(at + 2 * _PART, int64))
+        state = _look_up(address(_SKIP_PART), state, 4) ^ second
+        state = _look_up(address(_SKIP_PART), state, 4) ^ third
+        data += 3 * _PART
     while end - data >= 8:
         state = _add_word(state, load(data, int64))
         data += 8

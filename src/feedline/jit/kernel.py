@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from types import FunctionType
+from typing import ParamSpec, Protocol, TypeVar
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from feedline.cache.location import cache_root
 from feedline.jit import compiler, target
 from feedline.jit.source_digest import source_digest
 
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result", covariant=True)
 _log = logging.getLogger("feedline")
 _chosen_root: ContextVar[Path | None] = ContextVar("kernel cache")
 _UNKNOWN_SOURCE = "<unknown source>"
@@ -28,12 +31,20 @@ _word_at = ctypes.c_size_t.from_address
 _last_notice = -float("inf")
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+class Kernel(Protocol[_Arguments, _Result]):
+    """A kernel as a type checker sees it: with the signature of its Python function."""
+
+    @property
+    def py_func(self) -> Callable[_Arguments, _Result]: ...
+    def __call__(self, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result: ...
+
+
+def kernel(function: Callable[_Arguments, _Result]) -> Kernel[_Arguments, _Result]:
     """A function for other kernels to call."""
     return compiler.Kernel(function, inline=False)
 
 
-def inlined(function: Callable[..., Any]) -> Any:
+def inlined(function: Callable[_Arguments, _Result]) -> Kernel[_Arguments, _Result]:
     """A kernel that is always merged into its caller."""
     return compiler.Kernel(function, inline=True)
 
@@ -50,7 +61,7 @@ class EntryPoint:
         self.function = function
         self._prototype = ctypes.PYFUNCTYPE if keeps_gil else ctypes.CFUNCTYPE
         self._address = 0
-        self._call: Any = None
+        self._call: Callable[..., int]  # set together with the address
         self.__doc__ = function.__doc__
 
     @property
@@ -62,12 +73,12 @@ class EntryPoint:
             self._address = address
         return self._address
 
-    def __call__(self, *args: Any) -> int:
+    def __call__(self, *args: object) -> int:
         _ = self.address
         return self._call(*[address_of(a) if isinstance(a, np.ndarray) else a for a in args])
 
     def stored(self) -> Entry:
-        """Its place in the cache. A user's kernel can depend on anything, so it has none."""
+        """Its entry in the cache. A user's kernel can depend on anything, so it is never kept."""
         identity = _identity(self.function)
         root = None if _UNKNOWN_SOURCE in identity else _chosen_root.get(cache_root())
         return Entry(root, "kernels", f"{identity} {target.describe()}".encode())
@@ -78,24 +89,26 @@ class EntryPoint:
             _say_compiling(stored.path is not None)
             with stored.building():
                 if (code := stored.read()) is None:
-                    code = memoryview(compiler.object_code(kernel(self.function)))
+                    code = memoryview(compiler.object_code(compiler.Kernel(self.function, False)))
                     stored.write(code)
         return bytes(code)
 
 
 def entry(function: Callable[..., int]) -> EntryPoint:
+    """A kernel that Python can call, and that releases the GIL."""
     return EntryPoint(function)
 
 
 def brief_entry(function: Callable[..., int]) -> EntryPoint:
-    """An entry point that keeps the GIL, being far quicker than getting it back can be."""
+    """An entry point that keeps the GIL, because it takes less time than getting the GIL back."""
     return EntryPoint(function, keeps_gil=True)
 
 
 def address_of(array: np.ndarray) -> int:
-    """As `array.ctypes.data`, which is ten times slower, and would be called forty times a batch.
+    """The address of an array's data.
 
-    NumPy's C interface fixes the address as the first field after Python's own.
+    `array.ctypes.data` is ten times slower, and a batch needs forty addresses. NumPy's C interface
+    fixes the address as the first field after Python's own.
     """
     if not isinstance(array, np.ndarray):
         raise TypeError(f"a kernel cannot take {type(array).__name__} for an array")
@@ -104,7 +117,7 @@ def address_of(array: np.ndarray) -> int:
 
 @contextmanager
 def kernels_in(root: Path | None) -> Iterator[None]:
-    """Keeps the kernels that this thread first uses inside the block under `root`."""
+    """Inside the block, kernels that this thread uses for the first time are cached in `root`."""
     token = _chosen_root.set(root)
     try:
         yield
@@ -112,11 +125,11 @@ def kernels_in(root: Path | None) -> Iterator[None]:
         _chosen_root.reset(token)
 
 
-def _identity(value: Any) -> str:
-    """What tells one variant of a kernel from another."""
+def _identity(value: object) -> str:
+    """A text that tells one variant of a kernel from another."""
     if (function := compiler.python_function(value)) is not None:
         return _identity(function)
-    if hasattr(value, "__closure__"):
+    if isinstance(value, FunctionType):
         captured = [_identity(cell.cell_contents) for cell in value.__closure__ or ()]
         place = f"{value.__module__}.{value.__qualname__}:{value.__code__.co_firstlineno}"
         digest = source_digest(value.__module__)

@@ -14,7 +14,7 @@ _EMPTY, _WANTED = 0, 1
 
 @inlined
 def dispatch(table: int, slot: int, arguments: tuple[int, ...]) -> int:
-    """Calls a slot of a `KernelTable`; asks for it and returns UNCOMPILED if it is empty."""
+    """Calls a slot of a `KernelTable`. If it is empty, asks for it and returns UNCOMPILED."""
     function = load(table + 8 * slot, int64)
     if function in (_EMPTY, _WANTED):
         compare_swap(table + 8 * slot, _EMPTY, _WANTED)
@@ -23,6 +23,8 @@ def dispatch(table: int, slot: int, arguments: tuple[int, ...]) -> int:
 
 
 class KernelTable:
+    """The addresses of entry points, by slot. `entry_for` gives the entry point of a slot."""
+
     def __init__(self, size: int, entry_for: Callable[[int], EntryPoint]) -> None:
         self._slots = np.zeros(size, np.int64)
         self._entry_for = entry_for
@@ -30,6 +32,7 @@ class KernelTable:
 
     @property
     def filled(self) -> int:
+        """The number of slots that are filled or asked for."""
         return int(np.count_nonzero(self._slots))
 
     def fill(self) -> None:

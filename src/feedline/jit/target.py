@@ -34,7 +34,7 @@ NATIVE_WIDTH = 64 if has_feature("avx512bw") else 32 if has_feature("avx2") else
 # Bytes in the kernels' vectors. Any width runs anywhere, which is how all three are tested.
 WIDTH = int(os.environ.get("FEEDLINE_VECTOR_BYTES") or NATIVE_WIDTH)
 
-# Whether x86's own instructions are named. 128-bit vectors take the portable forms, as ARM does.
+# Whether kernels use x86's own instructions. 128-bit vectors take the portable forms, as on ARM.
 X86 = min(WIDTH, NATIVE_WIDTH) >= 32
 
 

@@ -6,22 +6,33 @@ is a vector of the same type, or a number, which is given to every lane.
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core.datamodel import DataModelManager
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from feedline.jit.kernel import inlined
+from feedline.jit.lowering import (
+    Builder,
+    Context,
+    LLVMType,
+    Lowering,
+    Signature,
+    Type,
+    Typing,
+    Value,
+    Values,
+    call_llvm,
+)
 from feedline.jit.target import NATIVE_WIDTH, X86
 
 
 class Vec(types.Type):
     """`count` lanes of the Numba number type `item`."""
 
-    def __init__(self, item: Any, count: int) -> None:
+    def __init__(self, item: types.Number, count: int) -> None:
         self.item, self.count = item, count
         super().__init__(f"{item}x{count}")
 
@@ -30,20 +41,25 @@ class Vec(types.Type):
         return isinstance(self.item, types.Float)
 
 
+# Annotations. In a kernel, `Vec` stands for a vector itself, whose type is some `Vec(item, count)`.
+Vectors = tuple[Vec, ...]
+VectorFunction = Callable[..., Vec]
+
+
 @register_model(Vec)
 class _VecModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vec: Vec) -> None:
+    def __init__(self, manager: DataModelManager, vec: Vec) -> None:
         item = manager.lookup(vec.item).get_value_type()
         super().__init__(manager, vec, ir.VectorType(item, vec.count))
 
 
-def pick(builder: Any, a: Any, b: Any, indices: Iterable[int]) -> Any:
+def pick(builder: Builder, a: Value, b: Value, indices: Iterable[int]) -> Value:
     """Emits the given lanes of `a` followed by `b`."""
     lanes = list(indices)
     return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), len(lanes))(lanes))
 
 
-def spread(context: Any, builder: Any, value: Any, given: Any, vec: Vec) -> Any:
+def spread(context: Context, builder: Builder, value: Value, given: Type, vec: Vec) -> Value:
     """Emits `value`, a vector or a number of type `given`, as a `vec`."""
     if given == vec:
         return value
@@ -53,36 +69,38 @@ def spread(context: Any, builder: Any, value: Any, given: Any, vec: Vec) -> Any:
     return pick(builder, first, empty, [0] * vec.count)
 
 
-def call_llvm(builder: Any, name: str, result: Any, args: Any) -> Any:
-    signature = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
-
-
-def _compare(builder: Any, vec: Vec, test: str, a: Any, b: Any) -> Any:
+def _compare(builder: Builder, vec: Vec, test: str, a: Value, b: Value) -> Value:
     if vec.is_float:
         return builder.fcmp_ordered(test, a, b)
     return (builder.icmp_signed if vec.item.signed else builder.icmp_unsigned)(test, a, b)
 
 
-def _operator(functions: list[Any], emit_lanes: Callable[[Any, Vec, Any, Any], Any]) -> None:
-    class Typing(AbstractTemplate):
-        def generic(self, args: Any, kws: Any) -> Any:
+def _operator(
+    functions: list[Callable[..., object]],
+    emit_lanes: Callable[[Builder, Vec, Value, Value], Value],
+) -> None:
+    """Gives vectors the Python operators in `functions`."""
+
+    class Template(AbstractTemplate):
+        def generic(self, args: tuple[Type, ...], kws: dict[str, Type]) -> Signature | None:
             if len(args) == 2 and isinstance(args[0], Vec):
                 return args[0](args[0], types.unliteral(args[1]))
             return None
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         vec, other = signature.args
         return emit_lanes(builder, vec, args[0], spread(context, builder, args[1], other, vec))
 
     for function in functions:
-        infer_global(function)(Typing)
+        infer_global(function)(Template)
         lower_builtin(function, Vec, Vec)(emit)
         lower_builtin(function, Vec, types.Number)(emit)
 
 
 def _arithmetic(name: str, signed: str, unsigned: str, on_floats: str = "") -> None:
-    def emit(builder: Any, vec: Vec, a: Any, b: Any) -> Any:
+    """Defines an operator by the names of its LLVM instructions for each kind of lane."""
+
+    def emit(builder: Builder, vec: Vec, a: Value, b: Value) -> Value:
         how = on_floats if vec.is_float else signed if vec.item.signed else unsigned
         return getattr(builder, how)(a, b)
 
@@ -101,12 +119,12 @@ _arithmetic("and", "and_", "and_")
 _arithmetic("xor", "xor", "xor")
 
 
-def _choice(test: str) -> Any:
+def _choice(test: str) -> VectorFunction:
     @intrinsic
-    def choose(typing: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
+    def choose(typing: Typing, a: Vec, b: Type, yes: Type, no: Type) -> Lowering:
         result = next((kind for kind in (yes, no) if isinstance(kind, Vec)), a)
 
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
             kinds = zip(args, signature.args, (a, a, result, result), strict=True)
             left, right, first, second = (spread(context, builder, *kind) for kind in kinds)
             return builder.select(_compare(builder, a, test, left, right), first, second)
@@ -120,10 +138,10 @@ where_less = _choice("<")  # where_less(a, b, yes, no) is `yes if a < b else no`
 where_equal = _choice("==")
 
 
-def _extreme(test: str) -> Any:
+def _extreme(test: str) -> VectorFunction:
     @intrinsic
-    def extreme(typing: Any, a: Any, b: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def extreme(typing: Typing, a: Vec, b: Type) -> Lowering:
+        def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
             other = spread(context, builder, args[1], signature.args[1], a)
             return builder.select(_compare(builder, a, test, args[0], other), args[0], other)
 
@@ -136,8 +154,8 @@ minimum, maximum = _extreme("<"), _extreme(">")
 
 
 @intrinsic
-def clamp(typing: Any, value: Any, low: Any, high: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def clamp(typing: Typing, value: Vec, low: Type, high: Type) -> Lowering:
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         result = args[0]
         for test, i in ((">", 1), ("<", 2)):
             edge = spread(context, builder, args[i], signature.args[i], value)
@@ -148,22 +166,24 @@ def clamp(typing: Any, value: Any, low: Any, high: Any) -> Any:
 
 
 @intrinsic
-def splat(typing: Any, value: Any, kind: Any) -> Any:
+def splat(typing: Typing, value: Type, kind: Type) -> Lowering:
+    """A vector with `value` in every lane."""
     vec = kind.instance_type
     return vec(value, kind), lambda c, b, s, args: spread(c, b, args[0], s.args[0], vec)
 
 
 @intrinsic
-def lane(typing: Any, value: Any, index: Any) -> Any:
+def lane(typing: Typing, value: Vec, index: Type) -> Lowering:
+    """The number in one lane."""
     return value.item(value, types.int64), lambda c, b, s, args: b.extract_element(*args)
 
 
 @intrinsic
-def convert(typing: Any, value: Any, kind: Any) -> Any:
-    """Each lane as another type. Floats are truncated, and must fit."""
+def convert(typing: Typing, value: Vec, kind: Type) -> Lowering:
+    """Converts each lane to another type. Floats are truncated, and must fit."""
     vec = kind.instance_type
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         if value == vec:
             return args[0]
         narrower = vec.item.bitwidth < value.item.bitwidth
@@ -179,17 +199,17 @@ def convert(typing: Any, value: Any, kind: Any) -> Any:
 
 
 @intrinsic
-def view(typing: Any, value: Any, kind: Any) -> Any:
-    """The same bits as another type."""
+def view(typing: Typing, value: Vec, kind: Type) -> Lowering:
+    """Reinterprets the same bits as another type."""
     vec = kind.instance_type
     return vec(value, kind), lambda c, b, s, args: b.bitcast(args[0], c.get_value_type(vec))
 
 
 @intrinsic
-def lanes_equal(typing: Any, value: Any, wanted: Any) -> Any:
-    """A bit for each lane that equals `wanted`."""
+def lanes_equal(typing: Typing, value: Vec, wanted: Type) -> Lowering:
+    """An int64 with a bit set for each lane that equals `wanted`."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         other = spread(context, builder, args[1], signature.args[1], value)
         equal = _compare(builder, value, "==", args[0], other)
         return builder.zext(builder.bitcast(equal, ir.IntType(value.count)), ir.IntType(64))
@@ -197,22 +217,22 @@ def lanes_equal(typing: Any, value: Any, wanted: Any) -> Any:
     return types.int64(value, wanted), emit
 
 
-def shuffle(indices_for: Callable[[int, int], Iterable[int]]) -> Any:
+def shuffle(indices_for: Callable[[int, int], Iterable[int]]) -> VectorFunction:
     """An operation on two vectors that picks the lanes `indices_for(count, item_bytes)`."""
 
     @intrinsic
-    def operation(typing: Any, a: Any, b: Any) -> Any:
+    def operation(typing: Typing, a: Vec, b: Vec) -> Lowering:
         indices = list(indices_for(a.count, a.item.bitwidth // 8))
         return Vec(a.item, len(indices))(a, b), lambda c, bld, s, x: pick(bld, x[0], x[1], indices)
 
     return operation
 
 
-def _zip(half: int) -> Any:
+def _zip(half: int) -> VectorFunction:
     def indices(count: int, size: int) -> Iterator[int]:
-        step = 16 // size
-        for start in range(half * step // 2, count, step):
-            for i in range(start, start + step // 2):
+        group = 16 // size
+        for start in range(half * group // 2, count, group):
+            for i in range(start, start + group // 2):
                 yield from (i, count + i)
 
     return shuffle(indices)
@@ -224,7 +244,9 @@ low_half = shuffle(lambda count, size: range(count // 2))  # of the first vector
 high_half = shuffle(lambda count, size: range(count // 2, count))
 
 
-def x86_lanewise(builder: Any, names: tuple[str, str], result: Any, a: Any, b: Any) -> Any:
+def x86_lanewise(
+    builder: Builder, names: tuple[str, str], result: LLVMType, a: Value, b: Value
+) -> Value:
     """Emits an instruction, named for AVX2 and for AVX-512, that works within each 16 bytes."""
     size = a.type.count * a.type.element.width // 8
     if size <= NATIVE_WIDTH:
@@ -239,11 +261,11 @@ def x86_lanewise(builder: Any, names: tuple[str, str], result: Any, a: Any, b: A
 
 
 @intrinsic
-def pair_products(typing: Any, a: Any, b: Any) -> Any:
+def pair_products(typing: Typing, a: Vec, b: Vec) -> Lowering:
     """Multiplies int16 lanes and adds neighbours, as int32."""
     vec = Vec(types.int32, a.count // 2)
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         if X86 and a.count >= 16:
             result = context.get_value_type(vec)
             return x86_lanewise(builder, ("pmadd.wd", "pmaddw.d"), result, args[0], args[1])
@@ -255,11 +277,11 @@ def pair_products(typing: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
-def byte_pair_products(typing: Any, a: Any, b: Any) -> Any:
+def byte_pair_products(typing: Typing, a: Vec, b: Vec) -> Lowering:
     """Multiplies uint8 lanes by int8 lanes and adds neighbours, as int16. The sums must fit."""
     vec = Vec(types.int16, a.count // 2)
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         result = context.get_value_type(vec)
         if X86 and a.count >= 32:
             return x86_lanewise(builder, ("pmadd.ub.sw", "pmaddubs.w"), result, args[0], args[1])
@@ -274,17 +296,18 @@ def byte_pair_products(typing: Any, a: Any, b: Any) -> Any:
     return vec(a, b), emit
 
 
-def _pack(item: Any, instruction: str) -> Any:
+def _pack(item: types.Number, instruction: str) -> VectorFunction:
     @intrinsic
-    def pack(typing: Any, a: Any, b: Any) -> Any:
-        vec, step = Vec(item, 2 * a.count), 128 // a.item.bitwidth
+    def pack(typing: Typing, a: Vec, b: Vec) -> Lowering:
+        vec = Vec(item, 2 * a.count)
+        group = 128 // a.item.bitwidth  # lanes in 16 bytes
 
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
             result = context.get_value_type(vec)
-            if X86 and a.count >= 2 * step:
+            if X86 and a.count >= 2 * group:
                 return x86_lanewise(builder, (instruction, instruction), result, args[0], args[1])
-            starts = [s + side for s in range(0, a.count, step) for side in (0, a.count)]
-            both = pick(builder, args[0], args[1], [s + i for s in starts for i in range(step)])
+            starts = [s + side for s in range(0, a.count, group) for side in (0, a.count)]
+            both = pick(builder, args[0], args[1], [s + i for s in starts for i in range(group)])
             for test, limit in (("<", item.minval), (">", item.maxval)):
                 edge = both.type([limit] * vec.count)
                 both = builder.select(builder.icmp_signed(test, both, edge), edge, both)
@@ -295,14 +318,14 @@ def _pack(item: Any, instruction: str) -> Any:
     return pack
 
 
-# Two vectors as one of half-size lanes, saturated. They undo the order of zip_low and zip_high.
+# These narrow two vectors into one, with saturation. They undo the order of zip_low and zip_high.
 pack_shorts = _pack(types.int16, "packssdw")  # from int32
 pack_bytes = _pack(types.uint8, "packuswb")  # from int16
 
 
 @inlined
-def interleave8(r: Any) -> Any:
-    """Interleaves eight vectors. Doing so thrice transposes them within each 16 bytes."""
+def interleave8(r: Vectors) -> Vectors:
+    """Interleaves eight vectors. Doing so three times transposes them within each 16 bytes."""
     return (
         zip_low(r[0], r[4]), zip_high(r[0], r[4]), zip_low(r[1], r[5]), zip_high(r[1], r[5]),
         zip_low(r[2], r[6]), zip_high(r[2], r[6]), zip_low(r[3], r[7]), zip_high(r[3], r[7]),

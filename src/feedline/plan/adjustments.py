@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 from numba import float32
 
 from feedline.jit.kernel import inlined, kernel
@@ -80,7 +81,7 @@ def adjust_floats(plan: Record, kind: int, amounts: tuple[float, float, float]) 
 
 
 @inlined
-def append_for_item(plan: Record, kind: int, layout: Record) -> Record:
+def append_for_item(plan: Record, kind: int, layout: np.dtype) -> Record:
     """Adds the operation, or its float32 variant if the image is float32."""
     return append(plan, kind if plan.item == 1 else kind + ON_FLOATS, layout)
 

@@ -8,7 +8,7 @@ import math
 from numba import float64, int32
 
 from feedline.jit.kernel import entry, inlined, kernel
-from feedline.jit.memory import Record, pointer, record
+from feedline.jit.memory import Pointer, Record, pointer, record
 from feedline.plan import tf1_weights as legacy
 from feedline.plan.operations import AXIS
 
@@ -90,7 +90,7 @@ def tap_bytes(axis: Record, filter: int) -> int:
 
 
 @inlined
-def _row(axis: Record, taps: int, pitch: int, i: int) -> Record:
+def _row(axis: Record, taps: int, pitch: int, i: int) -> Pointer[int]:
     return pointer(taps + 4 * pitch * (axis.count - 1 - i if axis.reversed else i), int32)
 
 

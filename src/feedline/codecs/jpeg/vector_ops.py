@@ -1,32 +1,42 @@
 """Vector operations that only the JPEG kernels need."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
 from feedline.jit.kernel import inlined
+from feedline.jit.lowering import (
+    Builder,
+    Context,
+    Lowering,
+    Signature,
+    Type,
+    Typing,
+    Value,
+    Values,
+    call_llvm,
+)
 from feedline.jit.target import X86, has_feature
-from feedline.jit.vector import call_llvm, pick, spread, x86_lanewise
+from feedline.jit.vector import Vec, VectorFunction, Vectors, pick, spread, x86_lanewise
 
 
 @intrinsic
-def rarely(typing: Any, condition: Any) -> Any:
+def rarely(typing: Typing, condition: Type) -> Lowering:
     """The condition, with a hint that keeps its branch from taking registers."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         return call_llvm(builder, "llvm.expect.i1", args[0].type, [args[0], args[0].type(0)])
 
     return types.boolean(types.boolean), emit
 
 
 @intrinsic
-def opaque(typing: Any, value: Any) -> Any:
+def opaque(typing: Typing, value: Type) -> Lowering:
     """The value, computed here and held in one register, not pieced together where it is used."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         kind = ir.FunctionType(args[0].type, [args[0].type])
         return builder.asm(kind, "", "=r,0", args, side_effect=False)
 
@@ -34,19 +44,19 @@ def opaque(typing: Any, value: Any) -> Any:
 
 
 @intrinsic
-def keep_apart(typing: Any) -> Any:
+def keep_apart(typing: Typing) -> Lowering:
     """Stops the calling kernel from being merged into its callers, whose values take registers."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> None:
         builder.function.attributes.add("noinline")
 
     return types.none(), emit
 
 
-def _product(shift: int, rounding: int, instruction: tuple[str, str]) -> Any:
+def _product(shift: int, rounding: int, instruction: tuple[str, str]) -> VectorFunction:
     @intrinsic
-    def product(typing: Any, a: Any, factor: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def product(typing: Typing, a: Vec, factor: Type) -> Lowering:
+        def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
             b = spread(context, builder, args[1], signature.args[1], a)
             if X86 and a.count >= 16:
                 return x86_lanewise(builder, instruction, b.type, args[0], b)
@@ -66,27 +76,29 @@ rounded_product = _product(15, 1 << 14, ("pmul.hr.sw", "pmul.hr.sw"))
 
 
 @intrinsic
-def lane_sum(typing: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def lane_sum(typing: Typing, value: Vec) -> Lowering:
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         name = f"llvm.vector.reduce.add.v{value.count}i{value.item.bitwidth}"
         return call_llvm(builder, name, args[0].type.element, args)
 
     return value.item(value), emit
 
 
-def rearrangement(sources_for: Callable[[int], Sequence[Sequence[tuple[int, int]]]]) -> Any:
+def rearrangement(
+    sources_for: Callable[[int], Sequence[Sequence[tuple[int, int]]]],
+) -> Callable[[Vectors], Vectors]:
     """An operation from a tuple of vectors to another; each lane comes from a (vector, lane).
 
     `sources_for(lanes)` lists them for each resulting vector.
     """
 
     @intrinsic
-    def operation(typing: Any, vectors: Any) -> Any:
+    def operation(typing: Typing, vectors: types.UniTuple) -> Lowering:
         count = vectors.dtype.count
         plan = sources_for(count)
         result = types.UniTuple(vectors.dtype, len(plan))
 
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
             made = []
             for sources in plan:
                 gathered = context.get_value_type(vectors.dtype)(None)
@@ -104,8 +116,8 @@ def rearrangement(sources_for: Callable[[int], Sequence[Sequence[tuple[int, int]
 
 
 @intrinsic
-def magnitude(typing: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def magnitude(typing: Typing, value: Vec) -> Lowering:
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         name = f"llvm.abs.v{value.count}i{value.item.bitwidth}"
         return call_llvm(builder, name, args[0].type, [args[0], ir.IntType(1)(0)])
 
@@ -113,20 +125,20 @@ def magnitude(typing: Any, value: Any) -> Any:
 
 
 @intrinsic
-def with_first(typing: Any, vector: Any, value: Any) -> Any:
+def with_first(typing: Typing, vector: Vec, value: Type) -> Lowering:
     """The vector with another value in its first lane."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         return builder.insert_element(args[0], args[1], ir.IntType(32)(0))
 
     return vector(vector, vector.item), emit
 
 
 @intrinsic
-def where_bit(typing: Any, mask: Any, vector: Any) -> Any:
+def where_bit(typing: Typing, mask: Type, vector: Vec) -> Lowering:
     """The 64 lanes of a vector, with zeros for those whose bit is not set in `mask`."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         chosen = builder.bitcast(args[0], ir.VectorType(ir.IntType(1), 64))
         return builder.select(chosen, args[1], args[1].type(None))
 
@@ -134,13 +146,13 @@ def where_bit(typing: Any, mask: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def reversed_bits(typing: Any, value: Any) -> Any:
+def reversed_bits(typing: Typing, value: Type) -> Lowering:
     return types.int64(types.int64), lambda c, builder, s, args: builder.bitreverse(args[0])
 
 
 @intrinsic
-def _deposit_at_once(typing: Any, bits: Any, places: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _deposit_at_once(typing: Typing, bits: Type, places: Type) -> Lowering:
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         return call_llvm(builder, "llvm.x86.bmi.pdep.64", args[0].type, args)
 
     return types.int64(types.int64, types.int64), emit

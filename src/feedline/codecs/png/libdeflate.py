@@ -5,7 +5,7 @@ import ctypes
 import deflate
 from numba import types
 
-from feedline.jit.external import function_of
+from feedline.jit.memory import function_of
 
 # Before version 0.8, the package is itself the extension module.
 _library = ctypes.CDLL(getattr(deflate, "_deflate", deflate).__file__)
