@@ -1,5 +1,7 @@
 """The errors that Feedline raises. Each message gives the place, the cause and the remedy."""
 
+from collections.abc import Sequence
+
 
 class FeedlineError(Exception):
     """The base of every error that Feedline raises."""
@@ -39,3 +41,9 @@ class BadSample(FeedlineError):
 
     The loader turns it into a `SampleError`.
     """
+
+
+def abbreviate(names: Sequence[object]) -> str:
+    """Lists the first few names for a message, and counts the rest."""
+    more = f" and {len(names) - 12:,} more" if len(names) > 12 else ""
+    return (", ".join(map(repr, names[:12])) or "none") + more

@@ -13,7 +13,7 @@ import numpy as np
 
 from feedline.audit.masks import checked_steps
 from feedline.cache.location import CacheOption
-from feedline.datasets.core import texts
+from feedline.datasets.core.columns import encode
 from feedline.datasets.dataset import Dataset
 from feedline.engine.assembly import BatchRequest, Result
 from feedline.engine.engine import Engine
@@ -171,7 +171,7 @@ def _by_sample(name: str, outputs: Any, rows_per_sample: list[int]) -> dict[str,
 
 def _as_utf8(text: str) -> str:
     """Arrow holds only valid text, and a file's name may be any bytes."""
-    return texts.encode(text).decode(errors="backslashreplace")
+    return encode(text).decode(errors="backslashreplace")
 
 
 def _row_bytes(pipeline: Pipeline, has_masks: bool) -> int | None:

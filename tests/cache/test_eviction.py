@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from feedline.cache.entries import Entry
+from feedline.cache.entries import CacheEntry
 from feedline.cache.eviction import cache_limit, hold, trim
 from feedline.errors import ConfigError
 
@@ -14,7 +14,7 @@ def age(path, days):
 
 def written(root, count):
     """Entries of about 10 kB, of two kinds, oldest first."""
-    entries = [Entry(root, ["kernels", "listings"][i % 2], b"%d" % i) for i in range(count)]
+    entries = [CacheEntry(root, ["kernels", "listings"][i % 2], b"%d" % i) for i in range(count)]
     for i, entry in enumerate(entries):
         entry.write(bytes(10_000))
         age(entry.path, count - i)
@@ -25,7 +25,7 @@ def test_writing_evicts_the_least_recently_used(tmp_path, monkeypatch):
     entries = written(tmp_path, 6)
     entries[0].read()
     monkeypatch.setenv("FEEDLINE_CACHE_LIMIT", "45kB")
-    newest = Entry(tmp_path, "listings", b"new")
+    newest = CacheEntry(tmp_path, "listings", b"new")
     newest.write(bytes(10_000))
     assert [entry.path.exists() for entry in [*entries, newest]] == [1, 0, 0, 0, 1, 1, 1]
 

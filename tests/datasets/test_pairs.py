@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.datasets.core.texts import Texts
-from feedline.datasets.files import cityscapes
+from feedline.datasets import cityscapes
+from feedline.datasets.core.columns import Texts
 from feedline.datasets.files.pairs import masks_beside
 from feedline.datasets.files.source import Paths
 from feedline.errors import BadSample

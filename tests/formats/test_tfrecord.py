@@ -7,7 +7,7 @@ import pytest
 
 from feedline.formats import protobuf, tfrecord, tfrecord_unwrap
 from feedline.formats.protobuf import bytes_field, integer_field
-from feedline.formats.streams import Cursor, inflated
+from feedline.formats.streams import StreamCursor, inflated
 from feedline.formats.tfrecord_features import NOT_EXAMPLE, Names, feature_names, read_features
 from feedline.formats.tfrecord_scan import BAD_LENGTH, CUT, Scanner
 from feedline.jit import status
@@ -131,7 +131,7 @@ def test_scans_find_or_count_every_undamaged_record(tmp_path):
 def test_streams_give_any_forward_range(tmp_path, compress):
     parts = [os.urandom(700_000), bytes(20_000_000), b"", b"end"]
     path = write(tmp_path / "joined", [*map(compress, parts), bytes(100)])
-    cursor, whole = Cursor(inflated(LocalBlob(str(path)))), b"".join(parts)
+    cursor, whole = StreamCursor(inflated(LocalBlob(str(path)))), b"".join(parts)
     for at, size in [(0, 5), (3, 600_000), (699_990, 20), (15_000_000, 9), (20_699_999, 99)]:
         assert cursor.at(at, size) == whole[at : at + size]
     assert cursor.at(1 << 40, 1) == b""

@@ -13,7 +13,7 @@ from PIL import Image
 import feedline as fl
 from feedline import recipes
 from feedline import transforms as T
-from feedline.datasets.records.tfrecord_schema import SIDES, SLIM_BOX
+from feedline.datasets.records.tfrecord_roles import SIDES, SLIM_BOX
 from feedline.plan import operations as op
 from feedline.tensorboard import SummaryWriter
 from feedline.transforms.tensorflow.geometry import METHODS

@@ -13,7 +13,7 @@ _DIGEST_BYTES = 32
 _LOCK_SECONDS = 120
 
 
-class Entry:
+class CacheEntry:
     """The bytes stored under one key, among the entries of one kind."""
 
     def __init__(self, root: Path | None, kind: str, key: bytes) -> None:

@@ -66,7 +66,7 @@ def is_among_samples(target: Path, dataset: "Dataset") -> bool:
     """Whether it is an image or a mask, or beside some: lists and links can lead anywhere."""
     import numpy as np
 
-    from feedline.datasets.core.texts import blocks
+    from feedline.datasets.core.columns import blocks
 
     some = np.linspace(0, len(dataset) - 1, min(len(dataset), _SAMPLES_LOOKED_AT), dtype=np.int64)
     if any(

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from feedline.datasets.core.columns import Column
-from feedline.datasets.core.listed import Listed
-from feedline.datasets.labels.base import Labels
+from feedline.datasets.core.listed import Labels, Listed
 from feedline.datasets.samples import Samples
 from feedline.datasets.schema import schema_with
 from feedline.datasets.source import digest

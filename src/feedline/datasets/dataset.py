@@ -18,8 +18,7 @@ from feedline.datasets.source import Source, digest
 from feedline.datasets.views import relabel, selection
 from feedline.datasets.views.base import Selected
 from feedline.datasets.views.concat import Joined
-from feedline.errors import ConfigError
-from feedline.formats.names import some
+from feedline.errors import ConfigError, abbreviate
 
 _MOST_NUMERALS = 1 << 20
 
@@ -185,7 +184,9 @@ class Dataset:
     def numbered(self) -> "Dataset":
         """Labels that are the numbers in the classes' names, so that folder "10" is label 10."""
         if others := [name for name in self.classes if not name.isdecimal()]:
-            raise ConfigError(f"The classes {some(others)} are not numbers. Use map_labels().")
+            raise ConfigError(
+                f"The classes {abbreviate(others)} are not numbers. Use map_labels()."
+            )
         return self.map_labels([int(name) for name in self.classes])
 
     def imagenet_labels(self, to: str, origin: str | None = None, table: Any = None) -> "Dataset":

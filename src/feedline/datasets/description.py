@@ -7,7 +7,7 @@ from feedline.datasets.schema import MASK
 from feedline.datasets.source import Description, Source
 from feedline.datasets.views.base import View
 from feedline.datasets.views.concat import Joined
-from feedline.formats.names import some
+from feedline.errors import abbreviate
 
 NO_LABELS = "none"  # as `Description.labels`
 
@@ -48,7 +48,7 @@ def summary(source: Source, classes: list[str]) -> list[tuple[str, str]]:
     description = description_of(source)
     facts = [("Layout", description.layout)] * bool(description.layout)
     if classes:
-        facts.append(("Classes", some(classes)))
+        facts.append(("Classes", abbreviate(classes)))
     if description.labels == NO_LABELS or (source.class_count == 0 and not description.labels):
         facts.append(("Labels", "none, so every label is -1"))
     elif description.labels:

@@ -21,7 +21,7 @@ from feedline.storage.store import Storage
 # The words are for `print(dataset)`, where the module gives no better ones.
 _LAYOUTS = {
     "tables.hugging_face": "a Hugging Face dataset",
-    "files.cityscapes": "Cityscapes",
+    "cityscapes": "Cityscapes",
     "files.voc": "Pascal VOC",
     "records.shard_layouts": "shards",
     "files.image_folders": "a folder of images",

@@ -15,9 +15,9 @@ from feedline.datasets.source import Source
 from feedline.datasets.tables.python_lists import matches
 from feedline.datasets.views.concat import Joined
 from feedline.datasets.views.relabel import with_classes
-from feedline.errors import DataError
+from feedline.errors import DataError, abbreviate
 from feedline.formats import json_lines
-from feedline.formats.names import is_image, some
+from feedline.formats.names import is_image
 from feedline.storage.stat import RefusedFile, Stat
 from feedline.storage.urls import public
 
@@ -103,7 +103,7 @@ def _refuse_splits(found: dict[str, Stat], pattern: str) -> None:
     for names in (sorted(tops), sorted(set(splits.splits_of_files(files)) - {""})):
         if len(names) > 1:
             raise DataError(
-                f"{public(pattern)} matches the splits {some(names)}. Narrow it to one. "
+                f"{public(pattern)} matches the splits {abbreviate(names)}. Narrow it to one. "
                 "To take them together, give a list of their paths."
             )
 

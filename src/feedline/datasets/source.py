@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.datasets.core.texts import Texts
+from feedline.datasets.core.columns import Texts
 from feedline.datasets.samples import Samples
 from feedline.datasets.schema import IMAGES, MASK, Layer, Schema
 from feedline.errors import ConfigError

@@ -61,9 +61,3 @@ def likeliest(columns: list[str], patterns: tuple[str, ...]) -> list[str]:
         if fitting := [name for name in columns if re.fullmatch(pattern, plain(name))]:
             return fitting
     return []
-
-
-def some(names: list[str]) -> str:
-    """The first few names, for a message."""
-    more = f" and {len(names) - 12:,} more" if len(names) > 12 else ""
-    return (", ".join(map(repr, names[:12])) or "none") + more

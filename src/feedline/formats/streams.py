@@ -45,7 +45,7 @@ def inflated(packed: Blob) -> Blocks:
         raise BrokenStream("the compressed data is cut short", cut=True)
 
 
-class Cursor:
+class StreamCursor:
     """Ranges of a stream, at offsets that never go back."""
 
     def __init__(self, blocks: Blocks) -> None:

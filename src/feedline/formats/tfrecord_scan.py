@@ -8,7 +8,7 @@ import numpy as np
 from numba import uint32
 
 from feedline.formats.example import ABSENT, FEATURE, INTEGERS, find_features
-from feedline.formats.streams import Cursor
+from feedline.formats.streams import StreamCursor
 from feedline.formats.tfrecord import FOOTER, HEADER, payload_size
 from feedline.formats.tfrecord_features import Names
 from feedline.formats.window import NO_FILE, PAGE, WINDOW, peek
@@ -100,7 +100,7 @@ class Scanner:
             raise OSError(error, os.strerror(error))
         return self._finish(size, broken=False)
 
-    def stream(self, cursor: Cursor) -> Scan:
+    def stream(self, cursor: StreamCursor) -> Scan:
         while True:
             offset, _, needed = self._progress[0].tolist()
             wanted = max(needed, _STREAM_BYTES)

@@ -16,7 +16,7 @@ from typing import ParamSpec, Protocol, TypeVar
 
 import numpy as np
 
-from feedline.cache.entries import Entry
+from feedline.cache.entries import CacheEntry
 from feedline.cache.location import cache_root
 from feedline.jit import compiler, target
 from feedline.jit.source_digest import source_digest
@@ -77,11 +77,11 @@ class EntryPoint:
         _ = self.address
         return self._call(*[address_of(a) if isinstance(a, np.ndarray) else a for a in args])
 
-    def stored(self) -> Entry:
+    def stored(self) -> CacheEntry:
         """Its entry in the cache. A user's kernel can depend on anything, so it is never kept."""
         identity = _identity(self.function)
         root = None if _UNKNOWN_SOURCE in identity else _chosen_root.get(cache_root())
-        return Entry(root, "kernels", f"{identity} {target.describe()}".encode())
+        return CacheEntry(root, "kernels", f"{identity} {target.describe()}".encode())
 
     def _object_code(self) -> bytes:
         stored = self.stored()

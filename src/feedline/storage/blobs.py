@@ -12,7 +12,7 @@ from typing import Any
 
 from feedline.errors import DataError
 from feedline.storage import cancellation, pages
-from feedline.storage.copies import UNBOUNDED, Bytes, Copies, Copy
+from feedline.storage.copies import UNBOUNDED, Bytes, Copy, CopyFolder
 from feedline.storage.stat import MissingFile, Stat
 
 BLOCK = 2048 * pages.DATA  # about 8 MB: large enough to hide a request's cost
@@ -72,7 +72,7 @@ class LocalBlob(Blob):
 class RemoteBlob(Blob):
     """A remote file of known size. What is fetched goes into its copy, if that has room."""
 
-    def __init__(self, file: Stat, remote: Callable[[], Any], copies: Copies | None) -> None:
+    def __init__(self, file: Stat, remote: Callable[[], Any], copies: CopyFolder | None) -> None:
         self.file, self._remote, self._copies = file, remote, copies
         self.copy = copies.copy(file.identity()) if copies else None
 
@@ -120,8 +120,8 @@ class Spool(Blob):
         name: str,
         key: bytes,
         make: Callable[[], Iterator[Bytes]],
-        copies: Copies | None,
-        overflow: Callable[[], Copies],
+        copies: CopyFolder | None,
+        overflow: Callable[[], CopyFolder],
     ) -> None:
         self.name, self._key, self._make = name, key, make
         self._copies, self._overflow = copies, overflow
@@ -182,7 +182,7 @@ class Spool(Blob):
                 "copy_gb=, or point FEEDLINE_CACHE or TMPDIR at a disk with more room."
             ) from error
 
-    def _move(self, copies: Copies, size: int) -> Copy:
+    def _move(self, copies: CopyFolder, size: int) -> Copy:
         moved = copies.copy(self._key)
         if not copies.make_room(moved, size):
             raise OSError(f"{copies.folder} is nearly full")

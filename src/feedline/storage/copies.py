@@ -2,8 +2,12 @@
 
 import hashlib
 import os
+import re
+import shutil
+import tempfile
 import threading
 import time
+import weakref
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,6 +29,8 @@ _RECOUNT_SECONDS = 600
 _LOCK_SECONDS = 10
 
 _turns: dict[int, threading.Lock] = {}  # by process: a fork may copy a held lock
+_TEMPORARY_PREFIX = "feedline-spool-"
+_TEMPORARY_NAME = re.compile(rf"{_TEMPORARY_PREFIX}(\d{{1,9}})-\w+")
 
 
 def stored_size(size: int) -> int:
@@ -67,7 +73,7 @@ class Copy:
             file.truncate(size)
 
 
-class Copies:
+class CopyFolder:
     """A folder of copies, which processes share, and whose total size a ledger keeps in bounds.
 
     When it is full, only long unused copies are dropped. Epochs go round in a circle, so dropping
@@ -131,3 +137,29 @@ def _size(path: str) -> int:
         return os.path.getsize(path)
     except FileNotFoundError:
         return 0
+
+
+def temporary_folder(owner: object) -> Path:
+    """A private folder that lasts as long as `owner` does in this process."""
+    if os.name == "posix":
+        _remove_abandoned()
+    folder = tempfile.mkdtemp(prefix=f"{_TEMPORARY_PREFIX}{os.getpid()}-")
+    weakref.finalize(owner, _remove, folder, os.getpid())
+    return Path(folder)
+
+
+def _remove(folder: str, process: int) -> None:
+    if os.getpid() == process:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _remove_abandoned() -> None:
+    for folder in Path(tempfile.gettempdir()).glob(f"{_TEMPORARY_PREFIX}*"):
+        with suppress(OSError):
+            if (
+                name := _TEMPORARY_NAME.fullmatch(folder.name)
+            ) and folder.lstat().st_uid == os.geteuid():
+                try:
+                    os.kill(int(name[1]), 0)  # only asks whether the process exists
+                except ProcessLookupError:
+                    shutil.rmtree(folder)

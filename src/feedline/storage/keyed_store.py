@@ -1,4 +1,4 @@
-"""The owner of a store's memory and files. `blob_table` has the kernels that use them."""
+"""The owner of a store's memory and files. `keyed_table` has the kernels that use them."""
 
 import hashlib
 import os

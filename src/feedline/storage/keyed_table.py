@@ -1,7 +1,7 @@
 """The kernels of a store of byte strings: a lock-free hash table over append-only segments.
 
-The table is only a hint. Each blob follows a seal that ties it to its key, and is copied out and
-checked at every use, so no content of the table or of a file can give a wrong blob.
+The table is only a hint. Each value follows a seal that ties it to its key, and is copied out and
+checked at every use, so no content of the table or of a file can give a wrong value.
 """
 
 import numpy as np
@@ -27,7 +27,7 @@ from feedline.storage.checksum import checksum
 SEGMENTS = 64  # files; the number after the last stands for the arena in memory
 ALIGNMENT = 16
 MAX_SEGMENT_BYTES = ALIGNMENT << 32
-MAX_BLOB_BYTES = (1 << 24) - 1
+MAX_VALUE_BYTES = (1 << 24) - 1
 _SEAL = 8
 
 # A slot of the table, and a row of a segment's list, is two int64s: a key, which is never 0, and a
@@ -42,7 +42,7 @@ STORE = np.dtype(
         ("keep", "i8"),
         ("salt", "i8"),
         ("table", "i8"),
-        ("refused", "i8"),  # blobs that found the table full
+        ("refused", "i8"),  # values that found the table full
         ("files", "i8", SEGMENTS),  # descriptors, or -1
         ("segment", "i8"),  # the one that this process appends to
         ("list_file", "i8"),
@@ -88,41 +88,41 @@ def learn(table_at: int, rows: int, count: int) -> int:
 
 
 @inlined
-def _parts(seal: int, blob: int, length: int) -> int:
+def _parts(seal: int, value: int, length: int) -> int:
     """Two `iovec`s, after the seal."""
     store(seal + 8, seal)
     store(seal + 16, int64(_SEAL))
-    store(seal + 24, blob)
+    store(seal + 24, value)
     store(seal + 32, length)
     return seal + 8
 
 
 @entry
 def fetch(store_at: int, name: int, size: int, out: int, capacity: int) -> int:
-    """Copies a blob to `out[:capacity]`; returns its length, or 0."""
-    blobs, seal = record(store_at, STORE, 0), stack_bytes(40)
+    """Copies a value to `out[:capacity]`; returns its length, or 0."""
+    state, seal = record(store_at, STORE, 0), stack_bytes(40)
     key = fold(name, size) | 1
-    slot = _slot(record(blobs.table, TABLE, 0), key, False)
+    slot = _slot(record(state.table, TABLE, 0), key, False)
     place = load(slot + 8, int64) if slot else 0
-    segment, length = shift_right(place, 56), place & MAX_BLOB_BYTES
+    segment, length = shift_right(place, 56), place & MAX_VALUE_BYTES
     offset = (place >> 24 & 0xFFFFFFFF) * ALIGNMENT
     if not 0 < length <= capacity:
         return 0
     if segment < SEGMENTS and libc.AVAILABLE:
         parts = _parts(seal, out, length)
-        if libc.preadv(blobs.files[segment], parts, 2, offset) != _SEAL + length:
+        if libc.preadv(state.files[segment], parts, 2, offset) != _SEAL + length:
             return 0
-    elif offset + _SEAL + length <= blobs.arena_room:
-        copy(seal, blobs.arena + offset, _SEAL)
-        copy(out, blobs.arena + offset + _SEAL, length)
+    elif offset + _SEAL + length <= state.arena_room:
+        copy(seal, state.arena + offset, _SEAL)
+        copy(out, state.arena + offset + _SEAL, length)
     else:
         return 0
-    return length if load(seal, int64) == _seal(blobs, name, size, out, length) else 0
+    return length if load(seal, int64) == _seal(state, name, size, out, length) else 0
 
 
 @inlined
-def _seal(blobs: Record, name: int, size: int, blob: int, length: int) -> int:
-    return fold(fold(checksum(blob, length) ^ blobs.salt, name), size)
+def _seal(state: Record, name: int, size: int, value: int, length: int) -> int:
+    return fold(fold(checksum(value, length) ^ state.salt, name), size)
 
 
 @inlined
@@ -137,31 +137,31 @@ _FILE_USED, _ARENA_USED, _REFUSED = (
 
 
 @entry
-def keep(store_at: int, name: int, size: int, blob: int, length: int) -> int:
-    """Appends a blob to this process's segment, or else to the arena; returns whether it did."""
-    blobs, seal = record(store_at, STORE, 0), stack_bytes(40)
-    if not 0 < length <= MAX_BLOB_BYTES:
+def keep(store_at: int, name: int, size: int, value: int, length: int) -> int:
+    """Appends a value to this process's segment, or else to the arena; returns whether it did."""
+    state, seal = record(store_at, STORE, 0), stack_bytes(40)
+    if not 0 < length <= MAX_VALUE_BYTES:
         return 0
     key = fold(name, size) | 1
-    slot = _slot(record(blobs.table, TABLE, 0), key, True)
+    slot = _slot(record(state.table, TABLE, 0), key, True)
     if slot == 0:
         fetch_add(store_at + _REFUSED, 1)
         return 0
-    store(seal, _seal(blobs, name, size, blob, length))
+    store(seal, _seal(state, name, size, value, length))
     padded = _SEAL + length + ALIGNMENT - 1 & -ALIGNMENT
     if libc.AVAILABLE:
         offset = fetch_add(store_at + _FILE_USED, padded)
-        if offset + padded <= blobs.file_room:
-            parts = _parts(seal, blob, length)
-            if libc.pwritev(blobs.files[blobs.segment], parts, 2, offset) == _SEAL + length:
-                store(slot + 8, _place(blobs.segment, offset, length))
-                libc.write(blobs.list_file, slot, SLOT_BYTES)
+        if offset + padded <= state.file_room:
+            parts = _parts(seal, value, length)
+            if libc.pwritev(state.files[state.segment], parts, 2, offset) == _SEAL + length:
+                store(slot + 8, _place(state.segment, offset, length))
+                libc.write(state.list_file, slot, SLOT_BYTES)
                 return 1
-            blobs.file_room = 0  # the disk is full
+            state.file_room = 0  # the disk is full
     offset = fetch_add(store_at + _ARENA_USED, padded)
-    if offset + padded > blobs.arena_room:
+    if offset + padded > state.arena_room:
         return 0
-    copy(blobs.arena + offset, seal, _SEAL)
-    copy(blobs.arena + offset + _SEAL, blob, length)
+    copy(state.arena + offset, seal, _SEAL)
+    copy(state.arena + offset + _SEAL, value, length)
     store(slot + 8, _place(SEGMENTS, offset, length))
     return 1

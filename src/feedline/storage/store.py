@@ -14,9 +14,8 @@ from feedline.cache.location import CacheOption, cache_root, private_folder
 from feedline.errors import ConfigError, DataError
 from feedline.storage import urls
 from feedline.storage.blobs import Blob, LocalBlob, RemoteBlob, Spool
-from feedline.storage.copies import UNBOUNDED, Bytes, Copies
+from feedline.storage.copies import UNBOUNDED, Bytes, CopyFolder, temporary_folder
 from feedline.storage.stat import MissingFile, RefusedFile, Stat
-from feedline.storage.temporary import temporary_folder
 
 DEFAULT_COPY_GB = 64
 _COARSE_SECONDS = 3
@@ -44,7 +43,7 @@ class Storage:
         self.cache = cache_root(cache)
         self._options, self._limit = dict(options or {}), _copy_limit(copy_gb)
         self._connections: Any = None
-        self._folders: dict[str, Copies | None] = {}
+        self._folders: dict[str, CopyFolder | None] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_connections": None, "_folders": {}}
@@ -146,16 +145,16 @@ class Storage:
             self._connections = Remote(self._options)
         return self._connections
 
-    def _copies(self) -> Copies | None:
+    def _copies(self) -> CopyFolder | None:
         if "cache" not in self._folders:
             folder = private_folder(self.cache, "copies") if self._limit else None
-            self._folders["cache"] = Copies(folder, self._limit) if folder else None
+            self._folders["cache"] = CopyFolder(folder, self._limit) if folder else None
         return self._folders["cache"]
 
-    def _overflow(self) -> Copies:
+    def _overflow(self) -> CopyFolder:
         """A temporary folder that lasts as long as this object."""
         if (copies := self._folders.get("temporary")) is None:
-            copies = self._folders["temporary"] = Copies(temporary_folder(self), UNBOUNDED)
+            copies = self._folders["temporary"] = CopyFolder(temporary_folder(self), UNBOUNDED)
         return copies
 
 

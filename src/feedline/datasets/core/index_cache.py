@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from feedline.cache.entries import Entry
-from feedline.datasets.core.texts import Texts
+from feedline.cache.entries import CacheEntry
+from feedline.datasets.core.columns import Texts
 
 Stored = dict[str, Any]  # of arrays, `Texts` and JSON values
 
@@ -26,7 +26,7 @@ def cached(
     `refreshed` judges what was stored: it returns that, a newer form to store, or None if stale.
     Values with a true "volatile" are not stored.
     """
-    entry = Entry(cache, "listings", ascii((_VERSION, *key)).encode())
+    entry = CacheEntry(cache, "listings", ascii((_VERSION, *key)).encode())
 
     def reuse() -> Stored | None:
         content = entry.read()

@@ -1,6 +1,7 @@
 """A folder of images: with class folders, with a table of labels, with masks, or with none."""
 
 import logging
+import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
@@ -8,9 +9,10 @@ from posixpath import basename, dirname
 
 import numpy as np
 
+from feedline.datasets.core.listed import repeated, spread
 from feedline.datasets.core.open_args import OpenArgs, joined
 from feedline.datasets.description import described, description_of
-from feedline.datasets.files import metadata, side_files, splits
+from feedline.datasets.files import side_files, splits
 from feedline.datasets.files.folders import (
     class_folders,
     other_splits,
@@ -18,10 +20,11 @@ from feedline.datasets.files.folders import (
     training_folder,
 )
 from feedline.datasets.files.listing import is_folder, list_images, subfolders
-from feedline.datasets.files.mask_endings import mask_rows
+from feedline.datasets.files.pairs import mask_rows
+from feedline.datasets.files.side_files import METADATA
 from feedline.datasets.files.source import Files, Paths
 from feedline.datasets.files.trees import BY_FOLDER, BY_PARENT, FolderLabels, Tree
-from feedline.datasets.labels.partitions import is_partition
+from feedline.datasets.labels.parse import is_partition
 from feedline.datasets.labels.siblings import (
     MOST_TRAINING_BYTES,
     NO_TRAINING,
@@ -32,16 +35,22 @@ from feedline.datasets.labels.siblings import (
 )
 from feedline.datasets.open import recognise as open_one
 from feedline.datasets.source import Source
-from feedline.datasets.views.labelled import Labelled, repeated, spread
-from feedline.errors import ConfigError, DataError
+from feedline.datasets.views.base import Selected
+from feedline.datasets.views.relabel import Labelled
+from feedline.errors import ConfigError, DataError, abbreviate
 from feedline.formats import names
+from feedline.storage.blobs import BrokenStream
 from feedline.storage.stat import RefusedFile
+from feedline.storage.store import Storage
 from feedline.storage.urls import public
 
 _TABLE_ARGUMENTS = ("fields", "label_kind", "encoding", "separator", "header", "comments", "check")
 _SPLIT_FILES = (".csv", ".tsv", ".jsonl", ".tar")
 
 _log = logging.getLogger("feedline")
+_WITHOUT = "pass label=False for no labels, or label='folder' if the folders are classes."
+_HEAD_BYTES = 1 << 14
+_IMAGE_NAME = re.compile("|".join(map(re.escape, names.IMAGE_SUFFIXES)).encode(), re.IGNORECASE)
 
 
 def recognise(args: OpenArgs) -> Source | None:
@@ -66,7 +75,7 @@ def recognise(args: OpenArgs) -> Source | None:
 
 class _Folder:
     def __init__(self, root: str, args: OpenArgs) -> None:
-        self._root, self._request, self._storage = root, args, args.storage
+        self._root, self._args, self._storage = root, args, args.storage
         self._listing = listing = list_images(root, args.storage, args.exclude)
         self._earlier = side_files.with_extra_formats(public(root), listing.extra_formats)
         self._sizes = np.fromiter(listing.counts.values(), np.int64)
@@ -82,11 +91,11 @@ class _Folder:
         return joined(self._root, self._tree.level)
 
     def open(self) -> Source:
-        tree, args = self._tree, self._request
+        tree, args = self._tree, self._args
         split_column = args.split is not None and not tree.names and bool(self._tables())
         if args.split is not None and not split_column:
             tree.choose_split(args.split)
-            self._request = args = replace(args, split=None)
+            self._args = args = replace(args, split=None)
         label = args.label
         from_folders = label is False or (
             isinstance(label, str) and label in (BY_FOLDER, BY_PARENT)
@@ -104,12 +113,12 @@ class _Folder:
         """The classes of the training split beside this one, from a look at its top folders."""
         if (folder := training_folder(self.here, self._storage)) is None:
             return self._training_file()
-        if metadata.tables_in(folder, self._storage) and self._request.label != BY_FOLDER:
-            args = replace(self._request, source=folder, split=None, fields=None)
+        if tables_in(folder, self._storage) and self._args.label != BY_FOLDER:
+            args = replace(self._args, source=folder, split=None, fields=None)
             return public(folder), open_one(args).classes
-        found = class_folders(folder, self._storage, self._tree.names, self._request.exclude)
-        if self._request.label != BY_FOLDER and found and all(map(is_partition, found)):
-            return public(folder), open_one(replace(self._request, source=folder)).classes
+        found = class_folders(folder, self._storage, self._tree.names, self._args.exclude)
+        if self._args.label != BY_FOLDER and found and all(map(is_partition, found)):
+            return public(folder), open_one(replace(self._args, source=folder)).classes
         return public(folder), found
 
     def _training_file(self) -> Training:
@@ -123,7 +132,7 @@ class _Folder:
         if path.endswith(".tar") and self._storage.stat(path).size > MOST_TRAINING_BYTES:
             raise LargeTraining(public(path))
         # Only the labels are wanted, and this split's arguments are a folder's.
-        args = replace(self._request, split=None, label=None, mask=None, fields=None, exclude=())
+        args = replace(self._args, split=None, label=None, mask=None, fields=None, exclude=())
         args = replace(args, source=path, options={"check": False})
         return public(path), open_one(args).classes
 
@@ -132,18 +141,18 @@ class _Folder:
 
     def _tables(self) -> list[str]:
         """Hugging Face's tables: among the images, or else beside the split's folder."""
-        found = [n for n in side_files.around(self._tree) if basename(n) in side_files.METADATA]
+        found = [n for n in side_files.around(self._tree) if basename(n) in METADATA]
         one_each = {dirname(name): name for name in reversed(found)}
         parent, name = parent_and_name(self._root)
         if found or not splits.is_split(name) or parent.endswith("://"):
             return [joined(self._root, name) for name in sorted(one_each.values())]
-        return metadata.tables_in(parent, self._storage)[:1]
+        return tables_in(parent, self._storage)[:1]
 
     def _with_tables(self, tables: list[str], from_folders: bool) -> Source:
-        tree, args = self._tree, self._request
+        tree, args = self._tree, self._args
         if args.label is not False and args.split is None:
             tree.refuse_splits()
-        columns = metadata.columns_of(tables[0], args)
+        columns = columns_of(tables[0], args)
         # Hugging Face's table has a column "file_name". Any other gives way to class folders.
         trusted = len(tree.names) < 2 or any(name.endswith("file_name") for name in columns)
         named = trusted and bool(names.likeliest(columns, names.LABEL_COLUMNS))
@@ -153,7 +162,7 @@ class _Folder:
         )
         if not (has_labels or has_masks or args.fields or args.split):
             self._unused.append(
-                f"the columns {names.some(columns)} of {basename(public(tables[0]))}, "
+                f"the columns {abbreviate(columns)} of {basename(public(tables[0]))}, "
                 "which label= or fields= can name"
             )
             return self._without_tables()
@@ -177,10 +186,10 @@ class _Folder:
     def _open_tables(self, tables: list[str], folder: str, args: OpenArgs) -> Source:
         self._other_kinds -= side_files.kinds(public(t) for t in tables if t.startswith(self._root))
         images = sum(self._tree.counts[name] for name in self._tree.chosen)
-        return metadata.open_tables(tables, folder, images, args)
+        return open_tables(tables, folder, images, args)
 
     def _without_tables(self) -> Source:
-        tree, args = self._tree, self._request
+        tree, args = self._tree, self._args
         by_folders = self._labels()
         paths, sizes = self._images(by_folders.folders if by_folders else tree.chosen)
         labels = repeated(by_folders.labels, sizes) if by_folders else None
@@ -205,7 +214,7 @@ class _Folder:
         return described(found, layout=layout, earlier=", ".join(earlier))
 
     def _labels(self) -> FolderLabels | None:
-        args, label = self._request, self._request.label
+        args, label = self._args, self._args.label
         if label is False:
             return None
         found = self._tree.labels(args, self._is_class) if isinstance(label, str | None) else None
@@ -220,8 +229,8 @@ class _Folder:
         return found
 
     def _is_class(self, name: str) -> bool:
-        if self._request.classes is not None:
-            return name in self._request.classes
+        if self._args.classes is not None:
+            return name in self._args.classes
         if name in looked_up(self.training)[1]:
             return True
         with suppress(RefusedFile):
@@ -242,15 +251,15 @@ class _Folder:
         tree, storage = self._tree, self._storage
         parent, name = parent_and_name(self.here)
         tiny = (side_files.TINY_IMAGENET,) * (name == "images")
-        for table in metadata.tables_in(parent, storage, tiny):
-            args = replace(self._request, root=self.here, label=1, mask=False, exclude=())
+        for table in tables_in(parent, storage, tiny):
+            args = replace(self._args, root=self.here, label=1, mask=False, exclude=())
             found = self._open_tables([table], parent, args)
             earlier = "label=False" * (not any(tree.chosen))
             return described(found, labels=side_files.TINY_IMAGENET, earlier=earlier)
         side_files.refuse_label_files(
-            tree, lambda name: metadata.lists_images(joined(self._root, name), storage)
+            tree, lambda name: lists_images(joined(self._root, name), storage)
         )
-        if self._request.classes is not None and tree.wrappers:
+        if self._args.classes is not None and tree.wrappers:
             raise DataError(
                 f"classes= lacks {tree.wrappers[-1]!r}, the only folder of images in {tree.place}. "
                 "If that is a class, add it. If the images have no labels, pass label=False."
@@ -262,7 +271,7 @@ class _Folder:
         notes = tree.outside(labels)
         inside = [f[len(level) :] for f in self._listing.empty_folders if f.startswith(level)]
         if empty := [name for name in inside if "/" not in name and name not in tree.names]:
-            notes.append(f"folders without images, which are no classes: {names.some(empty)}")
+            notes.append(f"folders without images, which are no classes: {abbreviate(empty)}")
         for note in notes:
             _log.warning("feedline: left out of %r %s", tree.place, note)
         self._left_out += notes
@@ -270,3 +279,61 @@ class _Folder:
 
 def _numbered(folders: list[str]) -> dict[str, int]:
     return {folder: number for number, folder in enumerate(folders)}
+
+
+def tables_in(folder: str, storage: Storage, among: tuple[str, ...] = METADATA) -> list[str]:
+    try:
+        return [path for name in among if storage.exists(path := joined(folder, name))]
+    except RefusedFile:  # credentials may reach only the split's own folder
+        return []
+
+
+def lists_images(path: str, storage: Storage) -> bool:
+    file = storage.stat(path)
+    head = storage.blob(file, copied=False).read(0, min(file.size, _HEAD_BYTES))
+    return _IMAGE_NAME.search(bytes(head)) is not None
+
+
+def columns_of(path: str, args: OpenArgs) -> list[str]:
+    """The columns of a metadata table."""
+    if not public(path).partition("::")[0].endswith(".parquet"):
+        from feedline.datasets.tables.open import column_names  # A plain folder does not need it.
+
+        try:
+            return column_names(path, args)
+        except DataError as error:
+            raise _of_table(error) from error
+    try:
+        from feedline.formats import parquet
+
+        file = args.storage.stat(path)
+        with parquet.opened(args.storage.blob(file, copied=False), file.size) as table:
+            return list(table.schema_arrow.names)
+    except (ModuleNotFoundError, BrokenStream) as error:
+        raise DataError(
+            f"{public(path)} may have the labels of the images beside it, but cannot be read: "
+            f"{error}. Install pyarrow or correct the file, or {_WITHOUT}"
+        ) from None
+
+
+def open_tables(paths: list[str], folder: str, images: int, args: OpenArgs) -> Source:
+    """The rows of these tables that are about the folder, which must name all its images."""
+    try:
+        source = paths if len(paths) > 1 else paths[0]
+        found = open_one(replace(args, source=source, numbered_later=True))
+    except DataError as error:
+        raise _of_table(error) from error
+    shown, inside = public(paths[0]), public(joined(folder, ""))
+    if not shown.startswith(inside):
+        rows = [row for row in range(len(found)) if found.key(row).startswith(inside)]
+        found = Selected(found, np.array(rows, np.int64))
+    if args.split is None and len(found) * (1 + found.has_masks) < images:
+        raise DataError(
+            f"{shown} has {len(found):,} rows for the {images:,} images of {public(folder)}. To "
+            f"take only those that it names, open that file. To take them all, {_WITHOUT}"
+        )
+    return described(found, layout=f"a folder of images with {basename(shown)}")
+
+
+def _of_table(error: DataError) -> DataError:
+    return DataError(f"{error} To do without this table, {_WITHOUT}")

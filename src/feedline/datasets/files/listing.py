@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from feedline.datasets.core.columns import TextsBuilder
 from feedline.datasets.core.index_cache import Stored, cached
 from feedline.datasets.core.open_args import joined
-from feedline.datasets.core.texts import TextsBuilder
 from feedline.datasets.files import side_files
 from feedline.datasets.files.source import Paths
 from feedline.datasets.source import digest
@@ -51,7 +51,7 @@ class Glance(NamedTuple):
     images: int
 
 
-class Contents(NamedTuple):
+class FolderContents(NamedTuple):
     """The visible entries of one directory, sorted."""
 
     files: list[str]
@@ -108,7 +108,7 @@ def _entries(folder: str, storage: Storage) -> Generator[tuple[str, bool, Stat |
         yield from ((entry.name, entry.is_dir(), None) for entry in found)
 
 
-def contents(folder: str) -> Contents:
+def contents(folder: str) -> FolderContents:
     files: list[str] = []
     folders: list[str] = []
     dangling = False
@@ -126,7 +126,7 @@ def contents(folder: str) -> Contents:
         ) from error
     sort_visible(files)
     sort_visible(folders)
-    return Contents(files, folders, dangling)
+    return FolderContents(files, folders, dangling)
 
 
 def stamp(path: str) -> tuple[int, int, int]:
@@ -221,7 +221,7 @@ def _remote_listing(root: str, storage: Storage, exclude: tuple[str, ...]) -> tu
 def _scan(root: str, exclude: tuple[str, ...]) -> Stored:
     gathered, folders, marks = _Gathered(exclude), TextsBuilder(), []
 
-    def add(folder: str, mark: list[int], found: Contents) -> None:
+    def add(folder: str, mark: list[int], found: FolderContents) -> None:
         gathered.add(folder, found.files)
         folders.extend([folder])
         marks.extend(mark)
@@ -242,7 +242,9 @@ def _scan(root: str, exclude: tuple[str, ...]) -> Stored:
     }
 
 
-def _walk(root: str, top: str, above: frozenset[str]) -> Iterator[tuple[str, list[int], Contents]]:
+def _walk(
+    root: str, top: str, above: frozenset[str]
+) -> Iterator[tuple[str, list[int], FolderContents]]:
     waiting = [(top, above)]
     while waiting:
         folder, above = waiting.pop()
@@ -255,7 +257,7 @@ def _walk(root: str, top: str, above: frozenset[str]) -> Iterator[tuple[str, lis
         waiting += [(f"{folder}/{name}", inside) for name in found.folders]
 
 
-def _visit(path: str) -> tuple[list[int], Contents]:
+def _visit(path: str) -> tuple[list[int], FolderContents]:
     """A directory's contents, and its mark: its stamp, then a hash of those contents."""
     before = stamp(path)  # taken first, so that a change made during the listing shows later
     found = contents(path)

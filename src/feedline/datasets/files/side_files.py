@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.util import find_spec
 from posixpath import basename, dirname, splitext
 
-from feedline.datasets.core.texts import Texts
+from feedline.datasets.core.columns import Texts
 from feedline.datasets.files.trees import BY_FOLDER, Tree
 from feedline.errors import DataError
 from feedline.formats.names import EXTRA_FORMATS

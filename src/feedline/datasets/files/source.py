@@ -1,22 +1,21 @@
 """The source behind every layout that has a file for each image."""
 
 import os
+import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numba import int64, uint8
 
-from feedline.datasets.core.columns import Column
+from feedline.datasets.core.columns import Column, Texts, blocks
 from feedline.datasets.core.fetch import LooseFiles
-from feedline.datasets.core.listed import Listed
+from feedline.datasets.core.listed import Labels, Listed
 from feedline.datasets.core.open_args import joined
-from feedline.datasets.core.texts import Texts, blocks
-from feedline.datasets.labels.base import Labels
 from feedline.datasets.samples import Samples
 from feedline.datasets.schema import Layer, schema_with
-from feedline.datasets.source import digest
+from feedline.datasets.source import Description, digest
 from feedline.jit.kernel import brief_entry
 from feedline.jit.memory import copy, load, pointer, record
 from feedline.storage import spans, urls
@@ -24,6 +23,7 @@ from feedline.storage.stat import Stat
 from feedline.storage.store import Storage
 
 _SLASH = ord("/")
+_MAY_BE_SIGNED = re.compile(rb"[?@]")
 
 
 @brief_entry
@@ -137,3 +137,28 @@ class _LocalFiles(Samples):
         self._names = [part.point_at(row, indices) for part, row in zip(parts, files, strict=True)]
         files["size"] = spans.WHOLE_FILE
         super().__init__(*files)
+
+
+def is_signed(paths: Paths) -> bool:
+    if paths.sizes is None or not _MAY_BE_SIGNED.search(paths.names.data.data):
+        return False
+    return any(map(str.__ne__, paths.names, _unsigned(paths, paths.names)))
+
+
+def _unsigned(paths: Paths, names: Iterable[str]) -> Iterator[str]:
+    on_web = urls.is_web(paths.root)
+    return (urls.unsigned(name) if on_web or urls.is_url(name) else name for name in names)
+
+
+class SignedFiles(Files):
+    description = Description(earlier="signed_keys=True")
+
+    def relative_keys(self, indices: np.ndarray) -> list[str]:
+        return list(_unsigned(self.images, super().relative_keys(indices)))
+
+    def fingerprint(self) -> bytes:
+        images, masks = (
+            None if paths is None else Texts.of(_unsigned(paths, paths.names))
+            for paths in (self.images, self.masks)
+        )
+        return digest(images, masks, self._labels.fingerprint())

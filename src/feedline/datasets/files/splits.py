@@ -4,8 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from posixpath import splitext
 
-from feedline.errors import DataError
-from feedline.formats.names import some
+from feedline.errors import DataError, abbreviate
 
 ALL = "all"  # as `split=`
 MANY = 20  # so many folders are classes, whatever some of them are called
@@ -114,7 +113,8 @@ def several_splits(place: str, splits: Sequence[str], otherwise: str = "") -> Da
     otherwise = otherwise or f"To take them together, pass split={ALL!r}."
     example = next(filter(is_training, names), names[0])
     error = SeveralSplits(
-        f"{place} holds the splits {some(names)}. Choose one, as in split={example!r}. {otherwise}"
+        f"{place} holds the splits {abbreviate(names)}. "
+        f"Choose one, as in split={example!r}. {otherwise}"
     )
     error.names = names
     return error

@@ -14,13 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from feedline.datasets.core.listed import Labels
 from feedline.datasets.core.open_args import OpenArgs
 from feedline.datasets.files import splits
-from feedline.datasets.labels.base import Labels
-from feedline.datasets.labels.parse import labels_of
-from feedline.datasets.labels.partitions import partition_labels
-from feedline.errors import DataError
-from feedline.formats.names import some
+from feedline.datasets.labels.parse import labels_of, partition_labels
+from feedline.errors import DataError, abbreviate
 
 # As `label=`: the top folders are classes, or the folder that directly holds each image is one.
 BY_FOLDER, BY_PARENT = "folder", "parent"
@@ -227,7 +225,7 @@ class Tree:
         if self._mostly_loose:
             raise DataError(
                 f"Most images of {self._here} are in no class folder, but some are in "
-                f"{some(self.names)}. Pass label=False to take them all without labels. "
+                f"{abbreviate(self.names)}. Pass label=False to take them all without labels. "
                 f"{_IF_CLASSES}"
             )
 
@@ -266,6 +264,6 @@ class Tree:
 
 def no_such_split(place: str, split: str, folders: Collection[str]) -> DataError:
     return DataError(
-        f"{place} has no folder for split={split!r}; its folders are {some(list(folders))}. "
+        f"{place} has no folder for split={split!r}; its folders are {abbreviate(list(folders))}. "
         "To divide one folder, use dataset.split()."
     )

@@ -11,9 +11,8 @@ from feedline.datasets.files.pairs import ADD_THEM, rows_by_key
 from feedline.datasets.files.source import Files, Paths
 from feedline.datasets.files.splits import several_splits
 from feedline.datasets.source import Source
-from feedline.errors import DataError
+from feedline.errors import DataError, abbreviate
 from feedline.formats.lists import read_table
-from feedline.formats.names import some
 from feedline.formats.text import as_text
 from feedline.storage.stat import Stat
 from feedline.storage.urls import public
@@ -76,7 +75,7 @@ def _split(root: str, kind: str, args: OpenArgs) -> list[tuple[str, str]]:
         raise several_splits(public(root), sorted(lists), ADD_THEM)
     if args.split not in lists:
         raise DataError(
-            f"{public(root)} lists the splits {some(list(lists))} in ImageSets/Segmentation. "
+            f"{public(root)} lists the splits {abbreviate(list(lists))} in ImageSets/Segmentation. "
             "Choose one with split=."
         )
     name = public(lists[args.split].path)

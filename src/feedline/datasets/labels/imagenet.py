@@ -10,8 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from feedline.datasets.core.open_args import absolute
-from feedline.errors import ConfigError, DataError
-from feedline.formats.names import some
+from feedline.errors import ConfigError, DataError, abbreviate
 from feedline.storage.store import Storage
 from feedline.storage.urls import public
 
@@ -27,7 +26,7 @@ def label_map(
 ) -> tuple[dict[int, int], list[str] | None]:
     """Each label's number in the space `to`, and the names there if they are known."""
     if to not in SPACES or origin not in (None, *SPACES):
-        raise ConfigError(f"ImageNet's label spaces are {some(list(SPACES))}.")
+        raise ConfigError(f"ImageNet's label spaces are {abbreviate(list(SPACES))}.")
     own = [match[0] for name in classes if (match := _SYNSET.match(name))]
     if origin is None and (not own or len(own) < len(classes) - (classes[0] == "background")):
         raise ConfigError(
@@ -51,7 +50,7 @@ def label_map(
     else:
         new = dict(zip(synsets, spaces[to], strict=True))
         if unknown := [synset for synset in own if synset not in new]:
-            raise DataError(f"table= lacks the classes {some(unknown)}. Filter them out.")
+            raise DataError(f"table= lacks the classes {abbreviate(unknown)}. Filter them out.")
         mapping = {old: new[synset] for old, synset in enumerate(own, len(classes) - len(own))}
     if len(synsets) != COUNT:
         return mapping, None

@@ -1,4 +1,7 @@
-"""Labels as people give them: integers, names, floats, or several to an image."""
+"""Reads labels as people give them: integers, names, floats, or several to an image.
+
+They come from a column's cells, or from folders named as Hive and Spark name them (`label=3/`).
+"""
 
 import math
 import re
@@ -8,13 +11,16 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 
-from feedline.datasets.labels.base import Labels, runs
+from feedline.datasets.core.listed import Labels, runs
+from feedline.datasets.core.open_args import OpenArgs
 from feedline.datasets.source import UNLABELLED
 from feedline.errors import ConfigError, DataError
 from feedline.formats.lists import INTEGER, is_formula_error, is_missing, is_number
+from feedline.formats.names import LABEL_COLUMNS, likeliest
 from feedline.formats.text import is_undecoded
 
 Place = Callable[[int], str]  # words for where a row was listed
@@ -26,6 +32,8 @@ _ROWS_LISTED = 20
 _BOXED_SYNSET = re.compile(r"n\d{8}(?=( \d+){4}( |$))")  # ImageNet's LOC_*_solution.csv
 _GROUPED_DIGITS = re.compile(r"[-+]?[1-9]\d{0,2}([\s,.']\d{3})+([.,]\d+)?")
 _BRACKETED = re.compile(r"\[.*\]|\(.*\)|\{.*\}", re.DOTALL)
+_PARTITION = re.compile(r"(\w+)=(.*)")
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
 class LabelsBuilder:
@@ -354,3 +362,32 @@ class _Cells:
     def shown(self, row: int) -> str:
         cell = self.cells[self.codes[row]]
         return f"of type {cell.type}" if isinstance(cell, _Unusable) else repr(cell)[:200]
+
+
+def is_partition(folder: str) -> bool:
+    return _PARTITION.fullmatch(folder) is not None
+
+
+def partition_labels(folders: Sequence[str], args: OpenArgs) -> tuple[str, Labels] | None:
+    """The key that `label=` names, or that is named like a label, and a label for each folder."""
+    keys = list(_partition_values(folders[0]))
+    if args.label is None:
+        # Among partitions, "y" is a year.
+        keys = likeliest([key for key in keys if key != "y"], LABEL_COLUMNS)
+    else:
+        keys = [key for key in keys if key == args.label]
+    if not keys:
+        return None
+    cells = [_partition_values(folder).get(keys[0]) for folder in folders]
+    kind = args.options.get("label_kind")
+    return keys[0], labels_of(cells, folders.__getitem__, kind, args.classes)
+
+
+def _partition_values(folder: str) -> dict[str, str | None]:
+    """Only the innermost folders count, since those further up are not the dataset's own."""
+    values: dict[str, str | None] = {}
+    for name in reversed(folder.split("/")):
+        if (match := _PARTITION.fullmatch(name)) is None:
+            break
+        values[match[1]] = None if match[2] == _NO_VALUE else unquote(match[2])
+    return values

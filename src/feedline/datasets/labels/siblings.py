@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 from feedline.datasets.description import described, description_of
 from feedline.datasets.source import Source
 from feedline.datasets.views.relabel import holds_classes, with_classes
-from feedline.errors import DataError, FeedlineError
-from feedline.formats.names import some
+from feedline.errors import DataError, FeedlineError, abbreviate
 from feedline.storage.stat import Outage
 
 # The place of the training split and its classes; no classes if there is no such split.
@@ -30,7 +29,7 @@ class LargeTraining(DataError):
 
 def own_classes(names: list[str]) -> str:
     """The argument that gives these classes, for a message."""
-    return f"classes={names}" if len(names) <= 12 else f"classes= of {some(names)}"
+    return f"classes={names}" if len(names) <= 12 else f"classes= of {abbreviate(names)}"
 
 
 def looked_up(find: Callable[[], Training]) -> Training:
@@ -72,7 +71,7 @@ def numbered_like_training(found: Source, place: str, find: Callable[[], Trainin
         return found
     if unknown := [name for name in own if name not in shared]:
         raise refusal(
-            f"has the classes {some(unknown)}, which the training split {training} lacks, "
+            f"has the classes {abbreviate(unknown)}, which the training split {training} lacks, "
             "so the two cannot be numbered alike. Open both with one classes= that has them all"
         )
     old = description_of(found)

@@ -31,12 +31,12 @@ from feedline.datasets.tables.arrow_columns import (
     Choice,
     choose_columns,
     described_by,
+    named_files,
     read_fields,
     read_labels,
     stated_classes,
     with_categories,
 )
-from feedline.datasets.tables.arrow_paths import named_files
 from feedline.datasets.views.base import Selected
 from feedline.errors import BadSample, DataError
 from feedline.formats import parquet

@@ -14,13 +14,13 @@ from feedline.datasets.core.open_args import OpenArgs, absolute, joined
 from feedline.datasets.files import splits
 from feedline.datasets.files.folders import holds_images
 from feedline.datasets.files.listing import glance
-from feedline.datasets.labels.partitions import is_partition
+from feedline.datasets.labels.parse import is_partition
 from feedline.datasets.records import shard_splits
 from feedline.datasets.records.shard_splits import PART, base_name
 from feedline.datasets.records.shard_threads import in_threads
-from feedline.errors import ConfigError, DataError
+from feedline.errors import ConfigError, DataError, abbreviate
 from feedline.formats import recognition
-from feedline.formats.names import is_hidden, is_image, some
+from feedline.formats.names import is_hidden, is_image
 from feedline.storage import urls
 from feedline.storage.stat import MissingFile, RefusedFile, Stat
 from feedline.storage.store import Storage
@@ -192,8 +192,8 @@ def _refuse_several_folders(files: list[Stat], path: str, split: str | None) -> 
             inner = "/".join([*folders[0][:depth], names[0]])
             every = "*/" * len(folders[0]) + "*" + os.path.splitext(base_name(files[0].path))[1]
             raise DataError(
-                f"{urls.public(path)} holds shards in the folders {some(names)}. Open one of them, "
-                f"such as {inner!r}, or all with the pattern {every!r}."
+                f"{urls.public(path)} holds shards in the folders {abbreviate(names)}. "
+                f"Open one of them, such as {inner!r}, or all with the pattern {every!r}."
             )
 
 

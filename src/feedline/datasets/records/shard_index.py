@@ -1,27 +1,29 @@
 """Where the samples of TFRecord and tar shards are: scanned once, cached, and joined."""
 
+import json
 import logging
+import re
 from collections.abc import Callable, Sequence
-from contextlib import closing
-from functools import partial
+from contextlib import closing, suppress
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from feedline.datasets.core.index_cache import Stored, cached
+from feedline.datasets.core.listed import Labels
 from feedline.datasets.core.open_args import OpenArgs
-from feedline.datasets.labels.base import Labels
 from feedline.datasets.labels.parse import labels_of
-from feedline.datasets.records.shard_counts import downloads
 from feedline.datasets.records.shard_files import container_of
+from feedline.datasets.records.shard_splits import base_name
 from feedline.datasets.records.shard_threads import in_threads, until_abandoned
 from feedline.datasets.source import UNLABELLED
 from feedline.errors import DataError
 from feedline.formats.recognition import TAR
-from feedline.formats.streams import Cursor, inflated
+from feedline.formats.streams import StreamCursor, inflated
 from feedline.storage import urls
 from feedline.storage.blobs import Blob
-from feedline.storage.stat import Stat
+from feedline.storage.stat import MissingFile, RefusedFile, Stat
 from feedline.storage.store import Storage
 
 _THREADS = 8
@@ -29,6 +31,7 @@ _LONG_READ = 10**9
 _ZEROS = "the file holds only zeros, so its samples are lost (check=False takes it as empty)"
 
 _log = logging.getLogger("feedline")
+_TFDS_SHARD = re.compile(r".*-([^-]+)\.tfrecord-(\d+)-of-(\d+)")
 
 
 def unpacked(file: Stat, compressed: bool, storage: Storage) -> Blob:
@@ -44,7 +47,7 @@ def scan_shards(
     args: OpenArgs,
     kind: str,
     key: tuple[Any, ...],
-    scan: Callable[[Stat, Blob, Cursor | None], Stored],
+    scan: Callable[[Stat, Blob, StreamCursor | None], Stored],
 ) -> list[Stored]:
     """Each shard's index. `scan` is given a cursor unless the shard is a plain local file.
 
@@ -68,7 +71,7 @@ def scan_shards(
         # No damage makes a sound gzip stream of zeros, and img2dataset notes its empty shards.
         if check and is_blank and not compressed and downloads(file, args.storage) != 0:
             # Zeros pass for the end mark of a tar, so it is scanned as if cut short at its start.
-            index = scan(file, blob, Cursor(block for block in [b""]))
+            index = scan(file, blob, StreamCursor(block for block in [b""]))
             index |= {"faults": [(0, _ZEROS)], "lost": True}
         return {**index, "compressed": compressed}
 
@@ -83,7 +86,7 @@ def scan_shards(
                 "feedline: reading remote or compressed shards through, once, to index them"
             )
         with closing(blob.blocks()) as blocks:
-            return scan(file, blob, Cursor(until_abandoned(blocks)))
+            return scan(file, blob, StreamCursor(until_abandoned(blocks)))
 
     def index(file: Stat) -> Stored:
         return cached(
@@ -136,3 +139,35 @@ def joined_labels(
 def narrowed(labels: np.ndarray) -> np.ndarray:
     narrow = labels.astype(np.int32)
     return narrow if (narrow == labels).all() else labels
+
+
+def stored_counts(files: Sequence[Stat], found: Sequence[int], storage: Storage) -> list[int]:
+    """From TFDS's `dataset_info.json` or img2dataset's statistics; otherwise what was `found`."""
+    notes = cache(partial(_notes, storage))
+
+    def stored(file: Stat, count: int) -> int:
+        if shard := _TFDS_SHARD.fullmatch(base_name(file.path)):
+            with suppress(LookupError, TypeError, ValueError):  # no notes, or of another kind
+                splits = notes(urls.beside(file.path, "dataset_info.json"))["splits"]
+                [lengths] = (split["shardLengths"] for split in splits if split["name"] == shard[1])
+                return int(lengths[int(shard[2])]) if len(lengths) == int(shard[3]) else count
+        # A request for each shard is worth making only for the empty ones.
+        return count or downloads(file, storage) or 0
+
+    return list(map(stored, files, found))
+
+
+def downloads(file: Stat, storage: Storage) -> int | None:
+    """How many images img2dataset wrote to the shard, if it left its statistics."""
+    path = urls.beside(file.path, f"{base_name(file.path).partition('.')[0]}_stats.json")
+    try:
+        return int(_notes(storage, path)["successes"])
+    except (LookupError, TypeError, ValueError):
+        return None
+
+
+def _notes(storage: Storage, path: str | None) -> Any:
+    try:
+        return json.loads(storage.read(path)) if path else None
+    except (MissingFile, RefusedFile, ValueError):
+        return None

@@ -1,22 +1,43 @@
-"""Recognises shards, and hands them to the layout for their container."""
+"""Recognises shards, and hands them to the layout for their container.
+
+It also finds the training split's shards beside another split's, so that both are numbered alike.
+"""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
 
 import numpy as np
 
+from feedline.datasets.core.listed import spread
 from feedline.datasets.core.open_args import OpenArgs
 from feedline.datasets.description import described, description_of
-from feedline.datasets.labels.partitions import partition_labels
-from feedline.datasets.labels.siblings import numbered_like_training
-from feedline.datasets.records.shard_files import container_of, find_shards, looks_like_shard
-from feedline.datasets.records.shard_siblings import Opener, training_classes
-from feedline.datasets.records.shard_splits import base_name, shown
+from feedline.datasets.files import splits
+from feedline.datasets.files.folders import (
+    parent_and_name,
+    training_folder,
+    training_folder_beside,
+    training_in,
+)
+from feedline.datasets.labels.parse import partition_labels
+from feedline.datasets.labels.siblings import (
+    MOST_TRAINING_BYTES,
+    NO_TRAINING,
+    LargeTraining,
+    Training,
+    numbered_like_training,
+)
+from feedline.datasets.records.shard_files import (
+    container_of,
+    find_shards,
+    looks_like_shard,
+    shards_in,
+)
+from feedline.datasets.records.shard_splits import base_name, shown, splits_of
 from feedline.datasets.source import Source
-from feedline.datasets.views.labelled import Labelled, spread
+from feedline.datasets.views.relabel import Labelled
 from feedline.errors import DataError
 from feedline.formats.recognition import PARQUET, TAR, TFRECORD
 from feedline.storage import urls
@@ -24,6 +45,7 @@ from feedline.storage.stat import Stat
 
 _MODULES = {TFRECORD: "tfrecords", TAR: "tars", PARQUET: "parquet"}
 _FILES_TRIED = 8  # the first few may be empty or damaged
+Opener = Callable[[Sequence[Stat], OpenArgs], Source]
 
 
 def recognise(args: OpenArgs) -> Source | None:
@@ -91,3 +113,44 @@ def _shard_of_each(found: Source, files: Sequence[Stat]) -> np.ndarray:
         stop = bisect_left(range(len(found)), True, start, key=lambda row: shard(row) != own)
         owners[start:stop], start = own, stop
     return owners
+
+
+def training_classes(
+    first: Stat, args: OpenArgs, open_shards: Opener, listed: bool = False
+) -> Training:
+    """`first` is a shard of the split being opened, and `listed` says that it lists its classes."""
+    storage = args.storage
+    if urls.public(first.path) != urls.without_user(first.path):  # signed, so it opens no other
+        return NO_TRAINING
+    if not (files := _training_shards(first, args)):
+        return training_in(training_folder_beside(first.path, storage), storage)
+    place, args = urls.public(files[0].path), replace(args, split=None, fields=None)
+    is_parquet = container_of(first, storage).kind == PARQUET
+    if listed:
+        if not is_parquet and urls.beside(files[0].path, "") == urls.beside(first.path, ""):
+            return NO_TRAINING  # one file lists the classes of both
+        found = open_shards(files[:1], args)
+        return (place, found.classes) if description_of(found).has_all_classes else NO_TRAINING
+    # Of Parquet files, only the labels are read.
+    if not is_parquet and sum(file.size for file in files) > MOST_TRAINING_BYTES:
+        raise LargeTraining(place)
+    return place, open_shards(files, args).classes
+
+
+def _training_shards(first: Stat, args: OpenArgs) -> list[Stat]:
+    folder, name = parent_and_name(first.path)
+    [own] = splits.splits_of_files([name])
+    if splits.training_names(name):
+        files = shards_in(folder, args.storage)
+        names = splits_of(files)
+        # What precedes the split, as in "flowers_val", is the name of the dataset.
+        start = name[: name.rindex(own)]
+        rows = [
+            (f, n)
+            for f, n in zip(files, names, strict=True)
+            if base_name(f.path).startswith(start + n)
+        ]
+        if training := splits.training_among(own, {n for _, n in rows}):
+            return [file for file, split in rows if split == training]
+    beside = training_folder(folder, args.storage)
+    return shards_in(beside, args.storage, deep=True) if beside else []

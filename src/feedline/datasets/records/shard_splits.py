@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from feedline.datasets.files import splits
-from feedline.errors import DataError
-from feedline.formats.names import some
+from feedline.errors import DataError, abbreviate
 from feedline.storage import urls
 from feedline.storage.stat import Stat
 
@@ -94,7 +93,7 @@ def no_shards(files: Sequence[Stat], split: str, place: str) -> DataError:
     names = [name.removeprefix("split=") for name in named_splits(files)]
     return DataError(
         f"{urls.public(place)} has no shards for split={split!r}; its splits are "
-        f"{some(names)}. To divide one set of shards, use dataset.split()."
+        f"{abbreviate(names)}. To divide one set of shards, use dataset.split()."
     )
 
 

@@ -21,8 +21,7 @@ from feedline.datasets.records.shard_splits import base_name
 from feedline.datasets.samples import Samples
 from feedline.datasets.schema import schema_with
 from feedline.datasets.source import digest
-from feedline.errors import DataError
-from feedline.formats.names import some
+from feedline.errors import DataError, abbreviate
 from feedline.storage import spans, urls
 from feedline.storage.blobs import LocalBlob
 from feedline.storage.copies import Bytes
@@ -81,7 +80,7 @@ class Shards(Listed):
             base_name(f.path) for f, n in zip(files, np.diff(self.starts), strict=True) if not n
         ]
         if empty:
-            described(self, f"shards without samples: {some(empty)}")
+            described(self, f"shards without samples: {abbreviate(empty)}")
         if any(index.get("lost") for index in indexes):
             described(self, earlier="check=False")
 

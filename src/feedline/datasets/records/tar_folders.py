@@ -11,23 +11,22 @@ from posixpath import basename
 import numpy as np
 
 from feedline.datasets.core.index_cache import Stored
+from feedline.datasets.core.listed import Labels, spread
 from feedline.datasets.core.open_args import OpenArgs
 from feedline.datasets.description import described
 from feedline.datasets.files import side_files, splits
 from feedline.datasets.files.trees import BY_FOLDER, BY_PARENT, FolderLabels, Tree
-from feedline.datasets.labels.base import Labels
 from feedline.datasets.labels.siblings import (
     LargeTraining,
     Training,
     looked_up,
     numbered_like_training,
 )
-from feedline.datasets.records.shard_siblings import Opener, training_classes
+from feedline.datasets.records.shard_layouts import Opener, training_classes
 from feedline.datasets.records.shard_splits import base_name, is_named_for
 from feedline.datasets.records.tar_index import image_names
 from feedline.datasets.source import Source
 from feedline.datasets.views.base import Selected
-from feedline.datasets.views.labelled import spread
 from feedline.storage import urls
 from feedline.storage.stat import Stat
 
@@ -38,7 +37,7 @@ class TarFolders:
     def __init__(
         self, files: Sequence[Stat], indexes: Sequence[Stored], args: OpenArgs, opener: Opener
     ) -> None:
-        self._files, self._indexes, self._request = files, indexes, args
+        self._files, self._indexes, self._args = files, indexes, args
         self._training_beside = partial(training_classes, files[0], args, opener)
         self._found: FolderLabels | None = None
         self._tree: Tree | None = None
@@ -69,7 +68,7 @@ class TarFolders:
 
     def chosen_from(self, tars: Source) -> Source:
         """The samples of the split that are in a class, with the description of that reading."""
-        tree, found, label = self._tree, self._found, self._request.label
+        tree, found, label = self._tree, self._found, self._args.label
         if tree is None:
             return tars
         kept = tree.chosen if found is None else found.folders
@@ -83,23 +82,23 @@ class TarFolders:
             described(source, note)
         earlier = {None: "label=False", BY_FOLDER: f"label={BY_PARENT!r}"}.get(label, "")
         described(source, labels=found.origin, earlier=earlier)
-        if tree.training is None or self._request.classes is not None:
+        if tree.training is None or self._args.classes is not None:
             return source
         return numbered_like_training(source, tree.place, self._training)
 
     def _folder_labels(self, tree: Tree) -> FolderLabels | None:
-        if self._request.label is None:
+        if self._args.label is None:
             for name in side_files.around(tree):
                 if basename(name) in side_files.METADATA:
                     raise side_files.unread_labels(tree, name)
-        found = tree.labels(self._request, self._is_class)
-        if found is None and self._request.mask is None and not self._indexes[0]["masks_beside"]:
+        found = tree.labels(self._args, self._is_class)
+        if found is None and self._args.mask is None and not self._indexes[0]["masks_beside"]:
             side_files.refuse_label_files(tree, side_files.is_named_for_labels)
         return found
 
     def _is_class(self, name: str) -> bool:
-        if self._request.classes is not None:
-            return name in self._request.classes
+        if self._args.classes is not None:
+            return name in self._args.classes
         with suppress(LargeTraining):
             return not splits.is_split(name) and name in looked_up(self._training)[1]
         return False
@@ -108,7 +107,7 @@ class TarFolders:
         """Inside the same tars, or else in those beside them."""
         if self._tree is None or (tree := self._tree.training) is None:
             return self._training_beside()
-        place, found = repr(tree.level), tree.labels(self._request, lambda name: False)
+        place, found = repr(tree.level), tree.labels(self._args, lambda name: False)
         return place, found.labels.classes if found else ()
 
     def _planted(self) -> Tree:
@@ -130,7 +129,7 @@ class TarFolders:
         repeated = all(
             top == stem for own, stem in zip(parts, stems, strict=True) for top, _, _ in own
         )
-        if self._request.label is None and repeated and _count_shards(stems):
+        if self._args.label is None and repeated and _count_shards(stems):
             return [[rest for _, _, rest in own] for own in parts]
         return folders
 

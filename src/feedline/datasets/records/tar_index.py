@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from feedline.datasets.core.columns import Texts, decode
 from feedline.datasets.core.index_cache import Stored
-from feedline.datasets.core.texts import Texts, decode
 from feedline.datasets.files import side_files, splits
 from feedline.datasets.files.pairs import masks_beside
 from feedline.datasets.files.source import Paths
@@ -21,7 +21,7 @@ from feedline.errors import DataError
 from feedline.formats import tar
 from feedline.formats.lists import INTEGER
 from feedline.formats.names import IMAGE_SUFFIXES, is_hidden
-from feedline.formats.streams import Cursor
+from feedline.formats.streams import StreamCursor
 from feedline.storage import spans, urls
 from feedline.storage.blobs import Blob
 from feedline.storage.stat import Stat
@@ -87,7 +87,7 @@ class _Sample:
     fault: tar.Fault | None = None
 
 
-def scan(wanted: Wanted, file: Stat, blob: Blob, cursor: Cursor | None) -> Stored:
+def scan(wanted: Wanted, file: Stat, blob: Blob, cursor: StreamCursor | None) -> Stored:
     if cursor is None:
         with open(file.path, "rb") as stream:
 

@@ -9,15 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from feedline.datasets.core.columns import Column, collated
+from feedline.datasets.core.columns import Column, Texts, collated
 from feedline.datasets.core.index_cache import Stored
-from feedline.datasets.core.listed import Listed
+from feedline.datasets.core.listed import Labels, Listed
 from feedline.datasets.core.open_args import OpenArgs
-from feedline.datasets.core.texts import Texts
 from feedline.datasets.description import described
 from feedline.datasets.files import side_files
 from feedline.datasets.files.trees import BY_FOLDER, BY_PARENT
-from feedline.datasets.labels.base import Labels
 from feedline.datasets.records.shard_index import scan_shards
 from feedline.datasets.records.source import OPTIONS, Shards
 from feedline.datasets.records.tar_folders import TarFolders
@@ -31,9 +29,8 @@ from feedline.datasets.records.tar_index import (
     scan,
 )
 from feedline.datasets.source import Description, Source
-from feedline.errors import ConfigError, DataError
+from feedline.errors import ConfigError, DataError, abbreviate
 from feedline.formats import tar
-from feedline.formats.names import some
 from feedline.formats.recognition import TAR
 from feedline.storage import urls
 from feedline.storage.copies import Bytes
@@ -104,7 +101,7 @@ def _notes(files: Sequence[Stat], indexes: Sequence[Stored]) -> Description:
             )
     left_out, unused = [], side_files.in_words(kinds)
     if members := sorted({f".{name}" for index in indexes for name in index["unused"]}):
-        unused.append(f"the members {some(members)}, which label=, mask= or fields= can name")
+        unused.append(f"the members {abbreviate(members)}, which label=, mask= or fields= can name")
     if hidden := sum(index["hidden"] for index in indexes):
         left_out.append(f"members in hidden folders: {hidden:,}")
         earlier.add("hidden=True")

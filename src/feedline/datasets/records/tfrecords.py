@@ -7,19 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from feedline.datasets.core.columns import Column
+from feedline.datasets.core.columns import Column, decode
 from feedline.datasets.core.index_cache import Stored
 from feedline.datasets.core.open_args import OpenArgs
-from feedline.datasets.core.texts import decode
 from feedline.datasets.description import described
-from feedline.datasets.records.shard_counts import stored_counts
-from feedline.datasets.records.shard_index import narrowed, scan_shards
+from feedline.datasets.records.shard_index import narrowed, scan_shards, stored_counts
 from feedline.datasets.records.source import OPTIONS, Shards
-from feedline.datasets.records.tfrecord_schema import BOXES, Schema, choose_schema, lacks
+from feedline.datasets.records.tfrecord_roles import BOXES, FeatureRoles, choose_roles, lacks
 from feedline.datasets.source import UNLABELLED, Source
 from feedline.formats import example, tfrecord_scan, tfrecord_unwrap
 from feedline.formats.recognition import TFRECORD
-from feedline.formats.streams import Cursor
+from feedline.formats.streams import StreamCursor
 from feedline.formats.tfrecord_features import (
     DAMAGED,
     NOT_EXAMPLE,
@@ -49,16 +47,14 @@ _PROBLEMS = {
 
 def open_shards(files: Sequence[Stat], args: OpenArgs) -> Source:
     args.allow("TFRecords", "root", "split", "image", "label", "mask", "fields", *OPTIONS)
-    schema = choose_schema(files, args)
-    scan = partial(_scan, schema)
-    indexes = scan_shards(files, args, TFRECORD, astuple(schema), scan)
+    roles = choose_roles(files, args)
+    scan = partial(_scan, roles)
+    indexes = scan_shards(files, args, TFRECORD, astuple(roles), scan)
     if args.options.get("check", True):
         counts = stored_counts(files, [len(index["offsets"]) for index in indexes], args.storage)
         indexes = list(map(_with_lost_records, indexes, counts))
-    found = TFRecords(files, indexes, schema, args)
-    return described(
-        found, labels=f"the feature {schema.label!r}" if found.class_count != 0 else ""
-    )
+    found = TFRecords(files, indexes, roles, args)
+    return described(found, labels=f"the feature {roles.label!r}" if found.class_count != 0 else "")
 
 
 def _with_lost_records(index: Stored, written: int) -> Stored:
@@ -77,19 +73,19 @@ def _with_lost_records(index: Stored, written: int) -> Stored:
     return {**index, **longer, "faults": [(count, cause)], "lost": True}
 
 
-def _scan(schema: Schema, file: Stat, blob: Blob, cursor: Cursor | None) -> Stored:
-    scanner = tfrecord_scan.Scanner([schema.label or "", *schema.fields])
+def _scan(roles: FeatureRoles, file: Stat, blob: Blob, cursor: StreamCursor | None) -> Stored:
+    scanner = tfrecord_scan.Scanner([roles.label or "", *roles.fields])
     if cursor is None and spans.READS_FILES:
         rows, counts = scanner.file(file.path, file.size)
     else:
-        rows, counts = scanner.stream(cursor or Cursor(blob.blocks()))
+        rows, counts = scanner.stream(cursor or StreamCursor(blob.blocks()))
     broken = np.flatnonzero(rows["state"] > tfrecord_scan.NO_INTEGER).tolist()
     faults = {row: _STATES[rows["state"][row]] for row in broken}
     if cursor is not None and cursor.broken and rows["state"][-1] == tfrecord_scan.CUT:
         faults[len(rows) - 1] = str(cursor.broken)
     labels = None
-    if schema.label and (counts["kinds"][0] or not schema.label_optional):
-        labels = _labels(schema.label, rows, faults, blob)
+    if roles.label and (counts["kinds"][0] or not roles.label_optional):
+        labels = _labels(roles.label, rows, faults, blob)
     return {
         "offsets": rows["offset"][:, None].copy(),
         "sizes": rows["size"][:, None].copy(),
@@ -128,21 +124,21 @@ def _labels(name: str, rows: np.ndarray, faults: dict[int, str], blob: Blob) -> 
 
 class TFRecords(Shards):
     def __init__(
-        self, files: Sequence[Stat], indexes: Sequence[Stored], schema: Schema, args: OpenArgs
+        self, files: Sequence[Stat], indexes: Sequence[Stored], roles: FeatureRoles, args: OpenArgs
     ) -> None:
-        self._schema = schema
-        self.pixel_parts = (0,) if schema.mask is None else (0, 0)
+        self._roles = roles
+        self.pixel_parts = (0,) if roles.mask is None else (0, 0)
         self.field_parts = (0,) if args.fields else ()
         self._lengths: dict[str, int | None] = {}  # of each field; None where it varies
         self._types: dict[str, Any] = {}
-        for i, name in enumerate(schema.fields):
+        for i, name in enumerate(roles.fields):
             least, most, kinds = np.array([index["counts"][i] for index in indexes]).T
-            fixed = least.min() == most.max() and not schema.is_list(name)
+            fixed = least.min() == most.max() and not roles.is_list(name)
             self._lengths[name] = int(most.max()) if fixed else None
             seen = np.bitwise_or.reduce(kinds)
             numbers = {example.FLOATS: np.float32, example.INTEGERS: np.int64}
             self._types[name] = next((t for kind, t in numbers.items() if seen >> kind & 1), None)
-        super().__init__(files, indexes, schema.label or "", args)
+        super().__init__(files, indexes, roles.label or "", args)
 
     def key(self, index: int) -> str:
         shard, number = self.locate(index)
@@ -153,7 +149,7 @@ class TFRecords(Shards):
         return f"#{number}"
 
     def aim(self, targets: np.ndarray, indices: np.ndarray, part: int) -> object:
-        names = Names(self._schema.unwrapped(part))
+        names = Names(self._roles.unwrapped(part))
         contexts = np.zeros(len(indices), tfrecord_unwrap.CONTEXT)
         contexts["crc"], contexts["count"] = self.checks[indices, 0], len(names.features)
         contexts["features"] = address_of(names.features)
@@ -166,14 +162,14 @@ class TFRecords(Shards):
             return _PROBLEMS.get(problem)
         blob, offset, size = self.ranges(np.array([index]), [0])[0]
         found = feature_names(blob.read(offset, size))
-        wanted = [name for name in (self._schema.image, self._schema.mask) if name]
+        wanted = [name for name in (self._roles.image, self._roles.mask) if name]
         absent = [name for name in wanted if name not in found]
         return lacks(absent[0], found) if absent else f"{wanted[-1]!r} is not one string of bytes"
 
     def read_fields(self, parts: list[list[Bytes]]) -> list[dict[str, Any] | str]:
         records = [record for (record,) in parts]
-        boxes = self._schema.boxes if BOXES in self.fields else ()
-        found = read_features(records, [*self._schema.fields, *boxes])
+        boxes = self._roles.boxes if BOXES in self.fields else ()
+        found = read_features(records, [*self._roles.fields, *boxes])
         return [
             features if isinstance(features, str) else self._fields_of(features, record)
             for features, record in zip(found, records, strict=True)
@@ -199,10 +195,10 @@ class TFRecords(Shards):
             if dtype is not None:
                 fields[name] = np.asarray(values, dtype)
             else:
-                items = values if name in self._schema.binary else list(map(decode, values))
+                items = values if name in self._roles.binary else list(map(decode, values))
                 fields[name] = items[0] if length == 1 else items
         if BOXES in self.fields and BOXES not in fields:
-            lists = [features.get(name, []) for name in self._schema.boxes]
+            lists = [features.get(name, []) for name in self._roles.boxes]
             *sides, flat = [v if isinstance(v, np.ndarray) else np.empty(0) for v in lists]
             if len({len(side) for side in sides}) > 1 or len(flat) % 4:
                 return _BAD_BOXES

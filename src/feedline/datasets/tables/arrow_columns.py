@@ -1,7 +1,7 @@
 """The image, label and field columns of an Arrow table, as Hugging Face lays them out."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline.datasets.core.columns import Column
+from feedline.datasets.core.columns import Column, TextsBuilder
+from feedline.datasets.core.listed import Labels
 from feedline.datasets.core.open_args import OpenArgs
-from feedline.datasets.core.texts import TextsBuilder
 from feedline.datasets.description import described
-from feedline.datasets.labels.base import Labels
+from feedline.datasets.files.source import Files
 from feedline.datasets.labels.parse import Place, as_classes, labels_of
 from feedline.datasets.source import Source
+from feedline.datasets.tables.open import open_columns
 from feedline.errors import ConfigError, DataError
 from feedline.formats.names import IMAGE_COLUMNS, likeliest
 from feedline.formats.parquet import is_binary, is_text
@@ -24,6 +25,25 @@ ARGUMENTS = ("split", "image", "label", "mask", "fields", "label_kind", "check")
 
 _IMAGES = ("image", "img", "pixel_values", "jpg", "png", "webp")
 _LABELS = ("label", "labels", "cls")
+
+
+def named_files(
+    name: str,
+    paths: Sequence[list[Any]],
+    labels: Labels,
+    fields: Mapping[str, Column],
+    args: OpenArgs,
+) -> Files:
+    """`paths` has a column of images, and perhaps one of masks."""
+    columns = ["image", "mask"][: len(paths)]
+    plain = OpenArgs(
+        None, args.root, image="image", label=False, mask="mask" if paths[1:] else False
+    )
+    options = {"check": args.options.get("check", True)}
+    plain = replace(plain, cache=args.cache, storage=args.storage, options=options)
+    found = open_columns(name, columns, list(paths), plain)
+    assert isinstance(found, Files)
+    return type(found)(found.images, args.storage, labels, found.masks, fields)
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,10 @@ from feedline.datasets.tables.arrow_columns import (
     Choice,
     choose_columns,
     described_by,
+    named_files,
     read_fields,
     read_labels,
 )
-from feedline.datasets.tables.arrow_paths import named_files
 from feedline.errors import DataError
 from feedline.formats.parquet import part_of
 from feedline.storage import spans

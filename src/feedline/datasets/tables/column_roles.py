@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from feedline.datasets.arrays import is_in_memory
 from feedline.datasets.core.open_args import OpenArgs
-from feedline.errors import ConfigError, DataError
+from feedline.errors import ConfigError, DataError, abbreviate
 from feedline.formats import names
 
 _MASK_WORDS = r"(?i)(?<![a-z])(masks?|annotations?|labels?|gtFine|gtCoarse|SegmentationClass)[/.]"
@@ -32,7 +32,7 @@ def wanted_columns(args: OpenArgs) -> list[Any]:
 
 def find_roles(table: str, columns: list[str], example: Sequence[Any], args: OpenArgs) -> Roles:
     """`example` is the first row."""
-    found = f"Its columns are {names.some(columns)}."
+    found = f"Its columns are {abbreviate(columns)}."
 
     def number(column: Any) -> int:
         if type(column) is int and 0 <= column < len(columns):

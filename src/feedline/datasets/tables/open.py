@@ -13,20 +13,18 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from feedline.datasets import arrays
-from feedline.datasets.core.columns import collated, filled, take, typed
+from feedline.datasets.core.columns import TextsBuilder, collated, filled, take, typed
 from feedline.datasets.core.index_cache import Stored, cached
+from feedline.datasets.core.listed import Labels
 from feedline.datasets.core.open_args import OpenArgs, absolute
-from feedline.datasets.core.texts import TextsBuilder
 from feedline.datasets.description import described
 from feedline.datasets.files.listing import stamp, unchanged
-from feedline.datasets.files.signed import SignedFiles, is_signed
-from feedline.datasets.files.source import Files, Paths
-from feedline.datasets.labels.base import Labels
+from feedline.datasets.files.source import Files, Paths, SignedFiles, is_signed
 from feedline.datasets.labels.parse import LabelsBuilder, as_classes, labels_of
 from feedline.datasets.source import Source
 from feedline.datasets.tables.column_roles import Roles, find_roles, is_picture, wanted_columns
 from feedline.datasets.tables.resolve_paths import Locator
-from feedline.errors import ConfigError, DataError
+from feedline.errors import ConfigError, DataError, abbreviate
 from feedline.formats import json_lines, names
 from feedline.formats.lists import Hints, Table, read_table
 from feedline.formats.text import as_text, is_undecoded, not_utf8
@@ -252,7 +250,7 @@ def _locator(root: str | None, args: OpenArgs) -> Locator:
 
 def _label_words(columns: list[str], roles: Roles) -> str:
     chosen = [columns[i] for i in roles.labels]
-    return f"the column{'s' * (len(chosen) > 1)} {names.some(chosen)}" if chosen else ""
+    return f"the column{'s' * (len(chosen) > 1)} {abbreviate(chosen)}" if chosen else ""
 
 
 def _label_cells(columns: Sequence[Any], roles: Roles) -> Any:
@@ -294,7 +292,7 @@ def _gather(
             builder.extend(columns[roles.fields[name]])
     if not rows:
         raise DataError(
-            f"No row has split={args.split!r}. Choose among {names.some(sorted(splits))}."
+            f"No row has split={args.split!r}. Choose among {abbreviate(sorted(splits))}."
         )
 
     stored: Stored = {f"field {name}": typed(cells.finish()) for name, cells in fields.items()}

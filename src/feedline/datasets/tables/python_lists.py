@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from feedline.datasets.core.columns import Texts
+from feedline.datasets.core.listed import Labels
 from feedline.datasets.core.open_args import OpenArgs, absolute, joined
-from feedline.datasets.core.texts import Texts
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.description import described
 from feedline.datasets.files import side_files
 from feedline.datasets.files.listing import list_images
-from feedline.datasets.files.mask_endings import mask_rows
+from feedline.datasets.files.pairs import mask_rows
 from feedline.datasets.files.source import Files, Paths
 from feedline.datasets.files.trees import BY_FOLDER
-from feedline.datasets.labels.base import Labels
 from feedline.datasets.labels.parse import labels_of
 from feedline.datasets.source import Source
 from feedline.datasets.tables.column_roles import is_picture

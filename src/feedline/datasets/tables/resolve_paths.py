@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from feedline.datasets.core.columns import Texts, TextsBuilder
 from feedline.datasets.core.open_args import joined
-from feedline.datasets.core.texts import Texts, TextsBuilder
 from feedline.datasets.files.listing import contents, stamp
 from feedline.datasets.files.source import Paths
-from feedline.errors import DataError
-from feedline.formats.names import IMAGE_SUFFIXES, is_image, some
+from feedline.errors import DataError, abbreviate
+from feedline.formats.names import IMAGE_SUFFIXES, is_image
 from feedline.formats.text import is_undecoded
 from feedline.storage import urls
 from feedline.storage.stat import MissingFile, RefusedFile, Stat
@@ -130,7 +130,7 @@ class Locator:
         found = self._index((folder or "/") + chain + rest).get(_composed(base), [])
         found = [pair for pair in found if pair[0] == base] or found
         if len(found) > 1:
-            choices = some([file for file, _ in found])
+            choices = abbreviate([file for file, _ in found])
             raise _NotFound(f"{name!r} could be any of {choices}. Give its extension.")
         if not found:
             return None

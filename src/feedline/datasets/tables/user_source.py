@@ -15,8 +15,7 @@ from feedline.datasets.samples import Samples
 from feedline.datasets.schema import schema_with
 from feedline.datasets.source import UNLABELLED, Source, digest
 from feedline.datasets.tables.column_roles import is_picture
-from feedline.errors import BadSample, DataError
-from feedline.formats.names import some
+from feedline.errors import BadSample, DataError, abbreviate
 from feedline.storage import spans
 
 
@@ -125,7 +124,7 @@ class Objects(Source):
         try:
             return item[self._keys[role]]
         except (LookupError, TypeError):
-            has = some(list(item)) if isinstance(item, Mapping) else f"{len(item)} parts"
+            has = abbreviate(list(item)) if isinstance(item, Mapping) else f"{len(item)} parts"
             raise BadSample(f"it has no {self._keys[role]!r} for its {role}, only {has}") from None
 
     def _columns(self, item: Any) -> dict[str, Any]:

@@ -9,8 +9,7 @@ from feedline.datasets.core.columns import Column, concatenated, take
 from feedline.datasets.samples import Samples
 from feedline.datasets.schema import Layer
 from feedline.datasets.source import Source, digest
-from feedline.errors import ConfigError
-from feedline.formats.names import some
+from feedline.errors import ConfigError, abbreviate
 from feedline.storage import spans
 
 
@@ -81,7 +80,7 @@ def _refuse_unlike(first: Source, other: Source) -> None:
     if list(first.classes) != list(other.classes):
         pair = list(first.classes), list(other.classes)
         lone = sorted(set(pair[0]) ^ set(pair[1]))
-        how = f"only one has {some(lone)}" if lone else "they are in another order"
+        how = f"only one has {abbreviate(lone)}" if lone else "they are in another order"
         raise ConfigError(
             f"Datasets with different classes cannot be joined: {how}. "
             "Open both with the same classes=."

@@ -1,4 +1,4 @@
-"""Views that change labels, masks' ids, or fields."""
+"""Views that change labels, the ids in masks, or fields."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -7,12 +7,33 @@ from typing import Any
 
 import numpy as np
 
+from feedline.datasets.core.listed import Labels
 from feedline.datasets.core.mask_tables import MaskTable
 from feedline.datasets.samples import EditedSamples, ExaminedSamples, Samples
 from feedline.datasets.source import UNLABELLED, Source, digest
 from feedline.datasets.views.base import View
-from feedline.errors import BadSample, ConfigError, DataError
-from feedline.formats.names import some
+from feedline.errors import BadSample, ConfigError, DataError, abbreviate
+
+
+class Labelled(View):
+    def __init__(self, inner: Source, labels: Labels) -> None:
+        super().__init__(inner)
+        self._labels = labels
+        self.classes, self.class_count = labels.classes, labels.class_count
+        self.label_form, self.holds_labels = labels.form, True
+
+    def samples(self, indices: np.ndarray) -> Samples:
+        return EditedSamples(self.inner.samples(indices), indices, self._edit)
+
+    def labels(self) -> np.ndarray:
+        return self._labels.take(np.arange(len(self)))
+
+    def fingerprint(self) -> bytes:
+        return digest(self.inner.fingerprint(), self._labels.fingerprint())
+
+    def _edit(self, columns: dict[str, Any], indices: np.ndarray) -> dict[str, Any]:
+        return {**columns, "label": self._labels.take(indices)}
+
 
 ABSENT = -2  # in a table of labels: meeting this one is an error
 
@@ -138,8 +159,8 @@ def with_classes(source: Source, classes: list[str]) -> Source:
         numbers = {name: number for number, name in enumerate(classes)}
         if lacking := [name for name in source.classes if name not in numbers]:
             raise DataError(
-                f"classes= lacks {some(lacking)}, which the data (such as {source.key(0)}) has. "
-                "Add them to classes=, or remove them from the data."
+                f"classes= lacks {abbreviate(lacking)}, which the data (such as {source.key(0)}) "
+                "has. Add them to classes=, or remove them from the data."
             )
         counts = Counter(classes)
         if repeated := [name for name in source.classes if counts[name] > 1]:
@@ -148,8 +169,8 @@ def with_classes(source: Source, classes: list[str]) -> Source:
     numerals = [str(number) for number in range(len(classes))]
     if source.class_count != 0 and all(map(str.isdecimal, classes)) and classes != numerals:
         raise ConfigError(
-            f"The labels are integers, but classes= has {some(classes)}, so a label could be a "
-            "class's name or its position. Call numbered() on the dataset that gave classes=."
+            f"The labels are integers, but classes= has {abbreviate(classes)}, so a label could "
+            "be a class's name or its position. Call numbered() on the dataset that gave classes=."
         )
     named = Renumbered(source, np.arange(len(classes)), classes)
     if (source.class_count or 0) > len(classes):

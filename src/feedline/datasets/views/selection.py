@@ -13,8 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.datasets.core.columns import Column, take
-from feedline.datasets.core.texts import blocks, encode
+from feedline.datasets.core.columns import Column, blocks, encode, take
 from feedline.datasets.source import Source
 from feedline.errors import ConfigError
 

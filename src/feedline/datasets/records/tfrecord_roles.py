@@ -11,7 +11,7 @@ from feedline.datasets.core.index_cache import Stored, cached
 from feedline.datasets.core.open_args import OpenArgs
 from feedline.datasets.records.shard_files import container_of
 from feedline.errors import ConfigError, DataError
-from feedline.formats.streams import Cursor, inflated
+from feedline.formats.streams import StreamCursor, inflated
 from feedline.formats.tfrecord_features import feature_names, read_features
 from feedline.formats.tfrecord_scan import Scanner
 from feedline.storage import urls
@@ -36,7 +36,7 @@ _RECORDS_SEEN, _FILES_TRIED, _BYTES_SEEN = 16, 8, 1 << 20
 
 
 @dataclass(frozen=True)
-class Schema:
+class FeatureRoles:
     image: str
     label: str | None
     label_optional: bool  # the first records have none, so it is only watched for
@@ -65,7 +65,7 @@ def lacks(name: str, found: Sequence[str]) -> str:
     return f"it has no feature {name!r}; its features are {', '.join(map(repr, found)) or 'none'}"
 
 
-def choose_schema(files: Sequence[Stat], args: OpenArgs) -> Schema:
+def choose_roles(files: Sequence[Stat], args: OpenArgs) -> FeatureRoles:
     file, seen = _first_records(files, args)
     names, place = sorted(seen["kinds"]), f"{urls.public(file.path)}, record 0"
 
@@ -89,7 +89,7 @@ def choose_schema(files: Sequence[Stat], args: OpenArgs) -> Schema:
     fields = tuple(name for name in args.fields or () if name != BOXES or name in names)
     label = choose("label", args.label, _LABELS)
     watched = label is None and args.label is None
-    schema = Schema(
+    roles = FeatureRoles(
         image=image,
         label=(SLIM_LABEL if prefix else "label") if watched else label,
         label_optional=watched,
@@ -100,9 +100,9 @@ def choose_schema(files: Sequence[Stat], args: OpenArgs) -> Schema:
         binary=tuple(name for name in fields if seen["kinds"].get(name) == "binary"),
     )
     for name in fields:
-        if not (name.startswith(SLIM_BOX) or name in schema.boxes or "/object/class/" in name):
+        if not (name.startswith(SLIM_BOX) or name in roles.boxes or "/object/class/" in name):
             choose("fields", name, ())
-    return schema
+    return roles
 
 
 def _plain_size(seen: Stored, image: str) -> tuple[str, ...]:
@@ -159,11 +159,11 @@ def _intact_records(file: Stat, storage: Storage) -> list[bytes]:
     compressed = container_of(file, storage).compressed
     while True:
         if compressed:
-            with closing(Cursor(inflated(blob))) as cursor:
+            with closing(StreamCursor(inflated(blob))) as cursor:
                 head = cursor.at(0, size)
         else:
             head = blob.read(0, size)
-        rows = Scanner([]).stream(Cursor(block for block in [head])).rows
+        rows = Scanner([]).stream(StreamCursor(block for block in [head])).rows
         places = rows[["offset", "size"]][rows["size"] > 0][:_RECORDS_SEEN].tolist()
         records = [bytes(head[offset : offset + length]) for offset, length in places]
         if any(map(feature_names, records)) or len(head) < size or size >= 1 << 30:
