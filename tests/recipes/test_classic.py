@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 import feedline as fl
-from feedline.recipes.classic import IMAGENET_MEAN, IMAGENET_STD
+from feedline.recipes.supervised import IMAGENET_MEAN, IMAGENET_STD
 from tests.support.images import write_photos
 from tests.support.loading import pipeline_of, resized
 

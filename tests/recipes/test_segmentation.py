@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import feedline as fl
-from feedline.recipes.classic import IMAGENET_MEAN, IMAGENET_STD
+from feedline.recipes.supervised import IMAGENET_MEAN, IMAGENET_STD
 from tests.support.masks import batch_of, regions, write_pairs
 from tests.support.shared import DATA, needs_data
 

@@ -1,6 +1,7 @@
 # ruff: noqa: E402
 import numpy as np
 import pytest
+from numpy.lib.recfunctions import structured_to_unstructured
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("timm")
@@ -115,9 +116,9 @@ def test_a_policy_object_becomes_the_table_of_its_string(config):
     ):
         builder = Builder()
         step.build(builder)
-        settings = builder.views[0].steps[0].settings
-        moves = settings[11:].reshape(-1, 13)
-        moves[:, -1] /= moves[:, -1].sum()
-        tables.append((settings[:11], np.array(sorted(moves.tolist()))))
+        (settings,) = builder.views[0].steps[0].settings
+        head, moves = (structured_to_unstructured(settings[part]) for part in ("head", "table"))
+        moves[:, -1] /= moves[:, -1].sum()  # the weights
+        tables.append((head, np.array(sorted(moves.tolist()))))
     for ours, wanted in zip(*tables, strict=True):
         np.testing.assert_allclose(ours, wanted)

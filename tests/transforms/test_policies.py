@@ -10,7 +10,7 @@ import feedline as fl
 from feedline import transforms as T
 from feedline.plan.operations import ADJUSTMENT, BRIGHTNESS, WARP_BICUBIC, WARP_BILINEAR, WINDOWED
 from feedline.plan.weights import BICUBIC, BILINEAR
-from feedline.transforms import moves, published, timm
+from feedline.transforms.policies import moves, published, timm
 from tests.support.images import noise, photo
 from tests.support.loading import joined, pipeline_of
 

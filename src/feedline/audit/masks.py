@@ -21,8 +21,8 @@ from feedline.jit.scratch import Scratch
 from feedline.plan.operations import PAD, PADDING
 from feedline.plan.pipeline import Builder, Pipeline, Step, View
 from feedline.transforms.base import Transform
-from feedline.transforms.decoding import Decode
 from feedline.transforms.geometry import IGNORE
+from feedline.transforms.options import Decode
 
 _PAIRS, _PAIRS_AT_ONCE = 64, 16
 _PAIRS_IF_BLANK = 512  # in medical sets, most masks may show no object at all

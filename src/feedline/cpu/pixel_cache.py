@@ -31,7 +31,7 @@ class PixelCache(KeyedStore):
         if on_disk:
             _check_disk(root, size)
         shaping = replace(options, cached_bytes=0, same_draws=False, dtype=None, layout="")
-        described = [shaping, *[(step.transform, step.settings.tolist()) for step in steps]]
+        described = [shaping, *[(step.transform, step.settings.tobytes()) for step in steps]]
         namespace = identity + repr(described).encode() + (_code_digest() if on_disk else b"")
         try:
             super().__init__(

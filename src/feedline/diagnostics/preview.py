@@ -33,8 +33,8 @@ from feedline.plan.pipeline import Pipeline, Step
 from feedline.plan.plan import turns
 from feedline.transforms import arguments
 from feedline.transforms.base import as_steps
-from feedline.transforms.decoding import Decode
 from feedline.transforms.geometry import IGNORE
+from feedline.transforms.options import Decode
 
 _SIDE, _GAP, _LINE = 176, 10, 16  # in pixels: of a picture, between two, and of a line of text
 _MOST_ROWS, _MOST_RESULTS, _MOST_IN_LEGEND = 64, 16, 48

@@ -117,7 +117,7 @@ def _translated(steps: Sequence[Any]) -> list[Any]:
         if "transforms" in given:
             given["transforms"] = [v2.Compose(_translated([s])) for s in given["transforms"]]
         if isinstance(step, T.ToDtype):
-            given["dtype"] = getattr(torch, step.dtype)
+            given["dtype"] = getattr(torch, str(step.dtype))
         if isinstance(step, T.Normalize | T.ToDtype | T.RandomErasing):
             found.append(v2.PILToTensor())
         if isinstance(step, T.Normalize):

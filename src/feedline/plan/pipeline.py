@@ -84,19 +84,18 @@ class Builder:
         self,
         transform: Any,
         planner: EntryPoint | None,
-        settings: Iterable[float] = (),
+        settings: np.ndarray | None = None,
         most_operations: int = 1,
         function: PixelFunction | None = None,
-    ) -> np.ndarray:
+    ) -> None:
         """Adds a step to every view: a planner with its settings, or a function of pixels.
 
-        Returns the settings, for a step that can only complete them later.
+        The settings are not copied, so a step may complete them later.
         """
-        values = np.array([*settings], np.float64)
+        values = np.empty(0) if settings is None else settings
         for view in self.views:
             salt = next(self._salts)
             view.steps.append(Step(transform, planner, values, most_operations, salt, function))
-        return values
 
     @property
     def length(self) -> int:

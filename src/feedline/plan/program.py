@@ -13,7 +13,7 @@ STEP = np.dtype(
         # An entry point (plan, settings, key) that adds operations, and returns how many of the
         # following steps to skip. 0 marks a step that Python runs on the pixels.
         ("planner", "i8"),
-        ("settings", "i8"),  # the address of the step's float64s
+        ("settings", "i8"),  # the address of the step's record of settings
         ("salt", "i8"),  # tells this step's draws from those of every other step and view
     ],
     align=True,

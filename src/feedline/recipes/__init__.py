@@ -1,14 +1,14 @@
 """Well-known pipelines. Each is an ordinary list of steps, to print, edit or extend."""
 
-from feedline.recipes.classic import imagenet as imagenet
-from feedline.recipes.masks import segmentation as segmentation
 from feedline.recipes.models import for_model as for_model
 from feedline.recipes.self_supervised import dino as dino
 from feedline.recipes.self_supervised import simclr as simclr
 from feedline.recipes.supervised import cifar as cifar
 from feedline.recipes.supervised import clip as clip
 from feedline.recipes.supervised import deit as deit
+from feedline.recipes.supervised import imagenet as imagenet
 from feedline.recipes.supervised import imagenet_v2 as imagenet_v2
+from feedline.recipes.supervised import segmentation as segmentation
 from feedline.recipes.supervised import timm_a1 as timm_a1
 from feedline.recipes.supervised import timm_a2 as timm_a2
 from feedline.recipes.supervised import timm_a3 as timm_a3

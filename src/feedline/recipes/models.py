@@ -12,33 +12,37 @@ from feedline.datasets.open import open as open_dataset
 from feedline.errors import ConfigError, SampleError
 from feedline.loader.loader import Loader
 from feedline.transforms import arguments
+from feedline.transforms.arguments import Interpolation
 
 _TIMM_CROP_SHARE = 0.875  # where a model names none
 _CONVNEXT_WARPS_FROM = 384
 # Some processors treat a long, a small or a large image in a way of its own.
 _TRIAL_SIZES = (301, 413), (459, 310), (1021, 233), (190, 803), (97, 75), (1540, 1210)
-_TRIAL_LEVELS = 1.0  # of mean difference: resizers differ by less, a window a pixel off by more
+# The mean difference allowed, in levels. Resizers differ by less; a crop one pixel off, by more.
+_TRIAL_LEVELS = 1.0
 
 
 class _Preprocessing(NamedTuple):
+    """A model's steps for evaluation, and what is needed to make those for training."""
+
     geometry: list[T.Transform]
     values: list[T.Transform]
     size: Sequence[int] | None  # of the input, if it is fixed
-    interpolation: Any
+    interpolation: Interpolation
     channels: int = 3
     # Hugging Face's `datasets` and `load_image` turn photos upright; timm and torchvision do not.
     upright: bool = False
 
 
-def for_model(model: Any, train: bool = False) -> list[T.Transform]:
+def for_model(model: object, train: bool = False) -> list[T.Transform]:
     """The steps of a timm model, of torchvision weights or of a Hugging Face image processor.
 
     With `train`, a random resized crop and a flip take the place of the resize and the crop.
     """
     packages = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
-    if getattr(model, "pretrained_cfg", None):
-        found = _of_timm(model.pretrained_cfg)
-    elif "torchvision" in packages and hasattr(model, "meta"):
+    if config := getattr(model, "pretrained_cfg", None):
+        found = _of_timm(config)
+    elif "torchvision" in packages and hasattr(model, "meta") and hasattr(model, "transforms"):
         found = _of_torchvision(model.transforms())
     elif "transformers" in packages and hasattr(model, "image_processor"):
         return for_model(model.image_processor, train)
@@ -90,7 +94,7 @@ def _of_timm(config: dict[str, Any]) -> _Preprocessing:
 def _of_torchvision(preset: Any) -> _Preprocessing:
     kind = type(preset).__name__
     if kind == "ObjectDetection":  # whose models resize and normalise for themselves
-        return _Preprocessing([], [T.ToDtype("float32", scale=True)], None, None)
+        return _Preprocessing([], [T.ToDtype("float32", scale=True)], None, "bilinear")
     if kind not in ("ImageClassification", "SemanticSegmentation"):
         raise ConfigError(f"These weights take {kind} input, not single images.")
     size, filter = getattr(preset, "crop_size", None), preset.interpolation
@@ -134,10 +138,10 @@ def _of_processor(processor: Any) -> _Preprocessing:
 
 
 def _try_out(processor: Any, steps: list[T.Transform]) -> None:
-    """Each model's processor reads the same settings in its own way, so its output is the judge."""
-    rng, bicubic = np.random.default_rng(0), Image.Resampling.BICUBIC
+    """Compares the steps with the processor, since each reads the same settings differently."""
+    rng = np.random.default_rng(0)
     coarse = Image.fromarray(rng.integers(0, 256, (32, 32, 3), np.uint8))
-    images = [coarse.resize(size, bicubic) for size in _TRIAL_SIZES]
+    images = [coarse.resize(size, Image.Resampling.BICUBIC) for size in _TRIAL_SIZES]
     try:
         ours = [b["image"] for b in Loader(open_dataset(images), steps, 1, threads=1, shard=None)]
     except SampleError:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from feedline import transforms as T
-from feedline.recipes.classic import AS_STORED, IMAGENET_MEAN, IMAGENET_STD
+from feedline.recipes.supervised import AS_STORED, IMAGENET_MEAN, IMAGENET_STD
 from feedline.transforms import arguments
 
 
 def simclr(size: int = 224, *, strength: float = 1.0, blur: bool = True) -> list[T.Transform]:
-    """Two views from 0 to 1, as in the SimCLR paper. For CIFAR it has strength 0.5 and no blur."""
+    """SimCLR's two views, with values from 0 to 1. On CIFAR, use strength 0.5 and no blur."""
     strength = arguments.within("strength", strength, 0, 2.5)
     tone = 0.8 * strength
     view = [

@@ -1,13 +1,18 @@
-"""The recipes of today's classifiers.
+"""The recipes of supervised training: classifiers, and semantic segmentation.
 
 With `mix`, training ends in MixUp or CutMix, and labels become rows over the dataset's classes.
-All ignore EXIF orientation, as the loaders of the originals do.
+The recipes for ImageNet and CLIP ignore EXIF orientation, as the original loaders do.
 """
 
-from feedline import transforms as T
-from feedline.recipes.classic import AS_STORED, IMAGENET_MEAN, IMAGENET_STD, imagenet
-from feedline.transforms import arguments
+from collections.abc import Sequence
 
+from feedline import transforms as T
+from feedline.transforms import arguments
+from feedline.transforms.arguments import Interpolation, Size
+from feedline.transforms.geometry import IGNORE
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 CLIP_MEAN = (0.48145466, 0.4578275, 0.40821073)
 CLIP_STD = (0.26862954, 0.26130258, 0.27577711)
 _CIFAR = {  # the mean and deviation of each training set
@@ -15,6 +20,29 @@ _CIFAR = {  # the mean and deviation of each training set
     100: ((0.5071, 0.4865, 0.4409), (0.2673, 0.2564, 0.2762)),
 }
 _RESNET_CROP_SHARE = 0.95
+
+# The loaders that these recipes reproduce ignore EXIF orientation, and weights were trained so.
+AS_STORED = T.Decode(upright=False, overridable=True)
+
+
+def imagenet(
+    train: bool,
+    *,
+    size: int = 224,
+    resize: int | None = None,
+    interpolation: Interpolation = "bilinear",
+) -> list[T.Transform]:
+    """torchvision's classic ImageNet preset.
+
+    Training takes a random resized crop and a flip. Evaluation resizes the short side to `resize`
+    and takes the centre. `resize` defaults to 256 for a size of 224, and in proportion for others.
+    """
+    geometry: list[T.Transform] = (
+        [T.RandomResizedCrop(size, interpolation=interpolation), T.RandomHorizontalFlip()]
+        if train
+        else [T.Resize(resize or size * 256 // 224, interpolation), T.CenterCrop(size)]
+    )
+    return [AS_STORED, *geometry, T.Normalize(IMAGENET_MEAN, IMAGENET_STD)]
 
 
 def imagenet_v2(train: bool, *, size: int | None = None, mix: bool = True) -> list[T.Transform]:
@@ -82,4 +110,37 @@ def _timm(size: int, level: int, interpolation: str) -> list[T.Transform]:
         T.RandomHorizontalFlip(),
         T.TimmRandAugment(f"rand-m{level}-mstd0.5-inc1", interpolation, mean_colour),
         T.Normalize(IMAGENET_MEAN, IMAGENET_STD),
+    ]
+
+
+def segmentation(
+    train: bool,
+    *,
+    size: Size = 512,
+    scale: Sequence[float] = (0.5, 2.0),
+    short_side: int | None = None,
+    max_share: float = 0.75,
+    jitter: Sequence[float] | None = (0.3, 0.3, 0.3, 0.05),
+    ignore: int = IGNORE,
+    mean: Sequence[float] = IMAGENET_MEAN,
+    std: Sequence[float] = IMAGENET_STD,
+) -> list[T.Transform]:
+    """Semantic segmentation, as it is usually trained and evaluated.
+
+    Training takes a random scale, a crop of `size`, a flip and colour jitter. Evaluation takes
+    whole images, and masks at their own size. `short_side` is the image's short side at scale 1 and
+    in evaluation. `jitter` is brightness, contrast, saturation and hue. `ignore` pads the masks.
+    """
+    normalize = T.Normalize(mean, std)
+    if not train:
+        resized: list[T.Transform] = [] if short_side is None else [T.Resize(short_side)]
+        return [*resized, T.FullSizeMasks(), normalize]
+    fill = tuple(round(255 * part) for part in arguments.numbers("mean", mean, (1, 3, 4)))
+    colour = [] if jitter is None else [T.ColorJitter(*arguments.numbers("jitter", jitter, (4,)))]
+    return [
+        T.RandomScale(scale, short_side),
+        T.RandomBalancedCrop(size, max_share, fill=fill, mask_fill=ignore),
+        T.RandomHorizontalFlip(),
+        *colour,
+        normalize,
     ]

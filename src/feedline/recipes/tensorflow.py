@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from feedline import transforms as T
 from feedline.errors import ConfigError
 from feedline.transforms import arguments
-from feedline.transforms.geometry import Size
+from feedline.transforms.arguments import Size
+from feedline.transforms.tensorflow.geometry import Method
+from feedline.transforms.tensorflow.values import Mean
 
 # Means, as blue, green and red.
 CAFFE_MEAN = (104.0, 117.0, 124.0)
@@ -29,10 +31,22 @@ class CaffeSpec:
     scale: int = 256
     crop: int = 224
     isotropic: bool = True
-    mean: Any = None
+    mean: Mean | None = None
     bgr: bool = True
     channels: int = 3
     batch_size: int = 25
+
+
+class _CaffeChanges(TypedDict, total=False):
+    """The fields of `CaffeSpec`, as keywords."""
+
+    scale: int
+    crop: int
+    isotropic: bool
+    mean: Mean | None
+    bgr: bool
+    channels: int
+    batch_size: int
 
 
 CAFFE_MODELS = {
@@ -47,7 +61,7 @@ CAFFE_MODELS = {
 }
 
 
-def caffe(model: str | CaffeSpec, **changes: Any) -> list[T.Transform]:
+def caffe(model: str | CaffeSpec, **changes: Unpack[_CaffeChanges]) -> list[T.Transform]:
     """Resize, central crop, BGR and mean, for a name in `CAFFE_MODELS` or a spec.
 
     Keywords replace fields of the spec.
@@ -67,7 +81,7 @@ def caffe(model: str | CaffeSpec, **changes: Any) -> list[T.Transform]:
     return _as_tensorflow(
         T.LegacyResize(spec.scale if spec.isotropic else (spec.scale, spec.scale)),
         T.LegacyCenterCrop(spec.crop),
-        *[T.ReverseChannels()] * bool(spec.bgr),
+        *([T.ReverseChannels()] if spec.bgr else []),
         _fitting(mean, spec.crop, spec.channels),
         channels=spec.channels,
     )
@@ -76,7 +90,7 @@ def caffe(model: str | CaffeSpec, **changes: Any) -> list[T.Transform]:
 def food(
     train: bool,
     *,
-    mean: Any = FOOD_MEAN,
+    mean: Mean = FOOD_MEAN,
     crops: int = 1,
     size: Size = 224,
     short_side: Sequence[int] = (256, 512),
@@ -89,8 +103,9 @@ def food(
 
     `mean` is in BGR order, as Caffe has it, and is reversed along with the image if not `bgr`.
     """
-    window, crops = [T.RandomCrop(size), T.RandomHorizontalFlip()], arguments.count("crops", crops)
-    order = [T.ReverseChannels()] * bool(bgr)
+    window = [T.RandomCrop(size), T.RandomHorizontalFlip()]
+    crops = arguments.count("crops", crops)
+    order = [T.ReverseChannels()] if bgr else []
     subtract = _fitting(T.SubtractMean(mean, reverse=not bgr), size, 3)
     if not train:
         _require_room(size, "test_short_side", test_short_side)
@@ -111,8 +126,12 @@ def food(
 
 
 def average_crops(probabilities: Any, crops: int) -> Any:
-    """[images * crops, classes] softmax outputs to [images, classes], in NumPy, torch or JAX."""
-    crops, shape = arguments.count("crops", crops), tuple(probabilities.shape)
+    """Averages softmax outputs of [images * crops, classes] over each image's crops.
+
+    It takes an array of NumPy, torch or JAX, and returns one of the same kind.
+    """
+    crops = arguments.count("crops", crops)
+    shape = tuple(probabilities.shape)
     if len(shape) != 2 or shape[0] % crops:
         raise ConfigError(f"Expected a row for each of {crops} crops an image, not shape {shape}.")
     if (probabilities < 0).any() or (abs(probabilities.sum(1) - 1) > _SUM_TOLERANCE).any():
@@ -121,7 +140,7 @@ def average_crops(probabilities: Any, crops: int) -> Any:
 
 
 def cityscapes(train: bool, *, size: Size = 400) -> list[T.Transform]:
-    """Image and mask to one size, whatever their shape; RGB in 0..255. Training adds nothing."""
+    """Resizes image and mask to one size, and gives RGB in 0..255. Training adds no step."""
     return _as_tensorflow(T.LegacyResize(arguments.height_and_width("size", size)))
 
 
@@ -172,7 +191,7 @@ def inception(
     aspect_ratio_range: Sequence[float] = (0.75, 1.33),
     area_range: Sequence[float] = (0.05, 1.0),
     max_attempts: int = 100,
-    methods: Sequence[str] = ("bilinear", "nearest", "bicubic", "area"),
+    methods: Method | Sequence[Method] = ("bilinear", "nearest", "bicubic", "area"),
     one_hot: bool = True,
     num_classes: int | None = None,
 ) -> list[T.Transform]:
@@ -181,7 +200,7 @@ def inception(
     One-hot labels are `num_classes` wide, or as wide as the classes have names, or else 1001.
     """
     sides = arguments.height_and_width("size", size)
-    labels = [T.OneHot(num_classes, _SLIM_CLASSES)] * bool(one_hot)
+    labels = [T.OneHot(num_classes, _SLIM_CLASSES)] if one_hot else []
     if not train:
         centre = T.CentralFractionCrop(central_fraction)
         return _as_tensorflow(centre, T.LegacyResize(sides), T.Rescale(2 / 255, -1), *labels)
@@ -207,6 +226,7 @@ def inception(
 
 
 def _as_tensorflow(*steps: T.Transform, channels: int = 3) -> list[T.Transform]:
+    """Adds TensorFlow's decoding before the steps, and its layout after them."""
     asked = None if channels == 3 else channels
     decode = T.Decode(upright=False, channels=asked, idct="fast", overridable=True)
     return [decode, *steps, T.Layout("HWC")]
@@ -218,6 +238,7 @@ def _require_room(crop: Size, name: str, side: int) -> None:
 
 
 def _fitting(step: T.SubtractMean, size: Size, channels: int) -> T.SubtractMean:
+    """Returns the step, once its mean is known to fit images of this size."""
     image = (*arguments.height_and_width("size", size), channels)
     if step.values.shape not in (image, (channels,), (1,)):
         raise ConfigError(

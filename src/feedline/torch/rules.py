@@ -14,9 +14,10 @@ import torch
 from feedline import transforms as T
 from feedline.plan.pipeline import Builder
 from feedline.torch.introspection import Unfused, full_name, is_altered
-from feedline.transforms import arguments, moves
+from feedline.transforms import arguments
 from feedline.transforms.geometry import IGNORE
-from feedline.transforms.timm import MOVES
+from feedline.transforms.policies import moves
+from feedline.transforms.policies.timm import MOVES
 from feedline.transforms.warps import warp_fill, warp_filter
 
 PILLOW, TENSOR, TV_IMAGE = "Pillow", "tensor", "tv_tensors.Image"

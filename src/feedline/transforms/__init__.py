@@ -4,11 +4,10 @@ from feedline.transforms.arguments import InterpolationMode as InterpolationMode
 from feedline.transforms.base import Lambda as Lambda
 from feedline.transforms.base import StepsLike as StepsLike
 from feedline.transforms.base import Transform as Transform
-from feedline.transforms.blurs import GaussianBlur as GaussianBlur
-from feedline.transforms.blurs import PillowBlur as PillowBlur
-from feedline.transforms.caching import CachePixels as CachePixels
 from feedline.transforms.colour import ColorJitter as ColorJitter
+from feedline.transforms.colour import GaussianBlur as GaussianBlur
 from feedline.transforms.colour import Grayscale as Grayscale
+from feedline.transforms.colour import PillowBlur as PillowBlur
 from feedline.transforms.colour import RandomAdjustSharpness as RandomAdjustSharpness
 from feedline.transforms.colour import RandomAutocontrast as RandomAutocontrast
 from feedline.transforms.colour import RandomEqualize as RandomEqualize
@@ -20,30 +19,36 @@ from feedline.transforms.containers import Compose as Compose
 from feedline.transforms.containers import RandomApply as RandomApply
 from feedline.transforms.containers import RandomChoice as RandomChoice
 from feedline.transforms.custom import Fused as Fused
-from feedline.transforms.decoding import Decode as Decode
 from feedline.transforms.erasing import RandomErasing as RandomErasing
 from feedline.transforms.erasing import TimmRandomErasing as TimmRandomErasing
-from feedline.transforms.fitting import CenterCropOrPad as CenterCropOrPad
-from feedline.transforms.fitting import ResizeKeepRatio as ResizeKeepRatio
 from feedline.transforms.geometry import CenterCrop as CenterCrop
+from feedline.transforms.geometry import CenterCropOrPad as CenterCropOrPad
 from feedline.transforms.geometry import Pad as Pad
 from feedline.transforms.geometry import RandomCrop as RandomCrop
 from feedline.transforms.geometry import RandomHorizontalFlip as RandomHorizontalFlip
-from feedline.transforms.geometry import RandomResizedCrop as RandomResizedCrop
 from feedline.transforms.geometry import RandomVerticalFlip as RandomVerticalFlip
-from feedline.transforms.geometry import Resize as Resize
 from feedline.transforms.mixing import CutMix as CutMix
 from feedline.transforms.mixing import MixUp as MixUp
 from feedline.transforms.mixing import TimmMixup as TimmMixup
+from feedline.transforms.options import CachePixels as CachePixels
+from feedline.transforms.options import Decode as Decode
 from feedline.transforms.options import OneHot as OneHot
 from feedline.transforms.options import SameDraws as SameDraws
 from feedline.transforms.output import Layout as Layout
 from feedline.transforms.output import Normalize as Normalize
 from feedline.transforms.output import ToDtype as ToDtype
-from feedline.transforms.policies import AutoAugment as AutoAugment
-from feedline.transforms.policies import AutoAugmentPolicy as AutoAugmentPolicy
-from feedline.transforms.policies import RandAugment as RandAugment
-from feedline.transforms.policies import TrivialAugmentWide as TrivialAugmentWide
+from feedline.transforms.policies.timm import TimmAutoAugment as TimmAutoAugment
+from feedline.transforms.policies.timm import TimmRandAugment as TimmRandAugment
+from feedline.transforms.policies.torchvision import AutoAugment as AutoAugment
+from feedline.transforms.policies.torchvision import AutoAugmentPolicy as AutoAugmentPolicy
+from feedline.transforms.policies.torchvision import RandAugment as RandAugment
+from feedline.transforms.policies.torchvision import TrivialAugmentWide as TrivialAugmentWide
+from feedline.transforms.resizing import RandomResizedCrop as RandomResizedCrop
+from feedline.transforms.resizing import (
+    RandomResizedCropAndInterpolation as RandomResizedCropAndInterpolation,
+)
+from feedline.transforms.resizing import Resize as Resize
+from feedline.transforms.resizing import ResizeKeepRatio as ResizeKeepRatio
 from feedline.transforms.segmentation import FullSizeMasks as FullSizeMasks
 from feedline.transforms.segmentation import RandomBalancedCrop as RandomBalancedCrop
 from feedline.transforms.segmentation import RandomScale as RandomScale
@@ -62,11 +67,6 @@ from feedline.transforms.tensorflow.geometry import LegacyResize as LegacyResize
 from feedline.transforms.tensorflow.values import Rescale as Rescale
 from feedline.transforms.tensorflow.values import ReverseChannels as ReverseChannels
 from feedline.transforms.tensorflow.values import SubtractMean as SubtractMean
-from feedline.transforms.timm import (
-    RandomResizedCropAndInterpolation as RandomResizedCropAndInterpolation,
-)
-from feedline.transforms.timm import TimmAutoAugment as TimmAutoAugment
-from feedline.transforms.timm import TimmRandAugment as TimmRandAugment
 from feedline.transforms.views import FiveCrop as FiveCrop
 from feedline.transforms.views import Repeat as Repeat
 from feedline.transforms.views import TenCrop as TenCrop

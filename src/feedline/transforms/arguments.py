@@ -4,11 +4,29 @@ import enum
 import math
 from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import Any
+from typing import Protocol, TypeAlias, TypeVar, overload
+
+import numpy as np
 
 from feedline.errors import ConfigError
 from feedline.plan import weights
 from feedline.plan.pipeline import DTYPES
+
+
+class _TorchDType(Protocol):
+    """A `torch.dtype`, described so that torch need not be installed."""
+
+    @property
+    def is_floating_point(self) -> bool: ...
+
+
+Size: TypeAlias = int | Sequence[int]  # one length in pixels, or (height, width)
+Fill: TypeAlias = float | Sequence[float]  # one value, or one for each channel
+# A name such as "bilinear", a Pillow constant, or torchvision's or our `InterpolationMode`.
+Interpolation: TypeAlias = str | int | enum.Enum
+DType: TypeAlias = str | type | np.dtype | _TorchDType  # a name, or a NumPy, JAX or torch type
+
+_Choice = TypeVar("_Choice")
 
 LONGEST_SIDE = 1 << 16
 
@@ -35,26 +53,36 @@ class InterpolationMode(enum.StrEnum):
     HAMMING = "hamming"
 
 
-def numbers(name: str, value: Any, lengths: Sequence[int], kind: type = float) -> tuple[Any, ...]:
+@overload
+def numbers(name: str, value: object, lengths: Sequence[int]) -> tuple[float, ...]: ...
+@overload
+def numbers(
+    name: str, value: object, lengths: Sequence[int], kind: type[int]
+) -> tuple[int, ...]: ...
+def numbers(
+    name: str, value: object, lengths: Sequence[int], kind: type = float
+) -> tuple[float, ...]:
     """A finite number or a sequence of them, as a tuple whose length is one of `lengths`."""
     plain = value.tolist() if hasattr(value, "tolist") else value
     items = tuple(plain) if isinstance(plain, list | tuple) else (plain,)
     wanted = Integral if kind is int else Real
     if len(items) in lengths and all(isinstance(x, wanted) and math.isfinite(x) for x in items):
         return tuple(map(kind, items))
-    count = " or ".join(map(str, lengths))
+    allowed = " or ".join(map(str, lengths))
     noun = "whole number" if kind is int else "number"
-    raise ConfigError(f"{name} must be {count} {noun}{'s' * (count != '1')}, not {value!r}.")
+    plural = "" if allowed == "1" else "s"
+    raise ConfigError(f"{name} must be {allowed} {noun}{plural}, not {value!r}.")
 
 
-def count(name: str, value: Any, least: int = 1) -> int:
+def count(name: str, value: object, least: int = 1) -> int:
+    """A whole number that is `least` or more."""
     (found,) = numbers(name, value, (1,), int)
     if found < least:
         raise ConfigError(f"{name} must be {least} or more, not {value!r}.")
     return found
 
 
-def sides(name: str, value: Any) -> tuple[int, ...]:
+def sides(name: str, value: object) -> tuple[int, ...]:
     """One length in pixels, or a height and a width."""
     found = numbers(name, value, (1, 2), int)
     if not all(0 < side <= LONGEST_SIDE for side in found):
@@ -62,47 +90,53 @@ def sides(name: str, value: Any) -> tuple[int, ...]:
     return found
 
 
-def height_and_width(name: str, value: Any) -> tuple[int, int]:
+def height_and_width(name: str, value: object) -> tuple[int, int]:
+    """As `sides`, with one length standing for a square."""
     found = sides(name, value)
     return found[0], found[-1]
 
 
 def interval(
-    name: str, value: Any, least: float = -math.inf, most: float = math.inf
+    name: str, value: object, least: float = -math.inf, most: float = math.inf
 ) -> tuple[float, float]:
+    """A (low, high) pair, in order and within the limits."""
     low, high = numbers(name, value, (2,))
     if not least <= low <= high <= most:
         raise ConfigError(f"{name} must be (low, high) within {least} to {most}, not {value!r}.")
     return low, high
 
 
-def within(name: str, value: Any, least: float, most: float) -> float:
+def within(name: str, value: object, least: float, most: float) -> float:
     (number,) = numbers(name, value, (1,))
     if not least <= number <= most:
         raise ConfigError(f"{name} must be from {least:g} to {most:g}, not {value!r}.")
     return number
 
 
-def probability(name: str, value: Any) -> float:
+def probability(name: str, value: object) -> float:
     return within(name, value, 0, 1)
 
 
-def one_of(name: str, value: Any, choices: Sequence[Any]) -> Any:
+def one_of(name: str, value: _Choice, choices: Sequence[object]) -> _Choice:
     if value not in choices:
         raise ConfigError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
     return value
 
 
-def filter_name(value: Any) -> str:
-    """From a name, a Pillow constant, or torchvision's or our `InterpolationMode`."""
+def filter_name(value: object) -> str:
+    """The key in `FILTERS` for an `Interpolation`."""
     plain = getattr(value, "value", value)
-    names: dict[Any, str] = {number: name for name, number in FILTERS.items()}
+    names: dict[object, str] = {number: name for name, number in FILTERS.items()}
     names["nearest-exact"] = "nearest"  # Pillow's nearest is the exact one
     plain = plain.lower() if isinstance(plain, str) else plain
-    return one_of("interpolation", names.get(plain, plain), list(FILTERS))
+    return str(one_of("interpolation", names.get(plain, plain), list(FILTERS)))
 
 
-def dtype_name(value: Any) -> str:
-    """From a name, or a NumPy, torch or JAX type."""
+def filter_number(value: Interpolation) -> int:
+    return FILTERS[filter_name(value)]
+
+
+def dtype_name(value: object) -> str:
+    """The name in `DTYPES` for a `DType`."""
     name = getattr(value, "__name__", str(value)).removeprefix("torch.")
     return one_of("dtype", name, DTYPES)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import MISSING, dataclass, fields
-from typing import Any, TypeAlias, TypeGuard
+from typing import TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from feedline.transforms.functions import pixel_function
 class Transform:
     """A step in a list of steps: a frozen dataclass that checks its arguments when it is made."""
 
-    # Whether the pixel cache may keep what this step leaves: it draws nothing, and is worth it.
+    # Whether the pixel cache may keep this step's result: it draws nothing, and is worth caching.
     cacheable = False
-    # Whether it leaves a large enough image, and so its mask, without any padding.
+    # Whether it pads only an image that is too small, so that other masks gain no `mask_fill`.
     pads_only_small_images = False
 
     def build(self, builder: Builder) -> None:
@@ -24,19 +24,20 @@ class Transform:
         raise NotImplementedError
 
     def explain(self, plan: np.void) -> str:
-        """Why the planner refused the image that `plan` describes, to follow the step's name."""
+        """Says why the planner refused this image. The message follows the step's name."""
         return f"cannot take an image of {plan['width']}x{plan['height']} pixels"
 
     def unlabelled_id(self) -> int | None:
         """The id that this step can add to a mask, if there is one."""
         return getattr(self, "mask_fill", None)
 
-    def _settle(self, **values: Any) -> None:
+    def _settle(self, **values: object) -> None:
         """Replaces arguments with their checked forms."""
         for name, value in values.items():
             object.__setattr__(self, name, value)
 
-    def _require(self, condition: Any, need: str) -> None:
+    def _require(self, condition: object, need: str) -> None:
+        """Raises `ConfigError` with `need` as its message, unless the condition holds."""
         if not condition:
             raise ConfigError(f"{self!r}: {need}.")
 
@@ -53,12 +54,12 @@ class Transform:
 class Lambda(Transform):
     """A function of an [H, W, C] array. A plain function in a list of steps is wrapped in this.
 
-    It may also take `mask`, and then returns (image, mask); and `rng`, a NumPy generator that is
-    keyed to the sample. Under similar names or single letters, two arguments are (image, rng) and
-    three are (image, mask, rng).
+    It may also take `rng`, a NumPy generator that is keyed to the sample, and `mask`. If it takes
+    the mask, it returns (image, mask). Arguments with similar names or single letters go by
+    position: two are (image, rng), and three are (image, mask, rng).
     """
 
-    lambd: Callable[..., Any]
+    lambd: Callable[..., object]
 
     def __post_init__(self) -> None:
         self._require(callable(self.lambd), "it needs a function")
@@ -76,9 +77,12 @@ StepsLike: TypeAlias = Transform | Callable[..., object] | Iterable["StepsLike"]
 
 
 def as_steps(
-    steps: StepsLike, nested: Callable[[Any], Transform] | None = None
+    steps: StepsLike, nested: Callable[[StepsLike], Transform] | None = None
 ) -> tuple[Transform, ...]:
-    """The steps of a list, or a single step, checked. Inner lists are spliced in, or `nested`."""
+    """Checks a step or a list of steps, and returns them as a flat tuple.
+
+    An inner list is spliced in, unless `nested` is given to make one step of it.
+    """
     if steps is None:
         return ()
     if not _is_list(steps):
@@ -96,7 +100,7 @@ def _is_list(steps: StepsLike) -> TypeGuard[Iterable[StepsLike]]:
     return isinstance(steps, Iterable) and not (isinstance(steps, str) or callable(steps))
 
 
-def _as_step(step: Any) -> Transform:
+def _as_step(step: object) -> Transform:
     if isinstance(step, Transform):
         return step
     if isinstance(step, type):

@@ -1,24 +1,37 @@
-"""Changes of colour, tone and sharpness. None of them touches the mask."""
+"""Changes of colour, tone and sharpness, and blurs. None of them touches the mask."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from numba import float64
+import numpy as np
 
 from feedline.jit.kernel import entry
-from feedline.jit.memory import pointer, record
-from feedline.order.random import below, between, uniform
+from feedline.jit.memory import record
+from feedline.order.random import below, uniform
 from feedline.plan import operations
-from feedline.plan.adjustments import LARGEST_AMOUNT, MOST_PER_ADJUSTMENT, adjust
+from feedline.plan.adjustments import (
+    LARGEST_AMOUNT,
+    MOST_PER_ADJUSTMENT,
+    adjust,
+    box_blur,
+    gaussian_blur,
+)
 from feedline.plan.operations import GREY, SATURATION
 from feedline.plan.pipeline import Builder
 from feedline.plan.plan import PLAN
+from feedline.plan.settings import (
+    RANGE,
+    draw_in,
+    pack,
+    settings_record,
+    with_table,
+)
 from feedline.transforms import arguments
 from feedline.transforms.base import Transform
 
 Spread = float | Sequence[float] | None
 
+_WIDEST_BLUR = 1e4
 _JITTERS = {
     "brightness": operations.BRIGHTNESS,
     "contrast": operations.CONTRAST,
@@ -44,11 +57,13 @@ class ColorJitter(Transform):
 
     def build(self, builder: Builder) -> None:
         ranges = {kind: getattr(self, name) for name, kind in _JITTERS.items()}
-        rows = [(kind, *spread) for kind, spread in ranges.items() if spread]
-        builder.add(self, _plan_jitter, (len(rows), *(x for row in rows for x in row)), len(rows))
+        jitters = np.array([(kind, span) for kind, span in ranges.items() if span], _JITTER)
+        settings = with_table(pack(_JITTERING, count=len(jitters)), jitters)
+        builder.add(self, _plan_jitter, settings, len(jitters))
 
 
-def _jitter_range(name: str, value: Any) -> tuple[float, float] | None:
+def _jitter_range(name: str, value: Spread) -> tuple[float, float] | None:
+    """The (low, high) range of one argument, or None if it would change nothing."""
     if value is None:
         return None
     centre, least, most = (0.0, -0.5, 0.5) if name == "hue" else (1.0, 0.0, LARGEST_AMOUNT)
@@ -60,30 +75,41 @@ def _jitter_range(name: str, value: Any) -> tuple[float, float] | None:
     return None if spread == (centre, centre) else spread
 
 
+_JITTERING = settings_record(count="i8")  # followed by that many of `_JITTER`
+_JITTER = settings_record(kind="i8", amount=RANGE)
+_JITTERING_BYTES = _JITTERING.itemsize
+
+
 @entry
-def _plan_jitter(plan_at: int, settings: int, key: int) -> int:
-    plan, given = record(plan_at, PLAN, 0), pointer(settings, float64)
-    count, waiting = int(given[0]), 0x3210  # the rows not yet taken, four bits to each
-    for turn in range(count):
-        shift = 4 * below(key, turn, count - turn)
-        row = 1 + 3 * (waiting >> shift & 15)
-        waiting = (waiting >> shift + 4 << shift) | (waiting & (1 << shift) - 1)
-        adjust(plan, int(given[row]), between(key, 4 + turn, given[row + 1], given[row + 2]))
+def _plan_jitter(plan_at: int, settings_at: int, key: int) -> int:
+    plan, settings = record(plan_at, PLAN, 0), record(settings_at, _JITTERING, 0)
+    waiting = 0x3210  # the numbers of the jitters not yet taken, as a list with four bits to each
+    for turn in range(settings.count):
+        shift = 4 * below(key, turn, settings.count - turn)
+        jitter = record(settings_at + _JITTERING_BYTES, _JITTER, (waiting >> shift) & 15)
+        before, after = waiting & ((1 << shift) - 1), waiting >> (shift + 4)
+        waiting = (after << shift) | before
+        adjust(plan, jitter.kind, draw_in(key, 4 + turn, jitter.amount))
     return 0
 
 
+_ADJUSTMENT = settings_record(p="f8", kind="i8", amount="f8")
+
+
 @entry
-def _plan_adjustment(plan_at: int, settings: int, key: int) -> int:
-    plan, given = record(plan_at, PLAN, 0), pointer(settings, float64)
-    kind, amount = int(given[1]), given[2]
-    if kind == GREY and amount == 0:  # as many channels as there are, alpha kept
+def _plan_adjustment(plan_at: int, settings_at: int, key: int) -> int:
+    plan, settings = record(plan_at, PLAN, 0), record(settings_at, _ADJUSTMENT, 0)
+    kind, amount = settings.kind, settings.amount
+    if kind == GREY and amount == 0:  # keeps the number of channels, and so any alpha
         kind, amount = (GREY, 3.0) if plan.channels == 3 else (SATURATION, 0.0)
-    if uniform(key, 0) < given[0]:
+    if uniform(key, 0) < settings.p:
         adjust(plan, kind, amount)
     return 0
 
 
 class _Adjustment(Transform):
+    """The base of steps that make one fixed adjustment with probability `p`."""
+
     p: float
 
     def _kind_and_amount(self) -> tuple[int, float]:
@@ -94,7 +120,8 @@ class _Adjustment(Transform):
         self._kind_and_amount()
 
     def build(self, builder: Builder) -> None:
-        settings = self.p, *self._kind_and_amount()
+        kind, amount = self._kind_and_amount()
+        settings = pack(_ADJUSTMENT, p=self.p, kind=kind, amount=amount)
         builder.add(self, _plan_adjustment, settings, MOST_PER_ADJUSTMENT)
 
 
@@ -183,3 +210,59 @@ class RandomAdjustSharpness(_Adjustment):
     def _kind_and_amount(self) -> tuple[int, float]:
         factor = arguments.within("sharpness_factor", self.sharpness_factor, 0, LARGEST_AMOUNT)
         return operations.SHARPNESS, factor
+
+
+@dataclass(frozen=True, repr=False)
+class GaussianBlur(Transform):
+    """torchvision's blur. `kernel_size` is odd, or (width, height); `sigma` may be a range."""
+
+    kernel_size: int | Sequence[int]
+    sigma: float | Sequence[float] = (0.1, 2.0)
+
+    def __post_init__(self) -> None:
+        self._settings()
+
+    def _settings(self) -> np.ndarray:
+        width, height = arguments.height_and_width("kernel_size", self.kernel_size)
+        self._require(width % 2 and height % 2, "kernel_size must be odd")
+        sigma = _range("sigma", self.sigma, 1e-9)
+        return pack(_GAUSSIAN, sigma=sigma, x_radius=width // 2, y_radius=height // 2)
+
+    def build(self, builder: Builder) -> None:
+        builder.add(self, _plan_gaussian, self._settings())
+
+
+@dataclass(frozen=True, repr=False)
+class PillowBlur(Transform):
+    """Pillow's `ImageFilter.GaussianBlur`, as in DINO and MoCo: a `radius` or a range of them."""
+
+    radius: float | Sequence[float] = (0.1, 2.0)
+
+    def __post_init__(self) -> None:
+        _range("radius", self.radius, 0)
+
+    def build(self, builder: Builder) -> None:
+        builder.add(self, _plan_boxes, pack(_BOXES, sigma=_range("radius", self.radius, 0)))
+
+
+def _range(name: str, value: float | Sequence[float], least: float) -> tuple[float, float]:
+    ends = arguments.numbers(name, value, (1, 2))
+    return arguments.interval(name, (ends[0], ends[-1]), least, _WIDEST_BLUR)
+
+
+_GAUSSIAN = settings_record(sigma=RANGE, x_radius="i8", y_radius="i8")
+_BOXES = settings_record(sigma=RANGE)
+
+
+@entry
+def _plan_gaussian(plan_at: int, settings_at: int, key: int) -> int:
+    plan, settings = record(plan_at, PLAN, 0), record(settings_at, _GAUSSIAN, 0)
+    gaussian_blur(plan, draw_in(key, 0, settings.sigma), settings.x_radius, settings.y_radius)
+    return 0
+
+
+@entry
+def _plan_boxes(plan_at: int, settings_at: int, key: int) -> int:
+    plan, settings = record(plan_at, PLAN, 0), record(settings_at, _BOXES, 0)
+    box_blur(plan, draw_in(key, 0, settings.sigma))
+    return 0

@@ -4,11 +4,12 @@ A fused step never sees pixels. It draws numbers and says what is to be done, wi
 that this module exports. docs/transforms.md has an example.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import astuple
 from functools import cache
-from typing import Any, ClassVar
+from typing import ClassVar
 
+import numpy as np
 from numba import float64
 
 from feedline.jit.kernel import EntryPoint, entry, inlined
@@ -40,6 +41,8 @@ __all__ = [
     "normal", "resize", "uniform",
 ]  # fmt: skip
 
+_PlanFunction = Callable[[Record, Sequence[float], int], None]
+
 MOST_CHANGES = 16  # that one step may ask for
 _ADJUSTMENTS = AUTOCONTRAST, BRIGHTNESS, CONTRAST, EQUALIZE, HUE, SATURATION, SHARPNESS, SOLARIZE
 
@@ -47,18 +50,19 @@ _ADJUSTMENTS = AUTOCONTRAST, BRIGHTNESS, CONTRAST, EQUALIZE, HUE, SATURATION, SH
 class Fused(Transform):
     """The base of a frozen dataclass of numbers with a static method `plan(image, settings, key)`.
 
-    Numba compiles that. `image` has `width`, `height` and `channels`; `settings[i]` is field i, as
-    a float; `key` is for the draws, as in `uniform(key, 0)` and `uniform(key, 1)`.
+    Numba compiles that method. `image` has `width`, `height` and `channels`. `settings[i]` is field
+    i as a float. `key` is for the random draws, as in `uniform(key, 0)` and `uniform(key, 1)`.
     """
 
-    plan: ClassVar[Callable[[Any, Any, int], None]]
+    plan: ClassVar[_PlanFunction]
 
     def build(self, builder: Builder) -> None:
         fields = astuple(self)  # type: ignore[call-overload]
-        settings = arguments.numbers(f"The fields of {self!r}", fields, (len(fields),))
+        numbers = arguments.numbers(f"The fields of {self!r}", fields, (len(fields),))
+        settings = np.array(numbers, np.float64)
         builder.add(self, _planner(type(self).plan), settings, MOST_CHANGES * MOST_PER_ADJUSTMENT)
 
-    def explain(self, plan: Any) -> str:
+    def explain(self, plan: np.void) -> str:
         return (
             f"asked for a change that an image of {plan['width']}x{plan['height']} pixels cannot "
             f"take, or for more than {MOST_CHANGES} changes, or assigned to the image's shape"
@@ -66,14 +70,15 @@ class Fused(Transform):
 
 
 @cache
-def _planner(function: Callable[[Any, Any, int], None]) -> EntryPoint:
+def _planner(function: _PlanFunction) -> EntryPoint:
+    """Wraps a user's `plan` in a planner that checks what it leaves."""
     users = inlined(function)
 
-    def run(plan_at: int, settings: int, key: int) -> int:
+    def run(plan_at: int, settings_at: int, key: int) -> int:
         plan = record(plan_at, PLAN, 0)
         plan.changes_left = MOST_CHANGES
         channels = plan.channels
-        users(plan, pointer(settings, float64), key)
+        users(plan, pointer(settings_at, float64), key)
         if plan.channels != channels or not _has_own_size(plan):
             plan.refused = THIS_IMAGE
         return 0
@@ -89,16 +94,17 @@ def _has_own_size(image: Record) -> bool:
 
 
 @inlined
-def _allows(image: Record, sound: bool) -> bool:
-    """Kernels trust their operations, so a user's are checked here."""
+def _allows(image: Record, valid: bool) -> bool:
+    """Counts a change, and refuses it unless it is valid, because kernels trust operations."""
     image.changes_left -= 1
-    if image.changes_left < 0 or not sound or not _has_own_size(image):
+    if image.changes_left < 0 or not valid or not _has_own_size(image):
         image.refused = THIS_IMAGE
     return not image.refused
 
 
 @inlined
 def crop(image: Record, left: float, top: float, width: float, height: float) -> None:
+    """Keeps a window, which must lie inside the image."""
     x, y, across, down = int(left), int(top), int(width), int(height)
     inside = 0 <= x < image.width and 0 <= y < image.height
     if _allows(image, inside and 0 < across <= image.width - x and 0 < down <= image.height - y):
@@ -107,6 +113,7 @@ def crop(image: Record, left: float, top: float, width: float, height: float) ->
 
 @inlined
 def resize(image: Record, width: float, height: float, filter: int) -> None:
+    """Resizes as Pillow does. `filter` is NEAREST, BILINEAR or BICUBIC."""
     sized = 1 <= width <= LONGEST_SIDE and 1 <= height <= LONGEST_SIDE
     if _allows(image, sized and NEAREST <= filter <= HAMMING):
         geometry.resize(image, int(width), int(height), filter)
@@ -114,6 +121,7 @@ def resize(image: Record, width: float, height: float, filter: int) -> None:
 
 @inlined
 def flip(image: Record, vertical: bool) -> None:
+    """Mirrors top and bottom if `vertical`, and otherwise left and right."""
     if _allows(image, True):
         geometry.flip(image, 1 if vertical else 0)
 

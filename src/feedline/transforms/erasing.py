@@ -1,18 +1,25 @@
-"""Random rectangles, overwritten. The mask stays as it is."""
+"""Steps that overwrite random rectangles. The mask stays as it is."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numba import float64
 
-from feedline.jit.kernel import entry
-from feedline.jit.memory import pointer, record
-from feedline.order.random import below, between, fold, normal, uniform
+from feedline.jit.kernel import entry, inlined
+from feedline.jit.memory import Record, record
+from feedline.order.random import below, fold, normal, uniform
 from feedline.plan.operations import AFFINE, ERASE, ERASURE, MOST_CHANNELS
 from feedline.plan.pipeline import Builder
 from feedline.plan.plan import NEVER, PLAN, append, last
+from feedline.plan.settings import (
+    CHANNELS,
+    RANGE,
+    draw_in,
+    pack,
+    per_channel,
+    settings_record,
+)
 from feedline.transforms import arguments
 from feedline.transforms.base import Transform
 from feedline.transforms.geometry import random_corner
@@ -21,6 +28,17 @@ _MODES = "const", "rand", "pixel"
 _CONSTANT, _RANDOM_COLOUR, _NOISE = range(3)
 _ATTEMPTS = 10
 _MOST_RECTANGLES = 1000
+
+_ERASING = settings_record(
+    p="f8",
+    area=RANGE,  # as a share of the image
+    log_ratio=RANGE,
+    fewest="i8",  # rectangles
+    most="i8",
+    mode="i8",
+    value_count="i8",  # how many values the user gave
+    values=CHANNELS,
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,13 +54,14 @@ class RandomErasing(Transform):
     def __post_init__(self) -> None:
         self._settings()
 
-    def _settings(self) -> tuple[float, ...]:
-        mode, values = _NOISE, (0.0,)
+    def _settings(self) -> np.ndarray:
+        values: Sequence[float] = (0.0,)
+        mode = _NOISE
         if isinstance(self.value, str):
             arguments.one_of("value", self.value, ["random"])
         else:
             mode, values = _CONSTANT, arguments.numbers("value", self.value, (1, 3, 4))
-        return *_shape(self.p, self.scale, self.ratio), 1, 1, mode, len(values), *values
+        return _pack(self.p, self.scale, self.ratio, mode, values)
 
     def build(self, builder: Builder) -> None:
         builder.add(self, _plan_erasing, self._settings())
@@ -53,7 +72,7 @@ class RandomErasing(Transform):
 
 @dataclass(frozen=True, repr=False)
 class TimmRandomErasing(Transform):
-    """timm's: rectangles of zeros ("const"), of a random colour ("rand") or of noise ("pixel").
+    """timm's erasing, with zeros ("const"), a random colour ("rand") or noise ("pixel").
 
     It belongs after `Normalize`, since the random values are standard normal.
     """
@@ -70,48 +89,75 @@ class TimmRandomErasing(Transform):
     def __post_init__(self) -> None:
         self._settings()
 
-    def _settings(self) -> tuple[float, ...]:
+    def _settings(self) -> np.ndarray:
         narrowest = arguments.within("min_aspect", self.min_aspect, 1e-6, 1e6)
         ratio = narrowest, self.max_aspect or 1 / narrowest
         fewest = arguments.count("min_count", self.min_count)
         most = arguments.count("max_count", self.max_count or fewest, fewest)
         self._require(most <= _MOST_RECTANGLES, f"the count is limited to {_MOST_RECTANGLES}")
         mode = _MODES.index(arguments.one_of("mode", self.mode, _MODES))
-        shape = _shape(self.probability, (self.min_area, self.max_area), ratio)
-        return *shape, fewest, most, mode, 1, 0
+        scale = self.min_area, self.max_area
+        return _pack(self.probability, scale, ratio, mode, fewest=fewest, most=most)
 
     def build(self, builder: Builder) -> None:
         builder.add(self, _plan_erasing, self._settings(), self.max_count or self.min_count)
 
 
-def _shape(p: float, scale: Sequence[float], ratio: Sequence[float]) -> tuple[float, ...]:
-    areas = arguments.interval("the area's scale", scale, 0, 1)
-    aspects = map(math.log, arguments.interval("the aspect ratio", ratio, 1e-6, 1e6))
-    return arguments.probability("the probability", p), *areas, *aspects
+def _pack(
+    p: float,
+    scale: Sequence[float],
+    ratio: Sequence[float],
+    mode: int,
+    values: Sequence[float] = (0.0,),
+    fewest: int = 1,
+    most: int = 1,
+) -> np.ndarray:
+    """Checks the arguments that the two steps share, and returns their settings."""
+    area = arguments.interval("the area's scale", scale, 0, 1)
+    narrowest, widest = arguments.interval("the aspect ratio", ratio, 1e-6, 1e6)
+    return pack(
+        _ERASING,
+        p=arguments.probability("the probability", p),
+        area=area,
+        log_ratio=(math.log(narrowest), math.log(widest)),
+        fewest=fewest,
+        most=most,
+        mode=mode,
+        value_count=len(values),
+        values=per_channel(values),
+    )
+
+
+@inlined
+def _add_erasure(plan: Record, settings: Record, key: int, across: int, down: int) -> None:
+    unshared = last(plan, ERASURE).kind in (AFFINE, ERASE)
+    erasure = append(plan, ERASE, ERASURE)
+    erasure.left, erasure.top = random_corner(plan, key, across, down)
+    erasure.across, erasure.down = across, down
+    erasure.in_place = unshared
+    erasure.noisy = settings.mode == _NOISE
+    erasure.seed = fold(key, 4)
+    for c in range(MOST_CHANNELS):
+        is_drawn = settings.mode == _RANDOM_COLOUR
+        erasure.values[c] = normal(key, 5 + c) if is_drawn else settings.values[c]
 
 
 @entry
-def _plan_erasing(plan_at: int, settings: int, key: int) -> int:
-    plan, given = record(plan_at, PLAN, 0), pointer(settings, float64)
-    fewest, most, mode, values = int(given[5]), int(given[6]), int(given[7]), int(given[8])
-    if values != 1 and values != plan.channels:
+def _plan_erasing(plan_at: int, settings_at: int, key: int) -> int:
+    plan, settings = record(plan_at, PLAN, 0), record(settings_at, _ERASING, 0)
+    if settings.value_count != 1 and settings.value_count != plan.channels:
         plan.refused = NEVER
         return 0
-    count = fewest + below(key, 1, most - fewest + 1) if uniform(key, 0) < given[0] else 0
+    if uniform(key, 0) >= settings.p:
+        return 0
+    count = settings.fewest + below(key, 1, settings.most - settings.fewest + 1)
     for rectangle in range(count):
         for attempt in range(_ATTEMPTS):
             own = fold(key, 2 + _ATTEMPTS * rectangle + attempt)
-            area = plan.width * plan.height * between(own, 2, given[1], given[2]) / count
-            ratio = math.exp(between(own, 3, given[3], given[4]))
+            area = plan.width * plan.height * draw_in(own, 2, settings.area) / count
+            ratio = math.exp(draw_in(own, 3, settings.log_ratio))
             across, down = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
             if across < plan.width and down < plan.height:
-                fresh = last(plan, ERASURE).kind in (AFFINE, ERASE)
-                erasure = append(plan, ERASE, ERASURE)
-                erasure.left, erasure.top = random_corner(plan, own, across, down)
-                erasure.across, erasure.down, erasure.in_place = across, down, fresh
-                erasure.noisy, erasure.seed = mode == _NOISE, fold(own, 4)
-                for c in range(MOST_CHANNELS):
-                    constant = given[9 + min(c, values - 1)]
-                    erasure.values[c] = normal(own, 5 + c) if mode == _RANDOM_COLOUR else constant
+                _add_erasure(plan, settings, own, across, down)
                 break
     return 0

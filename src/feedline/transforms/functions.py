@@ -1,18 +1,16 @@
-"""Users' functions and Albumentations pipelines, in the one form that the executors call."""
+"""Wraps users' functions and Albumentations pipelines in the one form that the runtime calls."""
 
 import copy
 import inspect
 import re
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from feedline.errors import ConfigError
 from feedline.plan.pipeline import Options, PixelFunction
-from feedline.transforms.turn_check import grid_of, is_turned
 
 _ROLES = {"mask": "mask", "rng": "rng", "generator": "rng"}
 # An argument under another name is given its role by position, unless the name says otherwise.
@@ -24,14 +22,18 @@ _FORMS = "f(image), f(image, rng), f(image, mask) or f(image, mask, rng)"
 _NOT_FOR_ARRAYS = {"torchvision", "timm", "kornia"}  # v2's steps pass an array through untouched
 _Parameter = inspect.Parameter
 _POSITIONAL = _Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD
+_POINTS = 16  # compared along each side, to notice that a function has turned an image
+_SAME, _DIFFERENT = 0.99, 0.9  # correlations between two grids of those points
+
+_ImageAndMask = tuple[np.ndarray, np.ndarray | None]
 
 
-def pixel_function(function: Callable[..., Any], options: Options) -> PixelFunction:
-    """Checks, before any image is read, that `function` can be called."""
+def pixel_function(function: Callable[..., object], options: Options) -> PixelFunction:
+    """Wraps `function`, and checks before any image is read that it can be called."""
     packages = {kind.__module__.partition(".")[0] for kind in type(function).__mro__}
-    if foreign := packages & _NOT_FOR_ARRAYS:
+    if refused := packages & _NOT_FOR_ARRAYS:
         raise ConfigError(
-            f"{type(function).__name__} is a {foreign.pop()} transform, which does not take NumPy "
+            f"{type(function).__name__} is a {refused.pop()} transform, which does not take NumPy "
             "images. Use the step from feedline.transforms, or feedline.torch.DataLoader."
         )
     if "albumentations" in packages:
@@ -39,15 +41,15 @@ def pixel_function(function: Callable[..., Any], options: Options) -> PixelFunct
     positional, named = _arguments(function)
     takes_mask = "mask" in (*positional, *named.values())
 
-    def call(image: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator) -> Any:
+    def call(image: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator) -> _ImageAndMask:
         given = {"image": image, "mask": mask, "rng": rng}
         keywords = {name: given[role] for name, role in named.items()}
         leaves_mask = mask is not None and not takes_mask and not options.whole_masks
-        before = grid_of(image) if leaves_mask else None  # the function may write into the image
+        before = _grid_of(image) if leaves_mask else None  # the function may write into the image
         result = function(*[given[role] for role in positional], **keywords)
-        image, new_mask = _image_and_mask(result, mask, takes_mask)
-        image = _as_image(image)
-        if before is not None and image.ndim == 3 and image.size and is_turned(before, image):
+        new_image, new_mask = _image_and_mask(result, mask, takes_mask)
+        image = _as_image(new_image)
+        if before is not None and image.ndim == 3 and image.size and _is_turned(before, image):
             raise ValueError(
                 "it flips or turns the image but not its mask; write it as f(image, mask), and "
                 "return both"
@@ -57,8 +59,10 @@ def pixel_function(function: Callable[..., Any], options: Options) -> PixelFunct
     return call
 
 
-def _image_and_mask(result: Any, mask: np.ndarray | None, takes_mask: bool) -> tuple[Any, Any]:
-    """Anything more that a function returns has no place in the batch, so it is an error."""
+def _image_and_mask(
+    result: object, mask: np.ndarray | None, takes_mask: bool
+) -> tuple[object, object]:
+    """Splits a function's result. Anything more is an error, since the batch would lose it."""
     if isinstance(result, Mapping):
         if others := sorted(map(str, result.keys() - {"image", "mask"})):
             raise TypeError(f"a step returns its image and mask, so {others} would be lost")
@@ -77,7 +81,7 @@ def _image_and_mask(result: Any, mask: np.ndarray | None, takes_mask: bool) -> t
     return image, new_mask
 
 
-def _arguments(function: Callable[..., Any]) -> tuple[list[str], dict[str, str]]:
+def _arguments(function: Callable[..., object]) -> tuple[list[str], dict[str, str]]:
     """The roles of the arguments that go by position, and of those that go by name."""
     try:
         parameters = list(inspect.signature(function).parameters.values())
@@ -111,9 +115,9 @@ def _arguments(function: Callable[..., Any]) -> tuple[list[str], dict[str, str]]
 
 
 class _Albumentation:
-    """A pipeline keeps its generator inside, so each thread seeds a copy of its own."""
+    """An Albumentations pipeline holds its own generator, so each thread seeds its own copy."""
 
-    def __init__(self, pipeline: Any) -> None:
+    def __init__(self, pipeline: object) -> None:
         if not hasattr(pipeline, "set_random_seed"):
             raise ConfigError("This Albumentations cannot be seeded. Install version 2 or later.")
         if targets := sorted(getattr(pipeline, "processors", ())):
@@ -121,9 +125,12 @@ class _Albumentation:
                 f"This Albumentations pipeline is set up for {targets}, which a step is not given, "
                 "so they would not move with the image. Leave out bbox_params and keypoint_params."
             )
-        self._pipeline, self._local = pipeline, threading.local()
+        self._pipeline = pipeline
+        self._local = threading.local()
 
-    def __call__(self, image: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator) -> Any:
+    def __call__(
+        self, image: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator
+    ) -> _ImageAndMask:
         if not hasattr(self._local, "pipeline"):
             self._local.pipeline = copy.deepcopy(self._pipeline)
         self._local.pipeline.set_random_seed(int(rng.integers(1 << 32)))
@@ -131,7 +138,8 @@ class _Albumentation:
         return result["image"], result.get("mask")
 
 
-def _as_image(result: Any) -> np.ndarray:
+def _as_image(result: object) -> np.ndarray:
+    """Converts an array, a Pillow image or a [C, H, W] tensor to an [H, W, C] array."""
     if isinstance(result, Image.Image) and result.mode not in ("L", "F", "RGB", "RGBA"):
         result = result.convert("RGB")
     if not hasattr(result, "__array__") and not isinstance(result, Image.Image):
@@ -144,6 +152,35 @@ def _as_image(result: Any) -> np.ndarray:
     return image.astype(np.float32, copy=False) if image.dtype.kind == "f" else image
 
 
-def _as_mask(result: Any) -> np.ndarray:
+def _as_mask(result: object) -> np.ndarray:
     mask = np.asarray(result)
     return mask.astype(np.int32) if mask.dtype.kind in "biu" and mask.dtype != np.uint8 else mask
+
+
+def _grid_of(image: np.ndarray) -> np.ndarray:
+    """The brightness of an [H, W, C] image at points that every flip and quarter turn preserve."""
+    rows, columns = map(_points, image.shape[:2])
+    return image[rows[:, None], columns].sum(axis=2, dtype=np.float64)
+
+
+def _is_turned(before: np.ndarray, image: np.ndarray) -> bool:
+    """Whether a function has flipped or turned the image, whatever it did to the colours.
+
+    `before` is the grid of the image that the function was given.
+    """
+    after = _grid_of(image)
+    # A flat image has no correlation, and compares as false in both tests.
+    with np.errstate(all="ignore"):
+        if not abs(_correlation(before, after)) < _DIFFERENT:
+            return False
+        turns = (np.rot90(side, k) for side in (before, before.T) for k in range(4))
+        return any(_correlation(turned, after) > _SAME for turned in turns)
+
+
+def _points(length: int) -> np.ndarray:
+    half = np.arange(_POINTS // 2) * length // _POINTS
+    return np.concatenate([half, length - 1 - half[::-1]])
+
+
+def _correlation(one: np.ndarray, other: np.ndarray) -> float:
+    return float(np.corrcoef(one.ravel(), other.ravel())[0, 1])

@@ -1,10 +1,11 @@
 """Steps that mix the samples of a batch, and their labels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from feedline.plan.mixing import unmixed
 from feedline.plan.pipeline import Builder
@@ -23,6 +24,7 @@ class Mixer(Transform):
     label_smoothing: float
 
     def draw(self, rng: np.random.Generator, count: int, height: int, width: int) -> Drawn:
+        """Decides how a batch of `count` images of this size is mixed."""
         raise NotImplementedError
 
     @property
@@ -66,19 +68,21 @@ class MixerChoice(Mixer):
         return repr(self.owner)
 
 
-def _set_boxes(mixes: np.ndarray, edges: Sequence[Any], height: int, width: int) -> np.ndarray:
-    """Cuts (left, top, right, bottom) to the image; returns the share of it that they leave."""
-    for name, edge, side in zip(
-        ("left", "top", "right", "bottom"), edges, (width, height) * 2, strict=True
-    ):
-        mixes[name] = np.clip(edge, 0, side)
-    return 1 - (mixes["right"] - mixes["left"]) * (mixes["bottom"] - mixes["top"]) / (
-        height * width
-    )
+def _set_boxes(
+    mixes: np.ndarray, edges: Iterable[ArrayLike], height: int, width: int
+) -> np.ndarray:
+    """Stores (left, top, right, bottom), cut to the image. Returns the share outside each box."""
+    limits = {"left": width, "top": height, "right": width, "bottom": height}
+    for (name, limit), edge in zip(limits.items(), edges, strict=True):
+        mixes[name] = np.clip(edge, 0, limit)
+    areas = (mixes["right"] - mixes["left"]) * (mixes["bottom"] - mixes["top"])
+    return 1 - areas / (height * width)
 
 
 @dataclass(frozen=True, repr=False)
 class _WithPrevious(Mixer):
+    """The base of torchvision's mixers, which pair each sample with the one before it."""
+
     alpha: float = 1.0
     num_classes: int | None = None
     label_smoothing: float = 0.0
@@ -108,13 +112,10 @@ class CutMix(_WithPrevious):
     """Pastes a box from the sample before, at one place for the batch. Masks follow."""
 
     def draw(self, rng: np.random.Generator, count: int, height: int, width: int) -> Drawn:
-        mixes, half = self._pairs(count), 0.5 * np.sqrt(1 - rng.beta(self.alpha, self.alpha))
-        x, y, across, down = (
-            rng.integers(width),
-            rng.integers(height),
-            int(half * width),
-            int(half * height),
-        )
+        mixes = self._pairs(count)
+        half = 0.5 * np.sqrt(1 - rng.beta(self.alpha, self.alpha))
+        x, y = rng.integers(width), rng.integers(height)
+        across, down = int(half * width), int(half * height)
         return mixes, _set_boxes(mixes, (x - across, y - down, x + across, y + down), height, width)
 
 
@@ -122,7 +123,7 @@ class CutMix(_WithPrevious):
 class TimmMixup(Mixer):
     """timm's `Mixup`: it switches between MixUp and CutMix, and pairs the batch with its reverse.
 
-    `mode` says what has draws of its own: the "batch", each "pair", or each sample ("elem").
+    `mode` says whether it draws once for the "batch", each "pair" or each sample ("elem").
     """
 
     mixup_alpha: float = 1.0
@@ -130,7 +131,7 @@ class TimmMixup(Mixer):
     cutmix_minmax: Sequence[float] | None = None
     prob: float = 1.0
     switch_prob: float = 0.5
-    mode: str = "batch"
+    mode: Literal["batch", "pair", "elem"] = "batch"
     correct_lam: bool = True
     label_smoothing: float = 0.1
     num_classes: int | None = None
@@ -153,18 +154,20 @@ class TimmMixup(Mixer):
 
     @property
     def _cut_chance(self) -> float:
-        return self.switch_prob if self.mixup_alpha and self.cutmix_alpha else not self.mixup_alpha
+        if self.mixup_alpha and self.cutmix_alpha:
+            return self.switch_prob
+        return 0.0 if self.mixup_alpha else 1.0
 
     def draw(self, rng: np.random.Generator, count: int, height: int, width: int) -> Drawn:
         rows = np.arange(count)
+        # The number of the draw that each sample takes.
         owners = {"batch": 0 * rows, "pair": np.minimum(rows, rows[::-1]), "elem": rows}[self.mode]
         draws = unmixed(owners.max() + 1)
         mixed, cuts = rng.random((2, len(draws))) < [[self.prob], [self._cut_chance]]
         alphas = np.where(cuts, self.cutmix_alpha, self.mixup_alpha)
         shares = np.where(mixed, rng.beta(alphas, alphas), 1.0)
-        (top, bottom), (left, right) = (
-            self._stretch(rng, shares, side) for side in (height, width)
-        )
+        top, bottom = self._stretch(rng, shares, height)
+        left, right = self._stretch(rng, shares, width)
         cuts &= mixed
         uncut = _set_boxes(draws, np.array([left, top, right, bottom]) * cuts, height, width)
         draws["keep"] = np.where(cuts, 1.0, shares)
@@ -174,7 +177,9 @@ class TimmMixup(Mixer):
         mixes["partner"] = rows[::-1]
         return mixes, shares[owners]
 
-    def _stretch(self, rng: np.random.Generator, shares: np.ndarray, side: int) -> tuple[Any, Any]:
+    def _stretch(
+        self, rng: np.random.Generator, shares: np.ndarray, side: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Where each box starts and stops along one axis."""
         if self.cutmix_minmax:
             low, high = (int(side * share) for share in self.cutmix_minmax)

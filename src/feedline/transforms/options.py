@@ -1,16 +1,95 @@
-"""Steps that change no pixel: how the draws are keyed, and the form of the labels."""
+"""Steps that add no operation. They set options, so that a recipe can show and carry them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 from feedline.datasets.dataset import Dataset
 from feedline.plan.pipeline import Builder
 from feedline.transforms import arguments
+from feedline.transforms.arguments import Size
 from feedline.transforms.base import Transform
+
+_SWITCHES = "upright", "turn_masks", "check_masks", "partial_tiffs"
+_MOST_GB = 64
+
+
+@dataclass(frozen=True, repr=False)
+class Decode(Transform):
+    """Sets how files are decoded, wherever it stands. An argument left as None changes nothing.
+
+    - `upright` applies the EXIF orientation, which is the default.
+    - `channels` is 3 (the default), 1 or 4.
+    - `idct` is "accurate" as in Pillow (the default), or "fast" as in TensorFlow. "fast" also
+      converts CMYK as TensorFlow does. It is not available for a JPEG that is left to Pillow.
+    - `draft` is a (height, width). JPEGs without masks may be decoded at a reduced scale that is
+      no smaller than this, as by Pillow's `draft`.
+    - `turn_masks` says that masks were drawn on the stored pixels. They then turn with their
+      images, even where the sizes would fit either way.
+    - `check_masks=False` skips the loader's check of a sample of the masks.
+    - `partial_tiffs` takes the first page and the first bands of a TIFF that has more.
+
+    Recipes mark their step `overridable`, so that yours wins whether it comes earlier or later.
+    """
+
+    upright: bool | None = None
+    channels: int | None = None
+    idct: Literal["accurate", "fast"] | None = None
+    draft: Size | None = None
+    turn_masks: bool | None = None
+    check_masks: bool | None = None
+    partial_tiffs: bool | None = None
+    overridable: bool = field(default=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        for name in _SWITCHES:
+            arguments.one_of(name, getattr(self, name), (True, False, None))
+        arguments.one_of("channels", self.channels, (1, 3, 4, None))
+        arguments.one_of("idct", self.idct, ("accurate", "fast", None))
+        if self.draft is not None:
+            self._settle(draft=arguments.height_and_width("draft", self.draft))
+
+    def build(self, builder: Builder) -> None:
+        for name, value in self._options().items():
+            if not self.overridable:
+                builder.chosen_decoding.add(name)
+            elif name in builder.chosen_decoding:
+                continue
+            setattr(builder.options, name, value)
+
+    def _options(self) -> dict[str, object]:
+        """The fields of `Options` that this step sets."""
+        options = {name: getattr(self, name) for name in ("channels", *_SWITCHES)}
+        if self.idct is not None:
+            options["fast_idct"] = self.idct == "fast"
+        if self.draft is not None:
+            options["draft"] = arguments.height_and_width("draft", self.draft)[::-1]
+        return {name: value for name, value in options.items() if value is not None}
+
+
+@dataclass(frozen=True, repr=False)
+class CachePixels(Transform):
+    """Keeps up to `gb` gigabytes of decoded images and masks, in "memory" or on "disk".
+
+    The cache stores each image after the deterministic steps at the start of the list, wherever
+    this step stands. It changes no pixel. Once it is full, other samples are decoded as usual.
+    """
+
+    gb: float = 4.0
+    where: Literal["memory", "disk"] = "memory"
+
+    def __post_init__(self) -> None:
+        (size,) = arguments.numbers("gb", self.gb, (1,))
+        self._require(0 < size <= _MOST_GB, f"gb must be above 0 and at most {_MOST_GB}")
+        arguments.one_of("where", self.where, ("memory", "disk"))
+
+    def build(self, builder: Builder) -> None:
+        builder.options.cached_bytes = int(self.gb * 1e9)
+        builder.options.cached_on_disk = self.where == "disk"
 
 
 @dataclass(frozen=True, repr=False)
 class SameDraws(Transform):
-    """Every step, wherever this stands, draws the same on every pass, as an evaluation should."""
+    """Makes every step, before or after this one, draw the same on every pass, for evaluation."""
 
     def build(self, builder: Builder) -> None:
         builder.options.same_draws = True
@@ -18,10 +97,10 @@ class SameDraws(Transform):
 
 @dataclass(frozen=True, repr=False)
 class OneHot(Transform):
-    """Labels as float32 rows, as `Dataset.one_hot` gives them; one that has none is an error.
+    """Turns labels into float32 rows, as `Dataset.one_hot` does. A label without a row is an error.
 
-    They are `num_classes` wide; or else as wide as the dataset has names for classes; or else
-    `default` wide; or else as wide as the largest label needs.
+    The width is the first of these that is known: `num_classes`, the number of the dataset's class
+    names, `default`, and what the largest label needs.
     """
 
     num_classes: int | None = None

@@ -1,19 +1,25 @@
-"""The range, the type and the layout of what comes out."""
+"""Steps that set the range, the type and the layout of the batch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
 import numpy as np
-from numba import float64
 
 from feedline.jit.kernel import entry
-from feedline.jit.memory import pointer, record
+from feedline.jit.memory import record
 from feedline.plan.adjustments import BYTE_SCALE, rescale, to_bytes
 from feedline.plan.operations import MOST_CHANNELS
 from feedline.plan.pipeline import Builder
 from feedline.plan.plan import NEVER, PLAN
+from feedline.plan.settings import (
+    CHANNELS,
+    pack,
+    per_channel,
+    settings_record,
+)
 from feedline.transforms import arguments
+from feedline.transforms.arguments import DType
 from feedline.transforms.base import Transform
 
 _LENGTHS = range(1, MOST_CHANNELS + 1)
@@ -35,22 +41,26 @@ class Normalize(Transform):
         self._require(len({len(mean), len(std)} - {1}) < 2, "mean and std differ in length")
 
     def build(self, builder: Builder) -> None:
-        pairs = np.stack(np.broadcast_arrays(self.mean, self.std), axis=1)
-        builder.add(self, _plan_normalize, (len(pairs), *pairs.flat))
+        count = max(len(self.mean), len(self.std))
+        mean, std = per_channel(self.mean), per_channel(self.std)
+        builder.add(self, _plan_normalize, pack(_NORMALIZE, count=count, mean=mean, std=std))
 
     def explain(self, plan: np.void) -> str:
         return f"needs one value, or one for each of the image's {plan['channels']} channels"
 
 
+_NORMALIZE = settings_record(count="i8", mean=CHANNELS, std=CHANNELS)  # `count` values were given
+
+
 @entry
-def _plan_normalize(plan_at: int, settings: int, key: int) -> int:
-    plan, given = record(plan_at, PLAN, 0), pointer(settings, float64)
-    count, unit = int(given[0]), 255.0 if plan.item == 1 else 1.0
-    if count != 1 and count != plan.channels:
+def _plan_normalize(plan_at: int, settings_at: int, key: int) -> int:
+    plan, settings = record(plan_at, PLAN, 0), record(settings_at, _NORMALIZE, 0)
+    if settings.count != 1 and settings.count != plan.channels:
         plan.refused = NEVER
         return 0
+    unit = 255.0 if plan.item == 1 else 1.0
     for c in range(plan.channels):
-        mean, std = given[1 + 2 * min(c, count - 1)], given[2 + 2 * min(c, count - 1)]
+        mean, std = settings.mean[c], settings.std[c]
         rescale(plan, c, 1 / (unit * std), -mean / std)
     return 0
 
@@ -62,25 +72,30 @@ class ToDtype(Transform):
     Later steps compute in float32, and a 16-bit type is applied to their result.
     """
 
-    dtype: Any
+    dtype: DType
     scale: bool = False
 
     def __post_init__(self) -> None:
         self._settle(dtype=arguments.dtype_name(self.dtype))
 
     def build(self, builder: Builder) -> None:
-        builder.add(self, _plan_dtype, (self.dtype == "uint8", bool(self.scale)))
-        builder.options.dtype = self.dtype if self.dtype.endswith("16") else None
+        name = arguments.dtype_name(self.dtype)
+        settings = pack(_DTYPE, to_bytes=name == "uint8", scale=bool(self.scale))
+        builder.add(self, _plan_dtype, settings)
+        builder.options.dtype = name if name.endswith("16") else None
+
+
+_DTYPE = settings_record(to_bytes="?", scale="?")
 
 
 @entry
-def _plan_dtype(plan_at: int, settings: int, key: int) -> int:
-    plan, given = record(plan_at, PLAN, 0), pointer(settings, float64)
-    if given[0]:
-        to_bytes(plan, BYTE_SCALE if given[1] else 1.0)
+def _plan_dtype(plan_at: int, settings_at: int, key: int) -> int:
+    plan, settings = record(plan_at, PLAN, 0), record(settings_at, _DTYPE, 0)
+    if settings.to_bytes:
+        to_bytes(plan, BYTE_SCALE if settings.scale else 1.0)
     elif plan.item == 1:
         for c in range(plan.channels):
-            rescale(plan, c, 1 / 255 if given[1] else 1.0, 0.0)
+            rescale(plan, c, 1 / 255 if settings.scale else 1.0, 0.0)
     return 0
 
 
@@ -88,7 +103,7 @@ def _plan_dtype(plan_at: int, settings: int, key: int) -> int:
 class Layout(Transform):
     """The batch's layout, unless the loader names one: "CHW", "HWC" or "channels_last"."""
 
-    layout: str
+    layout: Literal["CHW", "HWC", "channels_last"]
 
     def __post_init__(self) -> None:
         arguments.one_of("layout", self.layout, arguments.LAYOUTS)

@@ -2,21 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
-
-from numba import float64
 
 from feedline.jit.kernel import entry
-from feedline.jit.memory import pointer, record, stack_bytes
-from feedline.order.random import between, fold
+from feedline.jit.memory import address, record, stack_bytes
+from feedline.order.random import fold
 from feedline.plan.geometry import crop, pad, resize
 from feedline.plan.masks import CLASS_COUNTS, count_in_window
 from feedline.plan.operations import CONSTANT, MASK_FILL
 from feedline.plan.pipeline import Builder
 from feedline.plan.plan import PLAN
+from feedline.plan.settings import (
+    FILL,
+    RANGE,
+    draw_in,
+    pack,
+    settings_record,
+)
 from feedline.transforms import arguments
+from feedline.transforms.arguments import Fill, Interpolation, Size
 from feedline.transforms.base import Transform
-from feedline.transforms.geometry import IGNORE, Fill, Size, fill_settings, random_corner
+from feedline.transforms.geometry import IGNORE, fill_settings, random_corner
 
 _COUNTS_BYTES = CLASS_COUNTS.itemsize
 
@@ -25,13 +30,13 @@ _COUNTS_BYTES = CLASS_COUNTS.itemsize
 class RandomScale(Transform):
     """Resizes by a factor drawn uniformly from `scale`, keeping the shape.
 
-    With `short_side`, the factor 1 gives the image that short side, and not its own. A crop that
-    follows is folded in, so only its pixels are computed.
+    With `short_side`, the factor applies to an image with that short side. A crop that follows is
+    folded in, so only its pixels are computed.
     """
 
     scale: Sequence[float] = (0.5, 2.0)
     short_side: int | None = None
-    interpolation: Any = "bilinear"
+    interpolation: Interpolation = "bilinear"
 
     def __post_init__(self) -> None:
         self._settle(
@@ -42,18 +47,22 @@ class RandomScale(Transform):
             arguments.sides("short_side", arguments.count("short_side", self.short_side))
 
     def build(self, builder: Builder) -> None:
-        filter = arguments.FILTERS[self.interpolation]
-        builder.add(self, _plan_scale, (*self.scale, self.short_side or 0, filter))
+        filter = arguments.filter_number(self.interpolation)
+        settings = pack(_SCALE, factor=self.scale, short_side=self.short_side or 0, filter=filter)
+        builder.add(self, _plan_scale, settings)
+
+
+_SCALE = settings_record(factor=RANGE, short_side="i8", filter="i8")
 
 
 @entry
-def _plan_scale(plan_at: int, settings: int, key: int) -> int:
-    plan, given = record(plan_at, PLAN, 0), pointer(settings, float64)
-    factor = between(key, 0, given[0], given[1])
-    if given[2]:
-        factor *= given[2] / min(plan.width, plan.height)
+def _plan_scale(plan_at: int, settings_at: int, key: int) -> int:
+    plan, settings = record(plan_at, PLAN, 0), record(settings_at, _SCALE, 0)
+    factor = draw_in(key, 0, settings.factor)
+    if settings.short_side:
+        factor *= settings.short_side / min(plan.width, plan.height)
     width, height = max(round(plan.width * factor), 1), max(round(plan.height * factor), 1)
-    resize(plan, width, height, int(given[3]))
+    resize(plan, width, height, settings.filter)
     return 0
 
 
@@ -81,27 +90,38 @@ class RandomBalancedCrop(Transform):
         fill_settings(self.fill, self.mask_fill)
 
     def build(self, builder: Builder) -> None:
-        size = arguments.height_and_width("size", self.size)
-        attempts = self.attempts if self.max_share < 1 else 1
-        settings = *size, self.max_share, attempts, *fill_settings(self.fill, self.mask_fill)
+        height, width = arguments.height_and_width("size", self.size)
+        settings = pack(
+            _BALANCED_CROP,
+            height=height,
+            width=width,
+            max_share=self.max_share,
+            attempts=self.attempts if self.max_share < 1 else 1,
+            fill=fill_settings(self.fill, self.mask_fill),
+        )
         builder.add(self, _plan_balanced_crop, settings, 2)
 
 
+_BALANCED_CROP = settings_record(height="i8", width="i8", max_share="f8", attempts="i8", fill=FILL)
+
+
 @entry
-def _plan_balanced_crop(plan_at: int, settings: int, key: int) -> int:
-    plan, given = record(plan_at, PLAN, 0), pointer(settings, float64)
+def _plan_balanced_crop(plan_at: int, settings_at: int, key: int) -> int:
+    plan, settings = record(plan_at, PLAN, 0), record(settings_at, _BALANCED_CROP, 0)
     counts = record(stack_bytes(_COUNTS_BYTES), CLASS_COUNTS, 0)
-    height, width, fill = int(given[0]), int(given[1]), settings + 32
+    height, width, fill = settings.height, settings.width, address(settings.fill)
     across, down = max(width - plan.width, 0), max(height - plan.height, 0)
     only_window = plan.width <= width and plan.height <= height
     pad(plan, across, down, across, down, CONSTANT, fill)
     left, top = random_corner(plan, key, width, height)
-    for attempt in range(1, int(given[3]) if plan.mask and not only_window else 0):
-        result = count_in_window(plan, left, top, width, height, int(given[4 + MASK_FILL]), counts)
+    ignored = int(settings.fill[MASK_FILL])
+    attempts = settings.attempts if plan.mask and not only_window else 1
+    for attempt in range(1, attempts):
+        result = count_in_window(plan, left, top, width, height, ignored, counts)
         if result:
             plan.refused = -result
             return 0
-        if 0 < counts.largest <= given[2] * counts.total:
+        if 0 < counts.largest <= settings.max_share * counts.total:
             break
         left, top = random_corner(plan, fold(key, 1 + attempt), width, height)
     crop(plan, left, top, width, height)

@@ -1,23 +1,26 @@
-"""Several images from one decode. Steps before these are shared; later ones draw for each view.
+"""Steps that make several views from one decode.
 
+The views share the steps before these, and draw for themselves in the steps after them.
 A sample's rows are adjacent: with k of them, row `r` has label `batch["label"][r // k]`.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numba import float64
 
 from feedline.jit.kernel import entry
-from feedline.jit.memory import pointer, record
+from feedline.jit.memory import record
 from feedline.plan.geometry import crop
 from feedline.plan.pipeline import Builder
 from feedline.plan.plan import PLAN, THIS_IMAGE
+from feedline.plan.settings import (
+    pack,
+    settings_record,
+)
 from feedline.transforms import arguments
-from feedline.transforms.base import Transform, as_steps
-from feedline.transforms.geometry import RandomHorizontalFlip, RandomVerticalFlip, Size
+from feedline.transforms.arguments import Size
+from feedline.transforms.base import StepsLike, Transform, as_steps
+from feedline.transforms.geometry import RandomHorizontalFlip, RandomVerticalFlip
 
 _PLACES = (0, 0), (1, 0), (0, 1), (1, 1), (0.5, 0.5)  # shares of the room across and down
 
@@ -28,7 +31,7 @@ class Views(Transform):
 
     branches: tuple[tuple[Transform, ...], ...]
 
-    def __init__(self, *branches: Any) -> None:
+    def __init__(self, *branches: StepsLike) -> None:
         self._settle(branches=tuple(map(as_steps, branches)))
         self._require(len(branches) > 1, "give two or more lists of steps, as Views(a, b)")
 
@@ -44,14 +47,14 @@ class Repeat(Transform):
     """`k` adjacent rows for each sample, each with its own draws in `steps` and in later steps."""
 
     k: int
-    steps: Sequence[Any] = ()
+    steps: StepsLike = ()
 
     def __post_init__(self) -> None:
         self._settle(k=arguments.count("k", self.k), steps=as_steps(self.steps))
         self._require(self.k <= Builder.MOST_VIEWS, f"k is limited to {Builder.MOST_VIEWS}")
 
     def build(self, builder: Builder) -> None:
-        builder.part([self.steps] * self.k, own_outputs=False)
+        builder.part([as_steps(self.steps)] * self.k, own_outputs=False)
 
 
 @dataclass(frozen=True, repr=False)
@@ -84,21 +87,28 @@ class TenCrop(FiveCrop):
 
 @dataclass(frozen=True)
 class _PlacedCrop:
+    """One of the five crops. It reports errors under the name of its owner."""
+
     owner: FiveCrop
     place: tuple[float, float]
 
     def build(self, builder: Builder) -> None:
-        size = arguments.height_and_width("size", self.owner.size)
-        builder.add(self.owner, _plan_placed_crop, (*size, *self.place))
+        height, width = arguments.height_and_width("size", self.owner.size)
+        across, down = self.place
+        settings = pack(_PLACED_CROP, height=height, width=width, across=across, down=down)
+        builder.add(self.owner, _plan_placed_crop, settings)
+
+
+_PLACED_CROP = settings_record(height="i8", width="i8", across="f8", down="f8")
 
 
 @entry
-def _plan_placed_crop(plan_at: int, settings: int, key: int) -> int:
-    plan, given = record(plan_at, PLAN, 0), pointer(settings, float64)
-    height, width = int(given[0]), int(given[1])
-    across, down = plan.width - width, plan.height - height
-    if across < 0 or down < 0:
+def _plan_placed_crop(plan_at: int, settings_at: int, key: int) -> int:
+    plan, settings = record(plan_at, PLAN, 0), record(settings_at, _PLACED_CROP, 0)
+    spare_width, spare_height = plan.width - settings.width, plan.height - settings.height
+    if spare_width < 0 or spare_height < 0:
         plan.refused = THIS_IMAGE
     else:
-        crop(plan, round(across * given[2]), round(down * given[3]), width, height)
+        left, top = round(spare_width * settings.across), round(spare_height * settings.down)
+        crop(plan, left, top, settings.width, settings.height)
     return 0

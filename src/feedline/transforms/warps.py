@@ -3,27 +3,48 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from numba import float64
+import numpy as np
 
 from feedline.jit.kernel import entry, inlined
-from feedline.jit.memory import Record, pointer, record
+from feedline.jit.memory import Record, address, record
 from feedline.order.random import between
 from feedline.plan.pipeline import Builder
 from feedline.plan.plan import PLAN
+from feedline.plan.settings import (
+    FILL,
+    RANGE,
+    draw_in,
+    pack,
+    settings_record,
+)
 from feedline.plan.warps import rotation, warp
 from feedline.transforms import arguments
+from feedline.transforms.arguments import Fill, Interpolation
 from feedline.transforms.base import Transform
-from feedline.transforms.geometry import IGNORE, Fill, fill_settings
+from feedline.transforms.geometry import IGNORE, fill_settings
 
 Angles = float | Sequence[float]
 
 _FILTERS = "nearest", "bilinear", "bicubic"
 _FURTHEST = 1e6
 
+_WARP = settings_record(
+    filter="i8", degrees=RANGE, has_centre="?", centre_x="f8", centre_y="f8", fill=FILL
+)
+_ROTATION = settings_record(warp=_WARP, expand="?")
+_AFFINE = settings_record(
+    warp=_WARP,
+    shift_x="f8",  # the most either way, as a share of the width
+    shift_y="f8",
+    scale=RANGE,
+    shear_x=RANGE,  # in degrees
+    shear_y=RANGE,
+)
 
-def warp_filter(interpolation: Any) -> str:
+
+def warp_filter(interpolation: Interpolation) -> str:
+    """As `arguments.filter_name`, for the three filters that warps have."""
     return arguments.one_of("interpolation", arguments.filter_name(interpolation), _FILTERS)
 
 
@@ -31,18 +52,18 @@ def warp_fill(fill: Fill | None, mask_fill: int) -> tuple[float, ...]:
     return fill_settings(0 if fill is None else fill, mask_fill)
 
 
-def _angles(name: str, value: Angles, lengths: Sequence[int] = (1, 2)) -> tuple[float, ...]:
-    """Ranges in degrees; one number stands for that far either way."""
+def _angles(name: str, value: Angles, lengths: Sequence[int] = (1, 2)) -> list[tuple[float, float]]:
+    """One or two ranges in degrees. One number stands for that far either way."""
     ends = arguments.numbers(name, value, lengths)
     ends = (-ends[0], ends[0]) if len(ends) == 1 else ends
-    return tuple(
-        x for i in range(0, len(ends), 2) for x in arguments.interval(name, ends[i : i + 2])
-    )
+    return [arguments.interval(name, ends[i : i + 2]) for i in range(0, len(ends), 2)]
 
 
 class _Warp(Transform):
+    """What rotations and affine warps share. A subclass puts `_settings` inside its own."""
+
     degrees: Angles
-    interpolation: Any
+    interpolation: Interpolation
     center: Sequence[float] | None
     fill: Fill | None
     mask_fill: int
@@ -51,25 +72,25 @@ class _Warp(Transform):
         self._settle(interpolation=warp_filter(self.interpolation))
         self._settings()
 
-    def _settings(self) -> tuple[float, ...]:
-        """The filter, the angles, whether a centre is given, the centre, and the fill."""
-        centre = (0, 0) if self.center is None else arguments.numbers("center", self.center, (2,))
-        arguments.within("center", max(map(abs, centre)), 0, _FURTHEST)
-        return (
-            arguments.FILTERS[self.interpolation],
-            *_angles("degrees", self.degrees),
-            self.center is not None,
-            *centre,
-            *warp_fill(self.fill, self.mask_fill),
+    def _settings(self) -> np.ndarray:
+        x, y = (0, 0) if self.center is None else arguments.numbers("center", self.center, (2,))
+        arguments.within("center", max(abs(x), abs(y)), 0, _FURTHEST)
+        return pack(
+            _WARP,
+            filter=arguments.filter_number(self.interpolation),
+            degrees=_angles("degrees", self.degrees)[0],
+            has_centre=self.center is not None,
+            centre_x=x,
+            centre_y=y,
+            fill=warp_fill(self.fill, self.mask_fill),
         )
 
 
-_FILL, _OWN = 6, 11  # where the fill starts in the settings, and what follows it
-
-
 @inlined
-def _centre(plan: Record, given: Any) -> tuple[float, float]:
-    return (given[4], given[5]) if given[3] else (plan.width / 2, plan.height / 2)
+def _centre(plan: Record, settings: Record) -> tuple[float, float]:
+    if settings.has_centre:
+        return settings.centre_x, settings.centre_y
+    return plan.width / 2, plan.height / 2
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,14 +98,17 @@ class RandomRotation(_Warp):
     """Turns anticlockwise by a random angle. `expand` makes room for the corners."""
 
     degrees: Angles
-    interpolation: Any = "nearest"
+    interpolation: Interpolation = "nearest"
     expand: bool = False
     center: Sequence[float] | None = None
     fill: Fill | None = 0
     mask_fill: int = IGNORE
 
+    def _settings(self) -> np.ndarray:
+        return pack(_ROTATION, warp=super()._settings(), expand=bool(self.expand))
+
     def build(self, builder: Builder) -> None:
-        builder.add(self, _plan_rotation, (*self._settings(), bool(self.expand)))
+        builder.add(self, _plan_rotation, self._settings())
 
 
 @inlined
@@ -96,19 +120,20 @@ def _extent(across: float, down: float, start: float, width: int, height: int) -
 
 
 @entry
-def _plan_rotation(plan_at: int, settings: int, key: int) -> int:
-    plan, given = record(plan_at, PLAN, 0), pointer(settings, float64)
-    degrees, (x, y) = between(key, 0, given[1], given[2]), _centre(plan, given)
-    a, b, c, d, e, f = rotation(degrees, x, y)
+def _plan_rotation(plan_at: int, settings_at: int, key: int) -> int:
+    plan, settings = record(plan_at, PLAN, 0), record(settings_at, _ROTATION, 0)
+    shared = settings.warp
+    x, y = _centre(plan, shared)
+    xx, xy, x0, yx, yy, y0 = rotation(draw_in(key, 0, shared.degrees), x, y)
     width, height = plan.width, plan.height
-    if given[_OWN]:
-        if a == 0 and not given[3]:  # Pillow transposes, and adds no half pixels
+    if settings.expand:
+        if xx == 0 and not shared.has_centre:  # Pillow transposes, and adds no half pixels
             width, height = height, width
         else:
-            width, height = _extent(a, b, c, width, height), _extent(d, e, f, width, height)
-        x, y = (plan.width - width) / 2, (plan.height - height) / 2
-        c, f = a * x + b * y + c, d * x + e * y + f
-    warp(plan, (a, b, c, d, e, f), width, height, int(given[0]), settings + 8 * _FILL)
+            width, height = _extent(xx, xy, x0, width, height), _extent(yx, yy, y0, width, height)
+        left, top = (plan.width - width) / 2, (plan.height - height) / 2
+        x0, y0 = xx * left + xy * top + x0, yx * left + yy * top + y0
+    warp(plan, (xx, xy, x0, yx, yy, y0), width, height, shared.filter, address(shared.fill))
     return 0
 
 
@@ -120,23 +145,25 @@ class RandomAffine(_Warp):
     translate: Sequence[float] | None = None
     scale: Sequence[float] | None = None
     shear: Angles | None = None
-    interpolation: Any = "nearest"
+    interpolation: Interpolation = "nearest"
     fill: Fill | None = 0
     center: Sequence[float] | None = None
     mask_fill: int = IGNORE
 
-    def _settings(self) -> tuple[float, ...]:
-        shifts = (0, 0) if self.translate is None else self.translate
-        scales = (1, 1) if self.scale is None else self.scale
+    def _settings(self) -> np.ndarray:
         shears = _angles("shear", 0 if self.shear is None else self.shear, (1, 2, 4))
-        return (
-            *super()._settings(),
-            *[
-                arguments.probability("translate", x)
-                for x in arguments.numbers("translate", shifts, (2,))
-            ],
-            *arguments.interval("scale", scales, 1 / _FURTHEST, _FURTHEST),
-            *(*shears, 0, 0)[:4],
+        shared = super()._settings()
+        shifts = (0, 0) if self.translate is None else self.translate
+        shift_x, shift_y = arguments.numbers("translate", shifts, (2,))
+        scales = (1, 1) if self.scale is None else self.scale
+        return pack(
+            _AFFINE,
+            warp=shared,
+            shift_x=arguments.probability("translate", shift_x),
+            shift_y=arguments.probability("translate", shift_y),
+            scale=arguments.interval("scale", scales, 1 / _FURTHEST, _FURTHEST),
+            shear_x=shears[0],
+            shear_y=shears[1] if len(shears) == 2 else (0, 0),
         )
 
     def build(self, builder: Builder) -> None:
@@ -144,21 +171,20 @@ class RandomAffine(_Warp):
 
 
 @entry
-def _plan_affine(plan_at: int, settings: int, key: int) -> int:
-    plan, given = record(plan_at, PLAN, 0), pointer(settings, float64)
-    own, (x, y) = pointer(settings + 8 * _OWN, float64), _centre(plan, given)
-    angle, scale = (
-        math.radians(between(key, 0, given[1], given[2])),
-        between(key, 1, own[2], own[3]),
-    )
-    moved_x = x + round(between(key, 2, -own[0], own[0]) * plan.width)
-    moved_y = y + round(between(key, 3, -own[1], own[1]) * plan.height)
-    slant = math.tan(math.radians(between(key, 4, own[4], own[5])))
-    tilt = math.radians(between(key, 5, own[6], own[7]))
+def _plan_affine(plan_at: int, settings_at: int, key: int) -> int:
+    plan, settings = record(plan_at, PLAN, 0), record(settings_at, _AFFINE, 0)
+    shared = settings.warp
+    x, y = _centre(plan, shared)
+    angle = math.radians(draw_in(key, 0, shared.degrees))
+    scale = draw_in(key, 1, settings.scale)
+    moved_x = x + round(between(key, 2, -settings.shift_x, settings.shift_x) * plan.width)
+    moved_y = y + round(between(key, 3, -settings.shift_y, settings.shift_y) * plan.height)
+    slant = math.tan(math.radians(draw_in(key, 4, settings.shear_x)))
+    tilt = math.radians(draw_in(key, 5, settings.shear_y))
     cos, sin = math.cos(angle - tilt) / math.cos(tilt), math.sin(angle - tilt) / math.cos(tilt)
-    a, b = (math.cos(angle) - sin * slant) / scale, (cos * slant + math.sin(angle)) / scale
-    d, e = -sin / scale, cos / scale
+    xx, xy = (math.cos(angle) - sin * slant) / scale, (cos * slant + math.sin(angle)) / scale
+    yx, yy = -sin / scale, cos / scale
     # Summed as in torchvision v2: the last bit decides whether a place on the edge gets the fill.
-    matrix = a, b, x - a * moved_x - b * moved_y, d, e, y - d * moved_x - e * moved_y
-    warp(plan, matrix, plan.width, plan.height, int(given[0]), settings + 8 * _FILL)
+    matrix = xx, xy, x - xx * moved_x - xy * moved_y, yx, yy, y - yx * moved_x - yy * moved_y
+    warp(plan, matrix, plan.width, plan.height, shared.filter, address(shared.fill))
     return 0

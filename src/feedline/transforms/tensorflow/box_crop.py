@@ -5,27 +5,35 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numba import float32, float64
+from numba import float32
 
 from feedline.jit.kernel import entry, inlined
 from feedline.jit.memory import Record, pointer, record
-from feedline.order.random import below, between, fold
+from feedline.order.random import below, fold
 from feedline.plan.boxes import stored_boxes
 from feedline.plan.geometry import crop
 from feedline.plan.pipeline import Builder
 from feedline.plan.plan import PLAN, THIS_IMAGE, box
+from feedline.plan.settings import (
+    RANGE,
+    draw_in,
+    pack,
+    settings_record,
+)
 from feedline.transforms import arguments
 from feedline.transforms.base import Transform
 
 _MOST_ATTEMPTS = 100_000
+_BOX_CROP = settings_record(ratio=RANGE, area=RANGE, min_covered="f8", attempts="i8")
 
 
 @dataclass(frozen=True, repr=False)
 class DistortedBoxCrop(Transform):
     """A window from `tf.image.sample_distorted_bounding_box`, with its arguments and defaults.
 
-    It holds `min_object_covered` of one of the sample's boxes. Without boxes the image is the box,
-    so that is then a least area. The whole image is the window when all attempts fail.
+    The window holds at least the share `min_object_covered` of one of the sample's boxes. Without
+    boxes the whole image is the box, so that share is the smallest area. If every attempt fails,
+    the window is the whole image.
     """
 
     min_object_covered: float = 0.1
@@ -48,8 +56,14 @@ class DistortedBoxCrop(Transform):
         )
 
     def build(self, builder: Builder) -> None:
-        ranges = *self.aspect_ratio_range, *self.area_range
-        builder.add(self, _plan_box_crop, (*ranges, self.min_object_covered, self.max_attempts))
+        settings = pack(
+            _BOX_CROP,
+            ratio=self.aspect_ratio_range,
+            area=self.area_range,
+            min_covered=self.min_object_covered,
+            attempts=self.max_attempts,
+        )
+        builder.add(self, _plan_box_crop, settings)
 
     def explain(self, plan: np.void) -> str:
         boxes = stored_boxes(plan)
@@ -68,7 +82,7 @@ def _boxes_are_fractions(plan: Record) -> bool:
 
 @inlined
 def _draw_size(plan: Record, key: int, ratio: float, least: float, most: float) -> tuple[int, int]:
-    """A width and a height, or zeros. It is the height that is uniform, and not the area."""
+    """Draws a width and a height, or zeros if none fits. The height is uniform, not the area."""
     tallest = round(math.sqrt(most / ratio))
     if round(tallest * ratio) > plan.width:
         tallest = int((plan.width + 0.5 - 1e-7) / ratio)
@@ -92,6 +106,7 @@ def _overlap(low: float, high: float, side: int, start: int, length: int) -> tup
 
 @inlined
 def _covers(plan: Record, left: int, top: int, width: int, height: int, share: float) -> bool:
+    """Whether the window holds at least this share of some box."""
     for i in range(max(plan.box_count, 1)):
         y0, x0, y1, x1 = box(plan, i) if plan.box_count else (0.0, 0.0, 1.0, 1.0)
         wide, across = _overlap(x0, x1, plan.width, left, width)
@@ -102,19 +117,20 @@ def _covers(plan: Record, left: int, top: int, width: int, height: int, share: f
 
 
 @entry
-def _plan_box_crop(plan_at: int, settings: int, key: int) -> int:
-    plan, given = record(plan_at, PLAN, 0), pointer(settings, float64)
+def _plan_box_crop(plan_at: int, settings_at: int, key: int) -> int:
+    plan, settings = record(plan_at, PLAN, 0), record(settings_at, _BOX_CROP, 0)
     if not _boxes_are_fractions(plan):
         plan.refused = THIS_IMAGE
         return 0
     area = plan.width * plan.height
-    for number in range(int(given[5])):
+    least, most = area * settings.area.low, area * settings.area.high
+    for number in range(settings.attempts):
         attempt = fold(key, number)
-        ratio = between(attempt, 0, given[0], given[1])
-        width, height = _draw_size(plan, attempt, ratio, area * given[2], area * given[3])
+        ratio = draw_in(attempt, 0, settings.ratio)
+        width, height = _draw_size(plan, attempt, ratio, least, most)
         # TensorFlow never draws the last offset.
         left, top = below(attempt, 2, plan.width - width), below(attempt, 3, plan.height - height)
-        if width and _covers(plan, left, top, width, height, given[4]):
+        if width and _covers(plan, left, top, width, height, settings.min_covered):
             crop(plan, left, top, width, height)
             break
     return 0

@@ -1,14 +1,13 @@
-"""TensorFlow's colour changes. They take floats on any scale, and only say so where they clip."""
+"""TensorFlow's colour changes. They take floats on any scale, and clip only where they say so."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numba import float64
 
 from feedline.jit.kernel import entry, inlined
-from feedline.jit.memory import Record, pointer, record
-from feedline.order.random import between, uniform
+from feedline.jit.memory import Record, record
+from feedline.order.random import uniform
 from feedline.plan.adjustments import adjust_floats, rescale
 from feedline.plan.operations import (
     FLOAT_CLIP,
@@ -19,14 +18,26 @@ from feedline.plan.operations import (
 )
 from feedline.plan.pipeline import Builder
 from feedline.plan.plan import NEVER, PLAN
+from feedline.plan.settings import (
+    RANGE,
+    draw_in,
+    pack,
+    settings_record,
+)
 from feedline.transforms import arguments
 from feedline.transforms.base import Transform
 
 _ANY_CHANNELS, _RGB = 0, 3
 
+# `channels` is how many the image must have, or _ANY_CHANNELS.
+_DRAWN = settings_record(kind="i8", channels="i8", amount=RANGE)
+_FIXED = settings_record(kind="i8", channels="i8", p="f8", amounts=("f8", 3))
+_BRIGHTNESS = settings_record(shift=RANGE)
+_COLOUR_SHIFT = settings_record(p="f8", luma=RANGE, chroma=RANGE)
+
 
 class _OnFloats(Transform):
-    """Refuses uint8, for which an amount could be meant on the scale 0..1 or on 0..255."""
+    """The base of steps that refuse uint8, where an amount could mean 0..1 or 0..255."""
 
     def explain(self, plan: np.void) -> str:
         if plan["item"] == 1:
@@ -36,6 +47,7 @@ class _OnFloats(Transform):
 
 @inlined
 def _takes(plan: Record, channels: int) -> bool:
+    """Refuses the image unless it is float32 with these channels."""
     if plan.item == 1 or channels not in (_ANY_CHANNELS, plan.channels):
         plan.refused = NEVER
     return not plan.refused
@@ -55,19 +67,24 @@ class RandomBrightness(_OnFloats):
         self._settle(max_delta=_distance("max_delta", self.max_delta))
 
     def build(self, builder: Builder) -> None:
-        builder.add(self, _plan_brightness, (self.max_delta,))
+        builder.add(
+            self, _plan_brightness, pack(_BRIGHTNESS, shift=(-self.max_delta, self.max_delta))
+        )
 
 
 @entry
-def _plan_brightness(plan_at: int, settings: int, key: int) -> int:
-    plan, most = record(plan_at, PLAN, 0), pointer(settings, float64)[0]
-    for c in range(plan.channels if _takes(plan, _ANY_CHANNELS) else 0):
-        rescale(plan, c, 1.0, between(key, 0, -most, most))
+def _plan_brightness(plan_at: int, settings_at: int, key: int) -> int:
+    plan, settings = record(plan_at, PLAN, 0), record(settings_at, _BRIGHTNESS, 0)
+    if _takes(plan, _ANY_CHANNELS):
+        for c in range(plan.channels):
+            rescale(plan, c, 1.0, draw_in(key, 0, settings.shift))
     return 0
 
 
 @dataclass(frozen=True, repr=False)
 class _RandomFactor(_OnFloats):
+    """The base of steps that draw one factor from `lower` to `upper`."""
+
     lower: float
     upper: float
 
@@ -78,7 +95,9 @@ class _RandomFactor(_OnFloats):
         self._settle(lower=lower, upper=upper)
 
     def build(self, builder: Builder) -> None:
-        builder.add(self, _plan_drawn, (self._kind, self._channels, self.lower, self.upper))
+        factor = self.lower, self.upper
+        settings = pack(_DRAWN, kind=self._kind, channels=self._channels, amount=factor)
+        builder.add(self, _plan_drawn, settings)
 
 
 class RandomContrast(_RandomFactor):
@@ -101,22 +120,26 @@ class RandomHue(_OnFloats):
         self._settle(max_delta=_distance("max_delta", self.max_delta, 0.5))
 
     def build(self, builder: Builder) -> None:
-        builder.add(self, _plan_drawn, (FLOAT_HUE, _RGB, -self.max_delta, self.max_delta))
+        turns = -self.max_delta, self.max_delta
+        builder.add(self, _plan_drawn, pack(_DRAWN, kind=FLOAT_HUE, channels=_RGB, amount=turns))
 
 
 @entry
-def _plan_drawn(plan_at: int, settings: int, key: int) -> int:
-    plan, given = record(plan_at, PLAN, 0), pointer(settings, float64)
-    kind, amount = int(given[0]), between(key, 0, given[2], given[3])
-    if _takes(plan, int(given[1])):
-        adjust_floats(plan, kind, (amount + (kind == FLOAT_HUE and amount < 0), 0.0, 0.0))
+def _plan_drawn(plan_at: int, settings_at: int, key: int) -> int:
+    plan, settings = record(plan_at, PLAN, 0), record(settings_at, _DRAWN, 0)
+    amount = draw_in(key, 0, settings.amount)
+    if settings.kind == FLOAT_HUE and amount < 0:
+        amount += 1  # the operation takes 0 to 1 turns
+    if _takes(plan, settings.channels):
+        adjust_floats(plan, settings.kind, (amount, 0.0, 0.0))
     return 0
 
 
 @dataclass(frozen=True, repr=False)
 class RandomColorShift(_OnFloats):
-    """With probability `p`, shifts YCbCr's Y by up to `brightness` and each of Cb and Cr by up to
-    `chroma`, either way, and clips to 0..1.
+    """With probability `p`, shifts the colour in YCbCr and clips to 0..1.
+
+    Y moves by up to `brightness` either way, and each of Cb and Cr by up to `chroma`.
     """
 
     p: float = 0.1
@@ -131,15 +154,17 @@ class RandomColorShift(_OnFloats):
         )
 
     def build(self, builder: Builder) -> None:
-        builder.add(self, _plan_colour_shift, (self.p, self.brightness, self.chroma))
+        luma, chroma = (-self.brightness, self.brightness), (-self.chroma, self.chroma)
+        settings = pack(_COLOUR_SHIFT, p=self.p, luma=luma, chroma=chroma)
+        builder.add(self, _plan_colour_shift, settings)
 
 
 @entry
-def _plan_colour_shift(plan_at: int, settings: int, key: int) -> int:
-    plan, given = record(plan_at, PLAN, 0), pointer(settings, float64)
-    if _takes(plan, _RGB) and uniform(key, 0) < given[0]:
-        luma = between(key, 1, -given[1], given[1])
-        cb, cr = between(key, 2, -given[2], given[2]), between(key, 3, -given[2], given[2])
+def _plan_colour_shift(plan_at: int, settings_at: int, key: int) -> int:
+    plan, settings = record(plan_at, PLAN, 0), record(settings_at, _COLOUR_SHIFT, 0)
+    if _takes(plan, _RGB) and uniform(key, 0) < settings.p:
+        luma = draw_in(key, 1, settings.luma)
+        cb, cr = draw_in(key, 2, settings.chroma), draw_in(key, 3, settings.chroma)
         rescale(plan, 0, 1.0, luma + 1.402 * cr)
         rescale(plan, 1, 1.0, luma - 0.344136 * cb - 0.714136 * cr)
         rescale(plan, 2, 1.0, luma + 1.772 * cb)
@@ -161,7 +186,8 @@ class RandomWeightedGrayscale(_OnFloats):
         )
 
     def build(self, builder: Builder) -> None:
-        builder.add(self, _plan_given, (FLOAT_GREY, _RGB, self.p, *self.weights))
+        settings = pack(_FIXED, kind=FLOAT_GREY, channels=_RGB, p=self.p, amounts=self.weights)
+        builder.add(self, _plan_fixed, settings)
 
 
 @dataclass(frozen=True, repr=False)
@@ -176,12 +202,15 @@ class Clip(_OnFloats):
         self._settle(low=low, high=high)
 
     def build(self, builder: Builder) -> None:
-        builder.add(self, _plan_given, (FLOAT_CLIP, _ANY_CHANNELS, 1, self.low, self.high, 0))
+        limits = self.low, self.high, 0
+        settings = pack(_FIXED, kind=FLOAT_CLIP, channels=_ANY_CHANNELS, p=1, amounts=limits)
+        builder.add(self, _plan_fixed, settings)
 
 
 @entry
-def _plan_given(plan_at: int, settings: int, key: int) -> int:
-    plan, given = record(plan_at, PLAN, 0), pointer(settings, float64)
-    if _takes(plan, int(given[1])) and uniform(key, 0) < given[2]:
-        adjust_floats(plan, int(given[0]), (given[3], given[4], given[5]))
+def _plan_fixed(plan_at: int, settings_at: int, key: int) -> int:
+    plan, settings = record(plan_at, PLAN, 0), record(settings_at, _FIXED, 0)
+    if _takes(plan, settings.channels) and uniform(key, 0) < settings.p:
+        amounts = settings.amounts
+        adjust_floats(plan, settings.kind, (amounts[0], amounts[1], amounts[2]))
     return 0

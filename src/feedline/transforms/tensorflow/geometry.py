@@ -1,17 +1,22 @@
 """TensorFlow 1's resizes and central crops. Each moves the mask with the image."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
-from numba import float32, float64
+from numba import float32
 
 from feedline.jit.kernel import entry
-from feedline.jit.memory import pointer, record
+from feedline.jit.memory import record
 from feedline.order.random import below
 from feedline.plan.geometry import crop, scale
 from feedline.plan.operations import RESAMPLE_TO_FLOAT
 from feedline.plan.pipeline import Builder
 from feedline.plan.plan import PLAN, THIS_IMAGE
+from feedline.plan.settings import (
+    pack,
+    settings_record,
+)
 from feedline.plan.tf1_weights import (
     LEGACY_AREA,
     LEGACY_BICUBIC,
@@ -20,8 +25,11 @@ from feedline.plan.tf1_weights import (
 )
 from feedline.plan.weights import NEAREST
 from feedline.transforms import arguments
+from feedline.transforms.arguments import Size
 from feedline.transforms.base import Transform
-from feedline.transforms.geometry import Size
+
+Method = Literal["bilinear", "nearest", "bicubic", "area"]
+Rounding = Literal["down", "nearest"]
 
 METHODS = {
     "bilinear": LEGACY_BILINEAR,
@@ -30,6 +38,17 @@ METHODS = {
     "area": LEGACY_AREA,
 }
 _ROUNDINGS = ("down", "nearest")
+
+_RESIZE = settings_record(
+    height="i8",  # with `width`, 0 if the short side is given instead
+    width="i8",
+    min_size="i8",  # the short side is drawn from these, both included
+    max_size="i8",
+    filter="i8",
+    round_to_nearest="?",
+)
+_CENTER_CROP = settings_record(height="i8", width="i8")
+_CENTRAL_FRACTION = settings_record(fraction="f8")
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,19 +60,22 @@ class LegacyResize(Transform):
     """
 
     size: Size
-    method: str = "bilinear"
-    rounding: str = "down"
+    method: Method = "bilinear"
+    rounding: Rounding = "down"
 
     cacheable = True
 
     def __post_init__(self) -> None:
         size = arguments.sides("size", self.size)
         self._settle(size=size[0] if len(size) == 1 else size)
-        _method_settings(self.method, self.rounding)
+        _check_method(self.method, self.rounding)
 
     def build(self, builder: Builder) -> None:
-        size = (*arguments.sides("size", self.size), 0)[:2]
-        builder.add(self, _plan_resize, (*size, 1, *_method_settings(self.method, self.rounding)))
+        size = arguments.sides("size", self.size)
+        if len(size) == 1:
+            _add_resize(builder, self, min_size=size[0], max_size=size[0])
+        else:
+            _add_resize(builder, self, height=size[0], width=size[1])
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,33 +84,53 @@ class LegacyRandomResize(Transform):
 
     min_size: int
     max_size: int
-    method: str = "bilinear"
-    rounding: str = "down"
+    method: Method = "bilinear"
+    rounding: Rounding = "down"
 
     def __post_init__(self) -> None:
         least, most = arguments.sides("min_size and max_size", (self.min_size, self.max_size))
         self._settle(min_size=least, max_size=most)
         self._require(least <= most, "min_size cannot be above max_size")
-        _method_settings(self.method, self.rounding)
+        _check_method(self.method, self.rounding)
 
     def build(self, builder: Builder) -> None:
-        sizes, how = self.max_size - self.min_size + 1, _method_settings(self.method, self.rounding)
-        builder.add(self, _plan_resize, (self.min_size, 0, sizes, *how))
+        _add_resize(builder, self, min_size=self.min_size, max_size=self.max_size)
 
 
-def _method_settings(method: str, rounding: str) -> tuple[int, bool]:
-    filter = METHODS[arguments.one_of("method", method, list(METHODS))]
-    return filter, arguments.one_of("rounding", rounding, _ROUNDINGS) == "nearest"
+def _check_method(method: str, rounding: str) -> None:
+    arguments.one_of("method", method, list(METHODS))
+    arguments.one_of("rounding", rounding, _ROUNDINGS)
+
+
+def _add_resize(
+    builder: Builder,
+    step: LegacyResize | LegacyRandomResize,
+    *,
+    height: int = 0,
+    width: int = 0,
+    min_size: int = 0,
+    max_size: int = 0,
+) -> None:
+    settings = pack(
+        _RESIZE,
+        height=height,
+        width=width,
+        min_size=min_size,
+        max_size=max_size,
+        filter=METHODS[step.method],
+        round_to_nearest=step.rounding == "nearest",
+    )
+    builder.add(step, _plan_resize, settings)
 
 
 @entry
-def _plan_resize(plan_at: int, settings: int, key: int) -> int:
-    plan, given = record(plan_at, PLAN, 0), pointer(settings, float64)
-    height, width, filter = int(given[0]), int(given[1]), int(given[3])
+def _plan_resize(plan_at: int, settings_at: int, key: int) -> int:
+    plan, settings = record(plan_at, PLAN, 0), record(settings_at, _RESIZE, 0)
+    height, width, filter = settings.height, settings.width, settings.filter
     if width == 0:
-        size = height + below(key, 0, int(given[2]))
+        size = settings.min_size + below(key, 0, settings.max_size - settings.min_size + 1)
         short, long = min(plan.width, plan.height), max(plan.width, plan.height)
-        if given[4]:
+        if settings.round_to_nearest:
             long = round(float32(long) * (float32(size) / float32(short)))
         else:
             long = long * size // short
@@ -112,16 +154,17 @@ class LegacyCenterCrop(Transform):
         self._settle(size=arguments.height_and_width("size", self.size))
 
     def build(self, builder: Builder) -> None:
-        builder.add(self, _plan_center_crop, arguments.height_and_width("size", self.size))
+        height, width = arguments.height_and_width("size", self.size)
+        builder.add(self, _plan_center_crop, pack(_CENTER_CROP, height=height, width=width))
 
     def explain(self, plan: np.void) -> str:
         return f"{super().explain(plan)}; resize it first, or use CenterCrop, which pads"
 
 
 @entry
-def _plan_center_crop(plan_at: int, settings: int, key: int) -> int:
-    plan, given = record(plan_at, PLAN, 0), pointer(settings, float64)
-    height, width = int(given[0]), int(given[1])
+def _plan_center_crop(plan_at: int, settings_at: int, key: int) -> int:
+    plan, settings = record(plan_at, PLAN, 0), record(settings_at, _CENTER_CROP, 0)
+    height, width = settings.height, settings.width
     if width > plan.width or height > plan.height:
         plan.refused = THIS_IMAGE
     else:
@@ -131,7 +174,7 @@ def _plan_center_crop(plan_at: int, settings: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class CentralFractionCrop(Transform):
-    """That fraction of each side, as `tf.image.central_crop` takes it."""
+    """Keeps the central `fraction` of each side, as `tf.image.central_crop` does."""
 
     fraction: float = 0.875
 
@@ -142,12 +185,13 @@ class CentralFractionCrop(Transform):
         self._require(self.fraction >= 1e-6, "fraction must be above 0")
 
     def build(self, builder: Builder) -> None:
-        builder.add(self, _plan_central_fraction, (self.fraction,))
+        builder.add(self, _plan_central_fraction, pack(_CENTRAL_FRACTION, fraction=self.fraction))
 
 
 @entry
-def _plan_central_fraction(plan_at: int, settings: int, key: int) -> int:
-    plan, fraction = record(plan_at, PLAN, 0), pointer(settings, float64)[0]
+def _plan_central_fraction(plan_at: int, settings_at: int, key: int) -> int:
+    plan, settings = record(plan_at, PLAN, 0), record(settings_at, _CENTRAL_FRACTION, 0)
+    fraction = settings.fraction
     left = int((plan.width - plan.width * fraction) / 2)
     top = int((plan.height - plan.height * fraction) / 2)
     crop(plan, left, top, plan.width - 2 * left, plan.height - 2 * top)

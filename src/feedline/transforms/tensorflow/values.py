@@ -3,14 +3,14 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
-from numba import float64
+from numpy.typing import ArrayLike
 
 from feedline.errors import ConfigError
 from feedline.jit.kernel import entry
-from feedline.jit.memory import pointer, record
+from feedline.jit.memory import record
 from feedline.plan.adjustments import adjust_floats, rescale
 from feedline.plan.operations import (
     FLOAT_SUBTRACT,
@@ -21,8 +21,22 @@ from feedline.plan.operations import (
 )
 from feedline.plan.pipeline import Builder
 from feedline.plan.plan import NEVER, PLAN, THIS_IMAGE, append
+from feedline.plan.settings import (
+    CHANNELS,
+    pack,
+    per_channel,
+    settings_record,
+    with_table,
+)
 from feedline.transforms import arguments
 from feedline.transforms.base import Transform
+
+Mean: TypeAlias = ArrayLike | os.PathLike[str]  # numbers, or the path of a file of them
+
+_RESCALE = settings_record(scale="f8", offset_count="i8", offsets=CHANNELS)
+# This is followed by the mean as float32 [channels, height, width], and then its padding.
+_MEAN_IMAGE = settings_record(height="i8", width="i8", channels="i8")
+_MEAN_IMAGE_BYTES = _MEAN_IMAGE.itemsize
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,19 +51,21 @@ class Rescale(Transform):
         self._settle(scale=scale, offset=offset)
 
     def build(self, builder: Builder) -> None:
-        builder.add(self, _plan_rescale, (self.scale, 1, self.offset))
+        builder.add(self, _plan_rescale, _rescale_settings(self.scale, [self.offset]))
+
+
+def _rescale_settings(scale: float, offsets: list[float]) -> np.ndarray:
+    return pack(_RESCALE, scale=scale, offset_count=len(offsets), offsets=per_channel(offsets))
 
 
 @entry
-def _plan_rescale(plan_at: int, settings: int, key: int) -> int:
-    """The settings are the scale, how many offsets there are, and those."""
-    plan, given = record(plan_at, PLAN, 0), pointer(settings, float64)
-    count = int(given[1])
-    if count != 1 and count != plan.channels:
+def _plan_rescale(plan_at: int, settings_at: int, key: int) -> int:
+    plan, settings = record(plan_at, PLAN, 0), record(settings_at, _RESCALE, 0)
+    if settings.offset_count != 1 and settings.offset_count != plan.channels:
         plan.refused = NEVER
         return 0
     for c in range(plan.channels):
-        rescale(plan, c, given[0], given[2 + min(c, count - 1)])
+        rescale(plan, c, settings.scale, settings.offsets[c])
     return 0
 
 
@@ -61,41 +77,42 @@ class SubtractMean(Transform):
     the order of its channels, or in the opposite order if `reverse` is set.
     """
 
-    mean: Any
+    mean: Mean
     reverse: bool = False
     values: np.ndarray = field(init=False, repr=False)  # float32 [C] or [H, W, C], as subtracted
 
     def __post_init__(self) -> None:
-        is_file = isinstance(self.mean, str | os.PathLike)
-        found = _read(Path(self.mean)) if is_file else self.mean
-        name = os.fspath(self.mean) if is_file else "mean"
-        values = _checked(found, name)
-        self._settle(values=values[..., ::-1] if self.reverse else values)
-        if is_file or values.ndim == 1:
-            self._settle(mean=name if is_file else tuple(np.ravel(found).tolist()))
+        if isinstance(self.mean, str | os.PathLike):
+            path = os.fspath(self.mean)
+            values = _checked(_read(Path(path)), path)
+            self._settle(mean=path)
         else:
-            self._settle(mean=values)
+            values = _checked(self.mean, "mean")
+            self._settle(mean=tuple(np.ravel(self.mean).tolist()) if values.ndim == 1 else values)
+        self._settle(values=values[..., ::-1] if self.reverse else values)
 
     def build(self, builder: Builder) -> None:
         if self.values.ndim == 1:
-            builder.add(self, _plan_rescale, (1, len(self.values), *-self.values))
+            builder.add(self, _plan_rescale, _rescale_settings(1, (-self.values).tolist()))
         else:
-            # Settings are float64, so the float32 planes travel in them two to a value.
-            planes = self.values.transpose(2, 0, 1).ravel()
-            pairs = np.pad(planes, (0, SUBTRACT_PADDING + planes.size % 2)).view(np.float64)
-            builder.add(self, _plan_subtract, (*self.values.shape, *pairs.tolist()))
+            height, width, channels = self.values.shape
+            head = pack(_MEAN_IMAGE, height=height, width=width, channels=channels)
+            planes = np.pad(self.values.transpose(2, 0, 1).ravel(), (0, SUBTRACT_PADDING))
+            builder.add(self, _plan_subtract, with_table(head, planes))
 
     def explain(self, plan: np.void) -> str:
         image = tuple(int(plan[name]) for name in ("height", "width", "channels"))
         return f"has a mean of shape {self.values.shape}, but the image has shape {image}"
 
     def __repr__(self) -> str:
-        is_image = isinstance(self.mean, np.ndarray)
-        shown = f"<array of shape {self.mean.shape}>" if is_image else repr(self.mean)
-        return f"SubtractMean(mean={shown}{', reverse=True' * bool(self.reverse)})"
+        mean = self.mean
+        shown = f"<array of shape {mean.shape}>" if isinstance(mean, np.ndarray) else repr(mean)
+        reverse = ", reverse=True" if self.reverse else ""
+        return f"SubtractMean(mean={shown}{reverse})"
 
 
-def _read(path: Path) -> Any:
+def _read(path: Path) -> np.ndarray:
+    """The array in a .npy file, or the variable of a .mat file that holds the mean."""
     suffix = path.suffix.lower()
     if suffix not in (".npy", ".mat"):
         raise ConfigError(f"{path}: a mean's file must be .npy or .mat. Pass others as an array.")
@@ -118,7 +135,8 @@ def _read(path: Path) -> Any:
     return variables["mean" if "mean" in names else names[0]]
 
 
-def _checked(found: Any, name: str) -> np.ndarray:
+def _checked(found: ArrayLike, name: str) -> np.ndarray:
+    """The mean as float32 [C] or [H, W, C]. `name` says where it came from, for errors."""
     try:
         values = np.array(found, np.float32)
     except (TypeError, ValueError) as error:
@@ -136,14 +154,16 @@ def _checked(found: Any, name: str) -> np.ndarray:
 
 
 @entry
-def _plan_subtract(plan_at: int, settings: int, key: int) -> int:
-    plan, shape = record(plan_at, PLAN, 0), pointer(settings, float64)
-    if shape[2] != plan.channels:
+def _plan_subtract(plan_at: int, settings_at: int, key: int) -> int:
+    plan, mean = record(plan_at, PLAN, 0), record(settings_at, _MEAN_IMAGE, 0)
+    if mean.channels != plan.channels:
         plan.refused = NEVER
-    elif shape[0] != plan.height or shape[1] != plan.width:
+    elif mean.height != plan.height or mean.width != plan.width:
         plan.refused = THIS_IMAGE
     else:
-        adjust_floats(plan, FLOAT_SUBTRACT, (0.0, 0.0, 0.0)).planes = settings + 24
+        adjust_floats(plan, FLOAT_SUBTRACT, (0.0, 0.0, 0.0)).planes = (
+            settings_at + _MEAN_IMAGE_BYTES
+        )
     return 0
 
 
@@ -159,7 +179,7 @@ class ReverseChannels(Transform):
 
 
 @entry
-def _plan_reverse(plan_at: int, settings: int, key: int) -> int:
+def _plan_reverse(plan_at: int, settings_at: int, key: int) -> int:
     plan = record(plan_at, PLAN, 0)
     if plan.channels == 4:
         plan.refused = NEVER

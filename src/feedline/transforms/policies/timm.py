@@ -1,23 +1,23 @@
-"""timm's augmentation policies and its resized crop, which differ from torchvision's."""
+"""timm's augmentation policies, which differ from torchvision's."""
 
 import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from feedline.errors import ConfigError
 from feedline.plan import operations as kinds
 from feedline.plan.adjustments import LARGEST_AMOUNT
 from feedline.plan.pipeline import Builder
-from feedline.transforms import arguments, moves, published
+from feedline.transforms import arguments
+from feedline.transforms.arguments import Fill, Interpolation
 from feedline.transforms.base import Transform
-from feedline.transforms.containers import RandomChoice
-from feedline.transforms.geometry import IGNORE, Fill, RandomResizedCrop, Size
-from feedline.transforms.moves import FULL_LEVEL, Move
+from feedline.transforms.geometry import IGNORE
+from feedline.transforms.policies import moves, published
+from feedline.transforms.policies.moves import FULL_LEVEL, Move
+from feedline.transforms.resizing import RANDOM_FILTERS
 from feedline.transforms.warps import warp_fill, warp_filter
 
-_RANDOM_FILTERS = "bilinear", "bicubic"
 _UNIFORM_NOISE = 100  # a larger mstd asks for uniform levels
 
 MOVES = {
@@ -48,7 +48,7 @@ _USUAL = (
     *moves.ENHANCERS, "ShearX", "ShearY", "TranslateXRel", "TranslateYRel",
 )  # fmt: skip
 _THREE = "SolarizeIncreasing", "Desaturate", "GaussianBlur"
-_SETS: dict[str, Any] = {
+_SETS: dict[str, Sequence[str] | Mapping[str, float]] = {
     "3a": _THREE,
     "3aw": {
         **dict.fromkeys(["PosterizeIncreasing", "AutoContrast", "Equalize", "Invert"], 1),
@@ -87,8 +87,10 @@ def _numbers(config: str, parts: Sequence[str], known: Sequence[str]) -> dict[st
 
 @dataclass(frozen=True, repr=False)
 class _TimmPolicy(Transform):
+    """The base of the policies that timm describes by a string."""
+
     config: str
-    interpolation: Any = "random"
+    interpolation: Interpolation = "random"
     fill: Fill = (128, 128, 128)
     mask_fill: int = IGNORE
 
@@ -99,7 +101,8 @@ class _TimmPolicy(Transform):
         self.build(Builder())
 
     def _add(self, builder: Builder, groups: list[list[Move]], picks: int, by_weight: bool) -> None:
-        filters = _RANDOM_FILTERS if self.interpolation == "random" else [self.interpolation]
+        is_random = self.interpolation == "random"
+        filters = RANDOM_FILTERS if is_random else [warp_filter(self.interpolation)]
         fill = warp_fill(self.fill, self.mask_fill)
         moves.add_policy(builder, self, groups, picks, filters, fill, by_weight)
 
@@ -120,16 +123,21 @@ class TimmRandAugment(_TimmPolicy):
         if given.get("inc") and not sets:
             names = [f"{n}Increasing" if f"{n}Increasing" in MOVES else n for n in names]
         noise, picks = given.get("mstd", 0), int(given.get("n", 2))
-        shared: dict[str, Any] = {
-            "chance": arguments.probability("p", given.get("p", 0.5)),
-            "level": given.get("m", FULL_LEVEL),
-            "noise": math.inf if noise > _UNIFORM_NOISE else noise,
-            "top_level": arguments.within("mmax", given.get("mmax") or FULL_LEVEL, 0, 1000),
-        }
+        noise = math.inf if noise > _UNIFORM_NOISE else noise
+        chance = arguments.probability("p", given.get("p", 0.5))
+        level = given.get("m", FULL_LEVEL)
+        top_level = arguments.within("mmax", given.get("mmax") or FULL_LEVEL, 0, 1000)
         by_weight = isinstance(names, Mapping)
         self._require(picks <= len(names) or not by_weight, "n is more than the set has")
         weights = names if isinstance(names, Mapping) else dict.fromkeys(names, 1)
-        groups = [[MOVES[name]._replace(**shared, weight=w)] for name, w in weights.items()]
+        groups = [
+            [
+                MOVES[name]._replace(
+                    chance=chance, level=level, noise=noise, top_level=top_level, weight=weight
+                )
+            ]
+            for name, weight in weights.items()
+        ]
         self._add(builder, groups, picks, by_weight)
 
 
@@ -145,21 +153,3 @@ class TimmAutoAugment(_TimmPolicy):
             for group in moves.read_groups(text)
         ]
         self._add(builder, groups, 1, False)
-
-
-@dataclass(frozen=True, repr=False)
-class RandomResizedCropAndInterpolation(Transform):
-    """`RandomResizedCrop`, whose `interpolation` may also be "random": bilinear or bicubic."""
-
-    size: Size
-    scale: Sequence[float] = (0.08, 1.0)
-    ratio: Sequence[float] = (3 / 4, 4 / 3)
-    interpolation: Any = "bilinear"
-
-    def __post_init__(self) -> None:
-        self.build(Builder())
-
-    def build(self, builder: Builder) -> None:
-        filters = _RANDOM_FILTERS if self.interpolation == "random" else [self.interpolation]
-        crops = [RandomResizedCrop(self.size, self.scale, self.ratio, name) for name in filters]
-        builder.extend(crops if len(crops) == 1 else [RandomChoice(crops)])

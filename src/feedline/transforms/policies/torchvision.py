@@ -2,16 +2,17 @@
 
 import enum
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from feedline.plan import adjustments, operations
 from feedline.plan.pipeline import Builder
-from feedline.transforms import arguments, moves, published
+from feedline.transforms import arguments
+from feedline.transforms.arguments import Fill, Interpolation
 from feedline.transforms.base import Transform
-from feedline.transforms.geometry import IGNORE, Fill
-from feedline.transforms.moves import ENHANCERS, Move
+from feedline.transforms.geometry import IGNORE
+from feedline.transforms.policies import moves, published
+from feedline.transforms.policies.moves import ENHANCERS, Move
 from feedline.transforms.warps import warp_fill, warp_filter
 
 _MOST_BINS = 1000
@@ -30,13 +31,15 @@ _RANDOM_MOVES = (
 
 
 class AutoAugmentPolicy(enum.StrEnum):
+    """The dataset on which a policy of `AutoAugment` was learned."""
+
     IMAGENET = "imagenet"
     CIFAR10 = "cifar10"
     SVHN = "svhn"
 
 
 def _bin(start: float, end: float, index: int, bins: int) -> float:
-    """As `torch.linspace` rounds it, which decides the level where solarizing starts."""
+    """Value `index` of `torch.linspace`, whose rounding decides where solarizing starts."""
     end = float(np.float32(end))
     step = float(np.float32(end - start) / np.float32(bins - 1))
     near_start = index < bins // 2
@@ -64,7 +67,9 @@ def _move(name: str, index: int, bins: int, wide: bool = False) -> Move:
 
 
 class _Policy(Transform):
-    interpolation: Any
+    """The base of torchvision's policies. A subclass gives the moves, and how many to pick."""
+
+    interpolation: Interpolation
     fill: Fill | None
     mask_fill: int
 
@@ -77,7 +82,9 @@ class _Policy(Transform):
 
     def build(self, builder: Builder) -> None:
         fill = warp_fill(self.fill, self.mask_fill)
-        moves.add_policy(builder, self, *self._groups_and_picks(), [self.interpolation], fill)
+        moves.add_policy(
+            builder, self, *self._groups_and_picks(), [warp_filter(self.interpolation)], fill
+        )
 
 
 def _checked_bins(bins: int) -> int:
@@ -92,15 +99,13 @@ class RandAugment(_Policy):
     num_ops: int = 2
     magnitude: int = 9
     num_magnitude_bins: int = 31
-    interpolation: Any = "nearest"
+    interpolation: Interpolation = "nearest"
     fill: Fill | None = None
     mask_fill: int = IGNORE
 
     def _groups_and_picks(self) -> tuple[list[list[Move]], int]:
-        bins, picks = (
-            _checked_bins(self.num_magnitude_bins),
-            arguments.count("num_ops", self.num_ops, 0),
-        )
+        bins = _checked_bins(self.num_magnitude_bins)
+        picks = arguments.count("num_ops", self.num_ops, 0)
         index = arguments.count("magnitude", self.magnitude, 0)
         self._require(index < bins, "magnitude must be less than num_magnitude_bins")
         return [[_move(name, index, bins)] for name in _RANDOM_MOVES], picks
@@ -111,7 +116,7 @@ class TrivialAugmentWide(_Policy):
     """One of 14 moves, at a random magnitude."""
 
     num_magnitude_bins: int = 31
-    interpolation: Any = "nearest"
+    interpolation: Interpolation = "nearest"
     fill: Fill | None = None
     mask_fill: int = IGNORE
 
@@ -124,13 +129,14 @@ class TrivialAugmentWide(_Policy):
 class AutoAugment(_Policy):
     """One of the 25 pairs of moves that were learned on "imagenet", "cifar10" or "svhn"."""
 
-    policy: Any = "imagenet"
-    interpolation: Any = "nearest"
+    policy: str | enum.Enum = "imagenet"
+    interpolation: Interpolation = "nearest"
     fill: Fill | None = None
     mask_fill: int = IGNORE
 
     def _groups_and_picks(self) -> tuple[list[list[Move]], int]:
         names = [policy.value for policy in AutoAugmentPolicy]
-        name = arguments.one_of("policy", getattr(self.policy, "value", self.policy), names)
+        given = self.policy.value if isinstance(self.policy, enum.Enum) else self.policy
+        name = arguments.one_of("policy", given, names)
         groups = moves.read_groups(getattr(published, name.upper()))
         return [[_move(n, i, 10)._replace(chance=p) for n, p, i in group] for group in groups], 1

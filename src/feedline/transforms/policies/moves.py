@@ -1,14 +1,14 @@
-"""The one planner behind every augmentation policy, which is a table of moves."""
+"""Every augmentation policy is a table of moves, and one planner reads them all."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import float32, float64
+from numba import float32
 
 from feedline.jit.kernel import entry, inlined
-from feedline.jit.memory import Record, pointer, record
+from feedline.jit.memory import Record, address, record
 from feedline.order.random import below, between, fold, normal, uniform
 from feedline.plan.adjustments import MOST_PER_ADJUSTMENT, adjust, box_blur
 from feedline.plan.operations import (
@@ -23,7 +23,13 @@ from feedline.plan.operations import (
 )
 from feedline.plan.pipeline import Builder
 from feedline.plan.plan import PLAN
-from feedline.plan.warps import rotation, warp
+from feedline.plan.settings import (
+    FILL,
+    pack,
+    settings_record,
+    with_table,
+)
+from feedline.plan.warps import Matrix, rotation, warp
 from feedline.transforms import arguments
 from feedline.transforms.base import Transform
 
@@ -40,7 +46,7 @@ _MOST_PICKS = 100
 
 
 class Move(NamedTuple):
-    """Does `action` by `base + span * level / FULL_LEVEL`, kept from `least` to `most`."""
+    """An action whose amount is `base + span * level / FULL_LEVEL`, within `least` and `most`."""
 
     action: int
     base: float = 0.0
@@ -57,8 +63,12 @@ class Move(NamedTuple):
     weight: float = 1.0  # in a policy that picks by weight
 
 
-_MOVE = np.dtype([(name, "f8") for name in Move._fields], align=True)
-_FILL, _MOVES = 6, 11  # where they start in the settings
+_MOVE = np.dtype(list(Move.__annotations__.items()), align=True)
+# This is followed by a `_MOVE` for each move of each group.
+_POLICY = settings_record(
+    groups="i8", group_length="i8", picks="i8", by_weight="?", filters=("i8", 2), fill=FILL
+)
+_POLICY_BYTES = _POLICY.itemsize
 
 
 def add_policy(
@@ -70,26 +80,33 @@ def add_policy(
     fill: Sequence[float],
     by_weight: bool = False,
 ) -> None:
-    """Picks some of the groups, which are of one length, and makes all the moves of each.
+    """Adds a step that picks `picks` of the groups at random, and makes all the moves of each.
 
-    Each warp takes one of two `filters`, if there are two. `by_weight` picks no group twice.
+    The groups must have the same length. With `by_weight`, no group is picked twice. If there are
+    two `filters`, each warp takes one of them at random.
     """
     owner._require(picks <= _MOST_PICKS, f"the number of moves is limited to {_MOST_PICKS}")
-    length, numbers = len(groups[0]), [arguments.FILTERS[name] for name in filters]
-    head = len(groups), length, picks, by_weight, numbers[0], numbers[-1], *fill
-    table = [value for group in groups for move in group for value in move]
-    builder.add(owner, _plan_policy, (*head, *table), picks * length * MOST_PER_ADJUSTMENT)
+    length = len(groups[0])
+    head = pack(
+        _POLICY,
+        groups=len(groups),
+        group_length=length,
+        picks=picks,
+        by_weight=by_weight,
+        filters=(arguments.FILTERS[filters[0]], arguments.FILTERS[filters[-1]]),
+        fill=fill,
+    )
+    table = np.array([move for group in groups for move in group], _MOVE)
+    builder.add(owner, _plan_policy, with_table(head, table), picks * length * MOST_PER_ADJUSTMENT)
 
 
 @inlined
 def _amount(plan: Record, move: Record, key: int) -> float:
     level = move.level
-    if move.noise > 0:
-        level = (
-            level * uniform(key, 1)
-            if move.noise == math.inf
-            else level + move.noise * normal(key, 1)
-        )
+    if move.noise == math.inf:
+        level *= uniform(key, 1)
+    elif move.noise > 0:
+        level += move.noise * normal(key, 1)
     part = min(max(level, 0.0), move.top_level) / FULL_LEVEL * move.span
     if move.relative:  # float32, as torchvision has it, so that a whole shift stays whole
         part = float32(part * (plan.width if move.action == SHIFT_X else plan.height))
@@ -99,24 +116,38 @@ def _amount(plan: Record, move: Record, key: int) -> float:
 
 
 @inlined
-def _make(plan: Record, action: int, amount: float, settings: int, key: int) -> None:
+def _matrix(plan: Record, action: int, amount: float) -> Matrix:
+    if action == SHEAR_X:
+        return 1.0, amount, 0.0, 0.0, 1.0, 0.0
+    if action == SHEAR_Y:
+        return 1.0, 0.0, 0.0, amount, 1.0, 0.0
+    if action == SHIFT_X:
+        return 1.0, 0.0, amount, 0.0, 1.0, 0.0
+    if action == SHIFT_Y:
+        return 1.0, 0.0, 0.0, 0.0, 1.0, amount
+    return rotation(amount, plan.width / 2, plan.height / 2)
+
+
+@inlined
+def _make(plan: Record, action: int, amount: float, settings: Record, key: int) -> None:
+    """Adds the operations of one move."""
     if action in (BOX_BLUR, BLUR_UP_TO):
         box_blur(plan, amount if action == BOX_BLUR else between(key, 3, 0.1, amount))
     elif action < KINDS:
         in_levels = action in (SOLARIZE, LIFT_DARKS) and plan.item != 1
         adjust(plan, action, amount / 255 if in_levels else amount)
     elif action != IDENTITY and amount != 0:
-        b, d = amount * (action == SHEAR_X), amount * (action == SHEAR_Y)
-        matrix = 1.0, b, amount * (action == SHIFT_X), d, 1.0, amount * (action == SHIFT_Y)
-        if action == ROTATE:
-            matrix = rotation(amount, plan.width / 2, plan.height / 2)
-        filter = int(pointer(settings, float64)[4 + below(key, 3, 2)])
-        warp(plan, matrix, plan.width, plan.height, filter, settings + 8 * _FILL)
+        filter, matrix = settings.filters[below(key, 3, 2)], _matrix(plan, action, amount)
+        warp(plan, matrix, plan.width, plan.height, filter, address(settings.fill))
 
 
 @inlined
 def _next_by_weight(moves: int, count: int, key: int, after: float) -> tuple[int, float]:
-    """In a race of exponential waits, the order of arrival is a draw without replacement."""
+    """Returns the next move in a weighted draw without replacement, and its wait.
+
+    Each move waits an exponential time whose rate is its weight. They are taken in the order of
+    their waits, so this is the move with the shortest wait above `after`.
+    """
     winner, soonest = 0, math.inf
     for i in range(count):
         wait = -math.log(1.0 - uniform(key, i)) / record(moves, _MOVE, i).weight
@@ -126,21 +157,24 @@ def _next_by_weight(moves: int, count: int, key: int, after: float) -> tuple[int
 
 
 @entry
-def _plan_policy(plan_at: int, settings: int, key: int) -> int:
-    plan, given = record(plan_at, PLAN, 0), pointer(settings, float64)
-    moves, count, length, waited = settings + 8 * _MOVES, int(given[0]), int(given[1]), -1.0
-    for pick in range(int(given[2])):
-        group = below(fold(key, 0), pick, count)
-        if given[3]:
-            group, waited = _next_by_weight(moves, count, fold(key, 0), waited)
+def _plan_policy(plan_at: int, settings_at: int, key: int) -> int:
+    plan, settings = record(plan_at, PLAN, 0), record(settings_at, _POLICY, 0)
+    moves, length = settings_at + _POLICY_BYTES, settings.group_length
+    waited = -1.0
+    for pick in range(settings.picks):
+        if settings.by_weight:
+            group, waited = _next_by_weight(moves, settings.groups, fold(key, 0), waited)
+        else:
+            group = below(fold(key, 0), pick, settings.groups)
         for i in range(length):
-            move, own = record(moves, _MOVE, group * length + i), fold(key, 1 + pick * length + i)
+            move = record(moves, _MOVE, group * length + i)
+            own = fold(key, 1 + pick * length + i)
             if uniform(own, 0) < move.chance:
-                _make(plan, int(move.action), _amount(plan, move, own), settings, own)
+                _make(plan, move.action, _amount(plan, move, own), settings, own)
     return 0
 
 
-def read_groups(text: str) -> list[list[tuple[str, float, Any]]]:
+def read_groups(text: str) -> list[list[tuple[str, float, int]]]:
     """A published policy, written as "Name chance level, Name chance level; ..."."""
     groups = [[move.split() for move in group.split(",")] for group in text.split(";")]
     return [[(name, float(p), int(level)) for name, p, level in group] for group in groups]

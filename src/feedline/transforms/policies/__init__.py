@@ -1,0 +1,1 @@
+"""Augmentation policies, such as RandAugment. `feedline.transforms` exports them all."""
