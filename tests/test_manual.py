@@ -25,7 +25,7 @@ NEEDS = {
     "pytorch.md": ["torchvision"],
     "records.md": ["datasets"],
     "segmentation.md": ["torch"],
-    "tensorflow.md": ["scipy"],
+    "tensorflow.md": ["scipy", "tensorboard"],
 }
 # What a test cannot have: a GPU, a bucket, a hub, and the time for a whole training run.
 STAND_INS = {

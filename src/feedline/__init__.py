@@ -1,7 +1,7 @@
 """Feedline turns image files into training batches."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from feedline.errors import ConfigError, DataError, FeedlineError, SampleError
 
@@ -10,8 +10,10 @@ if TYPE_CHECKING:
     from feedline.datasets.dataset import Dataset
     from feedline.datasets.open import open
     from feedline.loader.loader import Loader
+    from feedline.type_hints import Batch
 
 __all__ = [
+    "Batch",
     "ConfigError",
     "DataError",
     "Dataset",
@@ -25,18 +27,22 @@ __all__ = [
 
 # Imported on first use, because Numba takes longer to import than `feedline --help` may take.
 _HOMES = {
+    "Batch": "feedline.type_hints",
     "Dataset": "feedline.datasets.dataset",
     "Loader": "feedline.loader.loader",
     "open": "feedline.datasets.open",
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(_HOMES[name]), name)
-    if name in __all__:
-        return import_module(f"feedline.{name}")
-    raise AttributeError(f"module 'feedline' has no attribute {name!r}")
+# Hidden from type checkers, which would otherwise accept any misspelt name.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in _HOMES:
+            return getattr(import_module(_HOMES[name]), name)
+        if name in __all__:
+            return import_module(f"feedline.{name}")
+        raise AttributeError(f"module 'feedline' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -3,13 +3,17 @@
 from collections import defaultdict
 from collections.abc import Generator
 from contextlib import closing
-from typing import Any
 
 import numpy as np
 
+from feedline.cache.location import CacheOption
+from feedline.datasets.dataset import Dataset
+from feedline.distributed.ranks import ShardOption
 from feedline.errors import ConfigError, DataError
 from feedline.loader import loader
 from feedline.order.sharding import Shard
+from feedline.transforms.base import StepsLike
+from feedline.type_hints import Batch, DtypeLike, Layout, OnError
 
 try:
     import jax
@@ -23,14 +27,56 @@ class Loader(loader.Loader):
     `sharding` divides the batch axis among devices; without it, arrays go to the default device.
     In a job of several processes the arrays are global, and `batch_size` is one process's part.
     "index" and text stay on the host. "valid" is False for padding and for skipped samples.
+
+    The other arguments are `feedline.Loader`'s, but `device` must stay None and `pad` True.
     """
 
-    def __init__(self, *arguments: Any, sharding: Any = None, **options: Any) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        steps: StepsLike,
+        batch_size: int,
+        shuffle: bool = False,
+        seed: int = 0,
+        drop_last: bool = False,
+        epochs: int | None = 1,
+        threads: int | None = None,
+        device: None = None,
+        dtype: DtypeLike | None = None,
+        layout: Layout | None = None,
+        on_error: OnError = "raise",
+        shard: ShardOption = ...,
+        cache: CacheOption = None,
+        *,
+        sharding: jax.sharding.Sharding | None = None,
+        repeats: int = 1,
+        pad: bool = True,
+        prefetch: int = 2,
+        max_error_share: float = 0.1,
+    ) -> None:
         _check_sharding(sharding)
         self.sharding = sharding
-        super().__init__(*arguments, **{"pad": True, **options})
-        if self._engine_options["device"] is not None or not self.pad:
+        if device is not None or not pad:
             raise ConfigError("For JAX, sharding= takes the place of device=, and pad stays on.")
+        super().__init__(
+            dataset,
+            steps,
+            batch_size,
+            shuffle,
+            seed,
+            drop_last,
+            epochs,
+            threads,
+            dtype=dtype,
+            layout=layout,
+            on_error=on_error,
+            shard=shard,
+            cache=cache,
+            repeats=repeats,
+            pad=True,
+            prefetch=prefetch,
+            max_error_share=max_error_share,
+        )
         if sharding is not None:
             rows = self.batch_size * _part_held(sharding).world
             parts = len({index[0].start for index in _pieces(sharding).values()})
@@ -39,11 +85,14 @@ class Loader(loader.Loader):
                     f"The sharding cuts a batch into {parts} parts, which does not divide its "
                     f"{rows} rows. Change batch_size."
                 )
-            _ = self.shard
+            _ = self.shard  # Raises now if `shard` contradicts the sharding.
 
     @property
     def shard(self) -> Shard:
-        """A sharding settles it, since processes that hold the same rows must read the same."""
+        """This process's part, which a sharding across processes decides.
+
+        Processes whose devices hold the same rows must read the same samples.
+        """
         given = super().shard
         if self.sharding is None or self.sharding.is_fully_addressable:
             return given
@@ -55,13 +104,14 @@ class Loader(loader.Loader):
             )
         return held
 
-    def __iter__(self) -> Generator[dict[str, Any], None, None]:
+    def __iter__(self) -> Generator[Batch, None, None]:
         with closing(super().__iter__()) as batches:
             for batch in batches:
                 yield {name: self._placed(name, values) for name, values in batch.items()}
 
-    def _placed(self, name: str, values: Any) -> Any:
-        if name in ("image", "mask"):
+    def _placed(self, name: str, values: object) -> object:
+        """One value of a batch, on the devices if it is a layer or a column of numbers."""
+        if name in self.dataset.schema.layer_names:
             return jax.tree.map(self._put, values)  # an array, or one for each view
         if name == "index" or not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf":
             return values
@@ -73,14 +123,14 @@ class Loader(loader.Loader):
             )
         return self._put(kept)
 
-    def _put(self, array: np.ndarray) -> Any:
+    def _put(self, array: np.ndarray) -> jax.Array:
         # JAX keeps a reference while it reads or shares the memory, so the pool cannot reuse it.
         if self.sharding is None or self.sharding.is_fully_addressable:
             return jax.device_put(array, self.sharding)
         return jax.make_array_from_process_local_data(self.sharding, array)
 
 
-def _check_sharding(sharding: Any) -> None:
+def _check_sharding(sharding: jax.sharding.Sharding | None) -> None:
     named = isinstance(sharding, jax.sharding.NamedSharding) and len(sharding.spec) <= 1
     if not (named or sharding is None or isinstance(sharding, jax.sharding.SingleDeviceSharding)):
         raise ConfigError(
@@ -89,12 +139,12 @@ def _check_sharding(sharding: Any) -> None:
         )
 
 
-def _pieces(sharding: Any) -> dict[Any, tuple[slice]]:
+def _pieces(sharding: jax.sharding.Sharding) -> dict[jax.Device, tuple[slice]]:
     """Each device's rows, in a batch with as many rows as there are devices."""
     return sharding.devices_indices_map((sharding.num_devices,))
 
 
-def _part_held(sharding: Any) -> Shard:
+def _part_held(sharding: jax.sharding.Sharding) -> Shard:
     """Which of the different parts of a batch this process's devices hold."""
     starts = defaultdict(set)
     for device, (rows,) in _pieces(sharding).items():

@@ -7,7 +7,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from feedline.audit.masks import checked_steps
 from feedline.cache.location import CacheOption
 from feedline.datasets.core.columns import encode
 from feedline.datasets.dataset import Dataset
+from feedline.datasets.schema import Schema
 from feedline.engine.assembly import BatchRequest, Result
 from feedline.engine.engine import Engine
 from feedline.engine.stand_ins import zeros_in_shape
@@ -25,12 +25,13 @@ from feedline.order.sampling import Order
 from feedline.order.sharding import BatchSchedule, Shard
 from feedline.plan.pipeline import Pipeline
 from feedline.transforms import arguments
-from feedline.transforms.base import as_steps
+from feedline.transforms.base import StepsLike, Transform, as_steps
+from feedline.type_hints import Batch, DtypeLike, Layout, OnError
 
 try:
     import ray
     from ray.data import Datasource, ReadTask
-    from ray.data.block import BlockAccessor, BlockMetadata
+    from ray.data.block import Block, BlockAccessor, BlockMetadata
 except ImportError as error:
     raise ImportError("feedline.ray needs Ray Data: pip install 'ray[data]'") from error
 
@@ -42,37 +43,39 @@ _FEWEST_TASK_ROWS, _MOST_TASK_ROWS, _TASKS_A_CORE = 64, 2048, 4
 
 def read(
     dataset: Dataset,
-    steps: Any,
+    steps: StepsLike,
     *,
     seed: int = 0,
-    dtype: Any = None,
-    layout: str | None = None,
-    on_error: str = "raise",
+    dtype: DtypeLike | None = None,
+    layout: Layout | None = None,
+    on_error: OnError = "raise",
     batch_size: int = 32,
     threads: int = 1,
     cache: CacheOption = None,
-    **ray_options: Any,
+    **ray_options: object,
 ) -> "ray.data.Dataset":
-    """A row for each sample: "key", "index", "image", and "label", "mask" and the fields.
+    """A Ray Dataset with a row for each sample: its "key", and what a batch would hold of it.
 
     A row holds what an unshuffled `Loader` with this seed gives in its first epoch, whichever task
     makes it. With `on_error="skip"` a failed sample keeps a row of zeros, and there are two more
     columns: "valid", and "error" with the cause. `batch_size` rows are made together, and a task
     has `threads` cores. `ray_options` go to `ray.data.read_datasource`.
     """
-    job = _Job(
+    reader = _Reader(
         dataset,
         checked_steps(dataset, as_steps(steps), cache),
         arguments.numbers("seed", seed, (1,), int)[0],
         arguments.count("batch_size", batch_size),
         arguments.one_of("on_error", on_error, ("raise", "skip")) == "skip",
-        {"dtype": dtype, "layout": layout, "threads": arguments.count("threads", threads)},
+        dtype,
+        layout,
+        arguments.count("threads", threads),
         cache,
     )
-    pipeline = job.engine().pipeline
+    pipeline = reader.engine().pipeline
     _check(dataset, pipeline)
     # Put once, so that a node holds one copy of the listing however many tasks it runs.
-    source = _Source(ray.put(job), len(dataset), _row_bytes(pipeline, dataset.has_masks))
+    source = _Datasource(ray.put(reader), len(dataset), _row_bytes(pipeline, dataset.schema))
     cores = int(ray.cluster_resources().get("CPU", 1))
     busy = min(_TASKS_A_CORE * cores // threads, math.ceil(len(dataset) / _FEWEST_TASK_ROWS))
     tasks = max(busy, math.ceil(len(dataset) / _MOST_TASK_ROWS))
@@ -81,17 +84,28 @@ def read(
 
 
 @dataclass
-class _Job:
+class _Reader:
+    """All that a Ray task needs to make a range of the rows."""
+
     dataset: Dataset
-    steps: Any
+    steps: tuple[Transform, ...]
     seed: int
     batch_size: int
     skips: bool
-    options: dict[str, Any]
+    dtype: DtypeLike | None
+    layout: Layout | None
+    threads: int
     cache: CacheOption
 
     def engine(self) -> Engine:
-        return Engine(self.dataset, self.steps, cache=self.cache, **self.options)
+        return Engine(
+            self.dataset,
+            self.steps,
+            cache=self.cache,
+            dtype=self.dtype,
+            layout=self.layout,
+            threads=self.threads,
+        )
 
     def requests(self, engine: Engine, start: int, stop: int) -> Iterator[BatchRequest]:
         order = Order(len(self.dataset), same_draws=engine.pipeline.options.same_draws)
@@ -101,13 +115,13 @@ class _Job:
                     indices, keys = order.at(self.seed, 0, places)
                 yield BatchRequest(indices, keys, valid if self.skips else None)
 
-    def columns(self, result: Result, engine: Engine) -> dict[str, Any]:
+    def columns(self, result: Result, engine: Engine) -> Batch:
         if result.errors and not self.skips:
             raise result.errors[0]
         indices = result.request.indices.tolist()
-        columns: dict[str, Any] = {"key": [_as_utf8(self.dataset.key(i)) for i in indices]}
+        columns: Batch = {"key": [_as_utf8(self.dataset.key(i)) for i in indices]}
         for name, values in zeros_in_shape(result, engine).items():
-            if name in ("image", "mask"):
+            if name in self.dataset.schema.layer_names:
                 columns |= _by_sample(name, values, engine.pipeline.rows_per_sample)
             else:
                 columns[name] = values
@@ -117,10 +131,12 @@ class _Job:
         return columns
 
 
-class _Source(Datasource):
-    def __init__(self, job: "ray.ObjectRef", count: int, row_bytes: int | None) -> None:
+class _Datasource(Datasource):
+    """Divides the samples into ranges, with one Ray task for each."""
+
+    def __init__(self, reader: "ray.ObjectRef", count: int, row_bytes: int | None) -> None:
         super().__init__()
-        self._job, self._count, self._row_bytes = job, count, row_bytes
+        self._reader, self._count, self._row_bytes = reader, count, row_bytes
 
     def get_name(self) -> str:
         return "Feedline"
@@ -129,26 +145,29 @@ class _Source(Datasource):
         return self._row_bytes and self._row_bytes * self._count
 
     def get_read_tasks(
-        self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
+        self, parallelism: int, per_task_row_limit: int | None = None, data_context: object = None
     ) -> list[ReadTask]:
-        parts, tasks = min(parallelism, self._count), []
+        parts = min(parallelism, self._count)
+        tasks = []
         for start, stop in pairwise(self._count * i // parts for i in range(parts + 1)):
             size = self._row_bytes and self._row_bytes * (stop - start)
             about = BlockMetadata(
                 num_rows=stop - start, size_bytes=size, input_files=None, exec_stats=None
             )
-            reader = partial(_blocks, self._job, start, stop)
-            tasks.append(ReadTask(reader, about, per_task_row_limit=per_task_row_limit))
+            blocks = partial(_blocks, self._reader, start, stop)
+            tasks.append(ReadTask(blocks, about, per_task_row_limit=per_task_row_limit))
         return tasks
 
 
-def _blocks(reference: "ray.ObjectRef", start: int, stop: int) -> Iterator[Any]:
-    job: _Job = ray.get(reference)
-    engine, failed = job.engine(), []
-    with closing(engine.run(job.requests(engine, start, stop))) as results:
+def _blocks(reference: "ray.ObjectRef", start: int, stop: int) -> Iterator[Block]:
+    """Runs in a Ray task, and gives a block for each batch of its range."""
+    reader: _Reader = ray.get(reference)
+    engine = reader.engine()
+    failed = []
+    with closing(engine.run(reader.requests(engine, start, stop))) as results:
         for result in results:
             failed += result.errors
-            yield BlockAccessor.batch_to_block(job.columns(result, engine))
+            yield BlockAccessor.batch_to_block(reader.columns(result, engine))
     if failed:
         _log.warning(
             "feedline: %d samples, the first %r, are rows of zeros. See the columns 'valid' and "
@@ -158,30 +177,33 @@ def _blocks(reference: "ray.ObjectRef", start: int, stop: int) -> Iterator[Any]:
         )
 
 
-def _by_sample(name: str, outputs: Any, rows_per_sample: list[int]) -> dict[str, np.ndarray]:
+def _by_sample(
+    name: str, outputs: np.ndarray | list[np.ndarray], rows_per_sample: list[int]
+) -> dict[str, np.ndarray]:
     """A column for each view, in which a sample's crops share its row."""
-    several = isinstance(outputs, list)
     columns = {}
-    for i, array in enumerate(outputs if several else [outputs]):
+    for i, array in enumerate(outputs if isinstance(outputs, list) else [outputs]):
         crops = rows_per_sample[i]
         shaped = array.reshape(-1, crops, *array.shape[1:]) if crops > 1 else array
-        columns[f"{name}_{i}" if several else name] = shaped
+        columns[f"{name}_{i}" if isinstance(outputs, list) else name] = shaped
     return columns
 
 
 def _as_utf8(text: str) -> str:
-    """Arrow holds only valid text, and a file's name may be any bytes."""
+    """Escapes invalid bytes, which a file's name may have but Arrow's text may not."""
     return encode(text).decode(errors="backslashreplace")
 
 
-def _row_bytes(pipeline: Pipeline, has_masks: bool) -> int | None:
+def _row_bytes(pipeline: Pipeline, schema: Schema) -> int | None:
+    """The size of a row's layers, or None if the transforms do not fix it."""
+    id_bytes = 8 * sum(layer.holds_ids for layer in schema.layers)  # Ids are delivered as int64.
     total = 0
     for output, rows in enumerate(pipeline.rows_per_sample):
         if (shape := pipeline.fixed_shape(output)) is None:
             return None
         height, width, channels, item = shape
         item = ITEM_BYTES.get(pipeline.options.dtype or "", item)
-        total += rows * height * width * (channels * item + 8 * has_masks)
+        total += rows * height * width * (channels * item + id_bytes)
     return total
 
 

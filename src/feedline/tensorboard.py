@@ -4,13 +4,13 @@ import io
 import itertools
 import os
 import socket
-import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw
 
 from feedline import transforms as T
@@ -19,10 +19,18 @@ from feedline.datasets.records.originals import originals
 from feedline.engine.assembly import BatchRequest
 from feedline.engine.engine import Engine
 from feedline.errors import ConfigError, SampleError
-from feedline.formats.protobuf import bytes_field, integer_field, varint
-from feedline.formats.tfrecord import framed
 from feedline.transforms import arguments
-from feedline.transforms.base import as_steps
+from feedline.transforms.base import StepsLike, as_steps
+from feedline.type_hints import Batch
+
+# TensorBoard's `EventFileWriter` is built on these. It is not used itself, because it imports
+# TensorFlow wherever that is installed.
+try:
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.compat.proto.summary_pb2 import Summary
+    from tensorboard.summary.writer.record_writer import RecordWriter
+except ImportError as error:
+    raise ImportError("feedline.tensorboard needs TensorBoard: pip install tensorboard") from error
 
 _CHANNELS = (1, 3, 4)
 _RED = (255, 0, 0, 255)
@@ -38,10 +46,10 @@ class SummaryWriter:
         self.path = Path(logdir) / f"events.out.tfevents.{name}"
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = self.path.open("xb")
+            self._records = RecordWriter(self.path.open("xb"))
         except OSError as error:
             raise ConfigError(f"{logdir}: {error.strerror}. Give a folder to write in.") from error
-        self._write(0, bytes_field(3, b"brain.Event:2"))
+        self._write(Event(file_version="brain.Event:2"))
 
     def images(self, tag: str, images: Any, step: int, max_images: int = 3) -> None:
         """Logs a batch's first images, [N, H, W, C] or [N, C, H, W], or its masks, [N, H, W].
@@ -50,27 +58,31 @@ class SummaryWriter:
         """
         most = arguments.count("max_images", max_images)
         values = [
-            bytes_field(1, f"{tag}/image{f'/{i}' * (most > 1)}".encode())
-            + bytes_field(4, _image_message(_as_bytes(image)))
+            Summary.Value(
+                tag=f"{tag}/image/{i}" if most > 1 else f"{tag}/image",
+                image=_image_message(_as_bytes(image)),
+            )
             for i, image in enumerate(_channels_last(images[:most]))
         ]
-        self._write(step, bytes_field(5, b"".join(bytes_field(1, value) for value in values)))
+        self._write(Event(step=arguments.count("step", step, 0), summary=Summary(value=values)))
 
-    def batch(self, batch: dict[str, Any], step: int, max_images: int = 2) -> None:
+    def batch(self, batch: Batch, step: int, max_images: int = 2) -> None:
         """Logs a batch's first images as "images", and any masks as "labels uint8"."""
         self.images("images", batch["image"], step, max_images)
         if "mask" in batch:
             self.images("labels uint8", batch["mask"], step, max_images)
 
     def distortions(
-        self, dataset: Dataset, steps: Any, step: int, index: int | None = None
+        self, dataset: Dataset, steps: StepsLike, step: int, index: int | None = None
     ) -> None:
         """Logs TF-Slim's four pictures of one sample on its way through `recipes.inception(True)`.
 
-        They are its boxes, its window, the result of the step after `DistortedBoxCrop`, and that of
-        the last `Clip`, or else of all the steps. `step` keys the draws, and is the default index.
+        They show its boxes, its crop window, the result of the transform after `DistortedBoxCrop`,
+        and the result of the last `Clip`, or else of all the transforms. `step` is the training
+        step. It seeds the random choices, and picks the sample unless `index` does.
         """
-        listed, step = as_steps(steps), arguments.count("step", step, 0)
+        listed = as_steps(steps)
+        step = arguments.count("step", step, 0)
         crop = _through_last(listed, T.DistortedBoxCrop)
         if not crop:
             raise ConfigError("These steps have no DistortedBoxCrop. Log their batches instead.")
@@ -78,7 +90,7 @@ class SummaryWriter:
         (original,) = originals(one, np.zeros(1, np.int64))
         if isinstance(original, SampleError):
             raise original
-        # A step's draws depend on its place in the list, so each part from the start repeats them.
+        # Random numbers depend on a transform's place in the list, so every prefix repeats them.
         resized, _ = _run(one, listed[: crop + 1], step)
         final, _ = _run(one, listed[: _through_last(listed, T.Clip) or None], step)
         _, cropping = _run(one, listed[:crop], step)
@@ -95,7 +107,7 @@ class SummaryWriter:
             self.images(tag, images, step)
 
     def close(self) -> None:
-        self._file.close()
+        self._records.close()
 
     def __enter__(self) -> Self:
         return self
@@ -103,11 +115,10 @@ class SummaryWriter:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _write(self, step: int, content: bytes) -> None:
-        wall_time = varint(1 << 3 | 1) + struct.pack("<d", time.time())
-        event = wall_time + integer_field(2, arguments.count("step", step, 0)) + content
-        self._file.write(framed(event))
-        self._file.flush()
+    def _write(self, event: Event) -> None:
+        event.wall_time = time.time()
+        self._records.write(event.SerializeToString())
+        self._records.flush()
 
 
 def _channels_last(images: Any) -> np.ndarray:
@@ -124,6 +135,7 @@ def _channels_last(images: Any) -> np.ndarray:
 
 
 def _as_bytes(image: np.ndarray) -> np.ndarray:
+    """Scales floats as `tf.compat.v1.summary.image` does. Pixels that are not finite are red."""
     if image.dtype.kind in "biu":
         return image.clip(0, 255).astype(np.uint8)
     finite = np.isfinite(image).all(axis=2, keepdims=True)
@@ -134,11 +146,13 @@ def _as_bytes(image: np.ndarray) -> np.ndarray:
     return np.where(finite, scaled, _RED[: image.shape[2]]).astype(np.uint8)
 
 
-def _image_message(pixels: np.ndarray) -> bytes:
+def _image_message(pixels: np.ndarray) -> Summary.Image:
     png = io.BytesIO()
     Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(png, "PNG")
-    shape = b"".join(integer_field(number, side) for number, side in enumerate(pixels.shape, 1))
-    return shape + bytes_field(4, png.getvalue())
+    height, width, channels = pixels.shape
+    return Summary.Image(
+        height=height, width=width, colorspace=channels, encoded_image_string=png.getvalue()
+    )
 
 
 def _through_last(steps: Sequence[T.Transform], kind: type) -> int:
@@ -147,7 +161,7 @@ def _through_last(steps: Sequence[T.Transform], kind: type) -> int:
 
 
 def _run(one: Dataset, steps: Sequence[T.Transform], key: int) -> tuple[np.ndarray, Engine]:
-    """The image stays as it is stored, since that is how its boxes are."""
+    """Runs the steps on one sample. It is not turned upright, since its boxes are as stored."""
     engine = Engine(one, [*steps, T.Decode(upright=False)], threads=1, layout="HWC")
     (result,) = engine.run([BatchRequest(np.zeros(1, np.int64), np.array([key]))])
     if result.errors:
@@ -155,7 +169,8 @@ def _run(one: Dataset, steps: Sequence[T.Transform], key: int) -> tuple[np.ndarr
     return result.batch["image"], engine
 
 
-def _with_boxes(pixels: np.ndarray, boxes: Any) -> np.ndarray:
+def _with_boxes(pixels: np.ndarray, boxes: Iterable[ArrayLike]) -> np.ndarray:
+    """A batch of one image, with boxes given as (top, left, bottom, right) from 0 to 1."""
     image = Image.fromarray(pixels)
     draw, last = ImageDraw.Draw(image), np.array(pixels.shape[:2]) - 1
     for box, colour in zip(boxes, itertools.cycle(_BOX_COLOURS)):

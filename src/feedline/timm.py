@@ -4,24 +4,43 @@ import copy
 import inspect
 from collections.abc import Callable, Iterator
 from itertools import groupby
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from timm.data import FastCollateMixup
 from timm.data import loader as original
 
 from feedline import transforms as T
+from feedline.engine.engine import Engine
 from feedline.errors import ConfigError
 from feedline.torch.dataset_analysis import DatasetAnalysis
 from feedline.torch.introspection import is_altered
 from feedline.torch.loader import DataLoader
 from feedline.torch.rules import name_of, timm_erasing
 from feedline.torch.stream import Collation
+from feedline.type_hints import Batch
 
 _CARRIED = "num_workers", "collate_fn", "pin_memory", "worker_init_fn", "persistent_workers"
 
 
-def create_loader(*args: Any, **kwargs: Any) -> Any:
+_Arguments = ParamSpec("_Arguments")
+_Returned = TypeVar("_Returned")
+
+
+def _with_signature_of(
+    model: Callable[_Arguments, _Returned],
+) -> Callable[[Callable[..., _Returned]], Callable[_Arguments, _Returned]]:
+    """Shows editors and `inspect` the arguments of `model`, in whichever version is installed."""
+
+    def decorate(function: Callable[..., _Returned]) -> Callable[_Arguments, _Returned]:
+        vars(function)["__signature__"] = inspect.signature(model)
+        return function
+
+    return decorate
+
+
+@_with_signature_of(original.create_loader)
+def create_loader(*args: Any, **kwargs: Any) -> DataLoader | original.PrefetchLoader:
     """Takes the arguments of `timm.data.create_loader`, and gives its batches.
 
     timm itself chooses the transform, the sampler and the collate_fn.
@@ -46,17 +65,16 @@ def create_loader(*args: Any, **kwargs: Any) -> Any:
     return prefetcher
 
 
-create_loader.__signature__ = inspect.signature(original.create_loader)  # type: ignore[attr-defined]
-
-
 class _Finished(tuple):
     """A batch that has had all that timm's prefetcher would do to it."""
 
 
 class _Loader(DataLoader):
-    """Under a prefetcher, its threads also mix, normalise and erase, in timm's order."""
+    """Our DataLoader. Under timm's prefetcher it also mixes, normalises and erases."""
 
-    def __init__(self, *args: Any, prefetcher: Any = None, **kwargs: Any) -> None:
+    def __init__(
+        self, *args: Any, prefetcher: original.PrefetchLoader | None = None, **kwargs: Any
+    ) -> None:
         self._prefetcher = prefetcher
         self._finishing = prefetcher and _finishing_steps(prefetcher)
         super().__init__(*args, **kwargs)
@@ -69,20 +87,25 @@ class _Loader(DataLoader):
         if self.collate_fn is original.fast_collate:
             return Collation(self._finishing, _with_targets)
         if analysis.groups[0].has_class_numbers and (mixer := _mixer(self.collate_fn)):
-            if self._prefetcher.is_cuda:  # where the engine runs no step after mixing
+            if self._prefetcher.is_cuda:  # On a GPU, the engine runs no step after mixing.
                 return Collation((mixer,), self._finished_in_torch)
             return Collation((mixer, *self._finishing), _with_soft_labels)
         return None
 
-    def _finished_in_torch(self, batch: dict[str, Any], targets: Callable[[], Any]) -> _Finished:
-        """On the current stream, to which the batch was lent; the prefetcher has its own."""
+    def _finished_in_torch(self, batch: Batch, targets: Callable[[], torch.Tensor]) -> _Finished:
+        """Normalises and erases with torch.
+
+        This runs on the current CUDA stream, which the batch belongs to, and not on the
+        prefetcher's own.
+        """
         settings = self._prefetcher
+        assert settings is not None
         images = batch["image"].to(settings.img_dtype).sub_(settings.mean).div_(settings.std)
         if settings.random_erasing is not None:
             images = settings.random_erasing(images)
         return _Finished((images, batch["label"]))
 
-    def _engine(self, analysis: DatasetAnalysis, collation: Collation, pinned: bool) -> Any:
+    def _engine(self, analysis: DatasetAnalysis, collation: Collation, pinned: bool) -> Engine:
         if self._prefetcher is not None and self._prefetcher.is_cuda:
             device = torch.empty(0, device=self._prefetcher.device).device
             return analysis.groups[0].engine(collation.steps, device)
@@ -90,11 +113,13 @@ class _Loader(DataLoader):
 
 
 class _MultiEpochsLoader(original.MultiEpochsDataLoader, _Loader):
-    pass
+    """timm's loader that keeps its iterator from one epoch to the next, on top of ours."""
 
 
 class _PrefetchLoader(original.PrefetchLoader):
-    def __iter__(self) -> Iterator[Any]:
+    """Passes finished batches straight on, and leaves the others to timm's prefetcher."""
+
+    def __iter__(self) -> Iterator[tuple[torch.Tensor, ...]]:
         for finished, batches in groupby(self.loader, lambda batch: type(batch) is _Finished):
             if finished:
                 for batch in batches:
@@ -106,7 +131,8 @@ class _PrefetchLoader(original.PrefetchLoader):
                 self.stream = getattr(theirs, "stream", None)
 
 
-def _finishing_steps(prefetcher: Any) -> tuple[T.Transform, ...] | None:
+def _finishing_steps(prefetcher: original.PrefetchLoader) -> tuple[T.Transform, ...] | None:
+    """The steps that do the prefetcher's work, or None if we have no equivalent of it."""
     erasing = prefetcher.random_erasing
     if erasing is not None and (name_of(erasing) != "timm.RandomErasing" or erasing.num_splits > 1):
         return None
@@ -118,7 +144,8 @@ def _finishing_steps(prefetcher: Any) -> tuple[T.Transform, ...] | None:
         return None
 
 
-def _mixer(collate: Any) -> T.Transform | None:
+def _mixer(collate: FastCollateMixup) -> T.Transform | None:
+    """The step that does the work of timm's mixing collate_fn, or None if there is none."""
     if type(collate) is not FastCollateMixup or is_altered(collate):
         return None
     if getattr(collate, "multi_label", False):
@@ -139,10 +166,10 @@ def _mixer(collate: Any) -> T.Transform | None:
         return None
 
 
-def _with_targets(batch: dict[str, Any], targets: Callable[[], Any]) -> _Finished:
+def _with_targets(batch: Batch, targets: Callable[[], torch.Tensor]) -> _Finished:
     collated = targets()
     return _Finished((batch["image"], collated.long() if collated.ndim == 1 else collated))
 
 
-def _with_soft_labels(batch: dict[str, Any], targets: Callable[[], Any]) -> _Finished:
+def _with_soft_labels(batch: Batch, targets: Callable[[], torch.Tensor]) -> _Finished:
     return _Finished((batch["image"], batch["label"]))

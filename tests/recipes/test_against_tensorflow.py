@@ -11,7 +11,6 @@ from PIL import Image
 import feedline as fl
 from feedline import transforms as T
 from feedline.plan import operations as op
-from feedline.tensorboard import SummaryWriter
 from feedline.transforms.tensorflow.geometry import METHODS
 from tests.support.drawn import images_of, pipeline_of, run_keyed
 from tests.support.images import encoded, noise, photo
@@ -20,6 +19,7 @@ from tests.support.shared import real_files
 
 tf = pytest.importorskip("tensorflow")
 stats = pytest.importorskip("scipy.stats")
+SummaryWriter = pytest.importorskip("feedline.tensorboard", exc_type=ImportError).SummaryWriter
 v1 = tf.compat.v1.image
 
 # On the scale 0..255. Weights have 22 bits, an area has hundreds, and sums run in another order.

@@ -15,7 +15,6 @@ from feedline import recipes
 from feedline import transforms as T
 from feedline.datasets.records.tfrecord_roles import SIDES, SLIM_BOX
 from feedline.plan import operations as op
-from feedline.tensorboard import SummaryWriter
 from feedline.transforms.tensorflow.geometry import METHODS
 from tests.support.drawn import images_of, pipeline_of, run_keyed
 from tests.support.images import encoded, noise, photo, write_photos
@@ -391,18 +390,8 @@ def test_a_central_crop_refuses_a_small_image():
         images_of([COLOUR], [T.LegacyCenterCrop(41)])
 
 
-def test_summaries_refuse_what_they_cannot_show(tmp_path):
-    with SummaryWriter(tmp_path) as writer:
-        with pytest.raises(fl.ConfigError, match=r"\(1, 5, 6, 7\)"):
-            writer.images("x", np.zeros((1, 5, 6, 7)), 0)
-        with pytest.raises(fl.ConfigError, match="DistortedBoxCrop"):
-            writer.distortions(fl.open([COLOUR]), recipes.inception(False), 0)
-    with pytest.raises(fl.ConfigError, match="folder to write in"):
-        SummaryWriter(writer.path)
-
-
-def test_neither_recipes_nor_summaries_import_tensorflow():
-    code = "import sys, feedline.recipes, feedline.tensorboard; print(*sys.modules)"
+def test_recipes_do_not_import_tensorflow():
+    code = "import sys, feedline.recipes; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, check=True, text=True
     )

@@ -14,6 +14,8 @@ _LEAST_CONTRAST = 32  # between two classes, for JPEG's ripples around them to b
 
 
 class Blurred(NamedTuple):
+    """What is known of masks whose edges were smoothed, or spoiled by JPEG."""
+
     example: str
     different_values: int
     classes: tuple[int, int] | None  # None if there are more than two
@@ -33,12 +35,15 @@ class _Counts:
 
 
 class MaskValues:
+    """Collects the values of a sample of masks, and says what looks wrong with them."""
+
     def __init__(self) -> None:
         self._plain_masks = 0  # that have an object, and are suspected of nothing
         self._pixels_seen = 0
         self.compressed: str | None = None  # a mask with several values in a lossy format
         self._counts = _Counts()
-        self._example, self._most_values = "", 0
+        self._example = ""  # the mask with the most values
+        self._most_values = 0
 
     def add(self, ids: np.ndarray, name: str, is_lossy: bool) -> None:
         """`ids` is [H, W]."""
@@ -73,7 +78,7 @@ class MaskValues:
 
 
 def _count(ids: np.ndarray) -> _Counts:
-    """Of some rows, spread over the mask."""
+    """Counts the pixels of some rows, which are spread over the mask."""
     height, width = ids.shape
     y, x = np.arange(0, height, -(-height // _MOST_ROWS)), np.arange(width)
     rows = ids[y].astype(np.int64)

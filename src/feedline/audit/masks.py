@@ -33,11 +33,15 @@ _KEEP_THEM = "If they are meant as stored, add the step Decode(check_masks=False
 
 @dataclass
 class MaskAudit:
+    """The steps to run, and a message for each thing that looks wrong with the masks."""
+
     steps: tuple[Transform, ...]  # the user's, and what the pairs have shown about orientation
     faults: list[str] = field(default_factory=list)
 
 
 class _Pair(NamedTuple):
+    """An image and its mask, as they are stored."""
+
     image_name: str
     mask_name: str
     image: bytes | np.ndarray  # encoded, or plain pixels
@@ -58,7 +62,7 @@ def checked_steps(
 def audit_masks(
     dataset: Dataset, steps: tuple[Transform, ...] = (), cache: CacheOption = None
 ) -> MaskAudit:
-    """Every rank looks at the same pairs, so all come to the same result."""
+    """Examines a sample of the pairs. Every rank takes the same ones, so all ranks agree."""
     if not isinstance(dataset, Dataset) or not dataset.has_masks:
         return MaskAudit(steps)
     builder = Builder()
@@ -82,7 +86,9 @@ def audit_masks(
 
 def _pairs(dataset: Dataset) -> Generator[_Pair, None, None]:
     """Random pairs that can be read, up to a number and a size in all."""
-    count, scratch, size = min(len(dataset), _PAIRS_IF_BLANK), Scratch(), 0
+    count = min(len(dataset), _PAIRS_IF_BLANK)
+    scratch = Scratch()
+    size = 0
     chosen = np.random.default_rng(0).choice(len(dataset), count, replace=False)
     for start in range(0, count, _PAIRS_AT_ONCE):
         indices = np.sort(chosen[start : start + _PAIRS_AT_ONCE])
@@ -105,7 +111,10 @@ def _pairs(dataset: Dataset) -> Generator[_Pair, None, None]:
 
 
 def _add_values(values: MaskValues, pair: _Pair) -> None:
-    """Palettes hold ids for certain, and exact colours are refused when they are loaded."""
+    """Counts a mask's values, unless they need no check.
+
+    A palette's indices are certainly ids, and a mask of exact colours is refused when it is loaded.
+    """
     if isinstance(pair.mask, bytes):
         with opened(pair.mask) as file:
             if file.mode in ("P", "PA"):
@@ -122,6 +131,7 @@ def _add_values(values: MaskValues, pair: _Pair) -> None:
 def _value_fault(
     values: MaskValues, dataset: Dataset, builder: Builder, sizes: set[tuple[int, int]]
 ) -> str | None:
+    """The message for whatever is wrong with the masks' values, or None."""
     blurred = values.blurred()
     if blurred and blurred.classes:
         low, high = blurred.classes
@@ -183,7 +193,7 @@ def _pads(builder: Builder, steps: list[Step], sizes: set[tuple[int, int]]) -> b
 
 
 class _Turns:
-    """Whether masks were drawn on their photos as stored or upright, where the two differ."""
+    """Finds whether masks were drawn on the upright photos or on their stored pixels."""
 
     def __init__(self) -> None:
         self.sizes: set[tuple[int, int]] = set()  # the masks' widths and heights
@@ -205,8 +215,12 @@ class _Turns:
             self._doubtful = self._doubtful or (pair, orientation)
 
     def fault(self, builder: Builder) -> str | None:
-        has_habit = (self.on_stored is None) != (self.on_upright is None)
-        if not self._doubtful or has_habit or builder.chosen_decoding & {"upright", "turn_masks"}:
+        others_decide = (self.on_stored is None) != (self.on_upright is None)
+        if (
+            not self._doubtful
+            or others_decide
+            or builder.chosen_decoding & {"upright", "turn_masks"}
+        ):
             return None
         pair, orientation = self._doubtful
         return (
@@ -218,6 +232,7 @@ class _Turns:
 
 
 def _header(stored: bytes | np.ndarray) -> tuple[tuple[int, int], int]:
+    """The stored width and height, and the EXIF orientation."""
     if isinstance(stored, bytes):
         return pillow.size_and_orientation(stored)
     return (stored.shape[1], stored.shape[0]), 1

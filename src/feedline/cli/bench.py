@@ -64,7 +64,7 @@ def bench(
             "threads": rates.threads,
         }
         values |= {name: _described(getattr(rates, name)) for name in _EPOCHS}
-        if peer is not None:  # with no bar, whose thread its workers would be forked beside
+        if peer is not None:  # No progress bar: it has a thread, and the workers are forked.
             rate = peer.rate(dataset, rates.indices, batch_size, rates.threads, seconds, device)
             values["torchvision"] = {"images_per_second": rate}
             for name in _EPOCHS:
@@ -91,7 +91,7 @@ def _verify(shared: Shared, device: str) -> None:
     shared.report(values, lines, faults=bool(failed))
 
 
-def _described(timing: "Timing") -> dict[str, Any]:
+def _described(timing: "Timing") -> dict[str, object]:
     facts = {name: getattr(timing.stats, name) for name in ("split", "bottleneck", "verdict")}
     return {"images_per_second": timing.rate} | facts
 
@@ -100,11 +100,11 @@ def _lines(values: dict[str, Any]) -> Iterator[str]:
     if values["generated_sample"]:
         yield "No DATA was given, so this runs on a small sample set that is made by code."
     timed, skipped = values["timed_samples"], values["skipped"]
+    failed = f"; {skipped:,} cannot be loaded" if skipped else ""
     yield (
         f"{timed:,} of {counted(values['samples'], 'sample')}, on "
         f"{counted(values['threads'], 'thread')}"
-        + f"; {skipped:,} cannot be loaded"
-        * bool(skipped)
+        f"{failed}"
     )
     for name, title in (_EPOCHS | {"torchvision": "torchvision"}).items():
         if found := values.get(name):

@@ -91,9 +91,10 @@ def check(
     from feedline.diagnostics.report import lines, page
     from feedline.diagnostics.survey import Survey
 
-    for options, source, dataset in splits if out else ():
-        options.refuse_inside(out, source, dataset)  # type: ignore[arg-type]
-    names = [source + f" ({given.split})" * bool(given.split) for given, source, _ in splits]
+    if out:
+        for options, source, dataset in splits:
+            options.refuse_inside(out, source, dataset)
+    names = [f"{source} ({given.split})" if given.split else source for given, source, _ in splits]
     with progress("Reading", sum(map(len, datasets))) as advance:
         surveys = [Survey(dataset, advance, threads) for dataset in datasets]
     report = Report(*zip(names, surveys, strict=True), refused=opened.refused)
@@ -110,8 +111,10 @@ def _pixel_lines(found: "Comparison") -> Iterator[str]:
         (found.approximate, " with a hue turn or a smooth warp, which may round otherwise"),
     ):
         if difference.images:
-            where = f", in {difference.key} (the mean is {difference.mean:.2g})" * bool(
-                difference.key
+            where = (
+                f", in {difference.key} (the mean is {difference.mean:.2g})"
+                if difference.key
+                else ""
             )
             images = counted(difference.images, "image") + which
             yield f"Largest difference from Pillow in {images}: {difference.largest:g}/255{where}"
@@ -126,6 +129,8 @@ def _pixel_lines(found: "Comparison") -> Iterator[str]:
 
 
 class OpenedSplits:
+    """Opens the splits to compare, and collects the reasons why others do not open."""
+
     def __init__(self) -> None:
         self.splits: list[tuple[Shared, str, Dataset]] = []  # each with its options and its path
         self.refused: list[str] = []  # errors of `open` that are findings, and do not end the check
@@ -141,7 +146,7 @@ class OpenedSplits:
         self.splits.append((shared, data, dataset))
 
     def add_second(self, shared: Shared, data: str, other: str) -> None:
-        """The split of that name if the data has one, even where a folder has the name too."""
+        """Opens `other` as a split of the data if there is one of that name, or else as a path."""
         if shared.split and re.fullmatch(r"[\w+-]+", other):
             try:
                 return self.add(replace(shared, split=other), data)

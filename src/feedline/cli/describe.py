@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -12,6 +12,9 @@ from feedline.cli.output import list_errors, progress
 from feedline.cli.writing import SIGNATURE, Target
 from feedline.diagnostics.text import counted, more
 from feedline.errors import SampleError
+
+if TYPE_CHECKING:
+    from feedline.diagnostics.statistics import Statistics
 
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 _ROWS = 40
@@ -34,9 +37,11 @@ def preview(
 
     from feedline.diagnostics.preview import preview
 
-    target, dataset = Target(out, tuple(_FORMATS), overwrite), shared.open(data)
+    target = Target(out, tuple(_FORMATS), overwrite)
+    dataset = shared.open(data)
     shared.refuse_inside(out, data, dataset)
-    steps, stream = steps_for(recipe, train, dataset), io.BytesIO()
+    steps = steps_for(recipe, train, dataset)
+    stream = io.BytesIO()
     texts = PngInfo()
     texts.add_text("Comment", SIGNATURE)
     options = {"quality": 92, "comment": SIGNATURE, "compress_level": 3, "pnginfo": texts}
@@ -65,35 +70,43 @@ def stats(
     from feedline.diagnostics.statistics import statistics
     from feedline.diagnostics.survey import Survey
 
-    target, dataset = out and Target(out, (".npy",), overwrite), shared.open(data)
+    target = out and Target(out, (".npy",), overwrite)
+    dataset = shared.open(data)
     if out:
         shared.refuse_inside(out, data, dataset)
     with progress("Reading", len(dataset)) as advance:
         survey = Survey(dataset, advance, threads, (size, size) if out else (0, 0), channels)
-    values = dict(vars(statistics(survey)))
-    mean_image, values["out"] = values.pop("mean_image"), out and str(out)
+    found = statistics(survey)
     if target:
-        np.save(stream := io.BytesIO(), mean_image)
+        np.save(stream := io.BytesIO(), found.mean_image)
         target.write(stream.getvalue())
     errors = [SampleError(dataset.key(index), cause) for index, cause in survey.failures.items()]
-    shared.report(values | {"errors": list_errors(errors)}, _lines(values, errors), bool(errors))
+    values = {name: value for name, value in vars(found).items() if name != "mean_image"}
+    values |= {"out": out and str(out), "errors": list_errors(errors)}
+    shared.report(values, _stats_lines(found, len(errors), out), bool(errors))
 
 
-def _lines(values: dict[str, Any], errors: list[SampleError]) -> Iterator[str]:
+def _stats_lines(found: "Statistics", failed: int, out: Path | None) -> Iterator[str]:
     from feedline.diagnostics.statistics import mask_value_name
 
-    left_out = f"; {len(errors):,} more cannot be loaded" * bool(errors)
-    yield f"{counted(values['samples'], 'sample')}, {counted(values['pixels'], 'pixel')}{left_out}"
-    for name in ("mean", "std"):
-        yield f"{name} = {[round(value, 4) for value in values[name]]}"
-    for kind, unit in (("classes", "samples"), ("mask_values", "pixels")):
-        if rows := sorted(values[kind], key=lambda row: -row[unit]):
-            yield f"{unit:>16}    share  {'class' if kind == 'classes' else 'mask value'}"
-        for row in rows[:_ROWS]:
-            name = row["name"] if kind == "classes" else mask_value_name(row)
-            yield f"{row[unit]:16,}{row['share']:9.2%}  {name}"
-        yield from (f"{words}; --json lists all" for words in more(len(rows), _ROWS))
-        if rows and kind == "classes" and (count := values["unlabelled"]):
-            yield f"{count:16,}{count / values['samples']:9.2%}  (unlabelled)"
-    if values["out"]:
-        yield f"Wrote the mean image to {values['out']}"
+    left_out = f"; {failed:,} more cannot be loaded" if failed else ""
+    yield f"{counted(found.samples, 'sample')}, {counted(found.pixels, 'pixel')}{left_out}"
+    yield f"mean = {[round(value, 4) for value in found.mean]}"
+    yield f"std = {[round(value, 4) for value in found.std]}"
+    classes = [(row["samples"], row["share"], row["name"]) for row in found.classes]
+    yield from _table("samples", "class", classes)
+    if classes and found.unlabelled:
+        yield f"{found.unlabelled:16,}{found.unlabelled / found.samples:9.2%}  (unlabelled)"
+    ids = [(row["pixels"], row["share"], mask_value_name(row)) for row in found.mask_values]
+    yield from _table("pixels", "mask value", ids)
+    if out:
+        yield f"Wrote the mean image to {out}"
+
+
+def _table(unit: str, subject: str, rows: list[tuple[int, float, str]]) -> Iterator[str]:
+    """The rows with the largest counts. Each row is a count, its share and a name."""
+    if rows:
+        yield f"{unit:>16}    share  {subject}"
+    for count, share, name in sorted(rows, key=lambda row: -row[0])[:_ROWS]:
+        yield f"{count:16,}{share:9.2%}  {name}"
+    yield from (f"{words}; --json lists all" for words in more(len(rows), _ROWS))

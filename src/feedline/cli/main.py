@@ -1,4 +1,4 @@
-"""The list of commands, and how their errors end."""
+"""The list of commands, and how their errors become messages and exit codes."""
 
 import logging
 import sys

@@ -5,7 +5,7 @@ import inspect
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +23,7 @@ from feedline.errors import ConfigError, FeedlineError
 if TYPE_CHECKING:
     from feedline.datasets.dataset import Dataset
     from feedline.transforms import Transform
+    from feedline.transforms.base import StepsLike
 
 Data = Annotated[str, typer.Argument(help="A folder, list, shard, pattern or URL.")]
 Threads = Annotated[int | None, Option(help="Left out: all cores.", min=1, max=1024)]
@@ -42,6 +43,8 @@ Train = Annotated[bool, Option("--train/--eval", help="Which form of the recipe.
 
 @dataclass(frozen=True)
 class Shared:
+    """The options that every command takes."""
+
     root: Annotated[_Text, Option(help="Where a list's paths start.")] = None
     split: Annotated[_Text, Option(help="One of the data's splits.")] = None
     classes: Annotated[_Text, Option(help="Names in label order: a,b,c or a file of lines.")] = None
@@ -60,8 +63,8 @@ class Shared:
     cache: Annotated[_Text, Option(help="The cache's folder, or off.")] = None
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False
 
-    def open(self, data: str, **more: Any) -> "Dataset":
-        """`more` are further arguments of `feedline.open`."""
+    def open(self, data: str, **more: object) -> "Dataset":
+        """Opens the data with these options. `more` are further arguments of `feedline.open`."""
         import feedline as fl
         from feedline.cache.location import cache_root
         from feedline.datasets.records.shard_threads import shown_by
@@ -94,13 +97,18 @@ class Shared:
             raise ConfigError(f"{data} has no samples. Check the path and the options.")
         return dataset
 
-    def report(self, values: dict[str, Any], lines: Iterable[str], faults: bool = False) -> None:
-        """Ends a command."""
-        output.show_json(values) if self.as_json else output.show(lines)
+    def report(
+        self, values: Mapping[str, object], lines: Iterable[str], faults: bool = False
+    ) -> None:
+        """Ends a command: prints `values` as JSON or else `lines`, and sets the exit code."""
+        if self.as_json:
+            output.show_json(values)
+        else:
+            output.show(lines)
         raise typer.Exit(output.FAULTS_FOUND if faults else 0)
 
     def refuse_inside(self, target: Path, data: str, dataset: "Dataset") -> None:
-        """What is written among the data could become a sample, or replace one."""
+        """Refuses to write among the data, where a file could become a sample or replace one."""
         if self._holds(data, target) or is_among_samples(target, dataset):
             raise ConfigError(f"{target} would be written among the data. Choose another place.")
 
@@ -109,7 +117,7 @@ class Shared:
 
 
 def with_shared(command: Callable[..., None]) -> Callable[..., None]:
-    """Puts the fields of `Shared` in place of a command's first parameter, which gets them."""
+    """Makes the fields of `Shared` options of a command, which gets them as its first argument."""
     _, *own = inspect.signature(command).parameters.values()
     shared = inspect.signature(Shared).parameters
 
@@ -129,7 +137,8 @@ def with_shared(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def _column(name: str | None) -> Any:
+def _column(name: str | None) -> str | int | None:
+    """A column's name or number, or False for none."""
     if name is not None and name.isdecimal():
         return int(name)
     return False if name in ("false", "False") else name
@@ -146,9 +155,9 @@ def _class_names(given: str) -> list[str]:
     return [line.strip() for line in text.splitlines() if line.strip()]
 
 
-def _pairs(pairs: list[str] | None) -> dict[str, Any]:
+def _pairs(pairs: list[str] | None) -> dict[str, object]:
     """A value is JSON if it can be, and text otherwise."""
-    found: dict[str, Any] = {}
+    found: dict[str, object] = {}
     for name, equals, value in (pair.partition("=") for pair in pairs or ()):
         if not equals:
             raise ConfigError(f"The option {name!r} has no value. Write it as {_PAIR}.")
@@ -159,6 +168,7 @@ def _pairs(pairs: list[str] | None) -> dict[str, Any]:
 
 
 def steps_for(recipe: str | None, train: bool, dataset: "Dataset") -> tuple["Transform", ...]:
+    """The steps that `--recipe` names: a recipe's name, or `module:attribute`."""
     from feedline import recipes
     from feedline.transforms.base import as_steps
 
@@ -176,7 +186,7 @@ def steps_for(recipe: str | None, train: bool, dataset: "Dataset") -> tuple["Tra
             "or your own steps as module:attribute."
         )
     try:
-        with redirect_stdout(sys.stderr):  # which may be JSON
+        with redirect_stdout(sys.stderr):  # Standard output may have to be pure JSON.
             return as_steps(_called(known.get(name) or _imported(name), train))
     except FeedlineError:
         raise
@@ -184,7 +194,7 @@ def steps_for(recipe: str | None, train: bool, dataset: "Dataset") -> tuple["Tra
         raise ConfigError(f"The recipe {name} cannot be loaded: {error!r}. Check it.") from error
 
 
-def _imported(name: str) -> Any:
+def _imported(name: str) -> object:
     sys.path.insert(0, os.getcwd())  # as `python -m` has it
     given, sys.argv = sys.argv, sys.argv[:1]  # a training script may parse them as it is imported
     try:
@@ -193,7 +203,8 @@ def _imported(name: str) -> Any:
         sys.argv = given
 
 
-def _called(found: Any, train: bool) -> Any:
+def _called(found: Any, train: bool) -> "StepsLike":
+    """The steps themselves, or what a function that makes them returns."""
     if not inspect.isroutine(found) and not hasattr(found, "func"):  # the latter: a partial
         return found
     return found(train=train) if "train" in inspect.signature(found).parameters else found()

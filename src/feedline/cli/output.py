@@ -6,9 +6,8 @@ All text goes through here, because a file's name may hold codes that steer a te
 import json
 import logging
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from feedline.diagnostics.text import visible
 from feedline.errors import SampleError
@@ -28,13 +27,13 @@ def show(lines: Iterable[str]) -> None:
         print(visible(line))
 
 
-def show_json(values: dict[str, Any]) -> None:
+def show_json(values: Mapping[str, object]) -> None:
     json.dump(values, sys.stdout, indent=1)
     print()
 
 
 def list_errors(errors: Sequence[SampleError]) -> list[dict[str, str]]:
-    """Prints the first, and returns all for JSON."""
+    """Prints the first few errors, and returns all of them for JSON."""
     for error in errors[:_ERRORS_SHOWN]:
         warn(f"{error.key}: {error.cause}")
     if len(errors) > _ERRORS_SHOWN:
@@ -43,7 +42,7 @@ def list_errors(errors: Sequence[SampleError]) -> list[dict[str, str]]:
 
 
 class Notices(logging.Handler):
-    """The library's warnings, which name files too."""
+    """Prints the library's warnings safely, since they name files too."""
 
     def emit(self, record: logging.LogRecord) -> None:
         warn(record.getMessage())

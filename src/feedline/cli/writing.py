@@ -24,7 +24,7 @@ _HEAD_BYTES, _SAMPLES_LOOKED_AT = 256, 2000
 
 @dataclass(frozen=True)
 class Target:
-    """Checked when it is made, so that no long run ends in a refusal."""
+    """A file to write. It is checked at once, so that a long run does not end in a refusal."""
 
     path: Path
     suffixes: tuple[str, ...]
@@ -49,7 +49,7 @@ class Target:
 
 
 def lies_in(target: Path, place: str) -> bool:
-    """Whether by its name or through a link. A pattern holds only what it could match."""
+    """Whether `target` is inside `place`, by name or through a link, or could match its pattern."""
     place = os.path.expanduser(place)
     if (pattern := re.search(r"[*?[{]", place)) and not os.path.exists(place):
         if not ("**" in place or Path(os.path.abspath(target)).match(os.path.abspath(place))):
@@ -63,7 +63,10 @@ def lies_in(target: Path, place: str) -> bool:
 
 
 def is_among_samples(target: Path, dataset: "Dataset") -> bool:
-    """Whether it is an image or a mask, or beside some: lists and links can lead anywhere."""
+    """Whether `target` is one of the dataset's files, or in a folder that holds some.
+
+    The path of the data does not tell, because lists and links can lead anywhere.
+    """
     import numpy as np
 
     from feedline.datasets.core.columns import blocks
@@ -93,6 +96,7 @@ def _files(dataset: "Dataset", indices: "np.ndarray") -> Iterator[str]:
 
 
 def _may_be_a_sample(path: Path) -> bool:
+    """Whether this is an existing file that none of our commands wrote."""
     if not path.is_file() or path.suffix.lower() in (".npy", ".html", ".htm"):
         return False
     with path.open("rb") as file:

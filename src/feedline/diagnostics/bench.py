@@ -9,19 +9,21 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 from PIL import Image, ImageChops, ImageDraw
 
 from feedline.datasets.dataset import Dataset
-from feedline.diagnostics.viewing import random_keys, spread_over
+from feedline.diagnostics.viewing import EngineOptions, random_keys, spread_over
 from feedline.engine.assembly import BatchRequest
 from feedline.engine.engine import Engine
 from feedline.engine.stats import Stats
 from feedline.errors import DataError
 from feedline.ops import registry
 from feedline.transforms import arguments
+from feedline.transforms.base import StepsLike
+from feedline.type_hints import DeviceLike
 
 Progress = Callable[[str, int | None], AbstractContextManager[Callable[[int], None]]]
 
@@ -33,12 +35,16 @@ _SAMPLE_SIZES = (500, 375), (375, 500), (500, 333), (480, 480)
 
 @dataclass(frozen=True)
 class Timing:
+    """The speed of one timed pass."""
+
     rate: float  # source images per second
     stats: Stats
 
 
 @dataclass(frozen=True)
 class Rates:
+    """What `bench` measured."""
+
     first_epoch: Timing  # with no seek index, and writing one
     later_epochs: Timing
     indices: np.ndarray  # of the samples that both were timed on
@@ -46,16 +52,17 @@ class Rates:
 
 
 def silent(title: str, total: int | None) -> AbstractContextManager[Callable[[int], None]]:
+    """A `Progress` that shows nothing."""
     return nullcontext(lambda amount: None)
 
 
 def bench(
     dataset: Dataset,
-    steps: Any,
+    steps: StepsLike,
     batch_size: int = 256,
     seconds: float = 3.0,
     progress: Progress = silent,
-    **options: Any,
+    **options: Unpack[EngineOptions],
 ) -> Rates:
     """Times a random part of the data, for about `seconds` twice. `options` are the engine's.
 
@@ -68,8 +75,8 @@ def bench(
         chosen = spread_over(dataset, most + _WARMING_SAMPLES, 0)
         chosen, spare = chosen[:most], chosen[-_WARMING_SAMPLES:]
         timed(warming, [spare], np.inf, progress("Loading kernels", len(spare)))
-        # A real epoch pays once for the fresh pages of its batches, which in so short a one as
-        # this can cost more than all its work. So they are touched here, and handed on.
+        # Touching a batch's memory for the first time can cost more than all the work of so short
+        # an epoch. A real one pays that only once, so it is paid here and the memory is reused.
         again = itertools.repeat(spare)
         timed(warming, again, min(seconds, _WARMING_SECONDS), progress("Warming memory", None))
         for attempt in _until_no_kernel_loads():
@@ -88,16 +95,22 @@ def bench(
     return Rates(first, later, seen, engine.threads)
 
 
-def wait_for(device: Any) -> None:
+def wait_for(device: DeviceLike | None) -> None:
+    """Waits until a GPU has finished its work, so that the clock includes it."""
     if str(device).startswith(("cuda", "mps")):
         import torch
 
-        kind = torch.device(device).type
-        torch.cuda.synchronize(device) if kind == "cuda" else torch.mps.synchronize()
+        if torch.device(device).type == "cuda":
+            torch.cuda.synchronize(device)
+        else:
+            torch.mps.synchronize()
 
 
 def _until_no_kernel_loads() -> Iterator[int]:
-    """Numbers the attempts at a timing. A rare file or draw can have a kernel compiled in one."""
+    """Yields attempt numbers until an attempt has loaded no kernel.
+
+    A rare file or random choice can have a kernel compiled during a timing, which spoils it.
+    """
     before = None
     for attempt in itertools.count():
         loaded = registry.DECODERS.filled + registry.TABLE.filled
@@ -109,13 +122,16 @@ def _until_no_kernel_loads() -> Iterator[int]:
 
 def _timed(
     batch_size: int,
-    device: Any,
+    device: DeviceLike | None,
     engine: Engine,
     epochs: Iterable[np.ndarray],
     seconds: float,
     bar: AbstractContextManager[Callable[[int], None]],
 ) -> tuple[Timing, np.ndarray, str]:
-    """One pass, which takes no new batch after `seconds`; its samples; and its first error."""
+    """Times one pass, which takes no new batch after `seconds`.
+
+    Also returns the indices of the samples that it loaded, and its first error.
+    """
 
     def requests() -> Iterator[BatchRequest]:
         left = np.zeros(0, np.int64)
@@ -132,7 +148,9 @@ def _timed(
 
     engine.stats.reset()
     with bar as advance:
-        seen, error, start = [], "", time.perf_counter()
+        seen = []
+        error = ""
+        start = time.perf_counter()
         for result in engine.run(requests()):
             seen.append(np.asarray(result.batch["index"]))
             error = error or next((f"{e.key}: {e.cause}" for e in result.errors), "")
@@ -143,7 +161,7 @@ def _timed(
 
 
 def write_sample(folder: Path, count: int = 512) -> Path:
-    """Fills `folder` with a class folder for each shape, and returns it."""
+    """Fills `folder` with labelled JPEGs about as large as ImageNet's, and returns it."""
     generator = np.random.default_rng(0)
     grain = Image.fromarray(generator.integers(0, 24, (600, 600, 1), np.uint8).repeat(3, axis=2))
     for i in range(count):

@@ -2,13 +2,19 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
 from feedline.audit.masks import audit_masks
 from feedline.datasets.description import description_of
-from feedline.diagnostics.statistics import class_shares, mask_shares, mask_value_name
+from feedline.diagnostics.statistics import (
+    ClassShare,
+    MaskShare,
+    class_shares,
+    mask_shares,
+    mask_value_name,
+)
 from feedline.diagnostics.survey import Survey, class_name
 from feedline.transforms.geometry import IGNORE, Pad
 
@@ -26,6 +32,8 @@ _TURNS = {
 
 
 class Place(NamedTuple):
+    """One sample of one split."""
+
     survey: Survey
     at: int
 
@@ -35,6 +43,8 @@ class Place(NamedTuple):
 
 
 class Item(NamedTuple):
+    """One case of a finding: the samples that it concerns, and what is the matter."""
+
     places: Iterator[Place]
     count_of_places: int
     remark: str
@@ -42,7 +52,11 @@ class Item(NamedTuple):
 
 @dataclass(frozen=True)
 class Finding:
-    """Items are made when they are asked for, since there may be one for every sample."""
+    """One kind of problem, with all its cases.
+
+    `describe` makes an `Item` of a subject only when it is asked for, since there may be one for
+    every sample.
+    """
 
     kind: str
     title: str
@@ -58,18 +72,37 @@ class Finding:
         return map(self.describe, self.subjects[:most])
 
 
+class Facts(TypedDict):
+    """The figures about one split, under the names that `--json` gives them."""
+
+    layout: str | None
+    labels_from: str | None
+    unused: list[str]
+    samples: int
+    loaded: int
+    formats: dict[str, int]
+    slow_path_reasons: dict[str, int]
+    sizes: dict[str, dict[str, int]]  # quantiles of the width, the height and the bytes
+    classes: list[ClassShare]
+    unlabelled: int
+    mask_values: list[MaskShare]
+
+
 @dataclass(frozen=True)
 class Split:
+    """What the check found in one split."""
+
     name: str
     survey: Survey
     findings: list[Finding]
-    facts: dict[str, Any]
+    facts: Facts
 
 
 class Report:
-    """Of some splits, each given as its name and its survey. The others are held to the first.
+    """The findings in some splits, each given as its name and its survey.
 
-    `refused` has the errors with which `open` refused a split.
+    The classes of the others are compared with the first's. `refused` has the errors with which
+    `open` refused a split.
     """
 
     def __init__(self, *splits: tuple[str, Survey], refused: Sequence[str] = ()) -> None:
@@ -85,12 +118,12 @@ class Report:
         findings = [f for split in self.splits for f in split.findings] + self.between
         return any(len(f) and (f.is_fault or not only_faults) for f in findings)
 
-    def as_json(self) -> dict[str, Any]:
-        splits = [{"name": s.name} | s.facts | _listed(s.findings) for s in self.splits]
-        return {"splits": splits} | _listed(self.between)
+    def as_json(self) -> dict[str, object]:
+        splits = [{"name": s.name, **s.facts, **_listed(s.findings)} for s in self.splits]
+        return {"splits": splits, **_listed(self.between)}
 
 
-def _listed(findings: list[Finding]) -> dict[str, Any]:
+def _listed(findings: list[Finding]) -> dict[str, object]:
     return {
         finding.kind: [
             {"keys": [place.key for place in item.places], "remark": item.remark}
@@ -105,8 +138,9 @@ def _remarks(kind: str, title: str, advice: str, is_fault: bool, remarks: Sequen
     return Finding(kind, title, advice, is_fault, remarks, lambda text: Item(iter(()), 0, text))
 
 
-def _facts(survey: Survey) -> dict[str, Any]:
-    loaded, sizes = survey.loaded, {}
+def _facts(survey: Survey) -> Facts:
+    loaded = survey.loaded
+    sizes = {}
     for name in ("width", "height", "bytes") if loaded.any() else ():
         found = np.quantile(survey.notes[name][loaded], [*_QUANTILES.values()], method="nearest")
         sizes[name] = dict(zip(_QUANTILES, found.tolist(), strict=True))
@@ -127,7 +161,7 @@ def _facts(survey: Survey) -> dict[str, Any]:
 
 
 def _findings(survey: Survey) -> list[Finding]:
-    def each(remark: Callable[[int], str]) -> Callable[[Any], Item]:
+    def each(remark: Callable[[int], str]) -> Callable[[int], Item]:
         return lambda index: Item(iter([Place(survey, int(index))]), 1, remark(int(index)))
 
     orientation = survey.notes["orientation"]
@@ -204,7 +238,7 @@ def _doubtful_labels(survey: Survey) -> list[str]:
 
 
 class _ByContent:
-    """The samples that load, in runs of equal content."""
+    """The samples that load, sorted so that those with equal content are neighbours."""
 
     def __init__(self, survey: Survey) -> None:
         indices = np.flatnonzero(survey.loaded)
@@ -219,6 +253,7 @@ class _ByContent:
 
 
 def _group(content: int, *splits: _ByContent) -> Item:
+    """The samples of these splits that have this content."""
     found = [(copies.survey, copies.of(content)) for copies in splits]
     names = {
         class_name(survey.dataset, label)
@@ -227,7 +262,9 @@ def _group(content: int, *splits: _ByContent) -> Item:
         if label >= 0
     }
     places = (Place(survey, int(index)) for survey, indices in found for index in indices)
-    remark = "the same bytes" + f", in {len(names)} different classes" * (len(names) > 1)
+    remark = (
+        f"the same bytes, in {len(names)} different classes" if len(names) > 1 else "the same bytes"
+    )
     return Item(places, sum(len(indices) for _, indices in found), remark)
 
 
@@ -265,7 +302,9 @@ def _differing_classes(first: Split, *others: Split) -> Finding:
         "A class that a split lacks cannot be learned or measured.",
         True,
         [
-            remark + f" (against {other.name})" * (len(others) > 1 and other.name not in remark)
+            remark
+            if len(others) == 1 or other.name in remark
+            else f"{remark} (against {other.name})"
             for other in others
             for remark in _differences(first, other)
         ],

@@ -8,7 +8,6 @@ import ctypes
 import io
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageEnhance, ImageFilter, ImageOps
@@ -27,6 +26,9 @@ _WARP_FILTERS = {
     operations.WARP_BILINEAR: Image.Resampling.BILINEAR,
     operations.WARP_BICUBIC: Image.Resampling.BICUBIC,
 }
+_Enhancer = (
+    ImageEnhance.Brightness | ImageEnhance.Contrast | ImageEnhance.Color | ImageEnhance.Sharpness
+)
 _Flip = Image.Transpose
 _UPRIGHT = {
     2: _Flip.FLIP_LEFT_RIGHT,
@@ -49,14 +51,14 @@ def _hue(image: Image.Image, turns: float) -> Image.Image:
 
 
 def blend(first: Image.Image, second: Image.Image, factor: float) -> Image.Image:
-    """Truncated, as it is until Pillow 13.1."""
+    """`Image.blend` as it is before Pillow 13.1, which truncates."""
     start = np.asarray(first, np.float32)
     mixed = start + np.float32(factor) * (np.asarray(second) - start)
     return Image.fromarray(mixed.clip(0, 255).astype(np.uint8))
 
 
 def autocontrast(image: Image.Image) -> Image.Image:
-    """In floating point, as it is until Pillow 13.1."""
+    """`ImageOps.autocontrast` as it is before Pillow 13.1, in floating point."""
     pixels = _array(image)
     low, high = pixels.min((0, 1)), pixels.max((0, 1))
     scale = 255 / np.maximum(high - low, 1)
@@ -64,7 +66,7 @@ def autocontrast(image: Image.Image) -> Image.Image:
     return Image.merge(image.mode, _bands(stretched.clip(0, 255).astype(np.uint8)))
 
 
-def _enhancing(enhancer: Any) -> Callable[[Image.Image, float], Image.Image]:
+def _enhancing(enhancer: type[_Enhancer]) -> Callable[[Image.Image, float], Image.Image]:
     return lambda image, factor: blend(enhancer(image).degenerate, image, factor)
 
 
@@ -90,6 +92,7 @@ _OTHERS = {
 
 
 def has_equivalent(operation: np.void) -> bool:
+    """Whether `replay` can carry out this operation."""
     kind = int(operation["kind"])
     if kind in (operations.RESAMPLE, operations.RESAMPLE_FLOAT):
         return int(operation.view(WINDOWED)["filter"]) in list(Image.Resampling)
@@ -210,7 +213,7 @@ def _has_alpha(pixels: np.ndarray) -> bool:
 def _by_band(
     pixels: np.ndarray, with_alpha: bool, change: Callable[[Image.Image, int], Image.Image]
 ) -> np.ndarray:
-    """Pillow interpolates RGBA as colour times alpha."""
+    """Changes each channel by itself. As in Pillow, colours are multiplied by alpha meanwhile."""
     bands = Image.fromarray(pixels).convert("RGBa").split() if with_alpha else _bands(pixels)
     changed = [change(band, c) for c, band in enumerate(bands)]
     return _array(Image.merge("RGBa", changed).convert("RGBA")) if with_alpha else _joined(changed)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
@@ -11,23 +11,34 @@ from feedline.datasets.dataset import Dataset
 from feedline.datasets.records.originals import Original, originals
 from feedline.diagnostics import oracle
 from feedline.diagnostics.sampled_plans import Drawn, draw
-from feedline.diagnostics.viewing import built, random_keys, spread_over, viewing_engine
+from feedline.diagnostics.viewing import (
+    EngineOptions,
+    built,
+    random_keys,
+    spread_over,
+    viewing_engine,
+)
 from feedline.engine.assembly import BatchRequest
 from feedline.errors import BadSample, SampleError
 from feedline.jit.kernel import entry
 from feedline.plan.operations import AFFINE, SCALING, TO_BYTES
-from feedline.plan.pipeline import Builder, Pipeline, View
+from feedline.plan.pipeline import Builder, Pipeline, Step, View
 from feedline.plan.plan import NEVER
-from feedline.transforms.base import Transform, as_steps
+from feedline.transforms.base import StepsLike, Transform, as_steps
+from feedline.type_hints import Batch
 
-_TRIAL_KEYS, _TRIAL_SIZE = 64, (1201, 1603)
-_MOST_ON_AVERAGE = 0.5  # levels; rounding otherwise moves few values, and most by one
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_TRIAL_KEYS = 64
+_TRIAL_SIZE = 1201, 1603
+_MOST_ON_AVERAGE = 0.5  # levels; different rounding moves few values, mostly by one
 _ROUNDING = 0.01  # of a level: what float32 arithmetic in another order can leave
 
 
 @dataclass
 class Difference:
-    """In levels of 255, whatever scale the steps leave the values on."""
+    """How far images are from Pillow's, in levels of 255 whatever the values' scale."""
 
     images: int = 0
     largest: float = 0.0
@@ -44,6 +55,8 @@ class Difference:
 
 @dataclass
 class Comparison:
+    """What `compare` found."""
+
     exact: Difference = field(default_factory=Difference)  # where equal pixels are promised
     approximate: Difference = field(default_factory=Difference)  # after a hue or a smooth warp
     masks: int = 0
@@ -64,9 +77,12 @@ def _plan_nothing(plan_at: int, settings: int, key: int) -> int:
 
 
 class _Comparable(Transform):
-    """The steps, less those that Pillow cannot repeat. The others keep their draws."""
+    """The steps, without those that Pillow cannot repeat.
 
-    def __init__(self, steps: Any) -> None:
+    Those are replaced by steps that do nothing, so that the others keep their random numbers.
+    """
+
+    def __init__(self, steps: StepsLike) -> None:
         self._steps = steps
         self.left_out: dict[str, None] = {}
 
@@ -87,8 +103,11 @@ class _Comparable(Transform):
             self.left_out["the steps after the mixing"] = None
 
 
-def _has_equivalents(whole: Builder, steps: Sequence[Any]) -> bool:
-    """A step that only now and then does something else is found when it does."""
+def _has_equivalents(whole: Builder, steps: Sequence[Step]) -> bool:
+    """Whether Pillow can repeat these steps, judged on some trial plans.
+
+    A step that only rarely needs another operation passes, and that sample is not compared.
+    """
     builder = Builder()
     builder.options, builder.views = whole.options, [View(list(steps))]
     pipeline = Pipeline(builder)
@@ -101,13 +120,13 @@ def _has_equivalents(whole: Builder, steps: Sequence[Any]) -> bool:
 
 def compare(
     dataset: Dataset,
-    steps: Any,
+    steps: StepsLike,
     samples: int = 200,
     seed: int = 0,
     advance: Callable[[int], None] = lambda count: None,
-    **options: Any,
+    **options: Unpack[EngineOptions],
 ) -> Comparison:
-    """On a random choice of samples. `options` are the engine's, such as `device`."""
+    """Compares a random choice of samples. `advance` is called after each."""
     chosen = dataset[spread_over(dataset, samples, seed)]
     comparable = _Comparable(audit_masks(dataset, as_steps(steps), options.get("cache")).steps)
     engine = viewing_engine(chosen, comparable, "float32", **options)
@@ -136,7 +155,7 @@ def _add(
     key: str,
     original: Original,
     views: list[Drawn],
-    batch: dict[str, Any],
+    batch: Batch,
 ) -> None:
     if not all(oracle.has_equivalent(operation) for view in views for operation in view.operations):
         raise BadSample("it drew an operation that Pillow has no equivalent of")
@@ -153,7 +172,9 @@ def _add(
             comparison.differing_mask_pixels += int(differs.sum())
 
 
-def _row(outputs: Any, output: int, row: int) -> np.ndarray:
+def _row(
+    outputs: "np.ndarray | Tensor | list[np.ndarray | Tensor]", output: int, row: int
+) -> np.ndarray:
     values = (outputs[output] if isinstance(outputs, list) else outputs)[row]
     return values if isinstance(values, np.ndarray) else values.cpu().numpy()
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Any
+from typing import Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from feedline import transforms as T
@@ -18,6 +19,7 @@ from feedline.diagnostics.sampled_plans import Drawn, draw
 from feedline.diagnostics.survey import class_name
 from feedline.diagnostics.text import visible
 from feedline.diagnostics.viewing import (
+    EngineOptions,
     Thumbnail,
     fitted,
     mask_colour,
@@ -32,9 +34,10 @@ from feedline.errors import ConfigError, SampleError
 from feedline.plan.pipeline import Pipeline, Step
 from feedline.plan.plan import turns
 from feedline.transforms import arguments
-from feedline.transforms.base import as_steps
+from feedline.transforms.base import StepsLike, as_steps
 from feedline.transforms.geometry import IGNORE
 from feedline.transforms.options import Decode
+from feedline.type_hints import Batch
 
 _SIDE, _GAP, _LINE = 176, 10, 16  # in pixels: of a picture, between two, and of a line of text
 _MOST_ROWS, _MOST_RESULTS, _MOST_IN_LEGEND = 64, 16, 48
@@ -44,6 +47,8 @@ _BOX_COLOUR = "#ffff00"
 
 @dataclass
 class _Result:
+    """One picture that the steps made of a sample."""
+
     values: np.ndarray  # float32 [H, W, C], with the normalising undone but for a factor of 255
     mask: np.ndarray | None
     window: np.ndarray  # left, top, right and bottom in the source, from 0 to 1
@@ -53,6 +58,8 @@ class _Result:
 
 @dataclass
 class _Row:
+    """One sample's row of the sheet."""
+
     index: int
     source: Thumbnail | SampleError
     results: list[_Result] = field(default_factory=list)
@@ -62,11 +69,11 @@ class _Row:
 
 def preview(
     dataset: Dataset,
-    steps: Any,
+    steps: StepsLike,
     samples: int | Sequence[int] = 6,
     draws: int = 4,
     seed: int = 0,
-    **options: Any,
+    **options: Unpack[EngineOptions],
 ) -> tuple[Image.Image, list[SampleError]]:
     """The sheet, and the samples in it that cannot be loaded. `options` are the engine's.
 
@@ -74,13 +81,15 @@ def preview(
     each view if the steps make more views than that.
     """
     picked = spread_over(dataset, samples, seed) if np.ndim(samples) == 0 else samples  # type: ignore
-    chosen, draws = dataset[np.asarray(picked)], arguments.count("draws", draws)
+    chosen = dataset[np.asarray(picked)]
+    draws = arguments.count("draws", draws)
     if not 0 < len(chosen) <= _MOST_ROWS or draws > _MOST_RESULTS:
         raise ConfigError(
             f"A preview shows 1 to {_MOST_ROWS} samples, and up to {_MOST_RESULTS} draws of each."
         )
     steps = audit_masks(dataset, as_steps(steps), options.get("cache")).steps
-    engine, indices = viewing_engine(chosen, steps, "float32", **options), np.arange(len(chosen))
+    engine = viewing_engine(chosen, steps, "float32", **options)
+    indices = np.arange(len(chosen))
     whole = thumbnails(chosen, indices, _SIDE, _decoding_of(engine), **options)
     rows = [_Row(*pair) for pair in enumerate(whole)]
     rounds = -(-draws // len(engine.pipeline.views))
@@ -101,6 +110,7 @@ def _decoding_of(engine: Engine) -> Decode:
 
 
 def _add_results(rows: list[_Row], engine: Engine, keys: np.ndarray) -> Iterator[SampleError]:
+    """Runs the steps once more on every row, and yields the errors."""
     pipeline, dataset, indices = engine.pipeline, engine.dataset, np.arange(len(rows))
     plans = draw(pipeline, dataset, indices, keys)
     # Alone, each image may have a size of its own; but mixing needs partners.
@@ -122,8 +132,9 @@ def _add_results(rows: list[_Row], engine: Engine, keys: np.ndarray) -> Iterator
 
 
 def _views(
-    batch: dict[str, Any], place: int, pipeline: Pipeline
+    batch: Batch, place: int, pipeline: Pipeline
 ) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+    """The image and the mask of each view of the sample at `place` in the batch."""
     several = isinstance(batch["image"], list)
     images = batch["image"] if several else [batch["image"]]
     masks = batch.get("mask", [None] * len(images)) if several else [batch.get("mask")]
@@ -142,6 +153,7 @@ def _views(
 
 
 def _undone(values: np.ndarray, steps: list[Step]) -> np.ndarray:
+    """Undoes the steps that normalise, so that the colours can be looked at."""
     for step in (step.transform for step in reversed(steps)):
         with suppress(ValueError):  # a later step has changed the shape that this one had
             if isinstance(step, T.Normalize):
@@ -161,6 +173,7 @@ def _window(drawn: Drawn) -> np.ndarray:
 
 
 def _boxes(dataset: Dataset, index: int, orientation: int) -> list[np.ndarray]:
+    """The sample's boxes, turned as its image is."""
     (original,) = originals(dataset, np.array([index]))
     if not isinstance(original, Original):
         return []
@@ -170,7 +183,7 @@ def _boxes(dataset: Dataset, index: int, orientation: int) -> list[np.ndarray]:
     return list(np.sort(corners[..., ::-1] if swap else corners, axis=1).reshape(-1, 4))
 
 
-def _label_words(dataset: Dataset, label: Any) -> str:
+def _label_words(dataset: Dataset, label: ArrayLike | None) -> str:
     label = np.asarray(-1 if label is None else label)
     if label.ndim == 0 and label.dtype.kind == "i":
         return class_name(dataset, int(label)) if label >= 0 else ""
@@ -178,21 +191,29 @@ def _label_words(dataset: Dataset, label: Any) -> str:
         return " ".join(f"{value:.4g}" for value in label.ravel()[:_SIDE].tolist())
     # Label smoothing gives every class a share, which is not worth a mention.
     largest = [i for i in np.argsort(-label, kind="stable").tolist() if label[i] > 0.05]
-    return ", ".join(dataset.classes[i] + f" {label[i]:.0%}" * int(label[i] != 1) for i in largest)
+    return ", ".join(
+        dataset.classes[i] if label[i] == 1 else f"{dataset.classes[i]} {label[i]:.0%}"
+        for i in largest
+    )
 
 
 def _sheet(rows: list[_Row], dataset: Dataset) -> Image.Image:
     columns = 1 + max(2, *(len(row.results) for row in rows))
     masks = [result.mask for row in rows for result in row.results if result.mask is not None]
     ids = sorted({value for mask in masks for value in np.unique(mask[::2, ::2]).tolist()})
-    legend, pitch = ids[:_MOST_IN_LEGEND], _SIDE + _GAP
+    legend = ids[:_MOST_IN_LEGEND]
+    pitch = _SIDE + _GAP
     sizes = [row.source.picture.height for row in rows if isinstance(row.source, Thumbnail)]
     shapes = [result.values.shape for row in rows for result in row.results]
     tallest = max([_LINE, *sizes, *(round(_SIDE * h / max(h, w)) for h, w, _ in shapes)])
     row_pitch = tallest + 2 * _LINE + _GAP
     foot = _GAP + len(rows) * row_pitch
-    size = _GAP + columns * pitch, foot + -(-len(legend) // columns) * _LINE + _GAP * bool(legend)
-    sheet, factor = _Sheet(size), cache(partial(_factor, rows))
+    size = (
+        _GAP + columns * pitch,
+        foot + -(-len(legend) // columns) * _LINE + (_GAP if legend else 0),
+    )
+    sheet = _Sheet(size)
+    factor = cache(partial(_factor, rows))
     names = dataset.source.relative_keys(np.arange(len(rows)))
     for row in rows:
         top = _GAP + row.index * row_pitch
@@ -219,13 +240,16 @@ def _sheet(rows: list[_Row], dataset: Dataset) -> Image.Image:
         left, top = _GAP + place % columns * pitch, foot + place // columns * _LINE
         sheet.pen.rectangle((left, top + 3, left + 11, top + 14), mask_colour(value), "black")
         named = 0 <= value < len(dataset.source.classes)
-        name = dataset.classes[value] if named else "ignored" * (value == IGNORE)
+        name = dataset.classes[value] if named else "ignored" if value == IGNORE else ""
         sheet.write(left + _LINE, top, f"{value} {name}", room=_SIDE - _LINE)
     return sheet.image
 
 
 def _factor(rows: list[_Row], view: int) -> int:
-    """255 if a view lies in 0..1. Any Python step may have scaled it, so its values decide."""
+    """255 if a view's values lie in 0..1, and else 1.
+
+    The values themselves decide, because any Python step may have scaled them.
+    """
     shown = [row for row in rows if row.results and isinstance(row.source, Thumbnail)]
     own = [result.values for row in shown for result in row.results if result.view == view]
     result = max((float(values.max()) for values in own), default=0)
@@ -239,6 +263,8 @@ def _outline(picture: Image.Image, box: np.ndarray, colour: str, width: int) -> 
 
 
 class _Sheet:
+    """The picture that is being drawn."""
+
     def __init__(self, size: tuple[int, int]) -> None:
         self.image = Image.new("RGB", size, "white")
         self.pen, self._font = ImageDraw.Draw(self.image), ImageFont.load_default(12)

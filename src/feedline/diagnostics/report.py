@@ -8,12 +8,11 @@ import base64
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
 import numpy as np
 
-from feedline.diagnostics.check import Finding, Item, Report, Split
+from feedline.diagnostics.check import Facts, Finding, Item, Report, Split
 from feedline.diagnostics.statistics import mask_value_name
 from feedline.diagnostics.survey import Survey, class_name
 from feedline.diagnostics.text import counted, more, visible
@@ -52,7 +51,8 @@ code { display: block; font-size: 13px }
 """
 
 
-def facts_in_words(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def facts_in_words(facts: Facts) -> Iterator[tuple[str, str]]:
+    """A heading and a text for each fact that is worth showing."""
     if facts["layout"]:
         yield "Layout", facts["layout"]
     if facts["unlabelled"] == facts["loaded"] > 0 and not facts["mask_values"]:
@@ -69,7 +69,7 @@ def facts_in_words(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         least, most = (f"{row['name']} ({row['samples']:,})" for row in (ranked[0], ranked[-1]))
         even = ranked[0]["samples"] == ranked[-1]["samples"]
         sizes = f"each with {ranked[0]['samples']:,}" if even else f"from {least} to {most}"
-        unlabelled = f"; {facts['unlabelled']:,} unlabelled" * bool(facts["unlabelled"])
+        unlabelled = f"; {facts['unlabelled']:,} unlabelled" if facts["unlabelled"] else ""
         yield "Classes", f"{len(ranked):,}, {sizes}{unlabelled}"
     if values := facts["mask_values"]:
         shown = [f"{mask_value_name(row)} {row['share']:.2%}" for row in values[:_MASK_VALUES]]
@@ -85,6 +85,7 @@ def conclusion(report: Report) -> str:
 
 
 def lines(report: Report) -> Iterator[str]:
+    """The report for a terminal."""
     for split in report.splits:
         yield split.name
         yield from (f"  {name + ':':16}{words}" for name, words in facts_in_words(split.facts))
@@ -113,6 +114,7 @@ def _item_line(item: Item) -> str:
 
 
 def page(report: Report) -> str:
+    """The report as HTML."""
     style = Element("style")
     style.text = _STYLE
     policy = Element("meta", {"http-equiv": "Content-Security-Policy", "content": _POLICY})
@@ -128,6 +130,7 @@ def page(report: Report) -> str:
 
 
 def _tag(tag: str, content: str | Iterable[Element] = (), kind: str = "", **named: str) -> Element:
+    """An element with text or children. `kind` is its CSS class."""
     element = Element(tag, named | ({"class": kind} if kind else {}))
     if isinstance(content, str):
         element.text = visible(content)
@@ -164,7 +167,7 @@ def _charts(split: Split) -> Iterator[Element]:
         edges = np.geomspace(sides.min(), sides.max() + 1, _BINS + 1).round().astype(int)
         counts, edges = np.histogram(sides, np.unique(edges))
         spans = zip(edges[:-1].tolist(), edges[1:].tolist(), counts.tolist(), strict=True)
-        bars = [(f"{a:,}" + f" to {b - 1:,}" * (b - a > 1), n) for a, b, n in spans]
+        bars = [(f"{a:,} to {b - 1:,}" if b - a > 1 else f"{a:,}", n) for a, b, n in spans]
         yield _chart(f"{name.capitalize()} in pixels", bars)
     if values := sorted(split.facts["mask_values"], key=lambda row: -row["pixels"])[:_BARS]:
         bars = [(mask_value_name(row), row["pixels"]) for row in values]

@@ -1,7 +1,7 @@
 """The mean and deviation of a dataset's pixels, its mean image, and how common each class is."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -9,18 +9,35 @@ from feedline.diagnostics.survey import Survey
 from feedline.errors import DataError
 
 
+class ClassShare(TypedDict):
+    """How common one class is among the samples that load."""
+
+    name: str
+    samples: int
+    share: float
+
+
+class MaskShare(TypedDict):
+    """How common one value is among the pixels of all masks."""
+
+    value: int
+    name: str | None
+    pixels: int
+    share: float
+
+
 @dataclass(frozen=True)
 class Statistics:
-    """Every pixel counts alike, so a large image counts for more; but not in `mean_image`."""
+    """A dataset's statistics. A large image weighs more, except in `mean_image`."""
 
     samples: int
     pixels: int
     mean: list[float]  # from 0 to 1, in RGB order, as `Normalize` takes them
     std: list[float]
     mean_image: np.ndarray  # float32 [H, W, C] from 0 to 255, in BGR order, as `recipes.food` does
-    classes: list[dict[str, Any]]
+    classes: list[ClassShare]
     unlabelled: int
-    mask_values: list[dict[str, Any]]
+    mask_values: list[MaskShare]
 
 
 def statistics(survey: Survey) -> Statistics:
@@ -45,12 +62,12 @@ def statistics(survey: Survey) -> Statistics:
     )
 
 
-def class_shares(survey: Survey) -> list[dict[str, Any]]:
+def class_shares(survey: Survey) -> list[ClassShare]:
     samples = max(int(survey.loaded.sum()), 1)
     return [{"name": name, "samples": n, "share": n / samples} for name, n in survey.class_counts()]
 
 
-def mask_shares(survey: Survey) -> list[dict[str, Any]]:
+def mask_shares(survey: Survey) -> list[MaskShare]:
     counts, total = survey.mask_counts, int(survey.mask_counts.sum())
     names = () if survey.class_counts() else survey.dataset.source.classes
     return [
@@ -64,5 +81,5 @@ def mask_shares(survey: Survey) -> list[dict[str, Any]]:
     ]
 
 
-def mask_value_name(row: dict[str, Any]) -> str:
+def mask_value_name(row: MaskShare) -> str:
     return f"{row['value']} ({row['name']})" if row["name"] else str(row["value"])

@@ -6,8 +6,7 @@ import io
 import itertools
 import os
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -19,7 +18,8 @@ from feedline.datasets.records.originals import Original, originals
 from feedline.diagnostics.bench import wait_for
 from feedline.diagnostics.viewing import built
 from feedline.errors import ConfigError, DataError
-from feedline.transforms.base import as_steps
+from feedline.transforms.base import StepsLike, as_steps
+from feedline.type_hints import DeviceLike
 
 _NO_WORK = (T.Decode, T.Layout, T.SameDraws, T.CachePixels)
 _MIXING = (T.MixUp, T.CutMix)  # which torchvision applies outside the workers
@@ -29,7 +29,7 @@ _FEWEST_ROUNDS = 2
 class TorchvisionDataset:
     """A map-style dataset. Making one refuses steps that torchvision does not have."""
 
-    def __init__(self, steps: Any) -> None:
+    def __init__(self, steps: StepsLike) -> None:
         try:
             from torchvision.transforms import v2
         except ImportError as error:
@@ -41,11 +41,11 @@ class TorchvisionDataset:
     def __len__(self) -> int:
         return len(self.files)
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int) -> tuple[object, ...]:
         from torchvision import tv_tensors
 
         file, mask = self.files[index]
-        image: Any = Image.open(file if isinstance(file, str) else io.BytesIO(file))
+        image: Image.Image = Image.open(file if isinstance(file, str) else io.BytesIO(file))
         if all(self._options.draft):
             image.draft(None, self._options.draft)
         if self._options.upright:
@@ -53,8 +53,8 @@ class TorchvisionDataset:
         image = image.convert(PILLOW_MODES[self._options.channels])
         if mask is None:
             return (self._transform(image),)
-        image, ids = self._transform(image, tv_tensors.Mask(Image.open(io.BytesIO(mask))))
-        return image, ids.data.long()
+        pixels, ids = self._transform(image, tv_tensors.Mask(Image.open(io.BytesIO(mask))))
+        return pixels, ids.data.long()
 
     def rate(
         self,
@@ -63,7 +63,7 @@ class TorchvisionDataset:
         batch_size: int,
         workers: int,
         seconds: float,
-        device: Any,
+        device: DeviceLike | None,
     ) -> float:
         """Images per second once the workers are running.
 
@@ -80,7 +80,8 @@ class TorchvisionDataset:
         on_gpu = str(device).startswith("cuda")
         order = itertools.cycle(np.random.default_rng(0).permutation(len(self)).tolist())
         loader = DataLoader(self, batch_size, sampler=order, num_workers=workers, pin_memory=on_gpu)
-        batches, ends = iter(loader), list[float]()
+        batches = iter(loader)
+        ends: list[float] = []
         # The workers' batches come in bursts, so time is taken after one from each.
         while len(ends) <= _FEWEST_ROUNDS or ends[-1] - ends[0] < seconds:
             try:
@@ -95,11 +96,12 @@ class TorchvisionDataset:
         return (len(ends) - 1) * workers * batch_size / (ends[-1] - ends[0])
 
 
-def _translated(steps: Sequence[Any]) -> list[Any]:
+def _translated(steps: Sequence[T.Transform]) -> list[Callable[..., object]]:
+    """torchvision's transform of the same name and arguments, for each step."""
     import torch
     from torchvision.transforms import v2
 
-    found: list[Any] = []
+    found: list[Callable[..., object]] = []
     for step in steps:
         if isinstance(step, _NO_WORK):
             continue
@@ -108,6 +110,7 @@ def _translated(steps: Sequence[Any]) -> list[Any]:
             raise ConfigError(
                 f"torchvision's workers have no step like {step!r}. Compare a recipe without it."
             )
+        assert dataclasses.is_dataclass(step)
         names = {field.name for field in dataclasses.fields(step)}
         given = {
             n: getattr(step, n) for n in inspect.signature(equivalent).parameters if n in names

@@ -1,32 +1,47 @@
 """Picks a few samples and loads them for people to look at, or to compare."""
 
 import colorsys
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict, Unpack
 
 import numpy as np
 from PIL import Image
 
 from feedline import transforms as T
+from feedline.cache.location import CacheOption
 from feedline.datasets.dataset import Dataset
 from feedline.engine.assembly import BatchRequest
 from feedline.engine.engine import Engine
 from feedline.errors import SampleError
 from feedline.plan.pipeline import Builder
 from feedline.transforms import arguments
-from feedline.transforms.base import as_steps
+from feedline.transforms.base import StepsLike, as_steps
 from feedline.transforms.geometry import IGNORE
+from feedline.type_hints import DeviceLike, DtypeLike
 
 _GOLDEN = 0.6180339887  # hues this far apart never come close to repeating
 
 
-def built(steps: Any) -> Builder:
+class EngineOptions(TypedDict, total=False):
+    """The engine's arguments that a caller of the diagnostics may choose."""
+
+    threads: int | None
+    device: DeviceLike | None
+    cache: CacheOption
+
+
+def built(steps: StepsLike) -> Builder:
     builder = Builder()
     builder.extend(as_steps(steps))
     return builder
 
 
-def viewing_engine(dataset: Dataset, steps: Any, dtype: str, **options: Any) -> Engine:
-    """For a few samples, as [N, H, W, C]. Opening a large set's index would take longer."""
+def viewing_engine(
+    dataset: Dataset, steps: StepsLike, dtype: DtypeLike, **options: Unpack[EngineOptions]
+) -> Engine:
+    """An engine for a few samples, which gives [N, H, W, C].
+
+    It uses no seek index, because opening a large dataset's would take longer than the samples do.
+    """
     return Engine(dataset, steps, dtype=dtype, layout="HWC", index_cache=False, **options)
 
 
@@ -42,6 +57,8 @@ def random_keys(shape: int | tuple[int, ...], seed: int) -> np.ndarray:
 
 
 class Thumbnail(NamedTuple):
+    """One sample as a small picture."""
+
     picture: Image.Image
     size: tuple[int, int]  # the width and height before it was fitted
     label: np.ndarray | None
@@ -52,9 +69,9 @@ def thumbnails(
     indices: np.ndarray,
     side: int,
     decode: T.Decode | None = None,
-    **options: object,
+    **options: Unpack[EngineOptions],
 ) -> list[Thumbnail | SampleError]:
-    """Each sample whole, under its mask, and fitted into a square."""
+    """Each sample whole, with its mask laid over it, and fitted into a square."""
     engine = viewing_engine(dataset, decode, dtype="uint8", **options)
     found: list[Thumbnail | SampleError] = []
     for result in engine.run(BatchRequest(one, one) for one in np.reshape(indices, (-1, 1))):
@@ -82,6 +99,7 @@ def fitted(pixels: np.ndarray, mask: np.ndarray | None, side: int) -> Image.Imag
 
 
 def mask_colour(value: int) -> tuple[int, ...]:
+    """The colour in which pictures show a mask's id."""
     if value == IGNORE:
         return 255, 255, 255
     parts = colorsys.hsv_to_rgb((0.6 + value * _GOLDEN) % 1, 0.9, 1 - value // 5 % 3 / 4)

@@ -25,7 +25,7 @@ def fair_share() -> int:
 
 
 def cgroup_limits(root: Path = Path("/")) -> tuple[int | None, float]:
-    """The size of the nearest cpuset, and the least quota in cores of any group that we are in."""
+    """The size of the nearest cpuset, and the smallest quota in cores, among our cgroups."""
     cpusets, quotas = [], [math.inf]
     for group in _groups(root):
         listed = _read(group, "cpuset.cpus.effective", "cpuset.effective_cpus")

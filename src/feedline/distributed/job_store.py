@@ -6,23 +6,25 @@ Neither framework has a public way to reach it. Nothing here waits for another r
 import os
 import sys
 from contextlib import suppress
-from typing import Any
+from types import ModuleType
 from weakref import WeakSet
 
 from feedline.distributed.ranks import jax_distributed, torch_distributed
 from feedline.order.sharding import Shard
 
-_inherited: WeakSet[Any] = WeakSet()  # groups whose connection belongs to a parent process
+_inherited: WeakSet[object] = WeakSet()  # groups whose connection belongs to a parent process
 
 
 class TorchStore:
-    def __init__(self, distributed: Any) -> None:
+    """The store of `torch.distributed`'s default process group."""
+
+    def __init__(self, distributed: ModuleType) -> None:
         self.shard = Shard(distributed.get_rank(), distributed.get_world_size())
         self._group = distributed.group.WORLD
         self._store = distributed.distributed_c10d._get_default_store()
 
     def collectives(self) -> int:
-        """How many the group has begun, or 0 if its backend does not count them."""
+        """How many collectives the group has begun, or 0 if its backend does not count them."""
         with suppress(AttributeError, RuntimeError):
             return self._group._get_sequence_number_for_group()
         return 0
@@ -39,7 +41,9 @@ class TorchStore:
 
 
 class JaxStore:
-    def __init__(self, jax: Any) -> None:
+    """The store of JAX's coordination service, with the same methods as `TorchStore`."""
+
+    def __init__(self, jax: ModuleType) -> None:
         self.shard = Shard(jax.process_index(), jax.process_count())
         self._client = sys.modules["jax._src.distributed"].global_state.client
 
@@ -56,7 +60,7 @@ Store = TorchStore | JaxStore
 
 
 def job_store() -> Store | None:
-    """None outside such a job, and in a child process that has only inherited its connection."""
+    """The job's store, or None outside a job and in a child that only inherited the connection."""
     if distributed := torch_distributed():
         in_a_worker = sys.modules["torch"].utils.data.get_worker_info() is not None
         is_child = in_a_worker or distributed.group.WORLD in _inherited

@@ -3,8 +3,8 @@
 import os
 import sys
 from collections.abc import Iterator
-from types import EllipsisType
-from typing import Any, Literal
+from types import EllipsisType, ModuleType
+from typing import Literal
 
 from feedline.distributed import slurm
 from feedline.errors import ConfigError
@@ -35,7 +35,8 @@ _RANKS_ON_NODE = (
 _THIS_MACHINE = "127.0.0.1", "localhost", "::1"
 
 
-def checked_option(option: Any) -> ShardOption:
+def checked_option(option: object) -> ShardOption:
+    """Checks the form of `shard=`, without looking at the job yet."""
     if option is None or option is ...:
         return option
     if isinstance(option, str) and option == "auto":
@@ -84,13 +85,13 @@ def ranks_on_node() -> int:
     return max(min(world, gpus or (world if one_node else 1)), 1)
 
 
-def torch_distributed() -> Any:
+def torch_distributed() -> ModuleType | None:
     """The module `torch.distributed` if this process is in a process group, and else None."""
     module = sys.modules.get("torch.distributed")
     return module if module and module.is_available() and module.is_initialized() else None
 
 
-def jax_distributed() -> Any:
+def jax_distributed() -> ModuleType | None:
     """The module `jax` if this process is one of a JAX job's, and else None."""
     jax = sys.modules.get("jax")
     # TensorFlow imports any JAX that is installed, even one too old to have this function.
@@ -114,6 +115,7 @@ def _job() -> tuple[int | None, int, str]:
 
 
 def _launchers() -> Iterator[tuple[str, str]]:
+    """The pairs of variables that may hold the rank and the world size, in order of trust."""
     yield from _LAUNCHERS
     # With --mpi=pmi2, srun sets PMI's variables too, and they are inherited just as its own are.
     from_srun = "SLURM_STEP_ID" in os.environ and "PMI_JOBID" in os.environ
@@ -124,7 +126,7 @@ def _launchers() -> Iterator[tuple[str, str]]:
 
 
 def _number(name: str) -> int | None:
-    """Scripts set -1 for a job that is not distributed, which counts as unset."""
+    """An environment variable's number. Scripts set -1 outside a job, which counts as unset."""
     value = os.environ.get(name, "").strip()
     return int(value) if value.isdecimal() else None
 

@@ -24,6 +24,7 @@ def tasks_on_node() -> int:
 
 
 def _in_batch_script() -> bool:
+    """Whether this process belongs to an `sbatch` script itself, and not to one of its tasks."""
     if "SLURM_JOB_ID" in os.environ and "SLURM_STEP_ID" not in os.environ:
         return True
     # A script that was submitted from inside a step has inherited that step's variables.
@@ -38,9 +39,10 @@ def _in_batch_script() -> bool:
 
 
 def _in_interactive_shell() -> bool:
-    """Only the first task of `srun --pty` has the terminal, and it then leads its own session.
+    """Whether this process was started from a shell that `srun --pty` opened.
 
-    An interactive shell runs each command in a new process group. A script stays in the task's.
+    Only the first task of `srun --pty` has the terminal, and it then leads its own session. An
+    interactive shell runs each command in a new process group, while a script stays in the task's.
     """
     if "SLURM_PTY_PORT" not in os.environ or os.environ["SLURM_PROCID"] != "0":
         return False

@@ -1,1 +1,1 @@
-"""The `Loader`: its order, its saved state, and its part in a distributed job."""
+"""The `Loader`, its saved state, and what it does for the frameworks that run training loops."""

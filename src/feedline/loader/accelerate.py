@@ -2,18 +2,18 @@
 
 import sys
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
-from typing import Any
 
 from feedline.loader.progress import TrackedBatch
 from feedline.order.sharding import Shard
+from feedline.type_hints import Batch
 
-Batches = Generator[dict[str, Any], None, None]
+Batches = Generator[Batch, None, None]
 
-_due = threading.local()  # what `collate` is to call, which `BatchSampler` has just left there
+_due = threading.local()  # `BatchSampler` leaves a function here for `collate` to call.
 
 
 def accelerator_shard() -> Shard | None:
@@ -29,20 +29,23 @@ def accelerator_shard() -> Shard | None:
 class _ActiveLoader:
     """The attributes that Accelerate reads from the loader which is being iterated."""
 
-    remainder: int  # the rows that `gather_for_metrics` keeps of the last step, or 0 for all
-    end_of_dataloader: bool = False  # which makes `accumulate` step the optimizer
+    remainder: int  # the rows that `gather_for_metrics` keeps of the last batch, or 0 for all
+    end_of_dataloader: bool = False  # True makes `accumulate` run the optimizer.
 
 
-def announced(steps: Iterator[TrackedBatch], remainder: int) -> Generator[TrackedBatch, None, None]:
+def announced(
+    batches: Iterator[TrackedBatch], remainder: int
+) -> Generator[TrackedBatch, None, None]:
     """Tells Accelerate which batch is the last, by looking one ahead as its own loaders do."""
-    state, active = sys.modules["accelerate.state"].GradientState(), _ActiveLoader(remainder)
+    state = sys.modules["accelerate.state"].GradientState()
+    active = _ActiveLoader(remainder)
     state._add_dataloader(active)
     try:
-        following = next(steps, None)
+        following = next(batches, None)
         while following is not None:
-            step, following = following, next(steps, None)
+            current, following = following, next(batches, None)
             active.end_of_dataloader = following is None
-            yield step
+            yield current
     finally:
         if state.initialized:
             state._remove_dataloader(active)
@@ -65,25 +68,26 @@ class BatchSampler:
     def __iter__(self) -> Iterator[list[int]]:
         batches: Batches | None = None
 
-        def take(step: int) -> dict[str, Any]:
+        def take(number: int) -> Batch:
             nonlocal batches
-            batches = batches or self._start_at(step)
+            batches = batches or self._start_at(number)
             return next(batches)
 
         try:
-            steps: Any = range(len(self))
+            numbers: Iterable[int] = range(len(self))
         except TypeError:  # it is endless
-            steps = count()
+            numbers = count()
         try:
-            for step in steps:
-                _due.take = partial(take, step)
+            for number in numbers:
+                _due.take = partial(take, number)
                 yield []
-            next(batches or self._start_at(len(self)), None)  # which ends the pass
+            next(batches or self._start_at(len(self)), None)  # This ends the pass.
         finally:
             _due.take = None
             if batches:
                 batches.close()
 
 
-def collate(no_samples: list[Any]) -> dict[str, Any]:
+def collate(no_samples: list[object]) -> Batch:
+    """Gives the batch that belongs to the empty item which `BatchSampler` just yielded."""
     return _due.take()

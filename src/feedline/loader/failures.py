@@ -1,4 +1,4 @@
-"""The samples that could not be loaded, and when they are too many to go on."""
+"""Collects the samples that could not be loaded, and stops a run that has too many."""
 
 import logging
 
@@ -11,7 +11,7 @@ _FEWEST_ALL_BAD = 4  # one of many ranks may draw a few samples that all fail by
 
 
 class Failures:
-    """Judges a rank's failures an epoch at a time, against its own part of the epoch."""
+    """Counts a rank's failures an epoch at a time, against its own part of the epoch."""
 
     def __init__(self, on_error: str, most_share: float, count: int) -> None:
         self.errors: dict[int, SampleError] = {}
@@ -19,10 +19,12 @@ class Failures:
         self.begin_epoch(1)
 
     def begin_epoch(self, world: int) -> None:
-        self._world, self._rows, self._failed_rows = world, 0, 0
+        self._world = world
+        self._rows = self._failed_rows = 0
         self._failed: set[int] = set()
 
     def note(self, result: Result) -> None:
+        """Records a batch's failures. Raises if they may not be skipped, or are too many."""
         own = max(self._count // self._world, 1)
         self._rows += result.request.samples
         for error in result.errors:
@@ -30,7 +32,8 @@ class Failures:
         all_bad = self._failed_rows == self._rows >= max(own, min(self._count, _FEWEST_ALL_BAD))
         too_many = len(self._failed) > self._most_share * max(own, _FEWEST_JUDGED)
         if result.errors and (too_many or all_bad) and self._most_share < 1:
-            last, whose = result.errors[-1], "this rank's " * (self._world > 1)
+            last = result.errors[-1]
+            whose = "this rank's " if self._world > 1 else ""
             raise DataError(
                 f"{len(self._failed)} of {whose}{max(own, len(self._failed))} samples cannot be "
                 f"loaded, which is more than max_error_share={self._most_share}. The last is "
@@ -43,7 +46,11 @@ class Failures:
         if self._on_error == "raise":
             raise error
         if not self.errors:
-            kept = " Its row repeats another sample, with False in batch['valid']." * keeps_row
+            kept = (
+                " Its row repeats another sample, with False in batch['valid']."
+                if keeps_row
+                else ""
+            )
             _log.warning(
                 "feedline: skipping %r: %r (see loader.errors).%s", error.key, error.cause, kept
             )
@@ -54,7 +61,7 @@ class Failures:
 
 
 def _drop_frames(error: BaseException) -> None:
-    """A traceback would keep the file's bytes, its pixels and a worker's memory for good."""
+    """Removes the tracebacks, which would keep a file's bytes and pixels in memory."""
     waiting, seen = [error], set()
     while waiting:
         link = waiting.pop()

@@ -20,8 +20,10 @@ _LOOPS = *_TRAINING_LOOPS, "loops.evaluation_loop", "loops.prediction_loop"
 
 
 class Needs(NamedTuple):
+    """How a pass must differ because Lightning is the one that iterates it."""
+
     # It validates and saves after `len(loader)` training batches, and never if fewer come.
-    every_step: bool = False
+    every_batch: bool = False
     # Without a length it takes each batch a step early, so a saved state has to lag by one.
     reads_ahead: bool = False
     # It moves only tensors to the model's device.
@@ -29,8 +31,9 @@ class Needs(NamedTuple):
 
 
 def needs() -> Needs:
-    """Call this at a pass's first `next`."""
-    callers, wrapped = _callers(), False
+    """Finds out from the call stack what Lightning needs. Call it at a pass's first `next`."""
+    callers = _callers()
+    wrapped = False
     for module, frame in callers:
         if module == "loops.fetchers":
             loop = next((name for name, _ in callers if name in _LOOPS), None)
@@ -42,21 +45,24 @@ def needs() -> Needs:
 
 
 def batches_in_its_epoch() -> float | None:
-    """None unless Lightning's training loop has called `set_epoch`. It may be infinite."""
+    """How many batches Lightning takes in an epoch, which may be infinite.
+
+    It is None unless the caller is Lightning's training loop, by way of `set_epoch`.
+    """
     for (_, caller), (loop, frame) in islice(pairwise(_callers()), 1):
         if caller.f_code.co_name == "_set_sampler_epoch" and loop in _TRAINING_LOOPS:
             return frame.f_locals["self"].trainer.num_training_batches
     return None
 
 
-def lagging(steps: Iterator[TrackedBatch], start: Position) -> Iterator[TrackedBatch]:
+def lagging(batches: Iterator[TrackedBatch], start: Position) -> Iterator[TrackedBatch]:
     """Gives each batch the position from before it."""
-    for batch, position in steps:
+    for batch, position in batches:
         yield batch, start
         start = position
 
 
-def as_tensors(steps: Iterator[TrackedBatch]) -> Iterator[TrackedBatch]:
+def as_tensors(batches: Iterator[TrackedBatch]) -> Iterator[TrackedBatch]:
     """The batches as `device="cpu"` gives them."""
     torch = sys.modules["torch"]
 
@@ -65,7 +71,7 @@ def as_tensors(steps: Iterator[TrackedBatch]) -> Iterator[TrackedBatch]:
             return torch.from_numpy(values.view(np.int16)).view(torch.bfloat16)
         return torch.from_numpy(values) if is_numeric(values) else values
 
-    for batch, position in steps:
+    for batch, position in batches:
         yield {name: map_views(tensor, values, name) for name, values in batch.items()}, position
 
 

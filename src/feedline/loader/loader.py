@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 from PIL import Image
 
@@ -28,40 +28,84 @@ from feedline.loader.state import read_state, write_state
 from feedline.order.sampling import Order
 from feedline.order.sharding import BatchSchedule, Shard
 from feedline.transforms import arguments
-from feedline.transforms.base import as_steps
+from feedline.transforms.base import StepsLike, as_steps
+from feedline.type_hints import Batch, DeviceLike, DtypeLike, Layout, OnError
 
 _log = logging.getLogger("feedline")
 
 
+class _EngineOptions(TypedDict):
+    """The loader's arguments that are the engine's, kept so that a copy can make its own."""
+
+    threads: int | None
+    prefetch: int
+    device: DeviceLike | None
+    dtype: DtypeLike | None
+    layout: Layout | None
+    cache: CacheOption
+
+
 class Loader:
-    """Batches of a dataset after a list of steps. Each pass is the next epoch.
+    """Gives batches of a dataset's samples after a list of transforms.
 
-    `batch_size` counts source images, per rank. `epochs=n`, or None for endless, lets one pass span
-    epochs. `shard` is "auto", (rank, world size) or None, and must be given in a distributed job.
-    `repeats` puts each drawn sample in an epoch that many times, with different draws. `pad` fills
-    every batch up to `batch_size`.
+    Each pass over the loader is the next epoch:
 
-    Sharded and padded batches, and those of `drop_last` with `on_error="skip"`, have a "valid"
-    field, which is False for padding and for the copy that takes a skipped sample's place.
+        loader = Loader(feedline.open("photos"), recipes.imagenet(train=True), 64, shuffle=True)
+        for batch in loader:
+            train_on(batch["image"], batch["label"])
+
+    A batch is a dict with "image", "index" and "label", a "mask" if the data has masks, and the
+    dataset's fields. It also has "valid" if the loader is sharded, pads, or has both `drop_last`
+    and `on_error="skip"`. That is False for padding, and for a copy in a skipped sample's place.
+
+    Args:
+        dataset: What `feedline.open` returns.
+        steps: The transforms to apply, in order, such as a recipe. Functions are allowed too.
+        batch_size: The number of source images in a batch, on each rank.
+        shuffle: Whether each epoch has a new random order of the whole dataset.
+        seed: Decides the order and every random choice. Give every rank the same one.
+        drop_last: Whether to leave out a short last batch.
+        epochs: How many epochs one pass spans. None makes it endless.
+        threads: How many threads make batches. None is this process's share of the cores, and
+            more while they wait for storage. The batches never depend on it.
+        device: None gives NumPy arrays. "cpu", "cuda", "cuda:N" and "mps" give torch tensors.
+        dtype: The type to cast images to, without scaling. None keeps what the transforms give.
+        layout: "CHW", "HWC", or "channels_last", which is shaped as CHW and stored as HWC. None
+            is "CHW" unless a transform sets another.
+        on_error: "raise" stops at a sample that cannot be loaded. "skip" leaves it out and lists
+            it in `errors`.
+        shard: The part that this process reads: "auto" for its rank's, (rank, world size), or
+            None for everything. It must be given in a distributed job.
+        cache: A folder for the cache, or False for no cache. None is the usual folder.
+        repeats: How many times each chosen sample comes in an epoch, each time with other random
+            choices. The epoch keeps its length. It needs `shuffle`.
+        pad: Whether to fill every batch up to `batch_size`.
+        prefetch: The fewest batches to make ahead of time.
+        max_error_share: The share of an epoch that may be skipped before `DataError` is raised.
+
+    Raises:
+        ConfigError: An argument or a transform cannot be used.
+        DataError: The dataset's masks look as if they would mislead training.
     """
 
     # Accelerate's `skip_first_batches` makes a PyTorch loader from these and `batch_sampler`.
-    collate_fn, prefetch_factor = staticmethod(accelerate.collate), None
+    collate_fn = staticmethod(accelerate.collate)
+    prefetch_factor = None
 
     def __init__(
         self,
         dataset: Dataset,
-        steps: Any,
+        steps: StepsLike,
         batch_size: int,
         shuffle: bool = False,
         seed: int = 0,
         drop_last: bool = False,
         epochs: int | None = 1,
         threads: int | None = None,
-        device: Any = None,
-        dtype: Any = None,
-        layout: str | None = None,
-        on_error: str = "raise",
+        device: DeviceLike | None = None,
+        dtype: DtypeLike | None = None,
+        layout: Layout | None = None,
+        on_error: OnError = "raise",
         shard: ranks.ShardOption = ...,
         cache: CacheOption = None,
         *,
@@ -70,7 +114,8 @@ class Loader:
         prefetch: int = 2,
         max_error_share: float = 0.1,
     ) -> None:
-        self.dataset, self.steps = dataset, checked_steps(dataset, as_steps(steps), cache)
+        self.dataset = dataset
+        self.steps = checked_steps(dataset, as_steps(steps), cache)
         self.shuffle, self.drop_last, self.pad = bool(shuffle), bool(drop_last), bool(pad)
         self.batch_size = arguments.count("batch_size", batch_size)
         self.seed = arguments.numbers("seed", seed, (1,), int)[0]
@@ -82,7 +127,7 @@ class Loader:
             raise ConfigError("repeats needs shuffle=True, or the later samples would never come.")
         self._shard = ranks.checked_option(shard)
         shard_so_far = ranks.ALONE if self._shard == "auto" else self.shard
-        self._engine_options: dict[str, Any] = {
+        self._engine_options: _EngineOptions = {
             "threads": threads,
             "prefetch": prefetch,
             "device": device,
@@ -100,7 +145,7 @@ class Loader:
         )
         self._progress = Progress(len(dataset), self.epochs)
         self._failures = Failures(self.on_error, self.max_error_share, len(dataset))
-        self._steps(0, shard_so_far)
+        self._schedule(0, shard_so_far)  # Raises now if there would be no batch.
         agreement.register(self, Loader._next_reading)
 
     @property
@@ -110,6 +155,7 @@ class Loader:
 
     @property
     def stats(self) -> Stats:
+        """Counts of what has been loaded, and where the time went."""
         return self._engine.stats
 
     @property
@@ -119,7 +165,7 @@ class Loader:
 
     @property
     def threads(self) -> int:
-        """How many a pass would use now."""
+        """The number of threads that a pass would use now."""
         return fair_share() if self._engine_options["threads"] is None else self._engine.threads
 
     @property
@@ -141,9 +187,10 @@ class Loader:
             self._progress.set_pass(epoch, batches * self.batch_size * self.shard.world)
 
     def preview(self, samples: int | Sequence[int] = 6, draws: int = 4) -> Image.Image:
-        """Source images beside several results of the steps; a notebook shows it inline.
+        """Draws source images beside several results of the transforms, as one picture.
 
-        `samples` is how many to pick, or their indices. The loader's state is left as it is.
+        `samples` is how many to pick, or their indices, and `draws` is the number of results for
+        each. A notebook shows the picture inline. The loader's state is left as it is.
         """
         # Diagnostics are built on the loader. This is the one import that goes against that order.
         from feedline.diagnostics.preview import preview
@@ -156,7 +203,7 @@ class Loader:
         """What has been delivered, as plain JSON values that are the same on every rank."""
         return write_state(self.dataset, self._order, self.seed, self._progress.current)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, object]) -> None:
         """Makes the next pass the rest of the saved one, on any world size and batch size."""
         seed, position = read_state(state, self.dataset, self._order)
         if seed != self.seed:
@@ -165,16 +212,17 @@ class Loader:
         self._progress.restore(position)
 
     def __len__(self) -> int:
-        """The steps of a whole pass, which are the same on every rank."""
+        """The number of batches in a whole pass, which is the same on every rank."""
         if self.epochs is None:
             raise TypeError("A loader with epochs=None is endless, and has no length.")
-        return len(self._steps(0, self.shard))
+        return len(self._schedule(0, self.shard))
 
     def __bool__(self) -> bool:
-        return True  # or `if loader:` would ask an endless one for its length
+        return True  # Otherwise `if loader:` would ask an endless loader for its length.
 
-    def __iter__(self) -> Generator[dict[str, Any], None, None]:
-        shard, self._engine.threads = self.shard, self.threads
+    def __iter__(self) -> Generator[Batch, None, None]:
+        shard = self.shard
+        self._engine.threads = self.threads
         start = self._progress.begin_pass(self._is_sharded)
         self._failures.begin_epoch(shard.world)
         with ExitStack() as stack:
@@ -195,11 +243,11 @@ class Loader:
     ) -> None:
         self.close()
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """The engine holds addresses, so a copy makes its own."""
         return {name: value for name, value in vars(self).items() if name != "_engine"}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
         self._engine = Engine(self.dataset, self.steps, **self._engine_options)
         agreement.register(self, Loader._next_reading)
@@ -209,13 +257,15 @@ class Loader:
         return self._shard not in (None, ...)
 
     def _pass(self, start: Position, shard: Shard, stack: ExitStack) -> Iterator[TrackedBatch]:
-        """The batches from `start`, through whatever the framework that runs the loop needs."""
-        steps, remainder = self._steps(start.delivered, shard), 0
-        accelerator, needs = accelerate.accelerator_shard(), lightning.needs()
-        if shard == accelerator and (remainder := steps.real_rows_when_padded):
-            steps = replace(steps, padding_last=True)
-        results = self._engine.run(self._requests(self.seed, start.first_epoch, steps))
-        batches = self._batches(stack.enter_context(closing(results)), needs.every_step)
+        """The batches from `start`, adapted to whichever framework runs the training loop."""
+        schedule = self._schedule(start.delivered, shard)
+        remainder = 0
+        accelerator = accelerate.accelerator_shard()
+        needs = lightning.needs()
+        if shard == accelerator and (remainder := schedule.real_rows_when_padded):
+            schedule = replace(schedule, padding_last=True)
+        results = self._engine.run(self._requests(self.seed, start.first_epoch, schedule))
+        batches = self._batches(stack.enter_context(closing(results)), needs.every_batch)
         if accelerator:
             batches = stack.enter_context(closing(accelerate.announced(batches, remainder)))
         if needs.reads_ahead:
@@ -223,27 +273,36 @@ class Loader:
         if needs.tensors and self._engine_options["device"] is None:
             batches = lightning.as_tensors(batches)
         if shard.world > 1 and (store := job_store()) and store.shard == shard:
-            epoch = replace(steps, stop=min(steps.start + len(self.dataset), steps.stop))
+            epoch = replace(schedule, stop=min(schedule.start + len(self.dataset), schedule.stop))
             batches = agreement.checked(batches, store, self, self._reading(start), len(epoch))
         return batches
 
-    def _pass_from(self, step: int) -> Generator[dict[str, Any], None, None]:
-        self._progress.skip(step * self.batch_size * self.shard.world)
+    def _pass_from(self, skipped: int) -> Generator[Batch, None, None]:
+        """The next pass, without its first `skipped` batches."""
+        self._progress.skip(skipped * self.batch_size * self.shard.world)
         yield from self
 
-    def _batches(self, results: Iterator[Result], every_step: bool) -> Iterator[TrackedBatch]:
+    def _batches(self, results: Iterator[Result], every_batch: bool) -> Iterator[TrackedBatch]:
+        """Counts each result's failures, and pairs its batch with its position.
+
+        A batch in which every sample failed is left out, unless the loop needs every batch.
+        """
         for result in results:
             self._failures.note(result)
             if not result.all_failed:
                 yield result.batch, result.request.tag
-            elif every_step or result.request.valid is not None:
+            elif every_batch or result.request.valid is not None:
                 yield stand_in(result, self._engine), result.request.tag
 
     def _next_reading(self) -> agreement.Reading:
         return self._reading(self._progress.next_start())
 
     def _reading(self, start: Position) -> agreement.Reading:
-        """What the ranks must agree on. Whoever gives a rank its part may give it its own data."""
+        """The settings that all ranks must agree on.
+
+        The data is among them only with `shard="auto"`. A program that chooses each rank's part
+        itself may also give each rank its own data.
+        """
         reading: agreement.Reading = {"batch_size": self.batch_size}
         if self._shard == "auto":
             reading["fingerprint"] = self.dataset.fingerprint
@@ -251,7 +310,8 @@ class Loader:
             reading |= {"seed": self.seed, "repeats": self.repeats, "epoch": start.first_epoch}
         return reading | {"position": start.delivered}
 
-    def _steps(self, start: int, shard: Shard) -> BatchSchedule:
+    def _schedule(self, start: int, shard: Shard) -> BatchSchedule:
+        """Which places of the order make up each of this rank's batches, from `start` on."""
         count, places = len(self.dataset), self._progress.places
         if not count:
             raise ConfigError("A dataset of 0 samples gives no batch.")
@@ -262,12 +322,12 @@ class Loader:
             )
         return BatchSchedule(start, places, self.batch_size, shard, self.drop_last, self.pad)
 
-    def _requests(self, seed: int, epoch: int, steps: BatchSchedule) -> Iterator[BatchRequest]:
+    def _requests(self, seed: int, epoch: int, schedule: BatchSchedule) -> Iterator[BatchRequest]:
         marked = self._is_sharded or self.pad or (self.drop_last and self.on_error == "skip")
-        for places, valid, ends in steps.blocks():
+        for places, valid, ends in schedule.blocks():
             with kernels_in(self._engine.cache):
                 found = self._order.at(seed, epoch, places.ravel())
             indices, keys = (array.reshape(places.shape) for array in found)
             for i, end in enumerate(ends):
-                marks, position = valid[i] if marked else None, Position(epoch, end)
-                yield BatchRequest(indices[i], keys[i], marks, position, copies=True)
+                marks = valid[i] if marked else None
+                yield BatchRequest(indices[i], keys[i], marks, Position(epoch, end), copies=True)

@@ -1,6 +1,8 @@
 """How far a loader has come, and where its next pass starts."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from feedline.type_hints import Batch
 
 _ENDLESS = 1 << 62
 # A loop may take every batch by `next(iter(loader))`, and must not get the same one for ever.
@@ -8,19 +10,24 @@ _MOST_PEEKS = 3
 
 
 class Position(NamedTuple):
+    """How far a pass has come."""
+
     first_epoch: int  # of the pass
     delivered: int = 0  # places of the global order since then, by all ranks together
 
 
 # A batch, and the position that a state should have once the loop has been given that batch.
-TrackedBatch = tuple[dict[str, Any], Position]
+TrackedBatch = tuple[Batch, Position]
 
 
 class Progress:
-    """`current` is what a saved state says. It stays where an abandoned pass stopped.
+    """Tracks the position that a saved state records, and where the next pass starts.
 
-    A pass that is left after at most one batch is a peek. The next pass starts where the peek did
-    if going on would lose a restored position, or put this rank an epoch ahead of the others.
+    `current` is the saved position. It stays where an abandoned pass stopped.
+
+    A pass that is left after at most one batch is a peek, as in `next(iter(loader))`. The next pass
+    starts where the peek did if going on would lose a restored position, or put this rank an epoch
+    ahead of the others.
     """
 
     def __init__(self, count: int, epochs: int | None) -> None:
@@ -33,6 +40,7 @@ class Progress:
         self._passes_are_numbered = False
 
     def set_epoch(self, epoch: int) -> None:
+        """Moves to the start of an epoch, or to the restored position if that lies in it."""
         self._move_to(Position(epoch))
         if restored := self._restored:
             first, delivered = restored
@@ -40,7 +48,10 @@ class Progress:
                 self._move_to(restored)
 
     def set_pass(self, number: int, places: float) -> None:
-        """For a trainer that counts passes, and leaves an endless one after this many places."""
+        """Moves to a pass by its number, for a trainer that counts passes and not epochs.
+
+        `places` is how far that trainer follows an endless pass before it leaves.
+        """
         if self._epochs or not number:
             self.set_epoch(number * (self._epochs or 1))
         elif self._passes_are_numbered or self._restored:
@@ -60,7 +71,7 @@ class Progress:
         self._move_to(self._restored)
 
     def skip(self, places: int) -> None:
-        """Starts the next pass this far from its beginning, whatever place was restored in it."""
+        """Starts the next pass this far from its beginning, even if a position was restored."""
         first, delivered = self.next_start()
         if delivered == self.places > places:  # the restored pass was over, so the next is meant
             first += self._epochs or 1
@@ -76,7 +87,7 @@ class Progress:
         return start
 
     def deliver(self, position: Position, taken: int) -> None:
-        """`taken` counts the pass's batches, with this one."""
+        """Notes that a batch was given out. `taken` counts the pass's batches, with this one."""
         self.current = position
         if taken == 2:
             self._count_pass()
@@ -96,5 +107,6 @@ class Progress:
         self._peeked_at, self._peeks = None, 0
 
     def _count_pass(self) -> None:
+        """Notes that the pass is more than a peek."""
         self._peeked_at = self._restored = None
         self._peeks = 0

@@ -15,7 +15,10 @@ _KINDS = {"data": str, "shuffle": bool, "seed": int} | dict.fromkeys(_COUNTS, in
 _MOST_PLACES = 1 << 61
 
 
-def write_state(dataset: Dataset, order: Order, seed: int, position: Position) -> dict[str, Any]:
+def write_state(
+    dataset: Dataset, order: Order, seed: int, position: Position
+) -> dict[str, int | str]:
+    """The state as JSON values. Its "position" counts from the start of its "epoch"."""
     later = max(position.delivered - 1, 0) // order.count  # the epoch of the last sample
     return {
         "version": _VERSION,
@@ -30,7 +33,7 @@ def write_state(dataset: Dataset, order: Order, seed: int, position: Position) -
     }
 
 
-def read_state(state: Any, dataset: Dataset, order: Order) -> tuple[int, Position]:
+def read_state(state: Mapping[str, Any], dataset: Dataset, order: Order) -> tuple[int, Position]:
     """The seed and the position, if the state can be continued on this data in this order."""
     _check_form(state)
     if reason := _difference(state, dataset, order):
@@ -42,7 +45,7 @@ def read_state(state: Any, dataset: Dataset, order: Order) -> tuple[int, Positio
     return state["seed"], Position(state["first_epoch"], delivered)
 
 
-def _check_form(state: Any) -> None:
+def _check_form(state: object) -> None:
     remedy = "Pass what Loader.state_dict() returned."
     if not isinstance(state, Mapping) or type(state.get("version")) is not int:
         raise ConfigError(f"{state!r:.80} is not a loader's state. {remedy}")
@@ -59,7 +62,8 @@ def _check_form(state: Any) -> None:
         raise ConfigError(f"This state's epoch and position cannot be reached. {remedy}")
 
 
-def _difference(state: Mapping[str, Any], dataset: Dataset, order: Order) -> str | None:
+def _difference(state: Mapping[str, object], dataset: Dataset, order: Order) -> str | None:
+    """Why the state does not fit this dataset and order, or None if it does."""
     if state["samples"] != order.count or state["data"] != dataset.fingerprint:
         reason = "it is from a dataset of the same size with other names, labels, weights or order"
         if (samples := state["samples"]) != order.count:

@@ -1,23 +1,25 @@
-"""Which of a dataset's samples take the fast path, as the dataset stood when we looked."""
+"""Works out which of a dataset's samples can take the fast path, and notices when that changes."""
 
 import os
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsIndex, TypeVar
 
 import numpy as np
 import torch
-from torch.utils.data import default_collate
+from torch.utils.data import Dataset, default_collate
 
-from feedline.torch.fused_dataset import FusedDataset, Leaf
+from feedline.torch.fused_dataset import FusedDataset, Images, Leaf, Pixels
 from feedline.torch.introspection import Unfused, snapshot
 from feedline.torch.known_datasets import descend, leaves_of, stored_data_of
 from feedline.torch.rules import PILLOW
 from feedline.torch.seeding import keys_from
 from feedline.torch.translation import Translation
 
-# Where nothing fuses, smaller batches do not pay for seeing if that has changed.
+# Where nothing fuses, a batch smaller than this is not worth checking whether that has changed.
 _FEWEST_CHECKED = 16
+
+_Value = TypeVar("_Value")
 
 
 class Piece(NamedTuple):
@@ -31,28 +33,37 @@ class Piece(NamedTuple):
 class StackedSamples(list):
     """A batch's samples. `stack` holds their images already stacked, if they are."""
 
-    stack: Any = None
-    _images: Sequence[Any] = ()
+    stack: Images | None = None
+    _images: Sequence[object] = ()
 
-    def note_stack(self, stack: Any) -> None:
-        self.stack, self._images = stack, self._each_image()
+    def note_stack(self, stack: Images) -> None:
+        self.stack = stack
+        self._images = self._each_image()
 
     def is_stacked(self) -> bool:
-        """Code around the dataset may have changed the samples since."""
+        """Whether `stack` still holds the images. Code around the dataset may replace them."""
         if self.stack is None or any(type(s) is not tuple or len(s) != 2 for s in self):
             return False
         return [*map(id, self._each_image())] == [*map(id, self._images)]
 
-    def _each_image(self) -> list[Any]:
+    def _each_image(self) -> list[object]:
         return [x for image, _ in self for x in (image if type(image) is list else [image])]
 
 
 class DatasetAnalysis:
-    def __init__(self, dataset: Any) -> None:
-        self.dataset, self._surroundings = dataset, _surroundings()
+    """A dataset's parts and their transforms, as they stood when it was made.
+
+    Subsets and concatenations are followed down to their sources. A source whose loading we know,
+    and whose transform is worth fusing, becomes a `Leaf`. Leaves with the same steps share one
+    `FusedDataset` in `groups`. `slow_reason` tells the user why anything else is slow.
+    """
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset = dataset
+        self._surroundings = _surroundings()
         self._sources = [*{id(leaf): leaf for leaf in leaves_of(dataset)}.values()]
         self.groups: list[FusedDataset] = []
-        self.leaves: dict[int, Leaf] = {}  # by source, of those that are tuned
+        self.leaves: dict[int, Leaf] = {}  # by source, for those that take the fast path
         self._verdicts: list[Translation | str] = []  # a string says why we cannot see into it
         self.slow_reason = ""
         translations: dict[tuple[int, int], Translation] = {}
@@ -65,8 +76,9 @@ class DatasetAnalysis:
         self.is_whole = every and not rest and self.groups[0].fused.form.kind != PILLOW
 
     def _add(
-        self, number: int, source: Any, translations: dict[tuple[int, int], Translation]
+        self, number: int, source: Dataset, translations: dict[tuple[int, int], Translation]
     ) -> Translation | str:
+        """Analyses one source. Returns its translation, or why we do not know its loading."""
         try:
             stored = stored_data_of(source)
         except Unfused as why:
@@ -98,8 +110,8 @@ class DatasetAnalysis:
             self.groups[leaf.group].add(leaf)
         return translation
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """What went by the addresses of objects is worked out again."""
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """Works out again whatever depended on the addresses of objects."""
         vars(self).update(state)
         for verdict in self._verdicts:
             if isinstance(verdict, Translation):
@@ -108,7 +120,7 @@ class DatasetAnalysis:
 
     @cached_property
     def fewest_rows(self) -> int:
-        """A smaller batch, made on demand, is quicker from the dataset itself."""
+        """The smallest batch for which the engine, on demand, is quicker than the dataset."""
         return min((group.fewest_rows for group in self.groups), default=_FEWEST_CHECKED)
 
     @property
@@ -120,7 +132,9 @@ class DatasetAnalysis:
         if pieces is None:
             if {*map(id, leaves_of(self.dataset))} != self._numbers.keys():
                 return False
-            checks: list[Any] = [(number, None) for number in range(len(self._sources))]
+            checks: list[tuple[int, list[int] | None]] = [
+                (number, None) for number in range(len(self._sources))
+            ]
         else:
             checks = [piece[:2] for piece in pieces]
         translations = {id(v): v for n, _ in checks if not isinstance(v := self._verdicts[n], str)}
@@ -140,8 +154,8 @@ class DatasetAnalysis:
             return True
         return not isinstance(verdict, str) and source.transform is verdict.transform
 
-    def locate(self, indices: Any) -> list[Piece] | None:
-        """None if any is not a plain index of a dataset that we have looked at."""
+    def locate(self, indices: Sequence[SupportsIndex]) -> list[Piece] | None:
+        """Divides a batch by source. None if any index is not a plain one of a known source."""
         try:
             found = descend(self.dataset, indices, range(len(indices)))
             pieces = [Piece(self._numbers[id(leaf)], rows, places) for leaf, rows, places in found]
@@ -153,7 +167,7 @@ class DatasetAnalysis:
         return pieces or None
 
     def rows(self, pieces: Sequence[Piece]) -> np.ndarray:
-        """Each tuned sample's row in its group, in the batch's order."""
+        """Each fused sample's row in its group, in the batch's order."""
         found = np.zeros(sum(len(piece.rows) for piece in pieces), np.int64)
         for source, rows, places in pieces:
             if leaf := self.leaves.get(source):
@@ -161,14 +175,15 @@ class DatasetAnalysis:
                 found[... if everywhere else places] = np.array(rows) % leaf.count + leaf.start
         return found
 
-    def targets(self, pieces: Sequence[Piece]) -> Any:
-        """Collated as a column of samples is: from a tuple, which strings stay in."""
+    def targets(self, pieces: Sequence[Piece]) -> object:
+        """The collated targets. They go in as a tuple, so that strings come out as PyTorch's do."""
         found = [self.leaves[piece.source].targets(piece.rows) for piece in pieces]
         return default_collate(tuple(_in_order(pieces, found)))
 
     def samples(self, pieces: Sequence[Piece], rank: int) -> StackedSamples:
         """The batch's samples, made now. A dataset itself loads those that the engine does not."""
-        rows, samples = self.rows(pieces), StackedSamples()
+        rows = self.rows(pieces)
+        samples = StackedSamples()
         numbers = np.full(len(rows), -1)
         for source, _, places in pieces:
             if source in self.leaves:
@@ -178,7 +193,8 @@ class DatasetAnalysis:
         if any(self.groups[number].fused.draws for number in used):
             seed = torch.empty((), dtype=torch.int64, device="cpu").random_().item()
             keys = keys_from(np.random.default_rng([seed, rank]), len(rows))
-        images, stack = [None] * len(rows), None
+        images: list[Pixels | None] = [None] * len(rows)
+        stack = None
         for number in used:
             own = np.flatnonzero(numbers == number)
             made, stack = self.groups[number].images(rows[own], keys[own])
@@ -186,10 +202,9 @@ class DatasetAnalysis:
                 images[place] = image
         origins = _in_order(pieces, [[(p.source, row) for row in p.rows] for p in pieces])
         for image, (source, row) in zip(images, origins, strict=True):
-            untouched = image is None
             samples.append(
                 self._sources[source][row]
-                if untouched
+                if image is None
                 else self.leaves[source].finished(image, row)
             )
         if self.is_whole and stack is not None:
@@ -205,7 +220,8 @@ def _within(rows: list[int], count: int) -> bool:
     return -count <= min(rows) and max(rows) < count
 
 
-def _in_order(pieces: Sequence[Piece], values: Sequence[list[Any]]) -> list[Any]:
+def _in_order(pieces: Sequence[Piece], values: Sequence[list[_Value]]) -> list[_Value]:
+    """Puts each piece's values at that piece's places in the batch."""
     if len(pieces) == 1:
         return values[0]
     ordered: list[Any] = [None] * sum(map(len, values))

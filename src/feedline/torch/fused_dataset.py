@@ -1,4 +1,4 @@
-"""The datasets that take the same steps, as one engine."""
+"""Runs the datasets that have the same fused steps through one engine."""
 
 import math
 import operator
@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -27,6 +27,7 @@ from feedline.torch.known_datasets import StoredData, stored_data_of
 from feedline.torch.on_demand import OnDemand
 from feedline.torch.rules import PILLOW, TV_IMAGE
 from feedline.torch.translation import Translation
+from feedline.type_hints import DeviceLike
 
 _SAMPLED_ROWS = 32
 # What one call of the engine costs, and what Pillow takes to open a file, in the bytes of JPEG
@@ -35,9 +36,12 @@ _CALL_BYTES, _OPENING_BYTES = 60_000, 10_000
 _FEWEST_IN_MEMORY = 16
 _SHARED_FROM = 16  # times the fewest rows, where starting threads begins to pay
 
+Images: TypeAlias = torch.Tensor | list[torch.Tensor]  # a tensor, or one for each view
+Pixels: TypeAlias = Images | np.ndarray  # an array if it is to become a Pillow image
+
 
 class Leaf:
-    """One dataset that we can see into, as it was when we looked."""
+    """One dataset whose loading we know, with a copy of its list of samples."""
 
     def __init__(self, dataset: Any, stored: StoredData, translation: Translation) -> None:
         self.dataset, self.stored, self.translation = dataset, stored, translation
@@ -61,7 +65,7 @@ class Leaf:
         except (Unfused, ValueError):  # samples that are no longer pairs
             return False
 
-    def targets(self, rows: Sequence[int]) -> list[Any]:
+    def targets(self, rows: Sequence[int]) -> list[object]:
         samples = self.samples
         found = (
             [samples[r][1] for r in rows] if samples else [self.dataset.targets[r] for r in rows]
@@ -71,7 +75,7 @@ class Leaf:
             return [-1 if t is None else t if change is None else change(t) for t in found]
         return found if change is None else [*map(change, found)]
 
-    def finished(self, image: Any, row: int) -> tuple[Any, Any]:
+    def finished(self, image: Any, row: int) -> tuple[object, object]:
         """The sample, from what the fused steps left of its image."""
         form = self.translation.fused.form
         if form.kind == PILLOW:
@@ -88,8 +92,8 @@ class Leaf:
         return image, self.targets([row])[0]
 
 
-def _are_same(samples: Sequence[Any], noted: Sequence[Any]) -> bool:
-    """Being equal is not enough: a target of 1.0 makes another tensor than one of 1."""
+def _are_same(samples: Sequence[Sequence[object]], noted: Sequence[Sequence[object]]) -> bool:
+    """Whether the samples are unchanged. Types count too: 1.0 makes another tensor than 1."""
     return all(map(operator.is_, samples, noted)) or all(
         now is then or (type(now) is type(then) and np.isscalar(now) and now == then)
         for now, then in zip(chain.from_iterable(samples), chain.from_iterable(noted), strict=True)
@@ -118,14 +122,16 @@ class _PinnedPool:
 
 
 class FusedDataset:
+    """A group of leaves that have the same steps, as one Feedline dataset with its engines."""
+
     def __init__(self, first: Leaf) -> None:
         self.leaves: list[Leaf] = []
         self.fused, self._first = first.translation.fused, first
-        self._engines: list[tuple[Any, Engine]] = []
+        self._engines: list[tuple[object, Engine]] = []
         self._on_demand: OnDemand | None = None
         self._singly = self._warm = False
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """Engines hold addresses, so a copy makes its own."""
         return {name: x for name, x in vars(self).items() if name != "dataset"} | {
             "_engines": [],
@@ -133,6 +139,7 @@ class FusedDataset:
         }
 
     def takes(self, leaf: Leaf) -> bool:
+        """Whether this leaf can join the group."""
         own, other = self._first.stored, leaf.stored
         alike = other.pixels is own.pixels and other.channels == own.channels
         return alike and leaf.translation.fused == self.fused
@@ -157,7 +164,10 @@ class FusedDataset:
         return from_samples(samples if self.has_class_numbers else ((s[0], -1) for s in samples))
 
     def engine(
-        self, later: Sequence[T.Transform] = (), device: Any = None, pinned: bool = False
+        self,
+        later: Sequence[T.Transform] = (),
+        device: DeviceLike | None = None,
+        pinned: bool = False,
     ) -> Engine:
         """The engine for the fused steps and then `later`."""
         wanted = tuple(later), device, pinned
@@ -188,7 +198,7 @@ class FusedDataset:
 
     @cached_property
     def fewest_rows(self) -> int:
-        """The least for which `images` saves more than its call costs."""
+        """The smallest batch for which `images` saves more time than its call costs."""
         if not self._first.samples:
             return _FEWEST_IN_MEMORY
         sizes = []
@@ -197,7 +207,9 @@ class FusedDataset:
                 sizes.append(os.path.getsize(path))
         return math.ceil(_CALL_BYTES / (_OPENING_BYTES + sum(sizes) / max(len(sizes), 1)))
 
-    def images(self, rows: np.ndarray, keys: np.ndarray) -> tuple[list[Any], Any]:
+    def images(
+        self, rows: np.ndarray, keys: np.ndarray
+    ) -> tuple[list[Pixels | None], Images | None]:
         """Each row's pixels, or None where loading fails; and their stack, if they are one."""
         size = 1 if self._singly else len(rows)
         requests = [
@@ -223,7 +235,7 @@ class FusedDataset:
         return images, stacks[0] if as_tensor and len(stacks) == 1 and all(loaded) else None
 
 
-def as_tensors(images: Any) -> Any:
+def as_tensors(images: Pixels | list[np.ndarray]) -> Images:
     """An engine's array, or list of them. A pinned one goes out as the tensor that owns it."""
     if isinstance(images, list):
         return [*map(as_tensors, images)]

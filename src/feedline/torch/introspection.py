@@ -1,7 +1,6 @@
-"""Knowing other libraries' objects for certain, without importing those libraries."""
+"""Identifies other libraries' objects for certain, without importing those libraries."""
 
 import enum
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,29 +16,29 @@ _PLAIN = int, float, str, type(None), enum.Enum, torch.dtype
 
 
 class Unfused(Exception):
-    """This runs in its own library's code. The argument, if any, says why."""
+    """Raised for a dataset or transform that must run its own code. The argument says why."""
 
 
-def full_name(thing: Any) -> str:
-    """Of a class or a function. A wrapper does not pass for what it wraps."""
-    wraps = "wrapped " * hasattr(thing, "__wrapped__")
+def full_name(thing: object) -> str:
+    """The module and name of a class or function. A wrapper does not pass for what it wraps."""
+    wraps = "wrapped " if hasattr(thing, "__wrapped__") else ""
     return f"{wraps}{getattr(thing, '__module__', '')}.{getattr(thing, '__qualname__', '')}"
 
 
-def has_method(instance: Any, name: str, owner: str) -> bool:
+def has_method(instance: object, name: str, owner: str) -> bool:
     """Whether the method is the one that the class named `owner` defines."""
     return full_name(getattr(type(instance), name, None)) == f"{owner}.{name}"
 
 
-def is_altered(transform: Any) -> bool:
+def is_altered(transform: object) -> bool:
     """Whether this instance has a hook, or a method of its own."""
     own = getattr(transform, "__dict__", {})
     hooked = own.get("_forward_hooks") or own.get("_forward_pre_hooks")
     return bool(hooked) or any(callable(getattr(type(transform), name, None)) for name in own)
 
 
-def snapshot(value: Any) -> Any:
-    """What compares equal for as long as a transform's translation stays right."""
+def snapshot(value: object) -> object:
+    """A value that compares equal for as long as a transform's translation stays right."""
     if isinstance(value, _PLAIN):
         return value
     if isinstance(value, list | tuple):

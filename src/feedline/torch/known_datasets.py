@@ -7,10 +7,10 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
-from torch.utils.data import IterableDataset
+from torch.utils.data import Dataset, IterableDataset
 
 from feedline.torch.introspection import Unfused, full_name, has_method
 
@@ -31,7 +31,7 @@ class StoredData:
 
 
 def stored_data_of(dataset: Any) -> StoredData:
-    """Raises `Unfused` unless loading is certainly the library's own."""
+    """What the dataset loads from. Raises `Unfused` unless its loading is the library's own."""
     if isinstance(dataset, IterableDataset) or getattr(dataset, "__getitems__", None):
         raise Unfused("has its own loading code")
     if has_method(dataset, "__getitem__", f"{_FOLDER}.DatasetFolder"):
@@ -63,8 +63,8 @@ def stored_data_of(dataset: Any) -> StoredData:
     raise Unfused("has its own loading code")
 
 
-def _require_plain(dataset: Any, *names: str) -> None:
-    """A property could give something else for each sample."""
+def _require_plain(dataset: object, *names: str) -> None:
+    """Refuses attributes that are properties, which could differ from sample to sample."""
     for name in (*names, "transform", "target_transform"):
         if name not in vars(dataset) or hasattr(getattr(type(dataset), name, None), "__set__"):
             raise Unfused(f"computes its {name}")
@@ -79,24 +79,24 @@ def _listed(samples: Any) -> Sequence[Any]:
 
 
 class Wrapper:
-    """Stands for the dataset `original`."""
+    """A dataset that stands in for the dataset `original`."""
 
-    original: Any
+    original: Dataset
 
 
-def unwrapped(dataset: Any) -> Any:
+def unwrapped(dataset: Dataset) -> Dataset:
     return dataset.original if issubclass(type(dataset), Wrapper) else dataset
 
 
-def _is_subset(dataset: Any) -> bool:
+def _is_subset(dataset: object) -> bool:
     return all(has_method(dataset, name, _SUBSET) for name in ("__getitem__", "__getitems__"))
 
 
-def _is_concat(dataset: Any) -> bool:
+def _is_concat(dataset: object) -> bool:
     return has_method(dataset, "__getitem__", _CONCAT) and not hasattr(dataset, "__getitems__")
 
 
-def leaves_of(dataset: Any) -> Iterator[Any]:
+def leaves_of(dataset: Dataset) -> Iterator[Dataset]:
     dataset = unwrapped(dataset)
     if _is_subset(dataset):
         yield from leaves_of(dataset.dataset)
@@ -108,8 +108,8 @@ def leaves_of(dataset: Any) -> Iterator[Any]:
 
 
 def descend(
-    dataset: Any, indices: Sequence[Any], places: Sequence[int]
-) -> Iterator[tuple[Any, list[int], Sequence[int]]]:
+    dataset: Dataset, indices: Sequence[SupportsIndex], places: Sequence[int]
+) -> Iterator[tuple[Dataset, list[int], Sequence[int]]]:
     """Each leaf that a batch draws on, the rows in it, and their places in the batch."""
     dataset = unwrapped(dataset)
     if _is_subset(dataset):

@@ -1,10 +1,13 @@
 """PyTorch's DataLoader, which takes the fast path wherever that gives the same batches."""
 
 import logging
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from multiprocessing.context import BaseContext
+from typing import Any, TypedDict, TypeVar, Unpack
 
 import torch
 from torch.utils import data
+from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from feedline.engine.engine import Engine
 from feedline.errors import ConfigError
@@ -14,9 +17,19 @@ from feedline.torch.proxy import FastDataset, collate
 from feedline.torch.samplers import settled_batches
 from feedline.torch.seeding import own_rank
 from feedline.torch.stream import Collation, Stream, moved, stacked
+from feedline.type_hints import DeviceLike
 
 _log = logging.getLogger("feedline")
 _Batch_co = TypeVar("_Batch_co", covariant=True)
+
+
+class _KeywordOptions(TypedDict, total=False):
+    """PyTorch's keyword-only arguments. They are passed on as given, since versions differ."""
+
+    prefetch_factor: int | None
+    persistent_workers: bool
+    pin_memory_device: str
+    in_order: bool
 
 
 class DataLoader(data.DataLoader[_Batch_co]):
@@ -28,24 +41,25 @@ class DataLoader(data.DataLoader[_Batch_co]):
     # The leading arguments are spelled out, because Lightning rebuilds a loader by their names.
     def __init__(
         self,
-        dataset: Any,
+        dataset: data.Dataset[_Batch_co],
         batch_size: int | None = 1,
         shuffle: bool | None = None,
-        sampler: Any = None,
-        batch_sampler: Any = None,
+        sampler: Iterable[object] | None = None,
+        batch_sampler: Iterable[Sequence[object]] | None = None,
         num_workers: int = 0,
-        collate_fn: Any = None,
+        collate_fn: Callable[[list[Any]], object] | None = None,
         pin_memory: bool = False,
         drop_last: bool = False,
         timeout: float = 0,
-        worker_init_fn: Any = None,
-        multiprocessing_context: Any = None,
-        generator: Any = None,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: str | BaseContext | None = None,
+        generator: torch.Generator | None = None,
         *,
-        device: Any = None,
-        **options: Any,
+        device: DeviceLike | None = None,
+        **options: Unpack[_KeywordOptions],
     ) -> None:
-        self._target, self._reported = _checked(device), ""
+        self._target = _checked(device)
+        self._reported = ""
         is_wrapped = isinstance(dataset, FastDataset)
         analysis = dataset.current_analysis() if is_wrapped else DatasetAnalysis(dataset)
         batched = batch_size is not None or batch_sampler is not None
@@ -63,7 +77,7 @@ class DataLoader(data.DataLoader[_Batch_co]):
             if (collation := self._collation(analysis)) is not None:
                 self._engine(analysis, collation, pinned=False)
 
-    def _get_iterator(self) -> Any:
+    def _get_iterator(self) -> Iterator[object]:
         if isinstance(self.dataset, FastDataset) and self._auto_collation:
             analysis = self.dataset.current_analysis()
             self._report(analysis)
@@ -79,14 +93,14 @@ class DataLoader(data.DataLoader[_Batch_co]):
         return bool(self.num_workers or settled_batches(self.batch_sampler))
 
     def _collation(self, analysis: DatasetAnalysis) -> Collation | None:
-        """How threads end a batch, if they can make it whole."""
+        """What replaces the collate_fn if our threads can make whole batches, and else None."""
         plain = self.collate_fn in (collate, data.default_collate)
         return Collation((), stacked) if plain and analysis.is_whole else None
 
     def _engine(self, analysis: DatasetAnalysis, collation: Collation, pinned: bool) -> Engine:
         if self._target is not None and self._target.type == "cuda":
             return analysis.groups[0].engine(collation.steps, self._target)
-        if collation.steps:  # which may end in a type that NumPy lacks
+        if collation.steps:  # They may end in a type that NumPy lacks.
             return analysis.groups[0].engine(collation.steps, "cpu")
         return analysis.groups[0].engine(pinned=pinned)
 
@@ -98,6 +112,7 @@ class DataLoader(data.DataLoader[_Batch_co]):
                 group.warm()
 
     def _report(self, analysis: DatasetAnalysis) -> None:
+        """Logs why the loader is slow, once for each reason."""
         slow_reason = analysis.slow_reason
         if not self._auto_collation and not slow_reason:
             slow_reason = (
@@ -117,13 +132,13 @@ class DataLoader(data.DataLoader[_Batch_co]):
 class _Moved:
     """One of PyTorch's iterators, with its batches on a device."""
 
-    def __init__(self, batches: Any, device: torch.device) -> None:
+    def __init__(self, batches: _BaseDataLoaderIter, device: torch.device) -> None:
         self._batches, self._device = batches, device
 
     def __iter__(self) -> "_Moved":
         return self
 
-    def __next__(self) -> Any:
+    def __next__(self) -> object:
         return moved(next(self._batches), self._device)
 
     def __len__(self) -> int:
@@ -133,7 +148,7 @@ class _Moved:
         self._batches._reset(loader)
 
 
-def _checked(device: Any) -> torch.device | None:
+def _checked(device: DeviceLike | None) -> torch.device | None:
     if device is None:
         return None
     try:

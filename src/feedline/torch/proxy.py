@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 from multiprocessing.context import get_spawning_popen
-from typing import Any
+from typing import SupportsIndex
 
 import torch
 from torch.utils.data import Dataset, default_collate, get_worker_info
@@ -19,10 +19,10 @@ class FastDataset(Wrapper, Dataset):
     """Passes for the original, and reads and sets its attributes. Only `__getitems__` is ours."""
 
     _analysis: DatasetAnalysis | None
-    _rank: int | None  # where this process cannot find it out
+    _rank: int | None  # given to a process that cannot find its rank out
 
     def __init__(
-        self, original: Any, analysis: DatasetAnalysis | None = None, rank: int | None = None
+        self, original: Dataset, analysis: DatasetAnalysis | None = None, rank: int | None = None
     ) -> None:
         self.__dict__.update(original=original, _analysis=analysis, _rank=rank)
 
@@ -31,7 +31,7 @@ class FastDataset(Wrapper, Dataset):
             self.__dict__["_analysis"] = DatasetAnalysis(self.original)
         return self.__dict__["_analysis"]
 
-    def __getitems__(self, indices: Sequence[Any]) -> list[Any]:
+    def __getitems__(self, indices: Sequence[SupportsIndex]) -> Sequence[object]:
         analysis = self._analysis or self.current_analysis()
         if len(indices) >= analysis.fewest_rows:
             pieces = analysis.locate(indices)
@@ -44,16 +44,16 @@ class FastDataset(Wrapper, Dataset):
             return several(indices)
         return [self.original[index] for index in indices]
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: object) -> object:
         return self.original[index]
 
     def __len__(self) -> int:
         return len(self.original)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self.__dict__.get("original"), name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         setattr(self.original, name, value)
 
     def __delattr__(self, name: str) -> None:
@@ -75,14 +75,14 @@ class FastDataset(Wrapper, Dataset):
     def __copy__(self) -> "FastDataset":
         return FastDataset(copy.copy(self.original))
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
         """A spawned worker is in no process group, so it is told its rank."""
         spawning = get_spawning_popen() is not None
         rank = (self._rank or own_rank()) if spawning else None
         return FastDataset, (self.original, None, rank)
 
 
-def collate(samples: Sequence[Any]) -> Any:
+def collate(samples: Sequence[object]) -> object:
     """`default_collate`, without its copy where the images are stacked already."""
     if isinstance(samples, StackedSamples) and samples.is_stacked():
         batch = [samples.stack, default_collate(tuple(sample[1] for sample in samples))]

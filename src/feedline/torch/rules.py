@@ -1,13 +1,13 @@
-"""The step that does what one transform of torchvision or timm does, given what it is handed.
+"""Rules that translate one transform of torchvision or timm into our steps.
 
-A rule reads the attributes that the transform's own code reads. It raises `Unfused` wherever that
-code would do anything else, or fail.
+A rule reads the attributes that the transform's own code reads, and the state of the image that it
+is given. It raises `Unfused` wherever that code would do anything else, or fail.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -33,10 +33,14 @@ class ImageState:
     views: bool = False  # a list of tensors, of which only the kind is known
 
 
-Rule = Callable[[Any, ImageState], tuple[list[T.Transform], ImageState]]
+# The steps that do a transform's work, and the state in which they leave the image.
+Translated = tuple[list[T.Transform], ImageState]
+Rule = Callable[[Any, ImageState], Translated]
 
 
 class RegisteredRule(NamedTuple):
+    """A rule, and whether its transform uses random numbers."""
+
     rule: Rule
     draws: bool
 
@@ -50,10 +54,11 @@ _PACKAGES = {
     "torch.nn.modules.": "nn",
     "feedline.torch.transforms.": "feedline",
 }
+_Choice = TypeVar("_Choice")
 _TO_FLOATS = T.ToDtype("float32", scale=True)
 
 
-def name_of(transform: Any) -> str:
+def name_of(transform: object) -> str:
     """Such as "v2.Resize", from the exact type; "" for a type from anywhere else."""
     name = full_name(type(transform))
     short = (short for prefix, short in _PACKAGES.items() if name.startswith(prefix))
@@ -72,7 +77,7 @@ def _rule(*names: str, draws: bool = False) -> Callable[[Rule], Rule]:
     return register
 
 
-def _need(condition: Any, why: str = "with these arguments") -> None:
+def _need(condition: object, why: str = "with these arguments") -> None:
     if not condition:
         raise Unfused(why)
 
@@ -81,11 +86,11 @@ def _need_pillow(form: ImageState) -> None:
     _need(form.kind == PILLOW, "on a tensor")
 
 
-def _is_v2(transform: Any) -> bool:
+def _is_v2(transform: object) -> bool:
     return name_of(transform).startswith("v2.")
 
 
-def _colour(value: Any, form: ImageState) -> tuple[float, ...]:
+def _colour(value: float | Sequence[float] | None, form: ImageState) -> tuple[float, ...]:
     values = arguments.numbers("fill", 0 if value is None else value, (1, form.channels))
     _need(form.floats or all(x in range(256) for x in values))
     return values
@@ -98,7 +103,7 @@ def _fill(transform: Any, form: ImageState) -> tuple[float, ...]:
     return _colour(transform._fill["others"], form)
 
 
-def _ratio(transform: Any) -> Any:
+def _ratio(transform: Any) -> tuple[float, float]:
     """v2 keeps the logarithms, and draws from those."""
     kept = transform._log_ratio.exp().tolist() if _is_v2(transform) else transform.ratio
     _need(all(math.isclose(a, b, rel_tol=1e-5) for a, b in zip(kept, transform.ratio, strict=True)))
@@ -115,18 +120,18 @@ def _filter(transform: Any, form: ImageState) -> str:
 
 
 @_rule("v2.Identity", "nn.Identity")
-def _identity(transform: Any, form: ImageState) -> Any:
+def _identity(transform: object, form: ImageState) -> Translated:
     return [], form
 
 
 @_rule("v2.RGB")
-def _rgb(transform: Any, form: ImageState) -> Any:
+def _rgb(transform: object, form: ImageState) -> Translated:
     _need(form.channels == 3, "on a grey image")
     return [], form
 
 
 @_rule("ToTensor", "timm.MaybeToTensor", "PILToTensor", "timm.MaybePILToTensor")
-def _to_tensor(transform: Any, form: ImageState) -> Any:
+def _to_tensor(transform: object, form: ImageState) -> Translated:
     name = name_of(transform)
     if form.kind != PILLOW:
         _need(not name.startswith("v1."), "on a tensor")
@@ -138,17 +143,17 @@ def _to_tensor(transform: Any, form: ImageState) -> Any:
 
 
 @_rule("v2.ToImage")
-def _to_image(transform: Any, form: ImageState) -> Any:
+def _to_image(transform: object, form: ImageState) -> Translated:
     return [], replace(form, kind=TV_IMAGE)
 
 
 @_rule("v2.ToPureTensor")
-def _to_pure_tensor(transform: Any, form: ImageState) -> Any:
+def _to_pure_tensor(transform: object, form: ImageState) -> Translated:
     return [], form if form.kind == PILLOW else replace(form, kind=TENSOR)
 
 
 @_rule("ConvertImageDtype", "v2.ToDtype")
-def _to_dtype(transform: Any, form: ImageState) -> Any:
+def _to_dtype(transform: Any, form: ImageState) -> Translated:
     _need(form.kind != PILLOW, "on a Pillow image")
     if transform.dtype == (torch.float32 if form.floats else torch.uint8):
         return [], form
@@ -158,7 +163,7 @@ def _to_dtype(transform: Any, form: ImageState) -> Any:
 
 
 @_rule("Normalize")
-def _normalize(transform: Any, form: ImageState) -> Any:
+def _normalize(transform: Any, form: ImageState) -> Translated:
     _need(form.floats, "before the image is a float tensor")
     mean, std = (torch.as_tensor(x).tolist() for x in (transform.mean, transform.std))
     step = T.Normalize(mean, std)
@@ -167,29 +172,29 @@ def _normalize(transform: Any, form: ImageState) -> Any:
 
 
 @_rule("Resize")
-def _resize(transform: Any, form: ImageState) -> Any:
+def _resize(transform: Any, form: ImageState) -> Translated:
     return [T.Resize(transform.size, _filter(transform, form), transform.max_size)], form
 
 
 @_rule("CenterCrop")
-def _center_crop(transform: Any, form: ImageState) -> Any:
+def _center_crop(transform: Any, form: ImageState) -> Translated:
     return [T.CenterCrop(transform.size)], form
 
 
 @_rule("RandomResizedCrop", draws=True)
-def _resized_crop(transform: Any, form: ImageState) -> Any:
+def _resized_crop(transform: Any, form: ImageState) -> Translated:
     settings = transform.size, transform.scale, _ratio(transform), _filter(transform, form)
     return [T.RandomResizedCrop(*settings)], form
 
 
 @_rule("Pad")
-def _pad(transform: Any, form: ImageState) -> Any:
+def _pad(transform: Any, form: ImageState) -> Translated:
     _need(min(arguments.numbers("padding", transform.padding, (1, 2, 4), int)) >= 0)
     return [T.Pad(transform.padding, _fill(transform, form), transform.padding_mode)], form
 
 
 @_rule("RandomCrop", draws=True)
-def _random_crop(transform: Any, form: ImageState) -> Any:
+def _random_crop(transform: Any, form: ImageState) -> Translated:
     padding = arguments.numbers("padding", transform.padding or 0, (1, 2, 4), int)
     mode, fill = transform.padding_mode, _fill(transform, form)
     _need(min(padding) >= 0)
@@ -201,12 +206,12 @@ def _random_crop(transform: Any, form: ImageState) -> Any:
 
 
 @_rule("RandomHorizontalFlip", "RandomVerticalFlip", draws=True)
-def _flip(transform: Any, form: ImageState) -> Any:
+def _flip(transform: Any, form: ImageState) -> Translated:
     return [getattr(T, type(transform).__name__)(transform.p)], form
 
 
 @_rule("Grayscale")
-def _grayscale(transform: Any, form: ImageState) -> Any:
+def _grayscale(transform: Any, form: ImageState) -> Translated:
     _need_pillow(form)
     channels = transform.num_output_channels
     return [T.Grayscale(channels)], replace(form, channels=channels)
@@ -232,7 +237,7 @@ _ATTRIBUTES = {
 
 
 @_rule(*_ATTRIBUTES, draws=True)
-def _same_name(transform: Any, form: ImageState) -> Any:
+def _same_name(transform: Any, form: ImageState) -> Translated:
     _need_pillow(form)
     name = type(transform).__name__
     given = {field: getattr(transform, field) for field in _ATTRIBUTES[name].split()}
@@ -245,13 +250,13 @@ def _same_name(transform: Any, form: ImageState) -> Any:
 
 
 @_rule("feedline.PillowBlur", draws=True)
-def _pillow_blur(transform: Any, form: ImageState) -> Any:
+def _pillow_blur(transform: Any, form: ImageState) -> Translated:
     _need_pillow(form)
     return [T.PillowBlur(transform.radius)], form
 
 
 @_rule("RandomErasing", draws=True)
-def _erasing(transform: Any, form: ImageState) -> Any:
+def _erasing(transform: Any, form: ImageState) -> Translated:
     _need(form.kind != PILLOW or _is_v2(transform), "on a Pillow image")
     noise = transform.value is None or isinstance(transform.value, str)
     _need(form.floats or not noise, "with noise, on bytes")
@@ -260,7 +265,7 @@ def _erasing(transform: Any, form: ImageState) -> Any:
 
 
 @_rule("v1.ImageClassification")
-def _weights_preset(transform: Any, form: ImageState) -> Any:
+def _weights_preset(transform: Any, form: ImageState) -> Translated:
     _need_pillow(form)
     _need(form.channels == 3, "on a grey image")
     steps = [
@@ -272,22 +277,24 @@ def _weights_preset(transform: Any, form: ImageState) -> Any:
 
 
 @_rule("timm.RandomResizedCropAndInterpolation", draws=True)
-def _timm_resized_crop(transform: Any, form: ImageState) -> Any:
+def _timm_resized_crop(transform: Any, form: ImageState) -> Translated:
     _need_pillow(form)
     window = transform.size, transform.scale, transform.ratio
-    crops = [T.RandomResizedCrop(*window, name) for name in _choices(transform.interpolation)]
+    crops: list[T.Transform] = [
+        T.RandomResizedCrop(*window, name) for name in _choices(transform.interpolation)
+    ]
     return crops if len(crops) == 1 else [T.RandomChoice(crops)], form
 
 
 @_rule("timm.ResizeKeepRatio")
-def _timm_resize(transform: Any, form: ImageState) -> Any:
+def _timm_resize(transform: Any, form: ImageState) -> Translated:
     _need_pillow(form)
     _need(transform.random_scale_prob == transform.random_aspect_prob == 0)
     return [T.ResizeKeepRatio(transform.size, transform.longest, transform.interpolation)], form
 
 
 @_rule("timm.CenterCropOrPad")
-def _timm_center_crop(transform: Any, form: ImageState) -> Any:
+def _timm_center_crop(transform: Any, form: ImageState) -> Translated:
     _need(transform.padding_mode == "constant")
     return [T.CenterCropOrPad(transform.size, _colour(transform.fill, form))], form
 
@@ -301,7 +308,7 @@ def timm_erasing(transform: Any) -> T.Transform:
 
 
 @_rule("timm.RandomErasing", draws=True)
-def _timm_erasing(transform: Any, form: ImageState) -> Any:
+def _timm_erasing(transform: Any, form: ImageState) -> Translated:
     _need(form.floats, "before the image is a float tensor")
     return [timm_erasing(transform)], form
 
@@ -325,7 +332,7 @@ class _TimmPolicy(T.Transform):
 
 
 @_rule("timm.RandAugment", "timm.AutoAugment", draws=True)
-def _timm_policy(transform: Any, form: ImageState) -> Any:
+def _timm_policy(transform: Any, form: ImageState) -> Translated:
     _need_pillow(form)
     if name_of(transform) == "timm.AutoAugment":
         groups, picks, weights = transform.policy, 1, None
@@ -364,5 +371,5 @@ def _timm_move(operation: Any, shared: Any) -> moves.Move:
     )
 
 
-def _choices(value: Any) -> list[Any]:
+def _choices(value: _Choice | list[_Choice] | tuple[_Choice, ...]) -> list[_Choice]:
     return [*value] if isinstance(value, list | tuple) else [value]

@@ -1,13 +1,14 @@
-"""How far a sampler can be asked ahead of time, with no change that anyone sees.
+"""Finds how far a sampler can be asked ahead of time without anyone seeing a difference.
 
-One of a script's own may count what it has given, heed the loop, or share a generator with it.
+A script's own sampler may count what it has given, react to the training loop, or share a random
+generator with it.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import BatchSampler
 
 from feedline.torch.introspection import full_name, has_method
 
@@ -20,7 +21,7 @@ _LIBRARIES = (
 _LISTS = list, tuple, range, np.ndarray, torch.Tensor
 
 
-def settled_batches(batch_sampler: Any) -> float:
+def settled_batches(batch_sampler: BatchSampler) -> float:
     """How many of a pass's batches are settled once the first has been asked for."""
     sampler = batch_sampler
     while sampler is not None:

@@ -1,9 +1,8 @@
-"""Where the draws come from, when they cannot come from where PyTorch's do."""
+"""Random numbers for work that our threads do in place of PyTorch's worker processes."""
 
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,8 +15,8 @@ def keys_from(generator: np.random.Generator, count: int) -> np.ndarray:
     return generator.bit_generator.random_raw(count).view(np.int64)
 
 
-def own_rank(sampler: Any = None) -> int:
-    """Ranks often share a seed, and must still draw differently."""
+def own_rank(sampler: object = None) -> int:
+    """This process's rank, which is mixed into seeds because ranks often share theirs."""
     if isinstance(rank := getattr(sampler, "rank", None), int):
         return rank
     with suppress(ConfigError):

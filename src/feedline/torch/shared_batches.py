@@ -5,8 +5,8 @@ PyTorch makes new shared memory for each batch, and fresh pages cost more than d
 
 import os
 from collections import deque
+from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +15,8 @@ _ALIGNMENT = 64  # and the size of a segment's header, whose first byte is its s
 _FREE, _LENT, _GIVEN_UP = range(3)
 _MOST_SEGMENTS, _MOST_SPARE = 16, 2
 
+_Forms = list[tuple[tuple[int, ...], np.dtype]]  # the shape and type of each view
+
 _sent: deque[torch.Tensor] = deque(maxlen=_MOST_SEGMENTS)  # this worker's segments
 _forks = 0
 
@@ -22,10 +24,10 @@ _forks = 0
 class SharedBatch(list):
     """A worker's `[images, targets]`, which a queue delivers as a plain list.
 
-    Its memory is taken now: the thread that sends it has nobody to tell if there is none left.
+    Its shared memory is taken at once, because the sending thread could not report a shortage.
     """
 
-    def __init__(self, images: Any, targets: Any) -> None:
+    def __init__(self, images: torch.Tensor | list[torch.Tensor], targets: object) -> None:
         super().__init__([images, targets])
         self.views = [*images] if isinstance(images, list) else [images]
         self.segment = _take(_ALIGNMENT + sum(_padded(view.nbytes) for view in self.views))
@@ -47,7 +49,7 @@ def _take(size: int) -> torch.Tensor:
     return spare[0] if spare else torch.empty(size, dtype=torch.uint8, device="cpu").share_memory_()
 
 
-def _arrays(memory: np.ndarray, forms: list[tuple[Any, np.dtype]]) -> list[np.ndarray]:
+def _arrays(memory: np.ndarray, forms: _Forms) -> list[np.ndarray]:
     arrays, start = [], _ALIGNMENT
     for shape, dtype in forms:
         arrays.append(np.ndarray(shape, dtype, memory, start))
@@ -55,7 +57,7 @@ def _arrays(memory: np.ndarray, forms: list[tuple[Any, np.dtype]]) -> list[np.nd
     return arrays
 
 
-def _send(batch: SharedBatch) -> tuple[Any, ...]:
+def _send(batch: SharedBatch) -> tuple[Callable[..., object], tuple[object, ...]]:
     several = isinstance(batch[0], list)
     if [*map(id, batch[0] if several else batch[:1])] != [*map(id, batch.views)]:
         return list, ([*batch],)  # code around the collate_fn has replaced them
@@ -68,13 +70,18 @@ def _send(batch: SharedBatch) -> tuple[Any, ...]:
     return _receive, (batch.segment, forms, several, batch[1:])
 
 
-def _receive(segment: torch.Tensor, forms: Any, several: bool, rest: list[Any]) -> list[Any]:
+def _receive(
+    segment: torch.Tensor, forms: _Forms, several: bool, rest: list[object]
+) -> list[object]:
     views = [*map(torch.from_numpy, _arrays(np.asarray(_Loan(segment)), forms))]
     return [views if several else views[0], *rest]
 
 
 class _Loan:
-    """The base of a batch and of all its views. After a fork, another process may be using it."""
+    """The base object of a received batch, which frees the segment when the last view is gone.
+
+    After a fork the segment is given up instead, since another process may still be using it.
+    """
 
     def __init__(self, segment: torch.Tensor) -> None:
         self._memory, self._forks = segment.numpy(), _forks

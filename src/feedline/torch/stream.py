@@ -3,11 +3,11 @@
 import copy
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, count, islice, repeat
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex
 
 import numpy as np
 import torch
@@ -25,6 +25,10 @@ from feedline.torch.proxy import FastDataset
 from feedline.torch.samplers import settled_batches
 from feedline.torch.seeding import as_in_a_worker, keys_from, own_rank
 from feedline.transforms.base import Transform
+from feedline.type_hints import Batch
+
+if TYPE_CHECKING:
+    from feedline.torch.loader import DataLoader
 
 _ONLY_SEEDING = (
     "timm.data.loader._worker_init",
@@ -37,14 +41,14 @@ class Collation(NamedTuple):
 
     steps: tuple[Transform, ...]  # after the transform's
     # The loader's batch, from the engine's and a function that gives the collated targets.
-    finish: Callable[[dict[str, Any], Callable[[], Any]], Any]
+    finish: Callable[[Batch, Callable[[], Any]], object]
 
 
-def stacked(batch: dict[str, Any], targets: Callable[[], Any]) -> Any:
+def stacked(batch: Batch, targets: Callable[[], object]) -> list[object]:
     return [batch["image"], targets()]
 
 
-def moved(batch: Any, device: torch.device | None) -> Any:
+def moved(batch: object, device: torch.device | None) -> object:
     if device is None:
         return batch
     return tree_map_only(torch.Tensor, lambda x: x.to(device, non_blocking=x.is_pinned()), batch)
@@ -54,10 +58,10 @@ def moved(batch: Any, device: torch.device | None) -> Any:
 class PendingBatch:
     """One batch that the sampler has asked for."""
 
-    indices: Any = None
+    indices: Sequence[SupportsIndex] = ()
     pieces: list[Piece] | None = None
-    targets: Any = None  # collated, if a worker has made them
-    batch: Any = None  # if a worker has made all of it
+    targets: object = None  # collated, if a worker has made them
+    batch: object = None  # if a worker has made all of it
     keys: np.ndarray | None = None
     error: Exception | None = None  # to raise when it is due
 
@@ -65,14 +69,14 @@ class PendingBatch:
 class _SamplerIterator(_BaseDataLoaderIter):
     """Starts the sampler, and draws from torch's generator, just when PyTorch's iterators do."""
 
-    _sampler_iter: Iterator[Any]
+    _sampler_iter: Iterator[Sequence[SupportsIndex]]
 
-    def __init__(self, loader: Any) -> None:
+    def __init__(self, loader: "DataLoader") -> None:
         super().__init__(loader)
         if loader.num_workers:
             self._reset(loader)
 
-    def _reset(self, loader: Any, first_iter: bool = False) -> None:
+    def _reset(self, loader: "DataLoader", first_iter: bool = False) -> None:
         super()._reset(loader, first_iter)
         # PyTorch only ever calls `next` on this iterator. Some start again if `iter` is called,
         # and others if `next` is called after their end, which `chain` never does.
@@ -85,19 +89,24 @@ class _SamplerIterator(_BaseDataLoaderIter):
 
 
 class _Targets(FastDataset):
-    """Gives upcoming, so that a target_transform and a worker_init_fn have their worker processes.
+    """Makes only the targets, so that a target_transform and a worker_init_fn run in workers.
 
     The collate_fn is set if a worker_init_fn could have changed the worker's dataset.
     """
 
     _analysis: DatasetAnalysis
-    _collate_fn: Any
+    _collate_fn: Callable[[Sequence[object]], object] | None
 
-    def __init__(self, analysis: DatasetAnalysis, rank: int, collate_fn: Any) -> None:
+    def __init__(
+        self,
+        analysis: DatasetAnalysis,
+        rank: int,
+        collate_fn: Callable[[Sequence[object]], object] | None,
+    ) -> None:
         super().__init__(analysis.dataset, analysis, rank)
         self.__dict__.update(_collate_fn=collate_fn, _changed=False)
 
-    def __getitems__(self, indices: Sequence[Any]) -> Any:
+    def __getitems__(self, indices: Sequence[SupportsIndex]) -> Any:
         analysis = self._analysis
         pieces = analysis.locate(indices)
         if self._collate_fn and (self._changed or not analysis.is_current(pieces)):
@@ -105,11 +114,11 @@ class _Targets(FastDataset):
             return PendingBatch(indices, batch=self._collate_fn(super().__getitems__(indices)))
         return PendingBatch(indices, pieces, pieces and analysis.targets(pieces))
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
         return _Targets, (self._analysis, self._rank, self._collate_fn)
 
 
-def _needs_workers(loader: Any, analysis: DatasetAnalysis) -> bool:
+def _needs_workers(loader: "DataLoader", analysis: DatasetAnalysis) -> bool:
     start = getattr(loader.worker_init_fn, "func", loader.worker_init_fn)
     own_start = start is not None and full_name(start) not in _ONLY_SEEDING
     own_targets = any(leaf.target_transform is not None for leaf in analysis.leaves.values())
@@ -121,10 +130,13 @@ def _unchanged(pending: PendingBatch) -> PendingBatch:
 
 
 class Stream:
-    """Worker processes would have had copies of the dataset, so with `num_workers` it is taken as
-    it stood at the start. Without them, a change shows in the very next batch."""
+    """The iterator of a pass whose batches our threads make.
 
-    def __init__(self, loader: Any, analysis: DatasetAnalysis) -> None:
+    Worker processes would have had copies of the dataset, so with `num_workers` it is taken as it
+    stood at the start. Without them, a change shows in the very next batch.
+    """
+
+    def __init__(self, loader: "DataLoader", analysis: DatasetAnalysis) -> None:
         self._loader = loader = copy.copy(loader)  # persistent workers would make a cycle
         self._analysis, self._passes = analysis, 0
         if _needs_workers(loader, analysis):
@@ -137,7 +149,7 @@ class Stream:
         self._pins = loader.pin_memory and torch.cuda.is_available()
         self._begin()
 
-    def _reset(self, loader: Any) -> None:
+    def _reset(self, loader: "DataLoader") -> None:
         self._made.close()
         self._upcoming._reset(self._loader)
         self._begin()
@@ -156,10 +168,12 @@ class Stream:
     def __len__(self) -> int:
         return len(self._loader)
 
-    def __next__(self) -> Any:
+    def __next__(self) -> object:
         make, loader = next(self._made), self._loader
         if make.func is _slowly and loader.num_workers:
-            context: Any = as_in_a_worker(int(self._seeds.integers(1 << 63)))
+            context: AbstractContextManager[None] = as_in_a_worker(
+                int(self._seeds.integers(1 << 63))
+            )
         else:
             context = nullcontext()
         with context:
@@ -170,16 +184,17 @@ class Stream:
 
 
 class _StreamPass:
-    """Threads ask for batches at moments that vary, so they only ask for those that are settled.
+    """One pass of a `Stream`, which asks the sampler only when nobody can tell the difference.
 
-    The sampler is asked for the others when PyTorch would ask: `_lead` batches before they are due.
+    Our threads want batches at moments that vary, so they only ask for those that are settled. The
+    sampler is asked for the others when PyTorch would ask: `_lead` batches before they are due.
     """
 
     def __init__(
         self,
-        loader: Any,
+        loader: "DataLoader",
         analysis: DatasetAnalysis,
-        upcoming: Any,
+        upcoming: Iterator[PendingBatch],
         seeds: tuple[int, ...],
         pins: bool,
     ) -> None:
@@ -190,7 +205,7 @@ class _StreamPass:
         own_lead = 0 if isinstance(upcoming, _SamplerIterator) else self._lead
         self._settled, self._delivered = settled_batches(loader.batch_sampler) - own_lead, 0
 
-    def run(self) -> Generator["partial[Any]", None, None]:
+    def run(self) -> Generator[partial[object], None, None]:
         """A function for each batch, so that one that raises does not end the pass.
 
         Whatever interrupts the engine, that one batch is made the slow way and the engine resumes.
@@ -226,7 +241,7 @@ class _StreamPass:
         return pending
 
     def _requests(self) -> Iterator[BatchRequest | None]:
-        """With None wherever the engine is to make do with those so far."""
+        """The engine's requests. A None tells it to start on those that it has so far."""
         for number in count(self._delivered):
             while number - self._delivered == len(self._waiting):
                 if number >= self._settled:
@@ -245,7 +260,7 @@ class _StreamPass:
             if number >= self._settled and (number + 1) % max(self._lead // 2, 1) == 0:
                 yield None  # or one job would take the whole lead, and leave no next one
 
-    def _stream(self, collation: Collation) -> Iterator["partial[Any]"]:
+    def _stream(self, collation: Collation) -> Iterator[partial[object]]:
         loader, analysis = self._loader, self._analysis
         engine = loader._engine(analysis, collation, self._pins)
         engine.threads = fair_share()
@@ -269,8 +284,8 @@ class _StreamPass:
 
 def _finished(
     analysis: DatasetAnalysis, collation: Collation, pending: PendingBatch, result: Result
-) -> Any:
-    def targets() -> Any:
+) -> object:
+    def targets() -> object:
         assert pending.pieces is not None
         made = pending.targets is not None
         return pending.targets if made else analysis.targets(pending.pieces)
@@ -279,7 +294,8 @@ def _finished(
     return collation.finish(result.batch, targets)
 
 
-def _slowly(loader: Any, pending: PendingBatch) -> Any:
+def _slowly(loader: "DataLoader", pending: PendingBatch) -> object:
+    """Makes a batch as PyTorch would, with the dataset and the collate_fn."""
     if pending.error is not None:
         raise pending.error
     if pending.batch is not None:

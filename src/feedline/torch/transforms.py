@@ -14,16 +14,16 @@ from feedline.errors import ConfigError
 
 
 class Views:
-    """A list with what each of the transforms makes of the image."""
+    """Applies each of the transforms to the image, and gives a list of the results."""
 
-    def __init__(self, *transforms: Callable[[Any], Any]) -> None:
+    def __init__(self, *transforms: Callable[..., object]) -> None:
         if len(transforms) < 2 or not all(map(callable, transforms)):
             raise ConfigError(
                 f"Views takes two or more transforms, as Views(a, b), not {transforms!r:.80}."
             )
         self.transforms = [*transforms]
 
-    def __call__(self, image: Any) -> list[Any]:
+    def __call__(self, image: object) -> list[Any]:
         return [transform(image) for transform in self.transforms]
 
     def __repr__(self) -> str:

@@ -8,6 +8,7 @@ from feedline import transforms as T
 from feedline.errors import ConfigError
 from feedline.torch.introspection import Unfused, is_altered, snapshot
 from feedline.torch.rules import PILLOW, RULES, ImageState, name_of
+from feedline.torch.transforms import Views
 
 _SEQUENCES = "v1.Compose", "v2.Compose", "nn.Sequential"
 _CHOICES = "v1.RandomApply", "v2.RandomApply", "v1.RandomChoice", "v2.RandomChoice"
@@ -16,13 +17,20 @@ _VIEWS = "feedline.Views"
 
 @dataclass(frozen=True)
 class FusedSteps:
+    """Our steps for the leading part of a transform, and whether any is random."""
+
     steps: tuple[T.Transform, ...]
     form: ImageState  # of what they leave
     draws: bool = False
 
 
 class Translation:
-    def __init__(self, transform: Any, channels: int) -> None:
+    """Divides a transform into `fused`, which the engine runs, and `rest`, which runs after.
+
+    `obstacle` names the first part that cannot be fused, and is empty if all can.
+    """
+
+    def __init__(self, transform: object, channels: int) -> None:
         self.transform, self.state = transform, snapshot(transform)
         self._parts = [*_flattened([] if transform is None else [transform])]
         stages, self.obstacle = [FusedSteps((), ImageState(channels))], ""
@@ -78,7 +86,7 @@ def _after(before: FusedSteps, transform: Any) -> FusedSteps:
     return FusedSteps((*before.steps, *steps), form, before.draws or draws)
 
 
-def _branch(transforms: Iterable[Any], form: ImageState) -> FusedSteps:
+def _branch(transforms: Iterable[object], form: ImageState) -> FusedSteps:
     fused = FusedSteps((), form)
     for part in _flattened(transforms):
         try:
@@ -88,11 +96,11 @@ def _branch(transforms: Iterable[Any], form: ImageState) -> FusedSteps:
     return fused
 
 
-def _described(transform: Any, why: Unfused) -> str:
+def _described(transform: object, why: Unfused) -> str:
     return f"{getattr(transform, '__name__', type(transform).__name__)} {why}".strip()
 
 
-def _views(transform: Any, form: ImageState) -> tuple[T.Transform, ImageState, bool]:
+def _views(transform: Views, form: ImageState) -> tuple[T.Transform, ImageState, bool]:
     if form.kind != PILLOW:  # which one view could change in place for the next
         raise Unfused("on a tensor")
     branches = [_branch([part], form) for part in transform.transforms]
@@ -104,7 +112,7 @@ def _views(transform: Any, form: ImageState) -> tuple[T.Transform, ImageState, b
 
 
 def _choice(transform: Any, form: ImageState) -> T.Transform:
-    def branch(transforms: Iterable[Any]) -> tuple[T.Transform, ...]:
+    def branch(transforms: Iterable[object]) -> tuple[T.Transform, ...]:
         fused = _branch(transforms, form)
         if fused.form != form:
             raise Unfused("around a change of type")

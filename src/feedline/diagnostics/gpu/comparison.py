@@ -1,7 +1,7 @@
 """Runs the same requests on the GPU and on the CPU."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,15 +11,26 @@ from feedline.diagnostics.viewing import random_keys
 from feedline.engine.assembly import BatchRequest
 from feedline.engine.engine import Engine
 from feedline.engine.stats import Stats
+from feedline.transforms.base import StepsLike
+from feedline.type_hints import DtypeLike, Layout
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class Failed(Exception):
     """A check did not hold."""
 
 
-def engine_on(device: str, dataset: Dataset, steps: Any, **options: Any) -> Engine:
-    """It starts with no seek index, and leaves none in the user's cache."""
-    return Engine(dataset, steps, device=device, index_cache=False, **options)
+def engine_on(
+    device: str,
+    dataset: Dataset,
+    steps: StepsLike,
+    dtype: DtypeLike | None = None,
+    layout: Layout | None = None,
+) -> Engine:
+    """An engine that starts with no seek index, and leaves none in the user's cache."""
+    return Engine(dataset, steps, device=device, dtype=dtype, layout=layout, index_cache=False)
 
 
 def requests(dataset: Dataset, batch_size: int, count: int) -> Iterator[BatchRequest]:
@@ -30,7 +41,7 @@ def requests(dataset: Dataset, batch_size: int, count: int) -> Iterator[BatchReq
 
 
 def require_gpu(stats: Stats) -> None:
-    """The CPU's batches would pass every other check."""
+    """Fails if the CPU did the work, since its batches would pass every other check."""
     if stats.gpu_fallback:
         raise Failed(f"the CPU made the batches, because {stats.gpu_fallback}")
     if stats.ran_on_cpu:
@@ -38,10 +49,16 @@ def require_gpu(stats: Stats) -> None:
 
 
 def compare(
-    device: str, dataset: Dataset, steps: Any, batch_size: int, passes: int = 1, **options: Any
+    device: str,
+    dataset: Dataset,
+    steps: StepsLike,
+    batch_size: int,
+    passes: int = 1,
+    dtype: DtypeLike | None = None,
+    layout: Layout | None = None,
 ) -> Stats:
     """Each pass is one batch. Returns the GPU's statistics."""
-    gpu, cpu = (engine_on(name, dataset, steps, **options) for name in (device, "cpu"))
+    gpu, cpu = (engine_on(name, dataset, steps, dtype, layout) for name in (device, "cpu"))
     for request in requests(dataset, batch_size, passes):
         (made,), (wanted,) = gpu.run([request]), cpu.run([request])
         require_gpu(gpu.stats)
@@ -53,7 +70,7 @@ def compare(
     return gpu.stats
 
 
-def _array(tensor: Any) -> np.ndarray:
+def _array(tensor: "Tensor") -> np.ndarray:
     import torch
 
     return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).cpu().numpy()

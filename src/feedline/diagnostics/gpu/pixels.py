@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import get_args
 
 import numpy as np
 from PIL import Image
@@ -15,7 +15,7 @@ from feedline.cuda.self_test import grainy_photo, saved
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.open import open
 from feedline.diagnostics.gpu.comparison import Failed, compare
-from feedline.plan.pipeline import DTYPES
+from feedline.type_hints import DtypeName, Layout
 
 DRAWS = 96  # for each list of steps, which is enough for a policy to pick all that it has
 _FLOATS = T.ToDtype("float32", scale=True)
@@ -24,15 +24,18 @@ _ALPHA = T.Decode(channels=4)
 _SHRINK = T.Resize((11, 12))
 
 
-def _on_both_types(*steps: Any) -> list[list[Any]]:
+def _on_both_types(*steps: T.Transform) -> list[list[T.Transform]]:
     return [[*before, step] for step in steps for before in ((), (_FLOATS,))]
 
 
 # Lists of steps, which between them plan every operation. The groups are compiled side by side.
-OPERATIONS: dict[str, list[list[Any]]] = {
+OPERATIONS: dict[str, list[list[T.Transform]]] = {
     "geometry": [
         [T.RandomCrop(9), T.RandomHorizontalFlip(), T.RandomVerticalFlip()],
-        *[[T.Resize(32, name)] for name in ("nearest", "bilinear", "bicubic", "lanczos")],
+        [T.Resize(32, "nearest")],
+        [T.Resize(32, "bilinear")],
+        [T.Resize(32, "bicubic")],
+        [T.Resize(32, "lanczos")],
         [_ALPHA, T.Pad(1), _SHRINK],
         [_NORMALIZE, _SHRINK],
         [T.Pad(1), T.LegacyResize((9, 21))],
@@ -72,10 +75,11 @@ OPERATIONS: dict[str, list[list[Any]]] = {
     ],
 }
 
-Case = tuple[str, Callable[[], Any]]
+Case = tuple[str, Callable[[], object]]
 
 
 def operations(group: str, device: str) -> str:
+    """Compares each list of steps in one group of `OPERATIONS`."""
     dataset, draws = _photos(device), 2 if device == INTERPRETER else DRAWS
     return _tried(
         (", ".join(map(repr, steps)), partial(compare, device, dataset, steps, draws))
@@ -85,14 +89,14 @@ def operations(group: str, device: str) -> str:
 
 def batches(device: str) -> str:
     """Every type and layout, mixing, and masks."""
-    dataset, mixers = _photos(device), [T.MixUp(9), T.CutMix(9)]
+    dataset = _photos(device)
+    mixers: dict[Layout, T.Transform] = {"CHW": T.MixUp(9), "channels_last": T.CutMix(9)}
 
     def cases(pairs: Dataset) -> Iterator[Case]:
-        for dtype in DTYPES:
-            steps: list[Any] = [_NORMALIZE] * (dtype != "uint8")
-            for layout, mixer in zip(("CHW", "channels_last"), mixers, strict=True):
-                form = {"dtype": dtype, "layout": layout}
-                run = partial(compare, device, dataset, [*steps, mixer], 4, 1, **form)
+        for dtype in get_args(DtypeName):
+            steps: list[T.Transform] = [] if dtype == "uint8" else [_NORMALIZE]
+            for layout, mixer in mixers.items():
+                run = partial(compare, device, dataset, [*steps, mixer], 4, 1, dtype, layout)
                 yield f"{dtype}, {layout}, {mixer!r}", run
         steps = [T.RandomResizedCrop(9), T.Pad(1), T.CutMix(9)]
         yield "masks", partial(compare, device, pairs, steps, 4)
@@ -117,7 +121,7 @@ def decoding(device: str) -> str:
         kinds["12 megapixels"] = saved(grainy_photo((4032, 3024)), "JPEG", {"quality": 90})
     crop = T.RandomResizedCrop(_side(device) // 2)
 
-    def on_gpu(data: bytes, steps: list[Any]) -> None:
+    def on_gpu(data: bytes, steps: list[T.Transform]) -> None:
         stats = compare(device, open([data]), steps, 1, 3)
         if stats.decoded_on_gpu != stats.samples:
             raise Failed("the CPU decoded it")
@@ -139,7 +143,8 @@ def decoding(device: str) -> str:
 
 def _tried(cases: Iterator[Case]) -> str:
     """Tries them all, and names each that fails."""
-    count, problems = 0, dict[str, list[str]]()
+    count = 0
+    problems: dict[str, list[str]] = {}
     for name, run in cases:
         count += 1
         try:

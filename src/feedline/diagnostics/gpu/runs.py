@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -16,6 +15,7 @@ from feedline.datasets.open import open
 from feedline.diagnostics.bench import bench, write_sample
 from feedline.diagnostics.gpu.comparison import Failed, engine_on, requests, require_gpu
 from feedline.distributed.cores import fair_share
+from feedline.type_hints import Batch
 
 _BATCH = 256
 _IMAGE_BYTES = 3 * 224 * 224 * 4
@@ -34,7 +34,7 @@ def streams(device: str) -> str:
     """A busy model reads each batch long after its loop has let go of it."""
     steps, size, count = [T.RandomResizedCrop(96), T.RandomHorizontalFlip()], 64, 60
 
-    def digest(batch: dict[str, Any]) -> Any:
+    def digest(batch: Batch) -> torch.Tensor:
         return batch["image"].sum((1, 2, 3), dtype=torch.int64) * 8 + batch["label"]
 
     with _sample(device) as dataset:
@@ -60,6 +60,7 @@ def streams(device: str) -> str:
 
 
 def memory(device: str) -> str:
+    """Checks the peak of GPU memory in several passes, and that closing frees all of it."""
     with _sample(device) as dataset:
         engine = engine_on(device, dataset, recipes.imagenet(train=True))
         engine.close()
@@ -82,6 +83,7 @@ def memory(device: str) -> str:
 
 
 def threads(device: str) -> str:
+    """Measures the speed at several numbers of threads."""
     most, rates = fair_share(), []
     with _sample(device) as dataset:
         for count in sorted({most, *(2**power for power in range(most.bit_length()))}):

@@ -29,6 +29,8 @@ _PROCESS_BYTES = 2 << 30  # of the GPU's memory, for each part that runs beside 
 
 @dataclass(frozen=True)
 class Outcome:
+    """The result of one part."""
+
     part: str
     passed: bool
     finding: str
