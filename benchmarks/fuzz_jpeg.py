@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from feedline.errors import BadSample
-from tests.support.jpeg import Decoder, Foreign
+from tests.support.jpeg import Decoder, NeedsPillow
 from tests.support.jpeg_fuzz import check_file, mutated, seed_files, try_wrong_index
 
 
@@ -30,7 +30,7 @@ def main():
     files = seed_files() + [path.read_bytes() for path in args.files]
     decoder, misled = Decoder(indexed=True, guard=True), Decoder(indexed=True, guard=True)
     for data in files:
-        with suppress(Foreign):
+        with suppress(NeedsPillow):
             decoder.decode(data)
     indexed = [(data, index) for data in files if (index := decoder.index_of(data))]
     rng, counts, start = np.random.default_rng(args.seed), Counter(), time.process_time()

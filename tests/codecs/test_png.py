@@ -8,8 +8,9 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
+from feedline.codecs import reasons
 from feedline.codecs.pillow import decode_image, decode_mask
-from feedline.codecs.png import libdeflate, reasons
+from feedline.codecs.png import libdeflate
 from feedline.errors import BadSample
 from tests.support.images import encoded, photo
 from tests.support.png import FORMS, SAMPLES, assemble, decode, random_chunks
@@ -53,7 +54,7 @@ def test_every_form_filter_and_window_equals_pillow(colour, depth, channels):
                 random_chunks(rng, width, height, colour, depth, filters, height % 4 + 1)
             )
             if channels == 0 and depth == 16 and SAMPLES[colour] > 2:
-                assert decode(data, channels)[1]["reason"] == reasons.DEEP_COLOUR_MASK
+                assert decode(data, channels)[1]["reason"] == reasons.PNG_DEEP_COLOUR_MASK
                 continue
             want = pillows(data, channels)
             assert_array_equal(decode(data, channels)[0], want, strict=True)
@@ -77,14 +78,14 @@ def test_pngsuite(path):
     image.info.pop("transparency", None)
     assert_array_equal(decode_image(data)[0], image.convert("RGB"))
     if image.info.get("interlace") or data[28]:
-        assert job["reason"] == reasons.INTERLACED
+        assert job["reason"] == reasons.PNG_INTERLACED
         return
     assert_array_equal(got, image.convert("RGB"))
     for channels in (0, 1, 4):
         got, job = decode(data, channels)
         if channels == 0 and data[24] == 16 and data[25] in (2, 6):  # A mask needs its low bytes.
-            assert job["reason"] == reasons.DEEP_COLOUR_MASK
-        elif job["reason"] != reasons.COLOUR_KEY:
+            assert job["reason"] == reasons.PNG_DEEP_COLOUR_MASK
+        elif job["reason"] != reasons.PNG_COLOUR_KEY:
             assert_array_equal(got, pillows(data, channels))
 
 
@@ -105,37 +106,37 @@ XMP = b"XML:com.adobe.xmp\0\0\0\0\0<x %b </x>"
 @pytest.mark.parametrize(
     ("chunk", "reason"),
     [
-        ((b"iTXt", XMP % b'tiff:Orientation="6"'), reasons.ORIENTATION),
-        ((b"iTXt", XMP % b"<tiff:Orientation>8</tiff:Orientation>"), reasons.ORIENTATION),
+        ((b"iTXt", XMP % b'tiff:Orientation="6"'), reasons.PNG_ORIENTATION),
+        ((b"iTXt", XMP % b"<tiff:Orientation>8</tiff:Orientation>"), reasons.PNG_ORIENTATION),
         ((b"iTXt", XMP % b"<tiff:Orientation>1</tiff:Orientation>"), 0),
-        ((b"tEXt", b"Raw profile type exif\0"), reasons.ORIENTATION),
+        ((b"tEXt", b"Raw profile type exif\0"), reasons.PNG_ORIENTATION),
         ((b"tEXt", b"Comment\0hello"), 0),
-        ((b"acTL", struct.pack(">II", 2, 0)), reasons.ANIMATED),
-        ((b"NEWS", b""), reasons.DAMAGED),
+        ((b"acTL", struct.pack(">II", 2, 0)), reasons.PNG_ANIMATED),
+        ((b"NEWS", b""), reasons.PNG_DAMAGED),
     ],
 )
 def test_what_is_left_to_pillow(chunk, reason):
     got, job = decode(assemble(sample(chunk)))
     assert (got is None, job["reason"]) == (bool(reason), reason)
-    assert reason == 0 or reason in reasons.WORDS
+    assert reason == 0 or reason in reasons.PNG_WORDS
 
 
 def test_damage_below_the_window_is_still_found():
     header, *data, end = sample()
     rows = zlib.decompress(b"".join(body for _, body in data))
     bad_filter = rows[:-61] + b"\5" + rows[-60:]
-    sound = zlib.compress(rows)
-    bad_adler = sound[:-1] + bytes([sound[-1] ^ 1])
-    for stream in (sound, bad_adler, *map(zlib.compress, (bad_filter, rows[:-1], rows + b"\0"))):
+    valid = zlib.compress(rows)
+    bad_adler = valid[:-1] + bytes([valid[-1] ^ 1])
+    for stream in (valid, bad_adler, *map(zlib.compress, (bad_filter, rows[:-1], rows + b"\0"))):
         got, _ = decode(assemble([header, (b"IDAT", stream), end]), 3, lambda *size: (0, 0, 1, 1))
-        assert (got is not None) == (stream is sound)
+        assert (got is not None) == (stream is valid)
 
 
 def test_a_header_cannot_claim_memory_that_its_data_could_not_fill():
     _, *rest = sample()
     header = b"IHDR", struct.pack(">IIBBBBB", 16000, 16000, 8, 2, 0, 0, 0)
     _, job = decode(assemble([header, *rest]), 3, lambda *size: pytest.fail("it was opened"))
-    assert job["reason"] == reasons.DAMAGED
+    assert job["reason"] == reasons.PNG_DAMAGED
 
 
 def test_every_prefix_and_changed_byte_is_noticed():

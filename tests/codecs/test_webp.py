@@ -47,10 +47,10 @@ def test_damage_below_the_window_fails_in_every_epoch():
 
 @pytest.mark.parametrize("lossless", [False, True])
 def test_damaged_files_get_pillows_verdict(lossless):
-    sound, generator = encoded(photo(24, 31), "WEBP", lossless=lossless), np.random.default_rng(0)
-    files = [sound[:end] for end in range(1, len(sound), 17)]
-    for place in [*range(20), *generator.integers(30, len(sound), 100)]:
-        files.append(sound[:place] + bytes([sound[place] ^ 4]) + sound[place + 1 :])
+    valid, generator = encoded(photo(24, 31), "WEBP", lossless=lossless), np.random.default_rng(0)
+    files = [valid[:end] for end in range(1, len(valid), 17)]
+    for place in [*range(20), *generator.integers(30, len(valid), 100)]:
+        files.append(valid[:place] + bytes([valid[place] ^ 4]) + valid[place + 1 :])
     for data in files:
         try:
             want = opened(data)

@@ -30,7 +30,7 @@ def _keep(store, data, size, index, length):
     return 0
 
 
-class Foreign(Exception):
+class NeedsPillow(Exception):
     """The decoder leaves this file to Pillow."""
 
     def __init__(self, reason):
@@ -55,7 +55,7 @@ class Decoder:
             self._give_room(0)
         while (result := self._attempt(data, window, channels, options)) != status.OK:
             if result == status.NEEDS_PILLOW:
-                raise Foreign(int(self.job["reason"][0]))
+                raise NeedsPillow(int(self.job["reason"][0]))
             if result == status.UNCOMPILED:
                 DECODER_TABLE.fill()
             elif self.guard:

@@ -11,7 +11,7 @@ from PIL import Image
 
 from feedline.codecs import pillow
 from tests.support.images import encoded, noise, photo
-from tests.support.jpeg import Foreign, cropped, random_window, resampled, with_segment
+from tests.support.jpeg import NeedsPillow, cropped, random_window, resampled, with_segment
 
 
 def seed_files():
@@ -64,7 +64,7 @@ def check_file(decoder, rng, data):
         try:
             pixels = decoder.decode(data, partial(_some_window, rng), draft=draft)
             outcomes.append((pixels, decoder.job["window"][0].tolist()))
-        except Foreign:
+        except NeedsPillow:
             pass
     assert len(outcomes) != 1, "the outcome depends on the window or the epoch"
     if outcomes:
@@ -89,5 +89,5 @@ def try_wrong_index(decoder, rng, data, index):
         words = np.frombuffer(index, np.uint8).copy()
         rng.shuffle(words[8 : len(words) & -8].view(np.int64))
     decoder.plant_index(data, words[: rng.choice([len(words)] * 9 + [rng.integers(1, len(words))])])
-    with suppress(Foreign):
+    with suppress(NeedsPillow):
         decoder.decode(data, partial(_some_window, rng))

@@ -2,8 +2,8 @@
 
 A format has an entry point that opens it and one or more that decode it. Each is given the address
 of a `DECODING` record, takes its memory from the record's scratch, and returns a status. None reads
-outside `data[:size]`, and whether one returns NEEDS_PILLOW depends on the bytes alone, whatever
-the window.
+outside `data[:size]`. Whether one returns NEEDS_PILLOW depends on the bytes alone, and never on the
+window.
 """
 
 import numpy as np
@@ -29,17 +29,17 @@ DECODING = np.dtype(
         ("channels", "i8"),  # 1, 3 or 4, as Pillow converts to L, RGB or RGBA; 0 for a mask's ids
         ("fast_idct", "i8"),  # libjpeg's IFAST, as TensorFlow decodes
         ("draft", "i8", 2),  # the width and height to ask of Pillow's `draft`, or zeros
-        ("as_pillow", "i8"),  # leave to Pillow what its `convert` would give otherwise than we do
+        ("as_pillow", "i8"),  # leave the file to Pillow if its `convert` gives other pixels
         # Set by opening.
         ("width", "i8"),  # as stored, not turned upright
         ("height", "i8"),
         ("orientation", "i8"),  # EXIF's 1 to 8
         ("decoder", "i8"),  # the slot that decodes this file
         ("header", "i8"),  # the address of the format's own record
-        ("reason", "i8"),  # with NEEDS_PILLOW: the format's own code for why
+        ("reason", "i8"),  # with NEEDS_PILLOW: why, as a number from `reasons`
         # Set by the caller before decoding: left, top, width, height; not empty, inside the image.
         ("window", "i8", 4),
-        # Set by decoding: exactly the window, in scratch memory, in whatever steps suit the format.
+        # Set by decoding: exactly the window, in scratch memory, with strides that suit the format.
         ("pixels", PIXELS),
     ],
     align=True,

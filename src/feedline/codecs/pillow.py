@@ -1,18 +1,31 @@
-"""Every file that our own decoders leave alone, through Pillow."""
+"""Decodes, through Pillow, every file that our own decoders do not take."""
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile
 
-from feedline.codecs import tiff
-from feedline.codecs.pillow_open import load_whole, opened
+from feedline.codecs.pillow_open import identify, load_whole, opened
 from feedline.codecs.pixels import PILLOW_MODES
 from feedline.codecs.png.for_pillow import may_have_orientation
 from feedline.errors import BadSample
 from feedline.formats.mask_ids import stored_ids
 
-# It is given the number of pixels before they are decoded, and may wait until there is memory.
+if TYPE_CHECKING:
+    from PIL.TiffImagePlugin import ImageFileDirectory_v2, TiffImageFile
+
+# Values of TIFF tags.
+_RGB = 2  # as PhotometricInterpretation
+_NOT_ALPHA = 0  # in ExtraSamples
+_OVERVIEW_OR_TRANSPARENCY = 0b101  # in NewSubfileType
+
+_IMAGE_DEPTH = 32997  # the tag for the slices of a volume that is stored as one page
+_PAGES_COMPARED = 8
+
+# Called with the number of pixels before they are decoded. It may wait until there is memory.
 MakeRoom = Callable[[int], None]
 
 
@@ -24,17 +37,18 @@ def decode_image(
     partial_tiff: bool = False,
     make_room: MakeRoom = lambda pixels: None,
 ) -> tuple[np.ndarray, int]:
-    """uint8 [H, W, channels] as stored, with any strides, and the EXIF orientation, 1 to 8.
+    """Gives uint8 [H, W, channels] as stored, with any strides, and the EXIF orientation.
 
-    `draft` is the width and height to ask of Pillow's `draft`. `as_pillow` gives just what
-    `convert` does, though it clips deep grey and turns a TIFF. `partial_tiff` drops the pages
-    and bands for which a TIFF is otherwise refused. Raises `BadSample`.
+    The orientation is 1 to 8. `draft` is the width and height to ask of Pillow's `draft`.
+    `as_pillow` gives exactly what `convert` gives, even though that clips deep grey and turns a
+    TIFF upright. `partial_tiff` drops the pages and bands for which a TIFF is otherwise refused.
+    Raises `BadSample`.
     """
     with opened(bytes(data)) as image:
         if all(draft):
             image.draft(None, draft)
-        if image.format == "TIFF" and not (partial_tiff or as_pillow):
-            tiff.refuse_partial(image, bytes(data), channels)
+        if _is_tiff(image) and not (partial_tiff or as_pillow):
+            _refuse_partial(image, bytes(data), channels)
         make_room(image.width * image.height)
         applied = _applied_by_loading(image)
         load_whole(image)
@@ -49,8 +63,8 @@ def decode_mask(
 ) -> np.ndarray:
     """Ids as stored: [H, W] uint8 or int32, or [H, W, 3] uint8 for a mask in colour."""
     with opened(bytes(data)) as image:
-        if image.format == "TIFF" and not partial_tiff:
-            tiff.refuse_partial(image, bytes(data), 3)
+        if _is_tiff(image) and not partial_tiff:
+            _refuse_partial(image, bytes(data), 3)
         make_room(image.width * image.height)
         applied = _applied_by_loading(image)
         return _as_stored(stored_ids(image, load_whole), applied)
@@ -66,19 +80,23 @@ def size_and_orientation(data: bytes) -> tuple[tuple[int, int], int]:
 
 
 def _applied_by_loading(image: ImageFile.ImageFile) -> int:
-    """Pillow turns a TIFF upright as it loads it, and gives its size as it will then be."""
-    return _orientation(image) if image.format == "TIFF" else 1
+    """The orientation that Pillow itself applies.
+
+    It turns a TIFF upright as it loads it, and reports the upright size even before that.
+    """
+    return _orientation(image) if _is_tiff(image) else 1
 
 
 def _orientation(image: Image.Image) -> int:
     try:
         value = image.getexif().get(ExifTags.Base.Orientation, 1)
-    except Exception:  # damaged notes do not spoil the pixels
+    except Exception:  # damaged metadata does not spoil the pixels
         return 1
     return int(value) if value in range(1, 9) else 1
 
 
 def _as_stored(upright: np.ndarray, orientation: int) -> np.ndarray:
+    """Undoes an orientation."""
     down = -1 if orientation in (3, 4, 7, 8) else 1
     across = -1 if orientation in (2, 3, 6, 7) else 1
     mirrored = upright[::down, ::across]
@@ -98,10 +116,10 @@ def _channels(image: Image.Image, channels: int) -> np.ndarray:
 
 
 def _eight_bits(image: Image.Image) -> Image.Image:
-    """Deep grey by its high byte, as Pillow reads deep colour. Its `convert` would clip."""
+    """Keeps the high byte of deep grey, as Pillow does for deep colour. `convert` would clip."""
     values = np.asarray(image)
-    if image.format == "TIFF":
-        bits = image.tag_v2[ExifTags.Base.BitsPerSample][0]  # type: ignore[attr-defined]
+    if _is_tiff(image):
+        bits = image.tag_v2[ExifTags.Base.BitsPerSample][0]
     else:
         bits = 16 if values.itemsize == 2 or image.format == "PPM" else 32
     if image.mode == "F" or bits > 16:
@@ -112,8 +130,58 @@ def _eight_bits(image: Image.Image) -> Image.Image:
                 "save it with 8 or 16 bits"
             )
         return image.convert("L")
-    signed = image.format == "TIFF" and image.mode == "I"
+    signed = _is_tiff(image) and image.mode == "I"
     grey = Image.fromarray(((values >> bits - 8) + 128 * signed).astype(np.uint8))
     if "transparency" in image.info:
         grey.putalpha(Image.fromarray(values != image.info["transparency"]))
     return grey
+
+
+def _is_tiff(image: Image.Image) -> TypeGuard["TiffImageFile"]:
+    return image.format == "TIFF"
+
+
+def _refuse_partial(image: "TiffImageFile", data: bytes, channels: int) -> None:
+    """Raises `BadSample` if Pillow would drop bands or pages of a TIFF that is open on `data`.
+
+    A fourth band may be dropped, just as alpha may.
+    """
+    tags = image.tag_v2
+    bands, extra = (
+        tags.get(ExifTags.Base.SamplesPerPixel, 1),
+        tags.get(ExifTags.Base.ExtraSamples, ()),
+    )
+    in_colour = tags.get(ExifTags.Base.PhotometricInterpretation) == _RGB
+    if _NOT_ALPHA in extra and not (in_colour and bands == 4 and channels < 4):
+        raise BadSample(
+            f"it is a TIFF of {bands} bands, and those beyond colour and alpha cannot be loaded "
+            "(Decode(partial_tiffs=True) leaves them out)"
+        )
+    if _is_stack(tags) or (image.is_animated and _has_pages_alike(data)):
+        raise BadSample(
+            "it is a TIFF with several pages of one size (save each as a file, or pass "
+            "Decode(partial_tiffs=True) to take the first)"
+        )
+
+
+def _is_stack(tags: "ImageFileDirectory_v2") -> bool:
+    """ImageJ writes a large stack as one page, and counts its images in the description."""
+    counted = re.match(r"ImageJ=.*\nimages=(\d+)", str(tags.get(ExifTags.Base.ImageDescription)))
+    return int(counted[1] if counted else tags.get(_IMAGE_DEPTH, 1)) > 1
+
+
+def _has_pages_alike(data: bytes) -> bool:
+    """Whether a later page has the same size. Others are thumbnails or levels of a pyramid."""
+    image = identify(data)
+    assert _is_tiff(image)
+    size = image.size
+    # Seeking raises past the last page, and nearly anything at a page that Pillow cannot read.
+    with suppress(Exception):
+        for page in range(1, _PAGES_COMPARED):
+            image.seek(page)
+            auxiliary = (
+                image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & _OVERVIEW_OR_TRANSPARENCY
+            )
+            if image.size == size and not auxiliary:
+                return True
+    return False

@@ -22,7 +22,7 @@ from feedline.formats.pillow_plugins import register_plugin_for
 # EPS starts Ghostscript, and IPTC can wrap an EPS. The rest are drawings, or need a handler.
 _REFUSED = {"EPS", "IPTC", "WMF", "BUFR", "GRIB", "HDF5", "MPEG"}
 
-# Resizing a thread of pixels takes its length times the new width. Our decoders stop at 65,536.
+# Resizing a long, thin image costs its length times the new width. Our decoders stop at 65,536.
 _LONGEST_SIDE = 1 << 18
 _this_thread = threading.local()
 
@@ -90,12 +90,12 @@ def _uses_common_loader(image: ImageFile.ImageFile) -> bool:
 
 
 def identify(data: bytes) -> ImageFile.ImageFile:
-    """As `Image.open`, but it says why a file is refused."""
+    """Opens the file as `Image.open` does, but says why if it is refused."""
     if not data:
         raise BadSample("it is empty")
     register_plugin_for(data)
     tried = set(_REFUSED)
-    complaint = ""
+    problem = ""
     for register_plugins in (Image.preinit, Image.init):
         register_plugins()
         for name in [name for name in Image.ID if name not in tried]:
@@ -105,10 +105,10 @@ def identify(data: bytes) -> ImageFile.ImageFile:
             try:
                 verdict = accepts is not None and accepts(data[:16])
                 if isinstance(verdict, str):  # the format is known, but its library is absent
-                    complaint = verdict
+                    problem = verdict
                 elif verdict or accepts is None:
                     return factory(io.BytesIO(data), "")
             except (SyntaxError, IndexError, TypeError, struct.error) as error:
-                if verdict and not complaint:
-                    complaint = f"its {name} header is damaged or unsupported: {error}"
-    raise BadSample(complaint or f"it is not a raster image: it starts with {data[:16]!r}")
+                if verdict and not problem:
+                    problem = f"its {name} header is damaged or unsupported: {error}"
+    raise BadSample(problem or f"it is not a raster image: it starts with {data[:16]!r}")

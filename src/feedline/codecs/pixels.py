@@ -2,8 +2,8 @@
 
 import numpy as np
 
-# The value at (x, y, c) is at `address + x * x_stride + y * y_stride + c * c_stride`. Steps may be
-# negative or zero, so crops, flips, turns, BGR order and repeated grey cost no copy.
+# The value at (x, y, c) is at `address + x * x_stride + y * y_stride + c * c_stride`. Strides may
+# be negative or zero, so crops, flips, turns, BGR order and repeated grey cost no copy.
 PIXELS = np.dtype(
     [
         ("address", "i8"),

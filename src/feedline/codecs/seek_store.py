@@ -1,4 +1,4 @@
-"""Where seek indexes are kept, each under the checksum and size of its whole image."""
+"""Keeps seek indexes, each under the checksum and size of its image's file."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from feedline.storage.keyed_table import STORE
 
 __all__ = ["SeekStore", "checksum", "fetch_index", "keep_index"]
 
-MEMORY_BYTES = 128 << 20  # for the indexes that no folder takes
+MEMORY_BYTES = 128 << 20  # for indexes that cannot be kept on disk
 
 
 class SeekStore(KeyedStore):
@@ -22,7 +22,7 @@ class SeekStore(KeyedStore):
     """
 
     def __init__(self, root: Path | None, namespace: bytes, expected: int = 0) -> None:
-        # A share of the cache, so that a set too large for it does not have its indexes evicted.
+        # It takes only part of the cache, so that a very large set's indexes are not evicted.
         super().__init__(root, "seek", namespace, expected, cache_limit() * 3 // 4, MEMORY_BYTES)
 
 

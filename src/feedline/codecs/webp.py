@@ -1,6 +1,6 @@
 """Plain WebP files through Pillow's own libwebp, without the GIL or Pillow's copies.
 
-A file is decoded whole until the seek store says that it is sound, so that a damaged one has one
+A file is decoded whole until the seek store says that it is valid, so that a damaged one has one
 outcome for every window. After that, libwebp stops at the window's last row.
 """
 
@@ -10,20 +10,14 @@ from importlib.util import find_spec
 import numpy as np
 from numba import int32, int64, types, uint32
 
+from feedline.codecs import reasons
 from feedline.codecs.decoding import DECODING, WEBP_DECODE
+from feedline.codecs.reasons import leave_to_pillow
 from feedline.codecs.seek_store import checksum, fetch_index, keep_index
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined
-from feedline.jit.memory import Record, address, function_of, load, record, stack_bytes
+from feedline.jit.memory import address, function_of, load, record, stack_bytes
 from feedline.jit.scratch import take
-
-NO_LIBRARY, NOT_PLAIN, NOT_RGB, DAMAGED = range(1, 5)
-WORDS = {
-    NO_LIBRARY: "this build of Pillow does not export libwebp",
-    NOT_PLAIN: "a WebP with animation, metadata, an alpha plane or spare bytes",
-    NOT_RGB: "a WebP that is not read as RGB",
-    DAMAGED: "a WebP that libwebp does not take",
-}
 
 _module = find_spec("PIL._webp")
 _library = ctypes.CDLL(_module.origin) if _module else None
@@ -44,37 +38,32 @@ _CONFIG = np.dtype(
     }
 )
 _CONFIG_BYTES = _CONFIG.itemsize
-_MARGIN = 2  # pixels, since chroma is interpolated otherwise at a crop's edge
+_MARGIN = 2  # pixels, since chroma is interpolated differently at a crop's edge
 
 _LOSSY, _LOSSLESS = (int.from_bytes(name, "little") for name in (b"VP8 ", b"VP8L"))
 _HEADER_BYTES = 20  # RIFF and its size, WEBP, then the first chunk's name and size
 
 
-@inlined
-def _foreign(decoding: Record, reason: int) -> int:
-    decoding.reason = reason
-    return status.NEEDS_PILLOW
-
-
 @entry
 def decline_webp(decoding_at: int) -> int:
-    return _foreign(record(decoding_at, DECODING, 0), NO_LIBRARY)
+    """Stands in for `open_webp` where libwebp cannot be called."""
+    return leave_to_pillow(record(decoding_at, DECODING, 0), reasons.WEBP_NO_LIBRARY)
 
 
 @entry
 def open_webp(decoding_at: int) -> int:
-    """Takes a file that is one chunk of image data and nothing else."""
+    """Accepts a file that is one chunk of image data and nothing else."""
     decoding, sides = record(decoding_at, DECODING, 0), stack_bytes(8)
     data, size = decoding.data, decoding.size
     if size < _HEADER_BYTES or load(data + 12, uint32) not in (_LOSSY, _LOSSLESS):
-        return _foreign(decoding, NOT_PLAIN)
+        return leave_to_pillow(decoding, reasons.WEBP_NOT_PLAIN)
     chunk = load(data + 16, uint32) + 1 & -2
     if load(data + 4, uint32) != size - 8 or chunk != size - _HEADER_BYTES:
-        return _foreign(decoding, NOT_PLAIN)
+        return leave_to_pillow(decoding, reasons.WEBP_NOT_PLAIN)
     if decoding.channels != 3:
-        return _foreign(decoding, NOT_RGB)
+        return leave_to_pillow(decoding, reasons.WEBP_NOT_RGB)
     if not _get_size(data, size, sides, sides + 4):
-        return _foreign(decoding, DAMAGED)
+        return leave_to_pillow(decoding, reasons.WEBP_DAMAGED)
     # Each side has 14 bits, so the pixel limit cannot be passed.
     decoding.width, decoding.height = load(sides, int32), load(sides + 4, int32)
     decoding.decoder = WEBP_DECODE
@@ -83,7 +72,7 @@ def open_webp(decoding_at: int) -> int:
 
 @inlined
 def _with_margin(start: int, length: int, side: int) -> tuple[int, int]:
-    """libwebp's crops start at even places."""
+    """The start and length of a crop with its margin. libwebp's crops start at even places."""
     first = max(start - _MARGIN, 0) & -2
     return first, min(start + length + _MARGIN, side) - first
 
@@ -95,15 +84,15 @@ def decode_webp(decoding_at: int) -> int:
         record(stack_bytes(_CONFIG_BYTES), _CONFIG, 0),
     )
     if not _configure(address(config), _ABI_VERSION):
-        return _foreign(decoding, NO_LIBRARY)
+        return leave_to_pillow(decoding, reasons.WEBP_NO_LIBRARY)
     store, window, note = decoding.seek_store, decoding.window, stack_bytes(8)
     key = checksum(decoding.data, decoding.size) if store else 0
-    is_sound = store != 0 and fetch_index(store, key, decoding.size, note, 8) != 0
+    is_checked = store != 0 and fetch_index(store, key, decoding.size, note, 8) != 0
     left, top, width, height = 0, 0, decoding.width, decoding.height
-    if is_sound:
+    if is_checked:
         left, width = _with_margin(window[0], window[2], width)
         top, height = _with_margin(window[1], window[3], height)
-    pitch = 3 * width + 8  # never so small as to pass for a step along a row
+    pitch = 3 * width + 8  # never so small as to pass for a stride along a row
     rows = take(decoding.scratch, pitch * height)
     if rows == 0:
         return status.NO_ROOM
@@ -111,9 +100,9 @@ def decode_webp(decoding_at: int) -> int:
     config.crops = 1
     config.crop[0], config.crop[1], config.crop[2], config.crop[3] = left, top, width, height
     if _decode(decoding.data, decoding.size, address(config)):
-        return _foreign(decoding, DAMAGED)
-    if store and not is_sound:
-        keep_index(store, key, decoding.size, decoding.data, 8)  # that it is there is all it says
+        return leave_to_pillow(decoding, reasons.WEBP_DAMAGED)
+    if store and not is_checked:
+        keep_index(store, key, decoding.size, decoding.data, 8)  # only its presence matters
     pixels = decoding.pixels
     pixels.address = rows + 3 * (window[0] - left) + pitch * (window[1] - top)
     pixels.width, pixels.height, pixels.channels, pixels.item = window[2], window[3], 3, 1

@@ -6,8 +6,7 @@ import torch
 from feedline.cuda.device import LANE_BYTES, Device
 from feedline.cuda.launcher import launch
 from feedline.cuda.records import BLOCK, KERNELS, LAUNCH, WAVE
-from feedline.cuda.staging.launch_order import lay_out_wave
-from feedline.cuda.staging.seek_results import keep_seek_results, room_for
+from feedline.cuda.staging.waves import keep_seek_results, lay_out_wave, room_for
 from feedline.jit.kernel import address_of
 
 

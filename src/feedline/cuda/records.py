@@ -1,8 +1,9 @@
 """The records that staging writes and the GPU reads.
 
 A row becomes an *upload*: the bytes to send, and the *tasks* that turn them into its views. A task
-is one kernel's work on one image. Its addresses count from the start of the upload, or from `WORK`
-for memory that only the GPU touches, until linking gives the upload a place on the GPU.
+is one kernel's work on one image. At first its addresses count from the start of the upload, or
+from `WORK` for memory that only the GPU touches. `lay_out_wave` later gives the upload a place on
+the GPU, and converts them.
 """
 
 import numpy as np
@@ -73,9 +74,11 @@ DETAILS_AT = TASK.fields["details"][1]  # type: ignore[index]
 
 
 def _words(*fields: str | tuple[str, int], kind: str = "i8") -> np.dtype:
+    """A record whose fields all have one type. A field is a name, or a name and a length."""
     return np.dtype([(f, kind) if isinstance(f, str) else (f[0], kind, f[1]) for f in fields])
 
 
+# The record with which an upload begins.
 UPLOAD = _words(
     "row",
     "size",  # of all that is uploaded, from this record to the last task
@@ -124,6 +127,7 @@ WRITING = np.dtype(
 
 MIXING = _words("first", "length", "dtype")  # a cycle of partners
 
+# A JPEG scan, as the Huffman kernels see it.
 SCAN = _words(
     "data",  # unstuffed
     "codes",  # int16s: the entries of all Huffman tables
@@ -131,7 +135,7 @@ SCAN = _words(
     ("ac", 3),
     "places",  # for each component and coefficient, an int32 as described below
     "runs",  # RUNs, or PIECEs
-    "seek_results",  # set by linking, and no offset in the upload
+    "seek_results",  # set by `lay_out_wave`; an offset in the wave's memory
     "luma",  # blocks in an MCU
     "blocks",
     "columns",
@@ -141,8 +145,9 @@ SCAN = _words(
     "bottom",
 )
 
-# A table's entry for the 16 bits `w` is number max(w >> SHORT_SHIFT, w - slide): short codes share
-# entries and long ones do not. It is: bits to drop | value's bits << 5 | zeros before it << 9.
+# A Huffman table's entry for the next 16 bits `w` has the index max(w >> SHORT_SHIFT, w - slide),
+# so that short codes need few entries and long ones are still told apart.
+# An entry is: bits to drop | bits in the value << 5 | zeros before the value << 9.
 SHORT_SHIFT = 6
 END_OF_BLOCK = 63  # as a number of zeros
 NO_CODE = -(1 << 15) | 16
@@ -150,10 +155,10 @@ NO_CODE = -(1 << 15) | 16
 # A coefficient's entry in `places` is: its place in the block | quantiser << 6 | factor << 17.
 # The factor is what the IDCT wants it multiplied by; the quantiser is for checking it.
 
-# What one thread decodes. Bits count from `SCAN.data`, and none from `limit` on begins a code.
+# What one thread decodes. Bits count from `SCAN.data`, and no code begins at or after `limit`.
 RUN = _words("bit", "limit", "mcu", "count", ("dc", 3), kind="i4")
 
-# Without an index, a scan is cut anywhere into pieces. None spans two restart intervals.
+# Without an index, a scan is cut into pieces at arbitrary bytes. None spans two restart intervals.
 PIECE = _words(
     "bit",
     "stop",  # it ends with the first MCU that ends here or later; 0 if it is its interval's last
@@ -166,9 +171,10 @@ PIECE = _words(
 )
 # What walking a piece found. `sums` are its MCUs, and the DC differences of each component.
 FOUND = _words("walked", "end", ("sums", 4), ("before", 4), kind="i4")
-# The seek point at which a piece begins. `bit` is -1 if the GPU could not vouch for the piece.
+# The seek point at which a piece begins. `bit` is -1 if the piece failed the GPU's checks.
 SEEK_RESULT = _words("bit", "mcu", ("dc", 3), kind="i4")
 
+# How a JPEG's blocks of samples become the pixels of a window.
 PAINTING = _words(
     "across",  # 1 where chroma is subsampled, else 0
     "down",
@@ -200,18 +206,20 @@ NOTHING, DECODING, EVERYTHING = range(3)
 # Statuses of our own, after those of `jit.status`.
 BLOCK_FULL, UPLOAD_FULL, DECLINED = 100, 101, 102
 
-# Some uploads of a block, which are on the GPU together.
+# A wave is those uploads of a block that are on the GPU together.
 WAVE = _words(
     "start",  # the address of the first upload
     "end",  # the address after the block's last upload
-    "size",  # of its memory on the GPU: uploads, tasks, seek_results and work, in that order
+    "size",  # of its memory on the GPU: uploads, tasks, seek results and work, in that order
     "levels",
     "launches",  # room for a LAUNCH for each level and kernel
     "targets",  # for each row and view, the addresses of its image and mask in the batch
-    # Linking sets the rest.
+    # `lay_out_wave` sets the rest.
     "stop",  # the address after the wave's last upload
     "needed",  # on the GPU, by its uploads and by the next one if that did not fit
     "task_bytes",
     "seek_bytes",
 )
+
+# One kernel's tasks at one level: their range, and the largest and the total of their sizes.
 LAUNCH = _words("kernel", "first", "count", "largest", "total")

@@ -13,10 +13,8 @@ import numpy as np
 from PIL import Image
 
 from feedline import transforms as T
-from feedline.codecs import decoding, webp
-from feedline.codecs.jpeg import reasons as jpeg_reasons
+from feedline.codecs import decoding, reasons
 from feedline.codecs.pillow_open import opened
-from feedline.codecs.png import reasons as png_reasons
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.source import UNLABELLED
 from feedline.diagnostics.survey_kernels import (
@@ -40,7 +38,6 @@ from feedline.transforms import arguments
 
 _FEWEST_ROWS, _PREPARED_ROWS = 4, 64
 _MOST_ROWS = 256  # whose values a uint16 can add up
-_REASONS = {"JPEG": jpeg_reasons.WORDS, "PNG": png_reasons.WORDS, "WEBP": webp.WORDS}
 _FORMAT_OF_DECODER = {
     decoding.JPEG_BASELINE: "JPEG",
     decoding.JPEG_PROGRESSIVE: "JPEG",
@@ -80,7 +77,7 @@ class SurveyJob(Job):
         with opened(ctypes.string_at(int(span["data"]), int(span["length"]))) as image:
             kind = _SAME_FORMAT.get(str(image.format), str(image.format))
         reason = int(workspace.record["mask" if is_mask else "image"]["decoding"]["reason"])
-        words = _REASONS.get(kind, {}).get(reason, f"{kind} has no fast decoder")
+        words = reasons.WORDS.get(kind, {}).get(reason, f"{kind} has no fast decoder")
         (self.foreign_masks if is_mask else self.foreign)[row] = kind, words
 
 

@@ -14,6 +14,7 @@ GAMMA, FIRST, SECOND = -0x61C8864680B583EB, -0x40A7B892E31B1A47, -0x6B2FB644ECCE
 
 @inlined
 def scramble(value: int) -> int:
+    """SplitMix64's finaliser."""
     value = (value ^ shift_right(value, 30)) * FIRST
     value = (value ^ shift_right(value, 27)) * SECOND
     return value ^ shift_right(value, 31)
@@ -33,6 +34,7 @@ def uniform(key: int, draw: int) -> float:
 
 @inlined
 def between(key: int, draw: int, low: float, high: float) -> float:
+    """A draw in [low, high)."""
     return low + (high - low) * uniform(key, draw)
 
 
@@ -44,6 +46,7 @@ def below(key: int, draw: int, count: int) -> int:
 
 @inlined
 def normal(key: int, draw: int) -> float:
+    """A draw from the standard normal distribution."""
     pair = fold(key, draw)
     radius = math.sqrt(-2.0 * math.log(1.0 - uniform(pair, 0)))
     return radius * math.cos(2.0 * math.pi * uniform(pair, 1))

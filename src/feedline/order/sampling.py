@@ -6,12 +6,14 @@ Saved loader states rely on these results never changing.
 import numpy as np
 from numba import float64, int64
 
+from feedline.jit.bits import leading_zeros
 from feedline.jit.kernel import brief_entry, inlined
 from feedline.jit.memory import pointer
-from feedline.order.permutation import permuted
 from feedline.order.random import fold, uniform
 
 _SHUFFLING, _DRAWS, _SAME_DRAWS = range(3)  # the streams under a seed
+_ROUNDS = 12  # of the shuffle's Feistel network
+_LEAST_HALF_BITS = 4  # a network on fewer bits is visibly uneven
 
 
 class Order:
@@ -43,8 +45,28 @@ class Order:
 
 
 @inlined
+def _permuted(key: int, position: int, count: int) -> int:
+    """Where a keyed shuffle of `count` samples puts `position`. It needs no table of them.
+
+    A Feistel network is applied until the result is below `count`.
+    """
+    half = max((65 - leading_zeros(count - 1)) // 2, _LEAST_HALF_BITS)
+    mask = (1 << half) - 1
+    while True:
+        left, right = position >> half, position & mask
+        for number in range(_ROUNDS):
+            left, right = right, left + fold(fold(key, number), right) & mask
+        position = left << half | right
+        if position < count:
+            return position
+
+
+@inlined
 def _first_above(totals: int, count: int, share: float) -> int:
-    """The first of the running totals to pass that share of the last, so never a zero weight's."""
+    """The index of the first running total above that share of the last one.
+
+    A sample whose weight is zero is never chosen.
+    """
     low, high = 0, count - 1
     target = share * pointer(totals, float64)[high]
     while low < high:
@@ -78,7 +100,7 @@ def _look_up(
         if totals:
             index = _first_above(totals, count, uniform(shuffling, index))
         elif shuffle:
-            index = permuted(shuffling, index, count)
+            index = _permuted(shuffling, index, count)
         if same_draws:
             key = fold(fold(fold(seed, _SAME_DRAWS), copy), index)
         else:

@@ -1,4 +1,4 @@
-"""Which places of the global order a rank takes at each step."""
+"""Which places of the global order go into each batch of a rank."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,24 +10,27 @@ _BLOCK_ROWS = 1 << 12  # looked up together, since each call may wait for the GI
 
 
 class Shard(NamedTuple):
+    """One rank's part of the data, out of `world` parts."""
+
     rank: int
     world: int
 
 
 class Block(NamedTuple):
-    """Some steps of one rank. The arrays have a row for each step."""
+    """Consecutive batches of one rank. The arrays have a row for each batch."""
 
     places: np.ndarray
     valid: np.ndarray  # False for padding, which repeats the last place
-    ends: list[int]  # how far all ranks together have come after each step
+    ends: list[int]  # how far all ranks together have come after each batch
 
 
 @dataclass(frozen=True)
 class BatchSchedule:
     """The places from `start` to `stop`, a global batch at a time.
 
-    A step's places are dealt to the ranks in turn, which puts a sample's repeats on different ranks
-    and spreads a short last step evenly. All ranks get batches of the same number and sizes.
+    The places of a global batch are dealt to the ranks in turn. That puts a sample's repeats on
+    different ranks, and spreads a short last batch evenly. All ranks get the same number of
+    batches, of the same sizes.
     """
 
     start: int
@@ -35,8 +38,8 @@ class BatchSchedule:
     batch_size: int
     shard: Shard
     drop_last: bool = False
-    pad: bool = False  # the last batch up to `batch_size`
-    # Gives each rank a run of a short last step, which puts the padding last in a gather.
+    pad: bool = False  # whether to pad the last batch to `batch_size`
+    # Gives each rank consecutive places of a short last batch, so a gather has the padding last.
     padding_last: bool = False
 
     def __len__(self) -> int:
@@ -45,7 +48,7 @@ class BatchSchedule:
 
     @property
     def real_rows_when_padded(self) -> int:
-        """The samples in the last step, over all ranks, if that step has padding. Otherwise 0."""
+        """The samples in the last batch over all ranks, if it has padding. Otherwise 0."""
         rest = (self.stop - self.start) % (self.batch_size * self.shard.world)
         return rest if not self.drop_last and (self.pad or rest % self.shard.world) else 0
 
@@ -53,15 +56,15 @@ class BatchSchedule:
         size, world = self.batch_size, self.shard.world
         whole, rest = divmod(self.stop - self.start, size * world)
         together = max(_BLOCK_ROWS // size, 1)
-        for step in range(0, whole, together):
-            yield self._block(self.start + step * size * world, min(together, whole - step), size)
+        for batch in range(0, whole, together):
+            yield self._block(self.start + batch * size * world, min(together, whole - batch), size)
         if rest and not self.drop_last:
             rows = size if self.pad else -(-rest // world)
             yield self._block(self.stop - rest, 1, rows, in_runs=self.padding_last)
 
-    def _block(self, first: int, steps: int, rows: int, in_runs: bool = False) -> Block:
+    def _block(self, first: int, batches: int, rows: int, in_runs: bool = False) -> Block:
         rank, world = self.shard
-        own = np.arange(steps * rows).reshape(steps, rows)
+        own = np.arange(batches * rows).reshape(batches, rows)
         places = own + (first + rank * rows) if in_runs else own * world + (first + rank)
-        ends = [min(first + (step + 1) * rows * world, self.stop) for step in range(steps)]
+        ends = [min(first + (batch + 1) * rows * world, self.stop) for batch in range(batches)]
         return Block(np.minimum(places, self.stop - 1), places < self.stop, ends)

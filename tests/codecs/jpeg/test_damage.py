@@ -2,18 +2,18 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from feedline.codecs.jpeg import reasons
+from feedline.codecs import reasons
 from tests.support.images import encoded, noise, photo
-from tests.support.jpeg import Decoder, Foreign, resampled, with_pillow, with_segment
+from tests.support.jpeg import Decoder, NeedsPillow, resampled, with_pillow, with_segment
 from tests.support.jpeg_fuzz import check_file, mutated, seed_files, try_wrong_index
 
 pytestmark = pytest.mark.simd
 
 
 def reason_for(data, **options):
-    with pytest.raises(Foreign) as refusal:
+    with pytest.raises(NeedsPillow) as refusal:
         Decoder(guard=True).decode(data, (0, 0, 1, 1), **options)
-    assert reasons.WORDS[refusal.value.reason]
+    assert reasons.JPEG_WORDS[refusal.value.reason]
     return refusal.value.reason
 
 
@@ -21,26 +21,26 @@ def reason_for(data, **options):
 def test_every_cut_file_is_refused(progressive):
     data, decoder = encoded(photo(24, 40), progressive=progressive), Decoder(guard=True)
     for end in range(len(data)):
-        with pytest.raises(Foreign):
+        with pytest.raises(NeedsPillow):
             decoder.decode(data[:end], (0, 0, 1, 1))
 
 
 def test_reasons():
     data, progressive = encoded(photo(64, 64)), encoded(photo(64, 64), progressive=True)
-    assert reason_for(encoded(photo(8, 8), "PNG")) == reasons.NOT_JPEG
-    assert reason_for(data[:-2]) == reasons.CUT
-    assert reason_for(data[:-200] + b"\xff\xd9") == reasons.BAD_SCAN
-    assert reason_for(data.replace(b"\xff\xc0", b"\xff\xc9")) == reasons.CODING
-    assert reason_for(resampled(data, 0x31, 64, 64)) == reasons.SAMPLING
-    assert reason_for(resampled(data, 0x22, 64, 0)) == reasons.BAD_HEADER
-    assert reason_for(resampled(data, 0x22, 60000, 60000)) == reasons.TOO_LARGE
-    assert reason_for(resampled(data, 0x22, 16000, 16000)) == reasons.CUT
-    assert reason_for(with_segment(data, 0xE1, b"Exif\0\0nonsense")) == reasons.BAD_METADATA
+    assert reason_for(encoded(photo(8, 8), "PNG")) == reasons.JPEG_BAD_START
+    assert reason_for(data[:-2]) == reasons.JPEG_CUT
+    assert reason_for(data[:-200] + b"\xff\xd9") == reasons.JPEG_BAD_SCAN
+    assert reason_for(data.replace(b"\xff\xc0", b"\xff\xc9")) == reasons.JPEG_CODING
+    assert reason_for(resampled(data, 0x31, 64, 64)) == reasons.JPEG_SAMPLING
+    assert reason_for(resampled(data, 0x22, 64, 0)) == reasons.JPEG_BAD_HEADER
+    assert reason_for(resampled(data, 0x22, 60000, 60000)) == reasons.JPEG_TOO_LARGE
+    assert reason_for(resampled(data, 0x22, 16000, 16000)) == reasons.JPEG_CUT
+    assert reason_for(with_segment(data, 0xE1, b"Exif\0\0nonsense")) == reasons.JPEG_BAD_METADATA
     assert (
         reason_for(progressive[: progressive.rindex(b"\xff\xda")] + b"\xff\xd9")
-        == reasons.INCOMPLETE
+        == reasons.JPEG_INCOMPLETE
     )
-    assert reason_for(data, channels=0) == reasons.MASK
+    assert reason_for(data, channels=0) == reasons.JPEG_MASK
 
 
 @pytest.mark.parametrize("progressive", [False, True])
@@ -48,7 +48,7 @@ def test_overflow_outside_the_window_is_found(progressive):
     pixels = np.full((200, 200), 128, np.uint8)
     pixels[-8:, -8:] = noise(8, 8, 0)
     data = encoded(pixels, quality=100, progressive=progressive)
-    assert reason_for(data.replace(b"\1" * 64, b"\x10" * 64)) == reasons.OVERFLOW
+    assert reason_for(data.replace(b"\1" * 64, b"\x10" * 64)) == reasons.JPEG_OVERFLOW
 
 
 @pytest.mark.parametrize("number", range(len(seed_files())))
@@ -82,6 +82,6 @@ def test_index_is_small_and_is_used(progressive):
     assert 0 < len(index) < 0.03 * len(data)
     # Damage in the last row is noticed only by a pass over the whole file.
     damaged = data[:-40] + b"\xfe" * 38 + data[-2:]
-    assert reason_for(damaged) in (reasons.BAD_SCAN, reasons.OVERFLOW)
+    assert reason_for(damaged) in (reasons.JPEG_BAD_SCAN, reasons.JPEG_OVERFLOW)
     decoder.plant_index(damaged, index)
     assert_array_equal(decoder.decode(damaged, (9, 9, 99, 99)), with_pillow(data)[9:108, 9:108])

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from feedline.codecs.jpeg import reasons
+from feedline.codecs import reasons
 from tests.support.images import encoded, noise, photo
-from tests.support.jpeg import Decoder, Foreign, cropped, random_window, resampled, with_pillow
+from tests.support.jpeg import Decoder, NeedsPillow, cropped, random_window, resampled, with_pillow
 from tests.support.shared import needs_data, real_files
 
 pytestmark = pytest.mark.simd
@@ -111,15 +111,15 @@ def test_spare_bytes_before_restart_markers():
 
 
 _LEFT_TO_PILLOW = {
-    "go-video-001.q50.410.jpeg": reasons.SAMPLING,
-    "ijg-testimgari.jpg": reasons.CODING,
-    "suite-baseline-32x32x8_cmyk.jpg": reasons.SCANS,
-    "suite-baseline-32x32x8_dnl.jpg": reasons.BAD_HEADER,
-    "suite-baseline-32x32x8_rgb.jpg": reasons.SCANS,
-    "suite-baseline-32x32x8_ycbcr.jpg": reasons.SCANS,
-    "suite-baseline-32x32x8_ycbcr_2x2_1x1_1x1.jpg": reasons.SCANS,
-    "suite-extended-32x32x12_ycbcr_interleaved.jpg": reasons.PRECISION,
-    "suite-lossless-32x32x8_grayscale.jpg": reasons.CODING,
+    "go-video-001.q50.410.jpeg": reasons.JPEG_SAMPLING,
+    "ijg-testimgari.jpg": reasons.JPEG_CODING,
+    "suite-baseline-32x32x8_cmyk.jpg": reasons.JPEG_SCANS,
+    "suite-baseline-32x32x8_dnl.jpg": reasons.JPEG_BAD_HEADER,
+    "suite-baseline-32x32x8_rgb.jpg": reasons.JPEG_SCANS,
+    "suite-baseline-32x32x8_ycbcr.jpg": reasons.JPEG_SCANS,
+    "suite-baseline-32x32x8_ycbcr_2x2_1x1_1x1.jpg": reasons.JPEG_SCANS,
+    "suite-extended-32x32x12_ycbcr_interleaved.jpg": reasons.JPEG_PRECISION,
+    "suite-lossless-32x32x8_grayscale.jpg": reasons.JPEG_CODING,
 }
 
 
@@ -129,7 +129,7 @@ _LEFT_TO_PILLOW = {
 )
 def test_real_files(path):
     if path.name in _LEFT_TO_PILLOW:
-        with pytest.raises(Foreign) as refusal:
+        with pytest.raises(NeedsPillow) as refusal:
             Decoder(guard=True).decode(path.read_bytes())
         assert refusal.value.reason == _LEFT_TO_PILLOW[path.name]
     else:

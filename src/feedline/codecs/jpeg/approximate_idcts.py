@@ -1,4 +1,4 @@
-"""The IDCTs that are used only on request; they are called as `idct.accurate_idct` is."""
+"""The IDCTs that are used only on request. They are called like `idct.accurate_idct`."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from feedline.codecs.jpeg.vector_ops import high_product
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined
 from feedline.jit.memory import Record, fill, load, record, stack_bytes, store
-from feedline.jit.vector import interleave8, pack_bytes, pack_shorts
+from feedline.jit.vector import Vec, Vectors, interleave8, pack_bytes, pack_shorts
 
 # The fast IDCT of Arai, Agui and Nakajima leaves these factors to dequantising.
 _SCALE = np.append(1, np.sqrt(2) * np.cos(np.arange(1, 8) * np.pi / 16))
@@ -35,13 +35,13 @@ _REDUCED = idct.in_pairs(
 
 
 @inlined
-def _times(value: Any, factor: int) -> Any:
+def _times(value: Vec, factor: int) -> Vec:
     """Multiplies by `factor / 256` as libjpeg-turbo's SSE2 code does, overflow and all."""
     return high_product(value << 2, factor << 6)
 
 
 @inlined
-def _fast_pass(r: Any) -> Any:
+def _fast_pass(r: Vectors) -> Vectors:
     plus, minus, wide = r[0] + r[4], r[0] - r[4], r[2] + r[6]
     tall = _times(r[2] - r[6], 362) - wide
     e0, e1, e2, e3 = plus + wide, minus + tall, minus - tall, plus - wide
@@ -54,12 +54,12 @@ def _fast_pass(r: Any) -> Any:
 
 
 @inlined
-def _level(value: Any) -> Any:
+def _level(value: Vec) -> Any:
     return (value >> 5) + 128
 
 
 @entry
-def fast_idct(plane_at: int, at: int, step: int, count: int, x: int, y: int) -> int:
+def fast_idct(plane_at: int, at: int, stride: int, count: int, x: int, y: int) -> int:
     """libjpeg-turbo's IFAST on x86, which TensorFlow uses by default."""
     plane, scaled = record(plane_at, PLANE, 0), stack_bytes(128)
     if count == 0:
@@ -70,20 +70,20 @@ def fast_idct(plane_at: int, at: int, step: int, count: int, x: int, y: int) -> 
             )
         idct.set_factors(plane, scaled)
     for last in range(count - 1, -1, -GROUP):
-        rows = _fast_pass(_rows(idct.take_group(plane, at, step, last)))
+        rows = _fast_pass(_rows(idct.take_group(plane, at, stride, last)))
         c = _fast_pass(interleave8(interleave8(interleave8(rows))))
         columns = (
             _level(c[0]), _level(c[1]), _level(c[2]), _level(c[3]),
             _level(c[4]), _level(c[5]), _level(c[6]), _level(c[7]),
         )  # fmt: skip
         idct.put_tiles(plane, x, y, last, columns)
-        at, x = at + GROUP * step, x + GROUP * plane.h
+        at, x = at + GROUP * stride, x + GROUP * plane.h
     return status.OK
 
 
 @inlined
-def _reduced_pass(p: Any, half: int, shift: int, level: int) -> Any:
-    """Four outputs; with `half`, two that count and then two that do not."""
+def _reduced_pass(p: Vectors, half: int, shift: int, level: int) -> Vectors:
+    """Gives four outputs. With `half`, only the first two mean anything."""
     i, shift = 2 * half, shift + half
     flat = (dot(p[0], _REDUCED[i, 0]) << half) + (2 * level + 1 << shift - 1)
     e0, e1 = flat + dot(p[1], _REDUCED[i, 1]), flat + dot(p[1], _REDUCED[i + 1, 1])
@@ -100,20 +100,20 @@ def _sample(plane: Record, x: int, y: int) -> int:
 
 
 @entry
-def reduced_idct(plane_at: int, at: int, step: int, count: int, x: int, y: int) -> int:
-    """Blocks to 4 x 4 samples, 2 x 2 or one, for a draft."""
+def reduced_idct(plane_at: int, at: int, stride: int, count: int, x: int, y: int) -> int:
+    """Turns each block into 4 x 4 samples, 2 x 2 or one, for draft mode."""
     plane, samples = record(plane_at, PLANE, 0), stack_bytes(64)
     if count == 0:
         idct.set_factors(plane, plane.quant)
     if plane.size == 1:
         for i in range(count):
-            mean = load(at + i * step, int16) * load(plane.quant, int16) + 4 >> 3
+            mean = load(at + i * stride, int16) * load(plane.quant, int16) + 4 >> 3
             store(_sample(plane, x + i * plane.h, y), uint8(min(max(mean + 128, 0), 255)))
-            fill(at + i * step, 0, 128)
+            fill(at + i * stride, 0, 128)
         return status.OK
     half = int(plane.size == 2)
     for last in range(count - 1, -1, -GROUP):
-        p = idct.paired_rows(idct.take_group(plane, at, step, last))
+        p = idct.paired_rows(idct.take_group(plane, at, stride, last))
         a = _reduced_pass((p[0], p[1], p[2], p[3]), half, 12, 0)
         b = _reduced_pass((p[4], p[5], p[6], p[7]), half, 12, 0)
         rows = idct.transposed_pairs(
@@ -130,5 +130,5 @@ def reduced_idct(plane_at: int, at: int, step: int, count: int, x: int, y: int) 
             else:
                 for i in range(4):
                     store(target + 8 * i, uint32(load(source + 4 * i, uint32)))
-        at, x = at + GROUP * step, x + GROUP * plane.h
+        at, x = at + GROUP * stride, x + GROUP * plane.h
     return status.OK

@@ -1,4 +1,8 @@
-"""Decoding a window of a sequential JPEG: only its runs if there is an index, or else by a walk."""
+"""Decodes a window of a sequential JPEG.
+
+With a seek index, only the runs under the window are decoded. Without one, the whole scan is
+walked.
+"""
 
 from numba import int16, int64
 
@@ -19,12 +23,12 @@ _LONGEST_RUN = 64  # MCUs
 _SHORT_ROWS, _SHORT_RUN = 2, 8
 _SHORTEST_SCAN = 2048  # bytes; below this, finding an index costs what it saves
 _POINT_BYTES, _RUN_BYTES = seek_index.POINT.itemsize, seek_index.RUN.itemsize
-_OVERRUN = 3 * entropy.STEP_BYTES
+_OVERRUN = 3 * entropy.MOST_ADVANCE
 
 
 @inlined
 def _finish(frame: Record, canvas: Record, reader: Record) -> None:
-    """Draws a reader's run, and leaves its buffer zero."""
+    """Turns a run's DC differences into values, draws it, and zeroes the reader's buffer."""
     run, stride = record(reader.task, seek_index.RUN, 0), canvas.stride
     kept = reader.buffer + run.skip * stride
     fill(reader.last + 2, 0, reader.at + 8 - reader.last)
@@ -47,13 +51,14 @@ def _finish(frame: Record, canvas: Record, reader: Record) -> None:
 
 @inlined
 def _give_buffers(decoder: int, stride: int, runs: int, count: int, scratch: int) -> bool:
+    """Gives each reader memory for the longest run. Returns False if there is no room."""
     most_mcus = most_bytes = 0
     for i in range(count):
         run = record(runs, seek_index.RUN, i)
         most_mcus = max(most_mcus, run.skip + run.count)
         most_bytes = max(most_bytes, run.stop - run.start)
-    # The readers' data come first, then their coefficients. A coefficient takes four bytes of data
-    # at most, so a reader that a wrong index has misled still reads inside this memory.
+    # The readers' data come first, then their coefficients. A coefficient takes at most four bytes
+    # of data, so a reader that a wrong index misleads still reads inside this memory.
     size = most_mcus * stride + _OVERRUN + entropy.PERIOD & -entropy.PERIOD
     data_size = most_bytes + 128 + entropy.PERIOD & -entropy.PERIOD
     room = take(scratch, entropy.READERS * (size + data_size) + entropy.PERIOD)
@@ -70,6 +75,7 @@ def _give_buffers(decoder: int, stride: int, runs: int, count: int, scratch: int
 
 @inlined
 def _decode_runs(frame: Record, canvas: Record, decoder: int, runs: int, count: int) -> None:
+    """Hands each run to the next reader that is free, until all are drawn."""
     busy, taken = entropy.READERS, 0
     while True:
         for i in range(busy - 1, -1, -1):
@@ -94,7 +100,7 @@ def _decode_runs(frame: Record, canvas: Record, decoder: int, runs: int, count: 
 
 @inlined
 def _plan(frame: Record, points: int, band: Record, runs: int) -> int:
-    """The last rows are cut into short runs, so that the readers finish together."""
+    """Lists the runs of a band. Its last rows get short ones, so that the readers end together."""
     bottom = band.bottom
     band.bottom = max(bottom - _SHORT_ROWS, band.top)
     count = seek_index.plan_runs(frame, points, band, _LONGEST_RUN, runs)

@@ -25,11 +25,11 @@ RING_COLUMNS = 16  # gathered columns that a component keeps while it is painted
 PLANE = np.dtype(
     [
         ("factors", "i2", 64 * WIDTH // 16),  # quantisers, as its IDCT wants them
-        ("quant", "i8"),  # the address of the component's own
+        ("quant", "i8"),  # the address of the component's quantisers
         ("size", "i8"),  # a block becomes this many samples across and down
         ("h", "i8"),
         ("v", "i8"),
-        ("idct", "i8"),  # the slot
+        ("idct", "i8"),  # its slot in the table of decoders
         ("tiles", "i8"),
         ("pitch", "i8"),  # bytes from one row of tiles to the next
         ("left", "i8"),  # the first tile's first sample, in the whole component
@@ -42,7 +42,7 @@ PLANE = np.dtype(
         ("ring", "i8"),  # the gathered columns, then one upsampled column
         ("ring_pitch", "i8"),
         ("gathered", "i8"),  # the first column that is not gathered yet
-        ("first_row", "i8"),  # of tiles, counted from `top`, that the gathered columns hold
+        ("first_row", "i8"),  # the gathered columns hold these rows of tiles, counted from `top`
         ("end_row", "i8"),
         ("unused", "i8", 5),  # so that every plane is aligned
     ],
@@ -57,9 +57,9 @@ CANVAS = np.dtype(
         ("top", "i8"),  # the band's rows of pixels
         ("height", "i8"),
         ("decoder_table", "i8"),
-        ("painter", "i8"),  # the slot
+        ("painter", "i8"),  # its slot in the table of decoders
         ("stride", "i8"),  # bytes from one MCU's coefficients to the next; set by the decoder
-        ("offset", "i8", 8),  # of each block in its MCU, likewise
+        ("offset", "i8", 8),  # of each block in its MCU; also set by the decoder
     ],
     align=True,
 )
@@ -73,6 +73,7 @@ def plane_of(canvas: Record, index: int) -> Record:
 
 @kernel
 def _set_plane(frame: Record, c: int, canvas: Record, scratch: int) -> None:
+    """Lays out one component, and takes memory for its tiles and columns."""
     part, plane, area = component(frame, c), plane_of(canvas, c), canvas.area
     across = trailing_zeros(frame.h) - trailing_zeros(part.h)
     down = trailing_zeros(frame.v) - trailing_zeros(part.v)
@@ -158,7 +159,10 @@ def draw(frame: Record, canvas: Record, at: int, row: int, column: int, count: i
 
 @kernel
 def paint_to(decoding: Record, frame: Record, canvas: Record, rows: int) -> None:
-    """Paints what the first `rows` rows of MCUs complete. Call it at least at each band's end."""
+    """Paints the bands that lie within the first `rows` rows of MCUs.
+
+    It must be called at least at the end of each band.
+    """
     while 0 < canvas.band.bottom <= rows:
         dispatch(canvas.decoder_table, canvas.painter, (address(decoding), address(canvas)))
         _next_band(decoding, frame, canvas)

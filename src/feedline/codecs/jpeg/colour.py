@@ -19,6 +19,7 @@ from feedline.jit.memory import Record, copy, load, prefetch, record, store
 from feedline.jit.target import WIDTH
 from feedline.jit.vector import (
     Vec,
+    Vectors,
     convert,
     pack_bytes,
     pack_shorts,
@@ -37,13 +38,13 @@ _transposed = rearrangement(lambda count: [[(i, j) for i in range(4)] for j in r
 
 @inlined
 def _column(plane: Record, x: int) -> int:
-    """Where sample row 0 of a gathered column would be."""
+    """The address that sample row 0 of a gathered column would have."""
     start = plane.top + 8 * plane.first_row
     return plane.ring + (x - plane.left & RING_COLUMNS - 1) * plane.ring_pitch - start
 
 
 @inlined
-def _tile_row(plane: Record, source: int, row: int) -> Any:
+def _tile_row(plane: Record, source: int, row: int) -> Vec:
     at = source + (row & RING_ROWS - 1) * plane.pitch
     prefetch(at + 32)
     return load(at, _Columns)
@@ -52,30 +53,30 @@ def _tile_row(plane: Record, source: int, row: int) -> Any:
 @kernel
 def _gather(plane: Record) -> None:
     """Gathers the next eight columns, and repeats the samples at the image's top and bottom."""
-    x, step, start = plane.gathered, plane.ring_pitch, plane.top + 8 * plane.first_row
+    x, stride, start = plane.gathered, plane.ring_pitch, plane.top + 8 * plane.first_row
     first = target = _column(plane, x) + start
     for row in range(plane.first_row, plane.end_row, 4):
         for half in range(2):
-            at, out = plane.tiles + 8 * (x - plane.left) + 32 * half, target + 4 * half * step
+            at, out = plane.tiles + 8 * (x - plane.left) + 32 * half, target + 4 * half * stride
             columns = _transposed((
                 _tile_row(plane, at, row), _tile_row(plane, at, row + 1),
                 _tile_row(plane, at, row + 2), _tile_row(plane, at, row + 3),
             ))  # fmt: skip
             store(out, columns[0])
-            store(out + step, columns[1])
-            store(out + 2 * step, columns[2])
-            store(out + 3 * step, columns[3])
+            store(out + stride, columns[1])
+            store(out + 2 * stride, columns[2])
+            store(out + 3 * stride, columns[3])
         target += 32
     if plane.down:
         height = min(8 * plane.end_row + plane.top, plane.height) - start
-        for column in range(first, first + 8 * step, step):
+        for column in range(first, first + 8 * stride, stride):
             store(column - 1, uint8(byte(column)))
             store(column + height, uint8(byte(column + height - 1)))
     plane.gathered = x + 8
 
 
 @inlined
-def _shorts(at: int) -> Any:
+def _shorts(at: int) -> Vec:
     return convert(load(at, _HalfBytes), _Shorts)
 
 
@@ -86,6 +87,7 @@ def _mixed(near: int, far: int, y: int) -> Any:
 
 @kernel
 def _upsampled(plane: Record, x: int, top: int, height: int) -> int:
+    """Upsamples a component for `height` pixels of column `x`, and returns their address."""
     own = beside = x >> plane.across
     if plane.smooth and plane.across:
         beside = min(max(own + 2 * (x & 1) - 1, 0), plane.width - 1)
@@ -117,7 +119,10 @@ def _upsampled(plane: Record, x: int, top: int, height: int) -> int:
 
 @inlined
 def full_column(canvas: Record, c: int, x: int) -> int:
-    """The address of a component's values for the band's pixels in column `x`, which must rise."""
+    """The address of a component's values for the band's pixels in column `x`.
+
+    Within a band, `x` must rise from call to call.
+    """
     plane = plane_of(canvas, c)
     if plane.across | plane.down:
         return _upsampled(plane, x, canvas.top, canvas.height)
@@ -128,7 +133,7 @@ def full_column(canvas: Record, c: int, x: int) -> int:
 
 @inlined
 def begin_band(decoding: Record, canvas: Record) -> int:
-    """Returns the address of the band's first pixel."""
+    """Resets the planes for a new band, and returns the address of its first pixel."""
     for c in range(record(decoding.header, FRAME, 0).components):
         plane = plane_of(canvas, c)
         reach = plane.down & 1  # of interpolation
@@ -140,14 +145,14 @@ def begin_band(decoding: Record, canvas: Record) -> int:
 
 
 @inlined
-def _green(pairs: Any) -> Any:
+def _green(pairs: Vec) -> Vec:
     weights = view(splat(-11277 & 0xFFFF | -23401 << 16, _Ints), _Shorts)
     return pair_products(pairs, weights) + 16384 >> 15
 
 
 @inlined
-def _rgb(luma: Any, blue: Any, red: Any) -> Any:
-    """libjpeg's 16-bit fractions, halved; they round alike for every 8-bit chroma."""
+def _rgb(luma: Vec, blue: Vec, red: Vec) -> Vectors:
+    """Uses libjpeg's 16-bit fractions, halved. They round the same for every 8-bit chroma."""
     y, cb, cr = view(luma, _Shorts), view(blue, _Shorts) - 128, view(red, _Shorts) - 128
     return (
         y + cr + rounded_product(cr, 13173),
@@ -157,22 +162,23 @@ def _rgb(luma: Any, blue: Any, red: Any) -> Any:
 
 
 @inlined
-def to_rgb(luma: int, blue: int, red: int, height: int, out: int, step: int) -> None:
+def to_rgb(luma: int, blue: int, red: int, height: int, out: int, stride: int) -> None:
+    """Converts a column of YCbCr into three columns that are `stride` bytes apart."""
     zero = splat(0, _Bytes)
     for i in range(0, height, WIDTH):
         y, cb, cr = load(luma + i, _Bytes), load(blue + i, _Bytes), load(red + i, _Bytes)
         a = _rgb(zip_low(y, zero), zip_low(cb, zero), zip_low(cr, zero))
         b = _rgb(zip_high(y, zero), zip_high(cb, zero), zip_high(cr, zero))
         for c in range(3):  # the next column's pixels, which no cache holds on a large image
-            prefetch(out + (3 + c) * step + i)
+            prefetch(out + (3 + c) * stride + i)
         store(out + i, pack_bytes(a[0], b[0]))
-        store(out + step + i, pack_bytes(a[1], b[1]))
-        store(out + 2 * step + i, pack_bytes(a[2], b[2]))
+        store(out + stride + i, pack_bytes(a[1], b[1]))
+        store(out + 2 * stride + i, pack_bytes(a[2], b[2]))
 
 
 @entry
 def paint(decoding_at: int, canvas_at: int) -> int:
-    """Paints a band of grey, or of YCbCr as RGB. Does nothing when it is given zeros."""
+    """Paints a band of grey, or of YCbCr as RGB. A call with zeros only has it compiled."""
     if decoding_at == 0:
         return status.OK
     decoding, canvas = record(decoding_at, DECODING, 0), record(canvas_at, CANVAS, 0)

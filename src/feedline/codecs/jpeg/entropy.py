@@ -1,13 +1,14 @@
-"""Huffman decoding of a sequential scan, on several readers at once.
+"""Huffman decoding of a sequential scan, by several readers at once.
 
-A reader decodes unstuffed data into zeroed memory, as int16 in zigzag order, with marked DC
+A *reader* decodes unstuffed data into zeroed memory, as int16 in zigzag order, with marked DC
 differences in place of DC values. Its state is `bits`, the next bits of the scan above a lone set
 bit, and `at`, the address of the last coefficient that it wrote. Gaps keep MCUs a power of two
-apart, so the low bits of `at` tell which table comes next, and a step has no branch but that for a
-long code.
+apart, so the low bits of `at` tell which table comes next. Applying a table entry then needs no
+branch, except for a long code.
 
-Bounds: a step moves `at` forward by at most `STEP_BYTES` (and by at least one coefficient), writes
-no further than that, and drops at most 32 bits. Callers stop on `at`, and leave room for both.
+Bounds: an entry moves `at` forward by at most `MOST_ADVANCE` bytes (and by at least one
+coefficient), writes no further than that, and drops at most 32 bits. Callers stop on `at`, and
+leave room for both.
 """
 
 import numpy as np
@@ -25,7 +26,7 @@ from feedline.jit.vector import Vec, convert, view
 
 READERS = 4
 PERIOD = 1024  # bytes of coefficients after which the tables repeat; buffers are aligned to it
-STEP_BYTES = 256
+MOST_ADVANCE = 256  # bytes
 OVERRUN = 1 << 62  # the position after a block that has too many coefficients
 POISON = 32767  # the coefficient that a code without meaning gives
 
@@ -43,7 +44,8 @@ READER = np.dtype(
     align=True,
 )
 
-# The last state in which a reader was refilled while `at` was in some 2**CELL_SHIFT bytes.
+# The log has a cell for each 2**CELL_SHIFT bytes of coefficients. It holds a reader's state at the
+# last refill at which `at` was in those bytes.
 CELL = np.dtype([("position", "i8"), ("at", "i8")], align=True)
 CELL_SHIFT = 9
 
@@ -72,7 +74,7 @@ def make_decoder(frame: Record, canvas: Record, scratch: int) -> int:
 
     Tells the canvas where the blocks of an MCU will lie.
     """
-    # Wide tables repay their making only on a long scan.
+    # Wide tables take longer to build, which only a long scan repays.
     widest = min(max(59 - leading_zeros(frame.end - frame.scan), 9), 11)
     start, book_bytes = take(scratch, _DECODER_BYTES), huffman.book_bytes(widest)
     books = take(scratch, (2 * frame.components + 2) * book_bytes)
@@ -83,7 +85,7 @@ def make_decoder(frame: Record, canvas: Record, scratch: int) -> int:
     dc_spec = ac_spec = dc = ac = tail = slot = dc_gap = 0
     for block in range(frame.blocks):
         part = component(frame, frame.owner[block])
-        # Gaps go where they do not make two tables of one.
+        # Gaps are placed so that one DC table does not have to be built twice.
         gap = int(block == 0 if frame.blocks == 3 else block >= 2 * frame.blocks - slots)
         if part.dc != dc_spec or gap != dc_gap:
             dc = huffman.build_singles(part.dc, 2 + 128 * gap, huffman.DC_WIDTH, books)
@@ -112,7 +114,7 @@ def start_reader(reader: Record, position: int, coefficients: int) -> None:
 
 @inlined
 def retire(decoder: int, index: int, busy: int) -> int:
-    """Moves a reader behind the `busy` ones, and returns how many of those remain.
+    """Moves a finished reader behind the `busy` ones, and returns how many are still busy.
 
     The first reader always makes progress in `advance`, so it must be one with work to do.
     """
@@ -125,7 +127,7 @@ def retire(decoder: int, index: int, busy: int) -> int:
 
 @inlined
 def occupy_idle(decoder: int, busy: int) -> None:
-    """Has the other readers repeat the work of the first, in their own buffers of the same size."""
+    """Has idle readers repeat the work of the first, in their own buffers of the same size."""
     first = reader_of(decoder, 0)
     for i in range(busy, READERS):
         reader = reader_of(decoder, i)
@@ -141,6 +143,7 @@ def position_of(reader: Record, bits: int) -> int:
 
 @inlined
 def refill(reader: Record, bits: int) -> int:
+    """Reloads `bits`, so that it holds at least 56 bits of the scan."""
     dropped = trailing_zeros(bits)
     reader.source += dropped >> 3
     return (byte_swap(load(reader.source, int64)) | 1) << (dropped & 7)
@@ -152,14 +155,16 @@ def _table(decoder: int, at: int) -> int:
 
 
 @kernel
-def long_step(decoder: int, reader: Record) -> None:
+def decode_long_code(decoder: int, reader: Record) -> None:
     """Decodes one symbol without a table."""
     book, bits = huffman.book_of(_table(decoder, reader.at)), refill(reader, reader.bits)
     length, symbol = huffman.next_code(book, bits)
-    entry = huffman.control(book, symbol, shift_right(bits, -length), length, bits << length < 0)
+    entry = huffman.entry_for(book, symbol, shift_right(bits, -length), length, bits << length < 0)
     reader.at = reader.at + (entry >> 32 & 255) | entry >> 40 & 255
-    is_odd = length > 16 or (book.dc_advance == 0 and symbol & 15 > huffman.MOST_SIZE)
-    store(reader.at, int16(POISON if is_odd else shift_right(bits, entry >> 24) + (entry >> 48)))
+    is_invalid = length > 16 or (book.dc_advance == 0 and symbol & 15 > huffman.MOST_SIZE)
+    store(
+        reader.at, int16(POISON if is_invalid else shift_right(bits, entry >> 24) + (entry >> 48))
+    )
     reader.bits = bits << (entry >> 16 & 63)
 
 
@@ -175,8 +180,8 @@ def is_long(state: State) -> bool:
 
 
 @inlined
-def step(decoder: int, state: State) -> State:
-    """Carries out an entry and finds the next. Three steps may follow a refill."""
+def apply_entry(decoder: int, state: State) -> State:
+    """Applies a table entry and looks up the next. Three of these may follow one refill."""
     bits, at, entry = state
     dropped = load(entry + 2, uint8)
     store(at + 2, vector.lane(view(convert(load(entry, _Entry), _Widened), _Pairs), 0))
@@ -218,28 +223,31 @@ def _log(decoder: int, log: int, i: int, state: State) -> bool:
 def _round(
     decoder: int, a: State, b: State, c: State, d: State
 ) -> tuple[int, State, State, State, State]:
-    """Steps each reader until one is at a long code. Returns its index or -1, and the states."""
+    """Applies an entry for each reader, stopping at the first that is at a long code.
+
+    Returns the index of that reader, or -1, and then the four states.
+    """
     if is_long(a):
         return 0, a, b, c, d
-    a = step(decoder, a)
+    a = apply_entry(decoder, a)
     if is_long(b):
         return 1, a, b, c, d
-    b = step(decoder, b)
+    b = apply_entry(decoder, b)
     if is_long(c):
         return 2, a, b, c, d
-    c = step(decoder, c)
+    c = apply_entry(decoder, c)
     if is_long(d):
         return 3, a, b, c, d
-    return -1, a, b, c, step(decoder, d)
+    return -1, a, b, c, apply_entry(decoder, d)
 
 
 @kernel
 def advance(decoder: int) -> None:
-    """Runs all readers until one has reached its `last`, which it passes by two steps at most.
+    """Runs all readers until one reaches its `last`, which it passes by at most two entries.
 
-    While logging, a reader's `stop` ends it too.
+    While logging, it also ends when a reader reaches its `stop`.
 
-    Each reader waits on its own look-ups, and the processor overlaps the waits. Long codes are
+    Each reader waits for its own look-ups, and the processor overlaps the waits. Long codes are
     handled outside the inner loop, which needs every register.
     """
     keep_apart()
@@ -276,7 +284,7 @@ def advance(decoder: int) -> None:
         _pause(decoder, 3, d)
         if stuck < 0:
             return
-        long_step(decoder, reader_of(decoder, stuck))
+        decode_long_code(decoder, reader_of(decoder, stuck))
 
 
 @kernel
@@ -289,8 +297,8 @@ def decode_to(decoder: int, position: int, at: int, last: int) -> int:
         state = look_up(decoder, refill(reader, bits), at)
         if is_long(state):
             reader.bits, reader.at = state[0], at
-            long_step(decoder, reader)
+            decode_long_code(decoder, reader)
             bits, at = reader.bits, reader.at
         else:
-            bits, at, _ = step(decoder, state)
+            bits, at, _ = apply_entry(decoder, state)
     return position_of(reader, bits) if at == last else OVERRUN

@@ -19,7 +19,7 @@ ZIGZAG = np.array(
 COMPONENT = np.dtype(
     [
         ("id", "i8"),
-        ("h", "i8"),  # its blocks across and down an MCU; they divide the frame's
+        ("h", "i8"),  # its blocks across and down an MCU; divisors of the frame's h and v
         ("v", "i8"),
         ("quant_id", "i8"),
         # Addresses of checked Huffman tables as files hold them: 16 counts, then the symbols.
@@ -38,7 +38,7 @@ FRAME = np.dtype(
         ("has_adobe_marker", "i8"),
         ("components", "i8"),  # 1, 3 or 4
         ("progressive", "i8"),
-        ("shrink", "i8"),  # the pixels are 2**shrink times fewer each way, for a draft
+        ("shrink", "i8"),  # in draft mode, each side is divided by 2**shrink
         ("h", "i8"),  # an MCU is 8 * h by 8 * v pixels
         ("v", "i8"),
         ("columns", "i8"),  # of MCUs
@@ -73,12 +73,13 @@ def byte(at: int) -> int:
 
 @inlined
 def word(at: int) -> int:
+    """A big-endian 16-bit number."""
     return load(at, uint8) << 8 | load(at + 1, uint8)
 
 
 @inlined
 def divide(count: int, size: int) -> int:
-    """`count // size` for numbers that are not negative, without the code for those that are."""
+    """`count // size` for numbers that are not negative, which needs no code for the sign."""
     return int64(uint64(count) // uint64(size))
 
 

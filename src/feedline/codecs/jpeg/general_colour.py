@@ -1,7 +1,5 @@
 """The rarer conversions, as Pillow makes them: from RGB, CMYK and YCCK, and to grey and RGBA."""
 
-from typing import Any
-
 from numba import int32, uint8
 
 from feedline.codecs.decoding import DECODING
@@ -19,15 +17,16 @@ _Bytes, _Ints = Vec(uint8, WIDTH // 4), Vec(int32, WIDTH // 4)
 
 
 @inlined
-def _ints(at: int) -> Any:
+def _ints(at: int) -> Vec:
     return convert(load(at, _Bytes), _Ints)
 
 
 @inlined
 def _apply_black(colour: int, black: int, frame: Record, as_tensorflow: bool, height: int) -> None:
-    """Files hold inks inverted, and YCCK gives the first three the right way up.
+    """Darkens a column of one colour by the black ink.
 
-    TensorFlow rounds down, and takes inks to be inverted only where Adobe's marker says so.
+    Files hold inks inverted, but converting YCCK gives the first three uninverted. TensorFlow
+    rounds down, and treats inks as inverted only if the file has Adobe's marker.
     """
     plain = 255 * (as_tensorflow and not frame.has_adobe_marker)
     flip, bias = 255 * (frame.space == CMYK) ^ plain, 255 if as_tensorflow else 128

@@ -1,8 +1,8 @@
 """Huffman tables that decode several coefficients at one look-up.
 
-A table is indexed by the next bits of the scan. An entry decodes any symbols that lie whole within
-those bits to a ready-made prefix of two coefficients, and then one more symbol, of which only the
-code and the sign need to lie within them. Its bytes are:
+A table is indexed by the next bits of the scan. An entry holds a ready-made prefix of two
+coefficients, from any symbols that lie wholly within those bits. It also decodes one more symbol,
+of which only the code and the sign need to lie within them. An entry's bytes are:
 
     0, 1  the prefix
     2     bits to drop, or 0 where the code is too long for the table
@@ -25,7 +25,7 @@ from feedline.jit.memory import Record, address, fill, load, record, stack_bytes
 from feedline.jit.vector import Vec, lanes_equal, shuffle, splat, view, where_equal, where_less
 
 DC_WIDTH = 9
-MOST_BITS = 15  # that an entry drops: three and the next index fit the 56 bits of one refill
+MOST_BITS = 15  # that an entry drops, so three entries and the next index fit a 56-bit refill
 MOST_SIZE = 11  # bits in a value that an entry decodes
 PREFIX = 2
 # Added to each DC difference. No AC value comes near it, so a block whose first coefficient lacks
@@ -44,7 +44,7 @@ CODE_BOOK = np.dtype(
 )
 
 _Bytes = Vec(uint8, 32)
-_Limits, _Controls = Vec(uint16, 16), Vec(int64, 4)
+_Limits, _Entries = Vec(uint16, 16), Vec(int64, 4)
 _evens = shuffle(lambda count, size: range(0, 2 * count, 2))
 _odds = shuffle(lambda count, size: range(1, 2 * count, 2))
 
@@ -77,7 +77,8 @@ def next_code(book: Record, bits: int) -> tuple[int, int]:
 
 
 @inlined
-def control(book: Record, symbol: int, code: int, length: int, positive: int) -> int:
+def entry_for(book: Record, symbol: int, code: int, length: int, positive: int) -> int:
+    """The table entry that decodes one symbol, with no prefix."""
     size, advance, ending = symbol & 15, book.dc_advance, 0
     if advance == 0:
         if size or symbol == 0xF0:
@@ -92,6 +93,7 @@ def control(book: Record, symbol: int, code: int, length: int, positive: int) ->
 
 @inlined
 def book_of(table: int) -> Record:
+    """The `CODE_BOOK` that a table was made from. Its address is stored before the table."""
     return record(load(table - 8, int64), CODE_BOOK, 0)
 
 
@@ -111,7 +113,7 @@ def table_of(book: int, width: int, merged: int) -> int:
 
 @kernel
 def build_singles(spec: int, dc_advance: int, width: int, book_at: int) -> int:
-    """Begins a book with its table of one symbol to an entry, and returns that table."""
+    """Starts a book with its table of one symbol per entry, and returns that table."""
     book, table = record(book_at, CODE_BOOK, 0), table_of(book_at, width, 0)
     read_code_book(spec, dc_advance, book)
     store(table - 8, book_at)
@@ -122,7 +124,7 @@ def build_singles(spec: int, dc_advance: int, width: int, book_at: int) -> int:
             size = symbol & 15
             fits = (size <= min(MOST_BITS - length, MOST_SIZE)) & ((length < width) | (size == 0))
             for positive in range(2):
-                entry = splat(control(book, symbol, code, length, positive) * fits, _Controls)
+                entry = splat(entry_for(book, symbol, code, length, positive) * fits, _Entries)
                 start = at + (half & -8) * positive
                 for place in range(start, start + half, 32):
                     store(place, entry)
@@ -134,11 +136,11 @@ def build_singles(spec: int, dc_advance: int, width: int, book_at: int) -> int:
 
 @inlined
 def _narrow(book: int, width: int) -> None:
-    """Makes a table of single symbols from the one that is a bit wider."""
+    """Makes a table of single symbols from the one that is one bit wider."""
     wide, table = table_of(book, width + 1, 0), table_of(book, width, 0)
     store(table - 8, book)
     for i in range(0, 8 << width, 32):
-        a, b = load(wide + 2 * i, _Controls), load(wide + 2 * i + 32, _Controls)
+        a, b = load(wide + 2 * i, _Entries), load(wide + 2 * i + 32, _Entries)
         store(table + i, where_equal(_evens(a, b), _odds(a, b), _evens(a, b), 0))
 
 
@@ -150,14 +152,14 @@ def _put_first(book: int, rest: int, symbol: int, code: int, length: int, table:
     added = ((length + size) * -255 << 16) + (zeros + 1 << 33)
     for bits in range(code << size, code + 1 << size):
         positive = bits >> size - 1 & 1
-        alone = control(record(book, CODE_BOOK, 0), symbol, code, length, positive)
+        alone = entry_for(record(book, CODE_BOOK, 0), symbol, code, length, positive)
         value = (bits + (alone >> 48) & 255) << 8 * zeros
         for i in range(0, 1 << rest, 4):
-            after = load(merged + 8 * i, _Controls)
+            after = load(merged + 8 * i, _Entries)
             pushed_out = after & (0xFFFF if zeros else 0xFF00)
-            after = where_equal(pushed_out, 0, after, load(singles + 8 * i, _Controls))
+            after = where_equal(pushed_out, 0, after, load(singles + 8 * i, _Entries))
             both = after + (after & 255) * 255 + (added + value)
-            both -= splat(bits << 48, _Controls) << (after >> 16 & 63)
+            both -= splat(bits << 48, _Entries) << (after >> 16 & 63)
             both = where_less(both & 255 << 16, MOST_BITS + 1 << 16, both, alone)
             store(table + 8 * ((bits << rest) + i), where_equal(after, 0, alone, both))
 
@@ -185,7 +187,7 @@ def build_merged(spec: int, widest: int, book: int) -> int:
         singles, table = table_of(book, width, 0), table_of(book, width, 1)
         store(table - 8, book)
         for i in range(0, 1 << width, 4):
-            store(table + 8 * i, load(singles + 8 * i, _Controls))
+            store(table + 8 * i, load(singles + 8 * i, _Entries))
         for i in range(count):
             first = load(short + 8 * i, int64)
             rest = width - (first >> 8 & 255) - (first & 15)

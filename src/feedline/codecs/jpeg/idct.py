@@ -1,25 +1,31 @@
-"""Coefficients to samples, in libjpeg's integer arithmetic.
+"""Turns coefficients into samples, in libjpeg's integer arithmetic.
 
-Several blocks are transformed at once, one in each 16 bytes of a vector.
+A *group* of blocks is transformed at once, one block in each 16 bytes of a vector. `is_in_range`
+checks beforehand that a block could come from a real image, so that no IDCT overflows.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import int16, int32
+from numba import float32, int16, int32, uint16
 
 from feedline.codecs.jpeg.canvas import PLANE, RING_ROWS
-from feedline.codecs.jpeg.frame import ZIGZAG
-from feedline.codecs.jpeg.vector_ops import rearrangement
+from feedline.codecs.jpeg.frame import ZIGZAG, component
+from feedline.codecs.jpeg.vector_ops import lane_sum, magnitude, rearrangement
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined
 from feedline.jit.memory import Record, address, load, record, store
 from feedline.jit.target import WIDTH
 from feedline.jit.vector import (
     Vec,
+    Vectors,
+    clamp,
+    convert,
     high_half,
     join,
     low_half,
+    minimum,
     pack_bytes,
     pair_products,
     shuffle,
@@ -31,11 +37,13 @@ from feedline.jit.vector import (
 
 GROUP = WIDTH // 16
 Shorts, _Ints, _Row = Vec(int16, 8 * GROUP), Vec(int32, 4 * GROUP), Vec(int16, 8)
-_Block = Vec(int16, 64)
+Block, _Magnitudes, _Floats = Vec(int16, 64), Vec(uint16, 64), Vec(float32, 64)
 
-# A block of samples has a norm of 1,024 at most, and quantising adds some. Up to this norm no
-# first-pass value passes 16,383, beyond which libjpeg's versions overflow in different ways.
+# The largest norm of a block that we accept. A block of samples has at most 1,024, and quantising
+# adds some. Within this limit, no value after the IDCT's first pass exceeds 16,383. Beyond that,
+# libjpeg's versions overflow in different ways.
 MOST_NORM = 1440
+LIMIT_BYTES = 4 * 256  # the room that `set_limits` needs
 
 # libjpeg's accurate IDCT is linear up to its two roundings: output i is _WEIGHTS[i] @ input.
 _WEIGHTS = np.array(
@@ -51,14 +59,15 @@ _NUMBER = np.argsort(ZIGZAG).tolist()
 
 
 def in_pairs(weights: np.ndarray) -> np.ndarray:
+    """Packs each two weights of `_PAIRS` into an int32, for `dot`."""
     return np.array([[w[i] & 0xFFFF | w[j] << 16 for i, j in _PAIRS] for w in weights])
 
 
 _PAIR_WEIGHTS = in_pairs(_WEIGHTS)
 
 
-def from_zigzag(places: list[list[int]]) -> Any:
-    """From blocks' coefficients in zigzag order to vectors with those at `places`."""
+def from_zigzag(places: list[list[int]]) -> Callable[[Vectors], Vectors]:
+    """An operation that takes coefficients in zigzag order, and gives a vector for each list."""
     return rearrangement(
         lambda count: [
             [(_NUMBER[p] // 8, start + _NUMBER[p] % 8) for start in range(0, count, 8) for p in row]
@@ -78,58 +87,59 @@ paired_rows = from_zigzag(
 )
 _alternate = shuffle(lambda count, size: [i + i % 2 * count for i in range(count)])
 
-# Block g of a group lies `min(g, last)` steps after the first, so a short group repeats its last.
+# Block g of a group is `min(g, last)` strides after the first, so a short group repeats its last.
 if GROUP == 1:
 
     @inlined
-    def _gather(at: int, step: int, last: int) -> Any:
+    def _gather(at: int, stride: int, last: int) -> Vec:
         return load(at, _Row)
 
     @inlined
-    def _scatter(at: int, step: int, last: int, value: Any) -> None:
+    def _scatter(at: int, stride: int, last: int, value: Vec) -> None:
         store(at, value)
 
 else:
 
     @inlined
-    def _gather_two(at: int, step: int, last: int) -> Any:
-        return join(load(at, _Row), load(at + step * min(last, 1), _Row))
+    def _gather_two(at: int, stride: int, last: int) -> Vec:
+        return join(load(at, _Row), load(at + stride * min(last, 1), _Row))
 
     @inlined
-    def _scatter_two(at: int, step: int, last: int, value: Any) -> None:
+    def _scatter_two(at: int, stride: int, last: int, value: Vec) -> None:
         store(at, low_half(value, value))
-        store(at + step * min(last, 1), high_half(value, value))
+        store(at + stride * min(last, 1), high_half(value, value))
 
     @inlined
-    def _gather_four(at: int, step: int, last: int) -> Any:
-        later = _gather_two(at + step * min(last, 2), step, max(last - 2, 0))
-        return join(_gather_two(at, step, last), later)
+    def _gather_four(at: int, stride: int, last: int) -> Vec:
+        later = _gather_two(at + stride * min(last, 2), stride, max(last - 2, 0))
+        return join(_gather_two(at, stride, last), later)
 
     @inlined
-    def _scatter_four(at: int, step: int, last: int, value: Any) -> None:
-        _scatter_two(at, step, last, low_half(value, value))
-        _scatter_two(at + step * min(last, 2), step, max(last - 2, 0), high_half(value, value))
+    def _scatter_four(at: int, stride: int, last: int, value: Vec) -> None:
+        _scatter_two(at, stride, last, low_half(value, value))
+        _scatter_two(at + stride * min(last, 2), stride, max(last - 2, 0), high_half(value, value))
 
     _gather, _scatter = (_gather_two, _scatter_two) if GROUP == 2 else (_gather_four, _scatter_four)
 
 
 @inlined
-def _dequantised(at: int, step: int, last: int, factors: int, i: int) -> Any:
-    return _gather(at + 16 * i, step, last) * load(factors + WIDTH * i, Shorts)
+def _dequantised(at: int, stride: int, last: int, factors: int, i: int) -> Vec:
+    return _gather(at + 16 * i, stride, last) * load(factors + WIDTH * i, Shorts)
 
 
 @inlined
-def dot(pairs: Any, weights: int) -> Any:
+def dot(pairs: Vec, weights: int) -> Vec:
+    """Multiplies each pair of int16 lanes by the two packed `weights`, and adds the products."""
     return pair_products(pairs, view(splat(weights, _Ints), Shorts))
 
 
 @inlined
-def _dot(pairs: Any, output: int, pair: int) -> Any:
+def _dot(pairs: Vec, output: int, pair: int) -> Vec:
     return dot(pairs, _PAIR_WEIGHTS[output, pair])
 
 
 @inlined
-def _butterflies(p04: Any, p26: Any, p13: Any, p57: Any, added: int) -> Any:
+def _butterflies(p04: Vec, p26: Vec, p13: Vec, p57: Vec, added: int) -> Vectors:
     plus, minus = _dot(p04, 0, 0) + added, _dot(p04, 1, 0) + added
     wide, tall = _dot(p26, 0, 1), _dot(p26, 1, 1)
     e0, e1, e2, e3 = plus + wide, minus + tall, minus - tall, plus - wide
@@ -139,15 +149,15 @@ def _butterflies(p04: Any, p26: Any, p13: Any, p57: Any, added: int) -> Any:
 
 
 @inlined
-def descaled(a: Any, b: Any, shift: int) -> Any:
-    """Two vectors of int32, shifted right, as the even and the odd lanes of one of int16."""
+def descaled(a: Vec, b: Vec, shift: int) -> Any:
+    """Shifts two int32 vectors right, and makes them the even and odd lanes of an int16 one."""
     if shift > 16:
         return _alternate(view(a >> 16, Shorts), view(b, Shorts)) >> shift - 16
     return _alternate(view(a >> shift, Shorts), view(b << 16 - shift, Shorts))
 
 
 @inlined
-def _accurate_pass(p: Any, shift: int, added: int) -> Any:
+def _accurate_pass(p: Vectors, shift: int, added: int) -> Vectors:
     a = _butterflies(p[0], p[1], p[2], p[3], added)
     b = _butterflies(p[4], p[5], p[6], p[7], added)
     return (
@@ -158,7 +168,7 @@ def _accurate_pass(p: Any, shift: int, added: int) -> Any:
 
 
 @inlined
-def transposed_pairs(r0: Any, r1: Any, r2: Any, r3: Any) -> Any:
+def transposed_pairs(r0: Vec, r1: Vec, r2: Vec, r3: Vec) -> Vectors:
     """Four rows of four pairs each, as four columns of pairs."""
     a, b = zip_low(view(r0, _Ints), view(r2, _Ints)), zip_high(view(r0, _Ints), view(r2, _Ints))
     c, d = zip_low(view(r1, _Ints), view(r3, _Ints)), zip_high(view(r1, _Ints), view(r3, _Ints))
@@ -169,7 +179,7 @@ def transposed_pairs(r0: Any, r1: Any, r2: Any, r3: Any) -> Any:
 
 
 @inlined
-def _accurate(zigzag: Any) -> Any:
+def _accurate(zigzag: Vectors) -> Vectors:
     r = _accurate_pass(paired_rows(zigzag), 11, 1 << 10)
     pairs = transposed_pairs(r[0], r[2], r[4], r[6]) + transposed_pairs(r[1], r[3], r[5], r[7])
     return _accurate_pass(pairs, 18, (1 << 17) + (128 << 18))
@@ -183,40 +193,59 @@ def set_factors(plane: Record, quant: int) -> None:
 
 
 @inlined
-def take_group(plane: Record, at: int, step: int, last: int) -> Any:
+def take_group(plane: Record, at: int, stride: int, last: int) -> Vectors:
     """A group's dequantised coefficients in zigzag order. Leaves zeros in their place."""
     factors = address(plane.factors)
     group = (
-        _dequantised(at, step, last, factors, 0), _dequantised(at, step, last, factors, 1),
-        _dequantised(at, step, last, factors, 2), _dequantised(at, step, last, factors, 3),
-        _dequantised(at, step, last, factors, 4), _dequantised(at, step, last, factors, 5),
-        _dequantised(at, step, last, factors, 6), _dequantised(at, step, last, factors, 7),
+        _dequantised(at, stride, last, factors, 0), _dequantised(at, stride, last, factors, 1),
+        _dequantised(at, stride, last, factors, 2), _dequantised(at, stride, last, factors, 3),
+        _dequantised(at, stride, last, factors, 4), _dequantised(at, stride, last, factors, 5),
+        _dequantised(at, stride, last, factors, 6), _dequantised(at, stride, last, factors, 7),
     )  # fmt: skip
     for g in range(GROUP):
-        store(at + step * min(g, last), splat(0, _Block))
+        store(at + stride * min(g, last), splat(0, Block))
     return group
 
 
 @inlined
-def put_tiles(plane: Record, x: int, y: int, last: int, c: Any) -> None:
+def put_tiles(plane: Record, x: int, y: int, last: int, c: Vectors) -> None:
     """Stores a group's eight columns of samples."""
-    tile, step = plane.tiles + (y & RING_ROWS - 1) * plane.pitch + 64 * x, 64 * plane.h
-    _scatter(tile, step, last, pack_bytes(c[0], c[1]))
-    _scatter(tile + 16, step, last, pack_bytes(c[2], c[3]))
-    _scatter(tile + 32, step, last, pack_bytes(c[4], c[5]))
-    _scatter(tile + 48, step, last, pack_bytes(c[6], c[7]))
+    tile, stride = plane.tiles + (y & RING_ROWS - 1) * plane.pitch + 64 * x, 64 * plane.h
+    _scatter(tile, stride, last, pack_bytes(c[0], c[1]))
+    _scatter(tile + 16, stride, last, pack_bytes(c[2], c[3]))
+    _scatter(tile + 32, stride, last, pack_bytes(c[4], c[5]))
+    _scatter(tile + 48, stride, last, pack_bytes(c[6], c[7]))
 
 
 @entry
-def accurate_idct(plane_at: int, at: int, step: int, count: int, x: int, y: int) -> int:
-    """Draws `count` blocks, one from each MCU, from block (x, y) of a plane on, and zeroes them.
+def accurate_idct(plane_at: int, at: int, stride: int, count: int, x: int, y: int) -> int:
+    """Draws `count` blocks, one from each MCU, and zeroes their coefficients.
 
-    Every IDCT is first called with a count of 0, to set the plane's factors.
+    The first becomes block (x, y) of the plane. Every IDCT is first called with a count of 0, which
+    sets the plane's factors.
     """
     plane = record(plane_at, PLANE, 0)
     if count == 0:
         set_factors(plane, plane.quant)
     for last in range(count - 1, -1, -GROUP):
-        put_tiles(plane, x, y, last, _accurate(take_group(plane, at, step, last)))
-        at, x = at + GROUP * step, x + GROUP * plane.h
+        put_tiles(plane, x, y, last, _accurate(take_group(plane, at, stride, last)))
+        at, x = at + GROUP * stride, x + GROUP * plane.h
     return status.OK
+
+
+@inlined
+def set_limits(frame: Record, limits: int) -> None:
+    """Writes, for each component, its quantisers and the smallest coefficients that are too big."""
+    for c in range(frame.components):
+        quant = clamp(load(address(component(frame, c).quant), Block), 1, MOST_NORM + 1)
+        store(limits + 256 * c, quant)
+        most = splat(MOST_NORM, _Floats) / convert(quant, _Floats)
+        store(limits + 256 * c + 128, convert(most, Block) + 1)
+
+
+@inlined
+def is_in_range(block: Vec, limits: int, c: int) -> bool:
+    """Whether a block's dequantised coefficients have a norm of at most `MOST_NORM`."""
+    capped = minimum(view(magnitude(block), _Magnitudes), load(limits + 256 * c + 128, _Magnitudes))
+    value = view(capped, Block) * load(limits + 256 * c, Block)
+    return lane_sum(pair_products(value, value)) <= MOST_NORM * MOST_NORM

@@ -12,10 +12,11 @@ from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import address, load
 from feedline.jit.vector import Vec, lanes_equal
 
-ABSENT, ODD = -1, -2  # in place of an orientation
+ABSENT, MALFORMED = -1, -2  # in place of an orientation
 
 
 def text(value: bytes) -> np.ndarray:
+    """A constant for `begins`: its length in one byte, and then its bytes."""
     return np.frombuffer(bytes([len(value)]) + value, np.uint8)
 
 
@@ -31,7 +32,7 @@ _Chunk = Vec(uint8, 32)
 
 @kernel
 def begins(at: int, size: int, known: int) -> bool:
-    """Whether the bytes begin with one of the texts above."""
+    """Whether the bytes begin with the `text` at address `known`."""
     matched = 0
     while matched < min(byte(known), size) and byte(at + matched) == byte(known + 1 + matched):
         matched += 1
@@ -52,28 +53,28 @@ def _long(at: int, big: bool) -> int:
 def exif_orientation(at: int, size: int) -> int:
     """The orientation in the first directory of a TIFF structure."""
     if size < 8:
-        return ODD if size else ABSENT
+        return MALFORMED if size else ABSENT
     big = word(at) == 0x4D4D
     if (not big and word(at) != 0x4949) or _short(at + 2, big) != 42:
-        return ODD
+        return MALFORMED
     first = _long(at + 4, big) + 2
     if first > size or first + 12 * _short(at + first - 2, big) > size:
-        return ODD
-    found, sound = ABSENT, True
+        return MALFORMED
+    found, in_bounds = ABSENT, True
     for i in range(_short(at + first - 2, big)):
         field = at + first + 12 * i
         kind, count = _short(field + 2, big), _long(field + 4, big)
         if _short(field, big) == _ORIENTATION:
             # Pillow stops at a field that points outside, and its versions differ on conflicts.
-            if not sound or count != 1 or (kind != _SHORT and kind != _LONG):
-                return ODD
+            if not in_bounds or count != 1 or (kind != _SHORT and kind != _LONG):
+                return MALFORMED
             value = _short(field + 8, big) if kind == _SHORT else _long(field + 8, big)
             if found != ABSENT and found != value:
-                return ODD
+                return MALFORMED
             found = value
         elif kind <= 16 and count * byte(address(_TYPE_BYTES) + kind) > 4:
             total = count * byte(address(_TYPE_BYTES) + kind)
-            sound = sound and _long(field + 8, big) + total <= size
+            in_bounds = in_bounds and _long(field + 8, big) + total <= size
     return found
 
 

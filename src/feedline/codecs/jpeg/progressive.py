@@ -4,18 +4,30 @@ All scans move down the image together, so only one row of MCUs is held as coeff
 pass checks the whole file and notes each scan's state at the start of each line. With that index,
 only the window's rows are decoded, as far as its right edge.
 
-An index is `_VERSION`, then for each line in the order of decoding: 32 bits, for the bits since the
-scan's last line began and for the blocks that are empty, and in a first DC scan its predictors.
+An index is `_VERSION`, then an entry for each line, in the order of decoding. An entry has 32 bits,
+which hold the bits since the scan's last line began and the number of empty blocks to come. In a
+first DC scan, the predictors follow.
 """
 
 from numba import int64, uint32
 
+from feedline.codecs import reasons
 from feedline.codecs.decoding import DECODING
-from feedline.codecs.jpeg import reasons, scan_lines, soundness
+from feedline.codecs.jpeg import idct
 from feedline.codecs.jpeg.canvas import CANVAS, CANVAS_BYTES, draw, paint_to, prepare
 from feedline.codecs.jpeg.frame import FRAME, component, divide
-from feedline.codecs.jpeg.header import refuse
-from feedline.codecs.jpeg.scans import CODES_BYTES, MOST_SCANS, SCAN, read_scans
+from feedline.codecs.jpeg.scans import (
+    CODES_BYTES,
+    LINE,
+    MOST_SCANS,
+    OVERREAD,
+    SCAN,
+    dc_units,
+    first_ac_units,
+    read_scans,
+    refining_ac_units,
+)
+from feedline.codecs.reasons import leave_to_pillow
 from feedline.codecs.seek_store import checksum, fetch_index, keep_index
 from feedline.jit import status
 from feedline.jit.bits import trailing_zeros
@@ -24,8 +36,8 @@ from feedline.jit.memory import Record, address, copy, fill, load, record, stack
 from feedline.jit.scratch import take
 
 _VERSION = int.from_bytes(b"jpegpro1", "little")
-_EMPTY_BITS = 13  # a line has fewer blocks than this counts
-_SCAN_BYTES, _FRAME_BYTES, _LIMIT_BYTES = SCAN.itemsize, FRAME.itemsize, soundness.LIMIT_BYTES
+_EMPTY_BITS = 13  # enough to count the blocks of a line
+_SCAN_BYTES, _FRAME_BYTES, _LIMIT_BYTES = SCAN.itemsize, FRAME.itemsize, idct.LIMIT_BYTES
 
 
 @inlined
@@ -44,6 +56,7 @@ def _note(scan: Record, at: int) -> bool:
 
 @inlined
 def _recall(scan: Record, at: int) -> None:
+    """Restores a scan's state from a line's entry."""
     scan.position = scan.noted = scan.noted + (load(at, uint32) >> _EMPTY_BITS)
     scan.empty = load(at, uint32) & (1 << _EMPTY_BITS) - 1
     copy(address(scan.dc), at + 4, 8)
@@ -52,7 +65,7 @@ def _recall(scan: Record, at: int) -> None:
 @kernel
 def _decode_line(frame: Record, scan: Record, number: int, row_at: int, columns: int) -> bool:
     """Decodes a line as far as MCU `columns` into the coefficients of its row."""
-    line, units = record(stack_bytes(24), scan_lines.LINE, 0), columns
+    line, units = record(stack_bytes(24), LINE, 0), columns
     line.start, line.stride, line.shift = row_at, 128 * frame.blocks, 0
     if scan.lone >= 0:
         part, block = component(frame, scan.lone), 0
@@ -72,11 +85,11 @@ def _decode_line(frame: Record, scan: Record, number: int, row_at: int, columns:
             fill(address(scan.dc), 0, 8)
         end = min(begin + scan.restart - done, units)
         if scan.first == 0:
-            is_whole = scan_lines.dc_units(frame, scan, line, begin, end)
+            is_whole = dc_units(frame, scan, line, begin, end)
         elif scan.refines:
-            is_whole = scan_lines.refining_ac_units(scan, line, begin, end)
+            is_whole = refining_ac_units(scan, line, begin, end)
         else:
-            is_whole = scan_lines.first_ac_units(scan, line, begin, end)
+            is_whole = first_ac_units(scan, line, begin, end)
         if not is_whole or scan.position > scan.end:
             return False
         begin = end
@@ -84,10 +97,10 @@ def _decode_line(frame: Record, scan: Record, number: int, row_at: int, columns:
 
 
 @inlined
-def _row_is_sound(frame: Record, at: int, limits: int) -> bool:
+def _row_is_in_range(frame: Record, at: int, limits: int) -> bool:
     for _ in range(frame.columns):
         for block in range(frame.blocks):
-            if not soundness.is_sound(load(at, soundness.Block), limits, frame.owner[block]):
+            if not idct.is_in_range(load(at, idct.Block), limits, frame.owner[block]):
                 return False
             at += 128
     return True
@@ -104,10 +117,13 @@ def _decode_rows(
     index: int,
     is_known: bool,
 ) -> int:
-    """Reads the index if it `is_known`, and else writes it. Returns a reason or 0."""
+    """Decodes and paints the rows, and returns a reason or 0.
+
+    It reads the index if that `is_known`, and otherwise writes it.
+    """
     area, limits, at = canvas.area, stack_bytes(_LIMIT_BYTES), index + 8
     columns = area.right if is_known else frame.columns
-    soundness.set_limits(frame, limits)
+    idct.set_limits(frame, limits)
     for row in range(area.bottom if is_known else frame.rows):
         for i in range(count):
             scan = record(scans, SCAN, i)
@@ -121,9 +137,9 @@ def _decode_rows(
                 if (row >= area.top or not is_known) and not _decode_line(
                     frame, scan, number, row_at, columns
                 ):
-                    return reasons.BAD_SCAN
-        if not is_known and not _row_is_sound(frame, row_at, limits):
-            return reasons.OVERFLOW
+                    return reasons.JPEG_BAD_SCAN
+        if not is_known and not _row_is_in_range(frame, row_at, limits):
+            return reasons.JPEG_OVERFLOW
         if row >= area.top or not is_known:
             draw(frame, canvas, row_at, row, 0, columns)
             paint_to(decoding, frame, canvas, row + 1)
@@ -143,13 +159,13 @@ def decode_progressive(decoding_at: int) -> int:
         canvas.offset[block] = 128 * block
     scans = take(scratch, MOST_SCANS * _SCAN_BYTES)
     codes = take(scratch, MOST_SCANS * frame.components * CODES_BYTES)
-    ends, data = take(scratch, 4 * size + 8), take(scratch, size + scan_lines.OVERREAD)
+    ends, data = take(scratch, 4 * size + 8), take(scratch, size + OVERREAD)
     row_at = take(scratch, frame.columns * canvas.stride)
     if row_at == 0:
         return status.NO_ROOM
     count, length = read_scans(frame, scans, codes, ends, data), 8
     if count < 0:
-        return refuse(decoding, -count)
+        return leave_to_pillow(decoding, -count)
     for i in range(count):
         length += record(scans, SCAN, i).lines * _entry_bytes(record(scans, SCAN, i))
     index = take(scratch, length)
@@ -165,7 +181,7 @@ def decode_progressive(decoding_at: int) -> int:
     fill(row_at, 0, frame.columns * canvas.stride)
     fault = _decode_rows(decoding, frame, canvas, scans, count, row_at, index, is_known)
     if fault:
-        return refuse(decoding, fault)
+        return leave_to_pillow(decoding, fault)
     if seek_store and not is_known and load(index, int64) == _VERSION:
         keep_index(seek_store, key, decoding.size, index, length)
     return status.OK

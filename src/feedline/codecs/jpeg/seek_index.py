@@ -1,8 +1,8 @@
-"""Places in a sequential scan where decoding can start, how they are kept, and the runs between.
+"""Seek points, where the decoding of a sequential scan can start, and the runs between them.
 
-An index is 64-bit words: `VERSION`, then one for each seek point after the first, which holds
-the MCUs and bits since the point before and three DC predictors. The last point is the scan's end.
-That an index exists says that the whole file was checked.
+An index is made of 64-bit words: `VERSION`, then one for each seek point after the first. Each
+holds the MCUs and the bits since the point before, and three DC predictors. The last point is the
+scan's end. A file has an index only if all of it has been checked.
 """
 
 import numpy as np
@@ -44,7 +44,7 @@ def most_points(frame: Record) -> int:
 
 @kernel
 def place_in_file(frame: Record, points: int, count: int) -> None:
-    """Turns each `bit`, counted in data without stuffing and markers, into one in the file."""
+    """Converts each `bit` from a position in the unstuffed data to a position in the file."""
     at, passed = frame.scan, 0
     for i in range(count):
         point = record(points, POINT, i)
@@ -95,6 +95,7 @@ def read_index(frame: Record, index: int, length: int, points: int) -> int:
 
 @inlined
 def most_runs(count: int, area: Record) -> int:
+    """How many runs `plan_runs` can list, for an index of `count` points."""
     return count + area.bottom - area.top
 
 

@@ -1,8 +1,8 @@
-"""Compressed data holds FF 00 for each FF, so that any other FF begins a marker."""
+"""Removes byte stuffing: a scan holds FF 00 for each FF, so that any other FF is a marker."""
 
 from numba import uint8
 
-from feedline.codecs.jpeg import reasons
+from feedline.codecs import reasons
 from feedline.codecs.jpeg.frame import byte, word
 from feedline.codecs.jpeg.header import RST0, next_marker
 from feedline.codecs.jpeg.vector_ops import rarely
@@ -30,7 +30,7 @@ def unstuff(at: int, stop: int, end: int, out: int) -> tuple[int, int]:
         if rarely(stuffed & ~lanes_equal(chunk, 0) != 0):
             break
         store(out, chunk)
-        while True:  # once even for none, since a branch for that would often be guessed wrong
+        while True:  # runs even with no stuffing, since a test would often be mispredicted
             place = trailing_zeros(stuffed)
             store(out + place, load(at + place + 1, _Chunk))
             out, stuffed = out - (stuffed != 0), stuffed & stuffed - 1
@@ -52,19 +52,20 @@ def unstuff(at: int, stop: int, end: int, out: int) -> tuple[int, int]:
 
 @kernel
 def unstuff_intervals(at: int, end: int, count: int, out: int, ends: int) -> tuple[int, int, int]:
-    """Copies a scan of `count` restart intervals, and notes eight times the address after each.
+    """Unstuffs a scan of `count` restart intervals, and notes in `ends` where each one ends.
 
-    Returns a reason or 0, the address of the marker after the scan, and the end of the copy.
+    Each end is eight times an address. Returns a reason or 0, the address of the marker after the
+    scan, and the end of the copy.
     """
     for i in range(count):
         at, out = unstuff(at, end, end, out)
         at = next_marker(at, end)
         if at + 2 > end:
-            return reasons.CUT, at, out
+            return reasons.JPEG_CUT, at, out
         store(ends + 8 * i, 8 * out)
         if i < count - 1:
             if word(at) != 0xFF00 + RST0 + (i & 7):
-                return reasons.BAD_SCAN, at, out
+                return reasons.JPEG_BAD_SCAN, at, out
             at += 2
     return 0, at, out
 

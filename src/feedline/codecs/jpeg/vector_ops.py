@@ -1,4 +1,4 @@
-"""Vector operations that only the JPEG kernels need."""
+"""Intrinsics that only the JPEG kernels need."""
 
 from collections.abc import Callable, Sequence
 
@@ -24,7 +24,7 @@ from feedline.jit.vector import Vec, VectorFunction, Vectors, pick, spread, x86_
 
 @intrinsic
 def rarely(typing: Typing, condition: Type) -> Lowering:
-    """The condition, with a hint that keeps its branch from taking registers."""
+    """Returns the condition, and hints that it is false, so its branch takes no registers."""
 
     def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         return call_llvm(builder, "llvm.expect.i1", args[0].type, [args[0], args[0].type(0)])
@@ -34,7 +34,7 @@ def rarely(typing: Typing, condition: Type) -> Lowering:
 
 @intrinsic
 def opaque(typing: Typing, value: Type) -> Lowering:
-    """The value, computed here and held in one register, not pieced together where it is used."""
+    """Returns the value, and makes LLVM compute it here, not again wherever it is used."""
 
     def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         kind = ir.FunctionType(args[0].type, [args[0].type])
@@ -45,7 +45,7 @@ def opaque(typing: Typing, value: Type) -> Lowering:
 
 @intrinsic
 def keep_apart(typing: Typing) -> Lowering:
-    """Stops the calling kernel from being merged into its callers, whose values take registers."""
+    """Stops the calling kernel from being inlined, since its callers would take its registers."""
 
     def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> None:
         builder.function.attributes.add("noinline")
@@ -87,9 +87,9 @@ def lane_sum(typing: Typing, value: Vec) -> Lowering:
 def rearrangement(
     sources_for: Callable[[int], Sequence[Sequence[tuple[int, int]]]],
 ) -> Callable[[Vectors], Vectors]:
-    """An operation from a tuple of vectors to another; each lane comes from a (vector, lane).
+    """An operation that makes a tuple of vectors from the lanes of another.
 
-    `sources_for(lanes)` lists them for each resulting vector.
+    `sources_for(lanes)` lists, for each resulting vector, the (vector, lane) of each of its lanes.
     """
 
     @intrinsic

@@ -1,9 +1,9 @@
 """The first pass over a sequential scan: it checks it, finds seek points and draws the window.
 
-A Huffman decoder that starts at a wrong bit soon falls into step with the true one. So in each
-round the first reader starts where the truth has got to, and the others start further on, at a
-guess. A reader's work is accepted from the first MCU that it began at the very bit where the truth
-arrives; until there is one, MCUs are decoded one by one. Guesses thus decide only the speed.
+A Huffman decoder that starts at a wrong bit soon synchronises with the true one. So in each round,
+the first reader starts at the true position, and the others start further on, at guessed ones. A
+reader's work is accepted from the first MCU that it began at exactly the true position. Until there
+is such an MCU, they are decoded one by one. Guesses therefore affect only the speed.
 
 Positions are eight times an address in the unstuffed data, plus a bit.
 """
@@ -11,15 +11,17 @@ Positions are eight times an address in the unstuffed data, plus a bit.
 import numpy as np
 from numba import int16, int64
 
-from feedline.codecs.jpeg import entropy, reasons, soundness
+from feedline.codecs import reasons
+from feedline.codecs.jpeg import entropy, idct
 from feedline.codecs.jpeg.canvas import draw, paint_to
 from feedline.codecs.jpeg.entropy import CELL, CELL_SHIFT, PERIOD, READERS, reader_of
 from feedline.codecs.jpeg.frame import divide, word
-from feedline.codecs.jpeg.header import EOI, refuse
+from feedline.codecs.jpeg.header import EOI
 from feedline.codecs.jpeg.huffman import DC_MARK
 from feedline.codecs.jpeg.seek_index import POINT, SPACING
 from feedline.codecs.jpeg.stuffing import unstuff_intervals
 from feedline.codecs.jpeg.vector_ops import with_first
+from feedline.codecs.reasons import leave_to_pillow
 from feedline.jit import status
 from feedline.jit.bits import trailing_zeros
 from feedline.jit.kernel import inlined, kernel
@@ -30,22 +32,22 @@ _MOST_MCUS = 48  # between seek points, since even flat blocks take time
 _SHORTEST = 8 * 192  # bits for a reader, below which a round does not pay
 _OVERLAP = 8 * 64  # bits that a reader goes on into the next one's share
 _GROWTH = 16 * PERIOD  # a reader's buffer is zeroed this much at a time
-_SPARE = 4 * PERIOD  # for the steps that pass a reader's `last`
+_SPARE = 4 * PERIOD  # for the entries that pass a reader's `last`
 _NEVER = 1 << 62
 
 WALK = np.dtype(
     [
-        ("limits", "u1", soundness.LIMIT_BYTES),
+        ("limits", "u1", idct.LIMIT_BYTES),
         ("decoder", "i8"),
         ("points", "i8"),  # or 0, to note none
         ("count", "i8"),  # of points
         ("data", "i8"),
         ("ends", "i8"),  # the position after each restart interval
-        ("spare", "i8"),  # zeros for one MCU, then memory to decode into and forget
+        ("spare", "i8"),  # zeros for one MCU, then memory for decoding that is thrown away
         ("capacity", "i8"),  # of a reader's buffer
         ("share", "i8"),  # bits for each reader in the next round
         ("zeroed", "i8", READERS),  # the end of each buffer's zeros
-        # The truth so far.
+        # The true state so far.
         ("position", "i8"),
         ("mcu", "i8"),
         ("dc", "i8", 4),
@@ -83,6 +85,7 @@ def _position_before(walk: Record, mcu_at: int) -> int:
 
 @kernel
 def _note(walk: Record, position: int) -> None:
+    """Adds a seek point for the current MCU."""
     if walk.points:
         point = record(walk.points, POINT, walk.count)
         point.mcu, point.bit = walk.mcu, position - 8 * walk.data
@@ -97,22 +100,24 @@ def _check(frame: Record, canvas: Record, walk: Record, at: int) -> None:
     """Checks an MCU, and turns its DC differences into values."""
     for i in range(frame.blocks):
         c, start = frame.owner[i], at + canvas.offset[i]
-        block, difference = load(start, soundness.Block), load(start, int16) - DC_MARK
+        block, difference = load(start, idct.Block), load(start, int16) - DC_MARK
         value = walk.dc[c] = walk.dc[c] + difference
         store(start, int16(value))
         if not (
             -2048 <= value < 2048
-            and soundness.is_sound(with_first(block, int16(value)), address(walk), c)
+            and idct.is_in_range(with_first(block, int16(value)), address(walk), c)
         ):
             is_damage = abs(difference) >= 4096 or load(start + 126, int16) == entropy.POISON
-            walk.fault = walk.fault or (reasons.BAD_SCAN if is_damage else reasons.OVERFLOW)
+            walk.fault = walk.fault or (
+                reasons.JPEG_BAD_SCAN if is_damage else reasons.JPEG_OVERFLOW
+            )
 
 
 @kernel
 def _accept(
     decoding: Record, frame: Record, canvas: Record, walk: Record, at: int, count: int, after: int
 ) -> None:
-    """Takes MCUs of one interval as true. `after` is the position after them."""
+    """Checks and draws `count` MCUs of one interval. `after` is the position after them."""
     stride, row = canvas.stride, divide(walk.mcu, frame.columns)
     column, first = walk.mcu - row * frame.columns, at
     while count and not walk.fault:
@@ -130,7 +135,7 @@ def _accept(
         at, count, row, column = at + taken * stride, count - taken, row + 1, 0
     walk.position, end, total = after, _end_of(walk, walk.interval), frame.columns * frame.rows
     if after > end:
-        walk.fault = reasons.BAD_SCAN
+        walk.fault = reasons.JPEG_BAD_SCAN
     elif walk.mcu == walk.last_mcu:
         walk.position, walk.interval = end if walk.mcu < total else after, walk.interval + 1
         walk.last_mcu = min(walk.mcu + frame.restart, total)
@@ -152,7 +157,7 @@ def _grow(walk: Record, i: int) -> bool:
 
 
 @kernel
-def _guess(walk: Record, intervals: int) -> None:
+def _run_round(walk: Record, intervals: int) -> None:
     """Runs a round. Each reader's `task` is the position at which it began."""
     start, interval, waiting = walk.position, walk.interval, READERS
     for i in range(READERS):
@@ -169,15 +174,15 @@ def _guess(walk: Record, intervals: int) -> None:
         entropy.advance(walk.decoder)
         for i in range(READERS):
             reader = reader_of(walk.decoder, i)
-            if reader.source >= reader.stop:  # it goes on, which costs nothing, until all are there
+            if reader.source >= reader.stop:  # it runs on, at no cost, until all have arrived
                 reader.stop, waiting = _NEVER, waiting - 1
             if not _grow(walk, i):
                 return
 
 
 @kernel
-def _harvest(decoding: Record, frame: Record, canvas: Record, walk: Record, i: int) -> None:
-    """Accepts what is true of a reader's work, and zeroes its buffer."""
+def _take_results(decoding: Record, frame: Record, canvas: Record, walk: Record, i: int) -> None:
+    """Accepts the part of a reader's work that proves right, and zeroes its buffer."""
     reader, stride, total = reader_of(walk.decoder, i), canvas.stride, frame.columns * frame.rows
     at, end = reader.buffer, reader.at + 2 & -stride
     began, accepted = reader.task, 0
@@ -194,7 +199,7 @@ def _harvest(decoding: Record, frame: Record, canvas: Record, walk: Record, i: i
             while (
                 at < end and _cell(walk, at).at >= at and _cell(walk, at).position < walk.position
             ):
-                at += stride  # this MCU began before the truth's position
+                at += stride  # this MCU began before the true position
             began = _position_before(walk, at) % entropy.OVERRUN  # so 0 after an overrun
         else:
             _decode_one(decoding, frame, canvas, walk)
@@ -206,6 +211,7 @@ def _harvest(decoding: Record, frame: Record, canvas: Record, walk: Record, i: i
 
 @kernel
 def _decode_one(decoding: Record, frame: Record, canvas: Record, walk: Record) -> None:
+    """Decodes and accepts the MCU at the true position."""
     after = entropy.decode_to(
         walk.decoder, walk.position, walk.spare - 2, walk.spare + canvas.stride - 2
     )
@@ -239,10 +245,10 @@ def walk_scan(
     for i in range(READERS):
         reader_of(decoder, i).buffer = walk.zeroed[i] = buffers + i * (capacity + PERIOD) + PERIOD
     fill(walk.spare, 0, PERIOD)
-    soundness.set_limits(frame, address(walk))
+    idct.set_limits(frame, address(walk))
     walk.fault, after, _ = unstuff_intervals(frame.scan, frame.end, intervals, data, ends)
     if not walk.fault and word(after) != 0xFF00 + EOI:
-        walk.fault = reasons.BAD_SCAN
+        walk.fault = reasons.JPEG_BAD_SCAN
     _note(walk, walk.position)
     share = divide(8 * (frame.end - frame.scan) * wanted, total)
     while walk.mcu < total and not walk.fault:
@@ -252,10 +258,10 @@ def walk_scan(
             _decode_one(decoding, frame, canvas, walk)
             continue
         position, mcu = walk.position, walk.mcu
-        _guess(walk, intervals)
+        _run_round(walk, intervals)
         for i in range(READERS):
-            _harvest(decoding, frame, canvas, walk, i)
+            _take_results(decoding, frame, canvas, walk, i)
         if walk.mcu == mcu and not walk.fault:
             _decode_one(decoding, frame, canvas, walk)
         share = divide((walk.position - position) * wanted, max(walk.mcu - mcu, 1))
-    return refuse(decoding, walk.fault) if walk.fault else status.OK, walk.count
+    return leave_to_pillow(decoding, walk.fault) if walk.fault else status.OK, walk.count

@@ -1,4 +1,4 @@
-"""Prepares a PNG for Pillow, which checks too little of its pixels and too much of its texts."""
+"""Prepares a PNG for Pillow, which skips the checksums of pixels and refuses large texts."""
 
 import struct
 import zlib
@@ -11,7 +11,7 @@ SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _METADATA = b"tEXt", b"zTXt", b"iTXt", b"iCCP"
 _ORIENTATION_KEYWORDS = b"XML:com.adobe.xmp", b"Raw profile type exif", b"exif"
 _SMALL = 1000  # deflate expands by 1,032 at most, so this stays within Pillow's megabyte
-_MOST_TEXT = 32 << 20  # that is kept in all, which is half of what Pillow allows
+_MOST_TEXT = 32 << 20  # bytes of text kept in all, which is half of what Pillow allows
 
 
 def prepared(data: bytes) -> bytes:
@@ -36,6 +36,7 @@ def prepared(data: bytes) -> bytes:
 
 
 def may_have_orientation(data: bytes) -> bool:
+    """Whether any chunk could hold an orientation."""
     return any(
         name == b"eXIf" or (name in _METADATA and data.startswith(_ORIENTATION_KEYWORDS, start + 8))
         for name, start, _ in _chunks(data)

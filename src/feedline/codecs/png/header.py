@@ -3,10 +3,12 @@
 import numpy as np
 from numba import int64, uint8, uint32
 
+from feedline.codecs import reasons
 from feedline.codecs.decoding import DECODING, PNG_DECODE
-from feedline.codecs.jpeg.metadata import ODD, begins, exif_orientation, text, xmp_orientation
+from feedline.codecs.jpeg.metadata import MALFORMED, begins, exif_orientation, text, xmp_orientation
 from feedline.codecs.pixels import MAX_PIXELS
-from feedline.codecs.png import libdeflate, reasons
+from feedline.codecs.png import libdeflate
+from feedline.codecs.reasons import leave_to_pillow
 from feedline.jit import status
 from feedline.jit.bits import byte_swap, shift_right
 from feedline.jit.kernel import entry, inlined
@@ -59,12 +61,6 @@ def word(at: int) -> int:
 
 
 @inlined
-def foreign(decoding: Record, reason: int) -> int:
-    decoding.reason = reason
-    return status.NEEDS_PILLOW
-
-
-@inlined
 def _may_turn(name: int, at: int, size: int) -> bool:
     """Whether a text chunk could give an orientation other than 1."""
     if not begins(at, size, address(_XMP)):
@@ -74,20 +70,20 @@ def _may_turn(name: int, at: int, size: int) -> bool:
 
 
 @inlined
-def _read_form(decoding: Record, header: Record, at: int) -> int:
+def _read_ihdr(decoding: Record, header: Record, at: int) -> int:
     """Reads the 13 bytes of IHDR; returns a reason, or 0."""
     width, height = word(at), word(at + 4)
     depth, colour, methods = load(at + 8, uint8), load(at + 9, uint8), word(at + 9) & 0xFFFFFF
     if colour > RGBA or depth & depth - 1 or not depth & _DEPTHS[colour & 7]:
-        return reasons.DAMAGED
+        return reasons.PNG_DAMAGED
     if methods or not width or not height:
-        return reasons.INTERLACED if methods == 1 else reasons.DAMAGED
+        return reasons.PNG_INTERLACED if methods == 1 else reasons.PNG_DAMAGED
     if max(width, height) > _MAX_SIDE or width * height > MAX_PIXELS:
-        return reasons.VERY_LARGE
+        return reasons.PNG_VERY_LARGE
     if decoding.as_pillow and depth == 16 and _SAMPLES[colour] == 1:
-        return reasons.DEEP_GREY
+        return reasons.PNG_DEEP_GREY
     if decoding.channels == 0 and depth == 16 and _SAMPLES[colour] > 2:
-        return reasons.DEEP_COLOUR_MASK
+        return reasons.PNG_DEEP_COLOUR_MASK
     decoding.width, decoding.height = width, height
     header.depth, header.colour, header.samples = depth, colour, _SAMPLES[colour]
     header.row_bytes = width * header.samples * depth + 7 >> 3
@@ -95,28 +91,28 @@ def _read_form(decoding: Record, header: Record, at: int) -> int:
 
 
 @inlined
-def _read_note(decoding: Record, header: Record, name: int, at: int, size: int) -> int:
+def _read_other_chunk(decoding: Record, header: Record, name: int, at: int, size: int) -> int:
     """Reads any chunk but IHDR, IDAT and IEND; returns a reason, or 0."""
     if name == _PLTE:
         if header.first_data or header.palette or size % 3 or not 0 < size <= 768:
-            return reasons.DAMAGED
+            return reasons.PNG_DAMAGED
         header.palette, header.palette_size = at, size // 3
     elif name == _TRNS and decoding.channels == 4:
         if header.colour != PALETTE:
-            return reasons.COLOUR_KEY
+            return reasons.PNG_COLOUR_KEY
         if header.first_data or header.alphas or size > header.palette_size:
-            return reasons.DAMAGED
+            return reasons.PNG_DAMAGED
         header.alphas, header.alpha_count = at, size
     elif name == _EXIF:
         orientation = exif_orientation(at, size)
-        if orientation == ODD or decoding.orientation != 1:
-            return reasons.ORIENTATION
+        if orientation == MALFORMED or decoding.orientation != 1:
+            return reasons.PNG_ORIENTATION
         decoding.orientation = orientation if 1 <= orientation <= 8 else 1
     elif name in (_TEXT, _ZTXT, _ITXT) and _may_turn(name, at, size):
-        return reasons.ORIENTATION
+        return reasons.PNG_ORIENTATION
     elif name in (_ACTL, _FCTL):
-        return reasons.ANIMATED
-    return 0 if name & _OPTIONAL or name == _PLTE else reasons.DAMAGED
+        return reasons.PNG_ANIMATED
+    return 0 if name & _OPTIONAL or name == _PLTE else reasons.PNG_DAMAGED
 
 
 @inlined
@@ -131,7 +127,7 @@ def _read_chunks(decoding: Record, header: Record) -> int:
         if at == first:
             if name != _IHDR or size != 13:
                 break
-            reason = _read_form(decoding, header, at + 8)
+            reason = _read_ihdr(decoding, header, at + 8)
         elif name == _IEND:
             too_little = header.data_size * _MAX_EXPANSION < header.row_bytes * decoding.height
             if too_little or (header.colour == PALETTE and not header.palette):
@@ -144,28 +140,28 @@ def _read_chunks(decoding: Record, header: Record) -> int:
             header.data_chunks += 1
             header.data_size += size
         else:
-            reason = _read_note(decoding, header, name, at + 8, size)
+            reason = _read_other_chunk(decoding, header, name, at + 8, size)
         if reason:
             return reason
         at, last_name = at + size + CHUNK_FRAME, name
-    return reasons.DAMAGED
+    return reasons.PNG_DAMAGED
 
 
 @entry
 def open_png(decoding_at: int) -> int:
     decoding = record(decoding_at, DECODING, 0)
     if decoding.size < 8 or load(decoding.data, int64) != _START:
-        return foreign(decoding, reasons.DAMAGED)
+        return leave_to_pillow(decoding, reasons.PNG_DAMAGED)
     decoding.header = take(decoding.scratch, _HEADER_BYTES)
     if decoding.header == 0:
         return status.NO_ROOM
     fill(decoding.header, 0, _HEADER_BYTES)
     decoding.orientation, decoding.decoder = 1, PNG_DECODE
     reason = _read_chunks(decoding, record(decoding.header, HEADER, 0))
-    return foreign(decoding, reason) if reason else status.OK
+    return leave_to_pillow(decoding, reason) if reason else status.OK
 
 
 @entry
 def decline_png(decoding_at: int) -> int:
     """Stands in for `open_png` where libdeflate cannot be called."""
-    return foreign(record(decoding_at, DECODING, 0), reasons.NO_LIBRARY)
+    return leave_to_pillow(record(decoding_at, DECODING, 0), reasons.PNG_NO_LIBRARY)

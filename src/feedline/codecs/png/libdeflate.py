@@ -19,5 +19,5 @@ crc32 = function_of(_library, "libdeflate_crc32", types.uint32(types.uint32, _wo
 new_decompressor = function_of(_library, "libdeflate_alloc_decompressor", _word())
 free_decompressor = function_of(_library, "libdeflate_free_decompressor", types.void(_word))
 
-# (decompressor, data, size, out, out_size, 0) gives 0 if the stream is sound and fills `out`.
+# (decompressor, data, size, out, out_size, 0) gives 0 if the stream is valid and fills `out`.
 zlib_decompress = function_of(_library, "libdeflate_zlib_decompress", types.int32(*[_word] * 6))

@@ -6,7 +6,7 @@ of the band are independent. Blocks are transposed into a ring of such columns a
 serves every pixel size and any mix of filters with the same code.
 """
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from llvmlite import ir
@@ -14,6 +14,16 @@ from numba import types, uint8
 from numba.extending import intrinsic
 
 from feedline.jit.kernel import inlined, kernel
+from feedline.jit.lowering import (
+    Builder,
+    Context,
+    Lowering,
+    Signature,
+    Type,
+    Typing,
+    Value,
+    Values,
+)
 from feedline.jit.memory import address, fill, load, stack_bytes, store
 from feedline.jit.target import WIDTH
 from feedline.jit.vector import (
@@ -38,14 +48,14 @@ _SLOT, _SLOTS = 64, 64  # a column fills the end of a slot, after the byte from 
 _RING_BYTES = _SLOT * _SLOTS
 
 
-def _transposing(to_columns: bool) -> Any:
+def _transposing(to_columns: bool) -> Callable[[int, int, int], None]:
     @intrinsic
-    def transpose(typing: Any, rows: Any, step: Any, columns: Any) -> Any:
-        """Moves a block between `BAND` rows that are `step` apart and 16 slots of the ring."""
+    def transpose(typing: Typing, rows: Type, stride: Type, columns: Type) -> Lowering:
+        """Moves a block between `BAND` rows that are `stride` apart and 16 slots of the ring."""
 
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            def place(start: Any, step: Any, index: int, size: int) -> Any:
-                at = builder.add(start, builder.mul(step, start.type(index)))
+        def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> None:
+            def place(start: Value, stride: Value, index: int, size: int) -> Value:
+                at = builder.add(start, builder.mul(stride, start.type(index)))
                 return builder.inttoptr(at, ir.VectorType(ir.IntType(8), size).as_pointer())
 
             halves = range(0, BAND, _BLOCK)
@@ -86,13 +96,17 @@ _to_columns, _to_rows = _transposing(True), _transposing(False)
 
 @inlined
 def _excess(a: Vec, b: Vec) -> Vec:
+    """`a - b`, or 0 where that would be negative."""
     return maximum(a, b) - b
 
 
 @inlined
 def _paeth(left: Vec, up: Vec, corner: Vec) -> Vec:
-    """Paeth's predictor within 8 bits: the corner if it lies in the middle third between the other
-    two, and otherwise the one that is farther from it."""
+    """Paeth's predictor, computed within 8 bits.
+
+    It is the corner, if that lies in the middle third between the other two. Otherwise it is
+    whichever of them is farther from the corner.
+    """
     low, high = minimum(left, up), maximum(left, up)
     over, under = _excess(high, corner), _excess(corner, low)
     otherwise = where_equal(_excess(over, _excess(under, over)), 0, low, corner)

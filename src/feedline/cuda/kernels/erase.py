@@ -33,12 +33,13 @@ def _scramble(bits):
 
 @triton.jit
 def _fold(key, count):
+    """The same function as `order.random.fold`."""
     return _scramble(key ^ _scramble((count.to(tl.int64) + 1) * C.gamma))
 
 
 @triton.jit
 def _erased(memory, task, x, y, c):
-    """A noisy task's `extra` is the table of levels."""
+    """For a task that erases with noise, `extra` is the table of levels."""
     kept, x, y = (
         value_at(memory, task, x, y, c),
         x - number(task + E.left),

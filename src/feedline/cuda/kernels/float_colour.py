@@ -1,4 +1,4 @@
-"""TensorFlow's colour arithmetic on float32, in the order of the CPU's."""
+"""TensorFlow's colour arithmetic on float32, in the same order of operations as on the CPU."""
 
 import triton
 import triton.language as tl

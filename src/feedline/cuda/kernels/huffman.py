@@ -1,8 +1,9 @@
-"""Huffman decoding, one run to a thread; and finding the runs of a scan that has no seek index.
+"""Huffman decoding with one run for each thread, and finding the runs of a scan with no index.
 
-A decoder that starts at a wrong bit soon falls into step with the true one. So each piece of a scan
-is walked from a guess, and again whenever the piece before it ends somewhere new. Decoding then
-checks that each piece does begin where the last ended, and all that the CPU's first pass checks.
+A decoder that starts at a wrong bit soon synchronises with the true one. So each piece of a scan is
+walked from a guess, and walked again whenever the piece before it ends somewhere new. Decoding then
+checks that each piece begins where the last one ended, and makes all the checks of the CPU's first
+pass.
 
 Bounds: a table has an entry for any 16 bits, and each drops from 1 to 31 of them. A thread stops at
 its `limit`, and the data is padded for reading ahead. Only MCUs inside the kept area are stored.
@@ -24,7 +25,7 @@ C = constants(
     short=records.SHORT_SHIFT,
     end_of_block=records.END_OF_BLOCK,
     norm=MOST_NORM,
-    steps=8,  # between two looks at whether any thread is still going
+    symbols=8,  # between two checks of whether any thread is still going
     summed=256,  # pieces at a time
 )
 
@@ -72,7 +73,7 @@ def _next_symbol(data, codes, tables, pair, ahead, bit, c, k, live):
 
 @triton.jit
 def _decode(memory, task, bit, limit, mcu, count, luma, blue, red, checks: tl.constexpr):
-    """Stores dequantised coefficients. Returns the bit after them, and whether anything is odd."""
+    """Stores dequantised coefficients. Returns the bit after them, and whether it saw damage."""
     data, codes = (
         in_upload(memory, task, S.data, tl.uint32),
         in_upload(memory, task, S.codes, tl.int16),
@@ -84,10 +85,10 @@ def _decode(memory, task, bit, limit, mcu, count, luma, blue, red, checks: tl.co
     first = 1 - number(task + S.luma)  # `c` counts an MCU's blocks from here, so luma's are <= 0
     x, y = mcu % columns - left, mcu // columns - top
     k, norm = tl.zeros_like(bit), tl.zeros_like(bit)
-    c, odd = k + first, k != 0
+    c, damaged = k + first, k != 0
     pair, ahead = _start_reading(data, bit)
     while tl.max(((count > 0) & (bit < limit)).to(tl.int32)) > 0:
-        for _ in range(C.steps):
+        for _ in range(C.symbols):
             live, is_dc = (count > 0) & (bit < limit), k == 0
             pair, ahead, bit, entry, coefficient = _next_symbol(
                 data, codes, tables, pair, ahead, bit, c, k, live
@@ -108,18 +109,19 @@ def _decode(memory, task, bit, limit, mcu, count, luma, blue, red, checks: tl.co
                 norm = tl.where(is_dc, 0, norm) + size * size
                 strays = (k > 63) & (zeros != C.end_of_block)
                 wild = is_dc & ((coefficient < -2048) | (coefficient > 2047))
-                odd |= live & ((entry < 0) | strays | wild | (norm > C.norm * C.norm))
+                damaged |= live & ((entry < 0) | strays | wild | (norm > C.norm * C.norm))
             c += ((k >= 63) & live).to(tl.int32)
             k = tl.where(k >= 63, 0, k + 1)
             ends = c == first + blocks
             c, count, x = tl.where(ends, first, c), count - ends.to(tl.int32), x + ends.to(tl.int32)
             wraps = x + left == columns
             x, y = tl.where(wraps, -left, x), y + wraps.to(tl.int32)
-    return bit, odd | (count != 0)
+    return bit, damaged | (count != 0)
 
 
 @kernel(units=LANES.value, warps=1, serial=True)
 def decode(memory, tasks):
+    """Decodes the runs that a seek index gave."""
     task = task_of(memory, tasks)
     size = number(task + T.size)
     for start in range(tl.program_id(0) * LANES, size, tl.num_programs(0) * LANES):
@@ -133,7 +135,7 @@ def decode(memory, tasks):
 
 @triton.jit
 def _start_of(piece, found, i):
-    """Where the piece before was last seen to end; or else where this one was cut."""
+    """Where the piece before was last seen to end, or else where this one was cut."""
     end = tl.load(found - F.words + F.end, tl.load(piece + P.head) != i, 0, volatile=True)
     return tl.where(end > 0, end, tl.load(piece + P.bit))
 
@@ -150,7 +152,7 @@ def _walk(memory, task, bit, stop, limit):
     c, mcus, luma, blue, red, live = k + first, k, k, k, k, bit < stop
     pair, ahead = _start_reading(data, bit)
     while tl.max(live.to(tl.int32)) > 0:
-        for _ in range(C.steps):
+        for _ in range(C.symbols):
             pair, ahead, bit, entry, change = _next_symbol(
                 data, codes, tables, pair, ahead, bit, c, k, live
             )
@@ -168,9 +170,9 @@ def _walk(memory, task, bit, stop, limit):
 
 @kernel(units=LANES.value, warps=1, serial=True)
 def walk(memory, tasks):
-    """Settles each group of pieces, given where the group before it ended, if that is known yet.
+    """Settles each group of pieces, starting where the group before it ended, if that is known.
 
-    That group may be changing meanwhile. Whatever is read of it is a guess like any other.
+    That group may be changing at the same time. Whatever is read from it is only another guess.
     """
     task = task_of(memory, tasks)
     size = number(task + T.size)
@@ -218,6 +220,7 @@ def _since(found, head, column: tl.constexpr):
 
 @kernel(units=LANES.value, warps=1, serial=True)
 def decode_and_check(memory, tasks):
+    """Decodes the walked pieces, checks them, and writes each one's seek result."""
     task = task_of(memory, tasks)
     size, all_found = number(task + T.size), at(memory, task + T.extra, tl.int32)
     for start in range(tl.program_id(0) * LANES, size, tl.num_programs(0) * LANES):
@@ -230,14 +233,14 @@ def decode_and_check(memory, tasks):
         luma, blue, red = _since(found, head, 1), _since(found, head, 2), _since(found, head, 3)
         left = tl.load(piece + P.last_mcu) - mcu
         count = tl.where(is_last, left, tl.load(found + F.sums))
-        sound = real & (count >= 0) & (count <= left)
-        sound &= is_last | (tl.load(found + F.walked) == bit + 1)
-        end, odd = _decode(
-            memory, task, bit, limit, mcu, tl.where(sound, count, 0), luma, blue, red, True
+        valid = real & (count >= 0) & (count <= left)
+        valid &= is_last | (tl.load(found + F.walked) == bit + 1)
+        end, damaged = _decode(
+            memory, task, bit, limit, mcu, tl.where(valid, count, 0), luma, blue, red, True
         )
         meets = tl.where(is_last, end > limit - 8, end == tl.load(found + F.end)) & (end <= limit)
         result = at(memory, task + S.seek_results, tl.int32) + A.words * i
-        tl.store(result + A.bit, tl.where(sound & meets & (odd == 0), bit, -1), real)
+        tl.store(result + A.bit, tl.where(valid & meets & (damaged == 0), bit, -1), real)
         tl.store(result + A.mcu, mcu, real)
         tl.store(result + A.dc, luma, real)
         tl.store(result + A.dc + 1, blue, real)

@@ -56,7 +56,7 @@ def _accurate(rows):
 
 @triton.jit
 def _times(values, factor: tl.constexpr):
-    """By `factor / 256`, overflowing where the CPU's 16-bit lanes do."""
+    """Multiplies by `factor / 256`, overflowing where the CPU's 16-bit lanes do."""
     return (values << 18 >> 16) * (factor << 6) >> 16
 
 

@@ -38,6 +38,7 @@ def _pixels_from(task, start):
 
 @kernel(units=0, warps=16)
 def summarise(memory, tasks):
+    """Leaves a `SUMMARY` in `extra`: the mean grey, and each channel's mean and range."""
     task = task_of(memory, tasks)
     size, summary = number(task + T.size), at(memory, task + T.extra, tl.float64)
     greys = tl.zeros((BLOCK,), tl.float64)
@@ -70,7 +71,7 @@ def flatten_histogram(memory, tasks):
             x, y, real = _pixels_from(task, start)
             counts += tl.histogram(value_at(memory, task, x, y, c).to(tl.int32), 256, real)
         brightest = tl.max(tl.where(counts > 0, level, 0))
-        step = (size - tl.sum(tl.where(level == brightest, counts, 0))) // 255
-        below = step // 2 + tl.cumsum(counts, 0) - counts
-        table = tl.where(step > 0, tl.minimum(below // tl.maximum(step, 1), 255), level)
+        per_level = (size - tl.sum(tl.where(level == brightest, counts, 0))) // 255
+        below = per_level // 2 + tl.cumsum(counts, 0) - counts
+        table = tl.where(per_level > 0, tl.minimum(below // tl.maximum(per_level, 1), 255), level)
         tl.store(at(memory, task + T.extra, tl.uint8) + (256 * c + level), table.to(tl.uint8))

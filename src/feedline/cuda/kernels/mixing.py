@@ -1,7 +1,7 @@
-"""Mixes the samples of a finished batch in place. `plan/mixing.py` defines how.
+"""Mixes the samples of a finished batch in place, as `plan/mixing.py` defines it.
 
-A task is one cycle of partners. Each thread takes its own values all round it, so none reads what
-another writes.
+A task is one cycle of partners. Each thread handles the same positions in every sample of the
+cycle, so no thread reads what another writes.
 """
 
 import triton

@@ -1,4 +1,4 @@
-"""Borders."""
+"""Pads an image with a border."""
 
 import triton
 import triton.language as tl
@@ -22,7 +22,7 @@ MODE = constants(constant=CONSTANT, reflect=REFLECT, symmetric=SYMMETRIC)
 
 @triton.jit
 def folded(place, size, mode):
-    """The place in 0..size that any place repeats."""
+    """Maps any place to the place in [0, size) that the border repeats there."""
     repeats_edge = tl.where(mode == MODE.symmetric, 1, 0)
     period = tl.maximum(2 * (size - 1 + repeats_edge), 1)
     phase = (place % period + period) % period

@@ -31,7 +31,7 @@ C = constants(bits=weights.PRECISION)
 
 @triton.jit
 def _taps(memory, task, x, y):
-    """Each pixel's weights, their number, and the place of its first input; and the direction."""
+    """For each pixel: its weights, their number, the x and y of its first input, and the axis."""
     is_down = number(task + R.is_down) != 0
     output = tl.where(is_down, y, x)
     row = in_upload(memory, task, R.taps, tl.int32) + number(task + R.pitch) * output
@@ -44,12 +44,12 @@ def _taps(memory, task, x, y):
 def _mix_bytes(memory, task, x, y, i):
     taps, count, x, y, down = _taps(memory, task, x, y)
     source = source_word(memory, task, x, y)
-    step = number(task + T.source_x_stride + down) >> 2  # the step down is the next field
+    stride = number(task + T.source_x_stride + down) >> 2  # the y stride is the next field
     red = tl.zeros_like(i) + (1 << C.bits - 1)
     green, blue, alpha = red, red, red
     for t in range(number(task + R.most)):
         weight = tl.load(taps + t, t < count, 0)
-        r, g, b, a = channels_of(tl.load(source + t * step, t < count, 0))
+        r, g, b, a = channels_of(tl.load(source + t * stride, t < count, 0))
         red, green = red + r * weight, green + g * weight
         blue, alpha = blue + b * weight, alpha + a * weight
     red, green = to_byte(red >> C.bits), to_byte(green >> C.bits)
@@ -63,8 +63,8 @@ def _mixed_floats(memory, task, x, y, c):
     total = tl.zeros_like(x).to(tl.float32)
     for t in range(number(task + R.most)):
         weight = tl.load(taps + t, t < count, 0).to(tl.float32) * (1.0 / (1 << C.bits))
-        step = tl.minimum(t, count - 1)
-        total += value_at(memory, task, x + step * (1 - down), y + step * down, c) * weight
+        offset = tl.minimum(t, count - 1)
+        total += value_at(memory, task, x + offset * (1 - down), y + offset * down, c) * weight
     return total
 
 

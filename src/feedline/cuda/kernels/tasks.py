@@ -1,13 +1,14 @@
-"""What every kernel works with.
+"""How GPU kernels are declared, and how they read their tasks.
 
 A kernel takes the GPU's memory and the offset of its tasks there. The grid's second axis chooses
-the task, and the programs along the first share out its `size`. Every size is in the task and none
-is an argument, so a kernel is compiled once.
+the task, and the programs along the first axis share out its `size`. Every size is in the task and
+none is an argument, so a kernel is compiled only once.
 """
 
 from collections import namedtuple
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 import triton
@@ -19,15 +20,18 @@ BLOCK = tl.constexpr(512)  # pixels that a program works on at once
 
 
 class Kernel(NamedTuple):
-    function: Any
+    """A Triton kernel, and what is needed to launch it."""
+
+    function: triton.JITFunction
     units: int  # of a task's size that one program takes at a time; 0 if one takes all
-    serial: bool  # whether each unit is a long chain of steps, which one thread takes in turn
-    options: dict[str, Any]
+    serial: bool  # whether each unit is a long chain of dependent work for one thread
+    options: dict[str, int]
 
 
 def kernel(
     units: int = BLOCK.value, warps: int = 4, serial: bool = False
-) -> Callable[[Any], Kernel]:
+) -> Callable[[Callable[..., None]], Kernel]:
+    """Makes a `Kernel` of a function of (memory, tasks)."""
     # Without fusion, a product and a sum round twice, as they do on the CPU.
     options = {"num_warps": warps, "num_stages": 1, "enable_fp_fusion": False}
     return lambda function: Kernel(
@@ -35,19 +39,20 @@ def kernel(
     )
 
 
-def constants(**values: Any) -> Any:
+def constants(**values: float) -> tl.constexpr:
     """Numbers that kernels read as attributes. They are part of the compiled kernels' key."""
     held = tl.constexpr(namedtuple("Constants", values)(**values))  # type: ignore[misc]
     vars(held).update(values)  # the interpreter looks here, and the compiler in the tuple
     return held
 
 
-def constants_of(module: Any) -> Any:
+def constants_of(module: ModuleType) -> tl.constexpr:
+    """A module's public integers, as `constants`."""
     return constants(**{k: v for k, v in vars(module).items() if type(v) is int and k[0] != "_"})
 
 
-def fields(layout: np.dtype, start: int = DETAILS_AT, word: int = 8) -> Any:
-    """Each field's place, in words, for a record at `start`; and the record's size as `words`."""
+def fields(layout: np.dtype, start: int = DETAILS_AT, word: int = 8) -> tl.constexpr:
+    """The offset of each field of a record at `start`, in words. `words` is the size of it all."""
 
     def places(layout: np.dtype, start: int, prefix: str) -> Iterator[tuple[str, int]]:
         for name, (kind, offset, *_) in (layout.fields or {}).items():
@@ -67,11 +72,13 @@ def task_of(memory, tasks):
 
 @triton.jit
 def number(field):
+    """An int64 field, as int32."""
     return tl.load(field).to(tl.int32)
 
 
 @triton.jit
 def double(field):
+    """A float64 field."""
     return tl.load(field).to(tl.float64, bitcast=True)
 
 
@@ -83,11 +90,13 @@ def real(field):
 
 @triton.jit
 def at(memory, field, kind: tl.constexpr):
+    """A pointer to the place in the GPU's memory that a field gives."""
     return (memory + tl.load(field)).to(tl.pointer_type(kind))
 
 
 @triton.jit
 def in_upload(memory, task, field: tl.constexpr, kind: tl.constexpr):
+    """A pointer to the place in the task's upload that a field gives."""
     return (memory + tl.load(task + T.upload) + tl.load(task + field)).to(tl.pointer_type(kind))
 
 
@@ -106,7 +115,7 @@ def each_pixel(memory, tasks, change: tl.constexpr):
 
 @triton.jit
 def source_word(memory, task, x, y):
-    """Where a pixel's word is in the source, or its float in the first channel."""
+    """A pointer to a source pixel's word, or to its float in the first channel."""
     x_stride, y_stride = (
         number(task + T.source_x_stride) >> 2,
         number(task + T.source_y_stride) >> 2,
@@ -116,7 +125,7 @@ def source_word(memory, task, x, y):
 
 @triton.jit
 def value_at(memory, task, x, y, c):
-    """One channel of a source of either type and in any steps, as float32."""
+    """One channel of a source of either type and with any strides, as float32."""
     place = tl.load(task + T.source_address) + c * tl.load(task + T.source_c_stride)
     place = place + x * tl.load(task + T.source_x_stride) + y * tl.load(task + T.source_y_stride)
     if tl.load(task + T.source_item) == 1:
@@ -128,7 +137,7 @@ def value_at(memory, task, x, y, c):
 
 @triton.jit
 def edge_value_at(memory, task, x, y, c):
-    """With the source's border repeated for ever."""
+    """Like `value_at`, but a place outside the source reads the nearest pixel inside."""
     x = clamp(x, 0, number(task + T.source_width) - 1)
     return value_at(memory, task, x, clamp(y, 0, number(task + T.source_height) - 1), c)
 
@@ -161,7 +170,7 @@ def word_of(red, green, blue, alpha):
 
 @triton.jit
 def put_value(memory, task, i, c, values, word):
-    """Stores one channel of a float32 result, or returns `word` with that of a uint8 one added."""
+    """Stores one channel of a float32 result. For uint8, returns `word` with the channel added."""
     if number(task + T.item) == 1:
         word |= float_to_byte(values) << 8 * c
     else:
@@ -171,7 +180,7 @@ def put_value(memory, task, i, c, values, word):
 
 @triton.jit
 def each_value(memory, tasks, result: tl.constexpr):
-    """Makes a result of either type of the float32s that `result(memory, task, x, y, c)` gives."""
+    """Fills the result, uint8 or float32, with what `result(memory, task, x, y, c)` gives."""
     task = task_of(memory, tasks)
     size, width = number(task + T.size), number(task + T.width)
     for start in range(tl.program_id(0) * BLOCK, size, tl.num_programs(0) * BLOCK):
@@ -196,7 +205,7 @@ def put_colour(memory, task, i, red, green, blue, alpha):
 
 @triton.jit
 def colour_at(memory, task, x, y):
-    """Four channels as float32; the last one that there is stands in for the rest."""
+    """Four channels as float32. If the source has fewer, its last one is repeated."""
     last = number(task + T.source_channels) - 1
     return (
         value_at(memory, task, x, y, 0),
@@ -218,4 +227,5 @@ def truncated(values):
 
 @triton.jit
 def white_of(task):
+    """The value of white in the source's type."""
     return tl.where(number(task + T.source_item) == 1, 255.0, 1.0)

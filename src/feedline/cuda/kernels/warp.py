@@ -50,6 +50,7 @@ def nearest(memory, tasks):
 
 @triton.jit
 def _cubic(d):
+    """The four bicubic weights for a place that is `d` past a pixel."""
     square, less = d * d, d - 1
     return -(d * less * less), square * (d - 2) + 1, d - square * less, square * less
 
@@ -84,8 +85,8 @@ def _slid(memory, task, x, y, c):
     is_linear = (kind == C.bilinear) | (kind == C.bilinear + C.on_floats)
     cubic, linear, total = _cubic(d), (d * 0, 1 - d, d, d * 0), _nudge(task)
     for t in tl.static_range(4):
-        step, weight = whole + (t - 1), tl.where(is_linear, linear[t], cubic[t]).to(tl.float32)
-        total += edge_value_at(memory, task, x + step * (1 - down), y + step * down, c) * weight
+        offset, weight = whole + (t - 1), tl.where(is_linear, linear[t], cubic[t]).to(tl.float32)
+        total += edge_value_at(memory, task, x + offset * (1 - down), y + offset * down, c) * weight
     return tl.where(_places(task, x, y)[0], total, _fill(memory, task, c))
 
 
@@ -96,7 +97,10 @@ def slide(memory, tasks):
 
 @triton.jit
 def _first_tap(places, length, taps: tl.constexpr):
-    """And how far the place is past the pixel before it. The CPU counts from a margin of 2."""
+    """The first tap, and how far the place is past the pixel before it.
+
+    It rounds as the CPU does, which counts from a margin of 2.
+    """
     places = clamp(places, 0.0, length.to(tl.float64)) + (2.5 - taps // 2)
     whole = places.to(tl.int32)
     return whole - 2, (places - whole.to(tl.float64)).to(tl.float32)

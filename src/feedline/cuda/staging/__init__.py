@@ -1,1 +1,1 @@
-"""Kernels for the CPU, which turn rows into what the GPU is sent."""
+"""Kernels that run on the CPU, and turn rows into uploads for the GPU."""

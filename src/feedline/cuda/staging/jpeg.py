@@ -1,27 +1,31 @@
-"""The bytes and the tasks that decode a window of a sequential JPEG on the GPU.
+"""Stages the bytes, tables and tasks that decode a window of a sequential JPEG on the GPU.
 
 With a seek index, only the runs under the window are sent. Without one, the whole scan is.
 """
 
-from numba import int64
+from numba import int16, int32, int64
 
 from feedline.codecs.decoding import DECODING
 from feedline.codecs.jpeg import seek_index
-from feedline.codecs.jpeg.frame import AREA, FRAME, YCC, component, cover, word
+from feedline.codecs.jpeg.approximate_idcts import FAST_SCALES
+from feedline.codecs.jpeg.frame import AREA, FRAME, YCC, ZIGZAG, byte, component, cover, word
 from feedline.codecs.jpeg.header import EOI, RST0, next_marker
+from feedline.codecs.jpeg.idct import MOST_NORM
 from feedline.codecs.jpeg.stuffing import unstuff
 from feedline.codecs.seek_store import checksum, fetch_index
 from feedline.cuda.records import (
     DECLINED,
+    END_OF_BLOCK,
     FOUND,
+    NO_CODE,
     PAINTING,
     PIECE,
     RUN,
     SCAN,
+    SHORT_SHIFT,
     UPLOAD_FULL,
     number_of,
 )
-from feedline.cuda.staging.codes import flat_mcu_bits, stage_tables
 from feedline.cuda.staging.upload import (
     UPLOAD_BUILDER,
     add_change,
@@ -34,21 +38,133 @@ from feedline.cuda.staging.upload import (
 )
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined, kernel
-from feedline.jit.memory import Record, address, copy, fill, load, record, stack_bytes
+from feedline.jit.memory import (
+    Record,
+    address,
+    copy,
+    fill,
+    load,
+    pointer,
+    record,
+    stack_bytes,
+    store,
+)
 from feedline.jit.scratch import take
+from feedline.jit.vector import Vec, splat
 
 _CLEAR, _WALK, _ADD_UP = (number_of(n) for n in ("memory.clear", "huffman.walk", "huffman.add_up"))
 _DECODE, _CHECK = number_of("huffman.decode"), number_of("huffman.decode_and_check")
 _IDCT, _FAST_IDCT = number_of("idct.accurate"), number_of("idct.fast")
 _PAINT = number_of("paint.paint")
-_WALKS = 3  # each carries the truth over at least one more group of pieces
-_MOST_FLAT_PIECES = 6  # in a row, which cost about as many steps as a whole usual photo
+_WALKS = 3  # each settles at least one more group of pieces
+_MOST_FLAT_PIECES = 6  # in a row; these take about as long as a whole typical photo
 _MOST_SCAN = 1 << 26  # bytes, so that bits count in an int32
 _PIECE_DATA = seek_index.SPACING // 8 - 32  # unstuffing adds half a vector to it, on average
 _OVERRUN = 128  # of unstuffing here, and of reading ahead on the GPU
 _RUN_BYTES, _PIECE_BYTES, _FOUND_BYTES = RUN.itemsize, PIECE.itemsize, FOUND.itemsize
 _SCAN_BYTES = SCAN.itemsize
 _POINT_BYTES, _PLANNED_BYTES = seek_index.POINT.itemsize, seek_index.RUN.itemsize
+_SHORT = 16 - SHORT_SHIFT  # bits in the longest code that shares its entries
+_MOST_ENTRIES = 4096  # three times what real tables need
+_Entries = Vec(int16, 16)
+
+
+@inlined
+def _slide(spec: int) -> int:
+    """The `slide` of a table, which `records.SHORT_SHIFT` explains."""
+    short = longer = 0
+    for length in range(1, 17):
+        if length <= _SHORT:
+            short += byte(spec + length - 1) << 16 - length
+        else:
+            longer += byte(spec + length - 1)
+    first_long = short if longer else 1 << 16
+    return first_long - (first_long >> SHORT_SHIFT)
+
+
+@inlined
+def _length_of_zero(spec: int) -> int:
+    """The length of the code for symbol 0, or 0 if there is none.
+
+    That symbol means "no change" in a DC table, and "end of block" in an AC table.
+    """
+    symbols = spec + 16
+    for length in range(1, 17):
+        for _ in range(byte(spec + length - 1)):
+            if byte(symbols) == 0:
+                return length
+            symbols += 1
+    return 0
+
+
+@kernel
+def _flat_mcu_bits(frame: Record) -> int:
+    """The length of an MCU that repeats the flat colour of the one before."""
+    bits = 0
+    for block in range(frame.blocks):
+        part = component(frame, frame.owner[block])
+        bits += _length_of_zero(part.dc) + _length_of_zero(part.ac)
+    return bits
+
+
+@inlined
+def _spread(table: int, start: int, stop: int, entry: int) -> None:
+    """Fills entries `start` to `stop`.
+
+    It writes up to a vector too much, onto the next entries or the table's slack.
+    """
+    for at in range(table + 2 * start, table + 2 * stop, 32):
+        store(at, splat(entry, _Entries))
+
+
+@kernel
+def _fill_table(spec: int, is_dc: bool, slide: int, table: int) -> None:
+    """Writes the GPU's form of a Huffman table.
+
+    Bounds: the header's checks keep the codes within 16 bits.
+    """
+    bits, at, symbols = 0, 0, spec + 16
+    for length in range(1, 17):
+        for _ in range(byte(spec + length - 1)):
+            symbol = byte(symbols)
+            size, zeros = symbol & 15, symbol >> 4
+            if size == 0 and zeros != 15 and not is_dc:
+                zeros = END_OF_BLOCK
+            bits, symbols = bits + (1 << 16 - length), symbols + 1
+            stop = max(bits >> SHORT_SHIFT, bits - slide)
+            _spread(table, at, stop, length + size | size << 5 | zeros << 9)
+            at = stop
+    _spread(table, at, (1 << 16) - slide, NO_CODE)
+
+
+@kernel
+def _stage_tables(frame: Record, builder: Record, scan: Record, is_fast: int) -> int:
+    """Adds the quantisers and the Huffman tables to the upload, and returns a status."""
+    scan.places = reserve(builder, 4 * 64 * frame.components)
+    if scan.places == 0:
+        return UPLOAD_FULL
+    places, scan.codes = pointer(builder.upload + scan.places, int32), scan.places
+    for c in range(frame.components):
+        part = component(frame, c)
+        for k in range(64):
+            quant = min(part.quant[k], MOST_NORM + 1)  # a valid file has only zeros above this
+            factor = quant * FAST_SCALES[k] + 2048 >> 12 if is_fast else quant
+            places[64 * c + k] = ZIGZAG[k] | max(quant, 1) << 6 | factor << 17
+        for is_dc in (True, False):
+            spec, tables = (part.dc, scan.dc) if is_dc else (part.ac, scan.ac)
+            before = component(frame, max(c - 1, 0))
+            if c and spec == (before.dc if is_dc else before.ac):
+                tables[c] = tables[c - 1]
+                continue
+            slide = _slide(spec)
+            if (1 << 16) - slide > _MOST_ENTRIES:
+                return DECLINED
+            table = reserve(builder, 2 * ((1 << 16) - slide) + 32)
+            if table == 0:
+                return UPLOAD_FULL
+            _fill_table(spec, is_dc, slide, builder.upload + table)
+            tables[c] = table - scan.codes >> 1 << 16 | slide
+    return status.OK
 
 
 @inlined
@@ -66,6 +182,7 @@ def _suits_the_gpu(decoding: Record, frame: Record) -> bool:
 
 @kernel
 def _stage_runs(frame: Record, planned: int, count: int, builder: Record, scan: Record) -> int:
+    """Adds the `planned` runs and their unstuffed data to the upload, and returns a status."""
     size = _OVERRUN
     for i in range(count):
         size += record(planned, seek_index.RUN, i).stop - record(planned, seek_index.RUN, i).start
@@ -89,11 +206,12 @@ def _stage_runs(frame: Record, planned: int, count: int, builder: Record, scan: 
 
 @inlined
 def _has_flat_stretch(frame: Record, pieces: int, count: int, data: int, end: int) -> bool:
-    """A flat colour repeats one MCU's bits, in which a wrong guess may never fall into step.
+    """Whether many pieces in a row hold one flat colour.
 
-    The GPU would then pass through those pieces one after another, while its whole wave waits.
+    A flat colour repeats one MCU's bits, and there a wrong guess may never synchronise. The GPU
+    would then pass through those pieces one after another, while its whole wave waits.
     """
-    period, flat = flat_mcu_bits(frame), 0  # Eight such MCUs take as many bytes as one has bits.
+    period, flat = _flat_mcu_bits(frame), 0  # Eight such MCUs take as many bytes as one has bits.
     for i in range(count):
         piece = record(pieces, PIECE, i)
         at, repeats = data + (piece.bit >> 3), piece.head != i
@@ -108,7 +226,10 @@ def _has_flat_stretch(frame: Record, pieces: int, count: int, data: int, end: in
 
 @kernel
 def _stage_pieces(frame: Record, builder: Record, scan: Record) -> int:
-    """Declines a scan whose markers are not all as they should be, or that the CPU does sooner."""
+    """Adds the whole scan to the upload, cut into pieces, and returns a status.
+
+    It declines a scan with a misplaced marker, and one that the CPU would decode sooner.
+    """
     total, size, upload = frame.columns * frame.rows, frame.end - frame.scan, upload_of(builder)
     interval = frame.restart or total
     scan.runs = reserve(builder, (size // _PIECE_DATA + total // interval + 2) * _PIECE_BYTES)
@@ -150,7 +271,10 @@ def _add_scan_task(builder: Record, number: int, count: int, scan: Record, found
 
 @inlined
 def _add_tasks(decoding: Record, frame: Record, builder: Record, scan: Record, runs: int) -> None:
-    """Each step has the same level with and without an index, so that all files share launches."""
+    """Adds the tasks that decode the window.
+
+    Each has the same level with and without an index, so that all files share launches.
+    """
     columns, pieces = scan.right - scan.left, upload_of(builder).piece_count
     blocks, window = columns * (scan.bottom - scan.top) * frame.blocks, decoding.window
     zeroed = 128 * blocks + aligned(pieces * _FOUND_BYTES)
@@ -179,7 +303,7 @@ def _add_tasks(decoding: Record, frame: Record, builder: Record, scan: Record, r
 
 @entry
 def stage_jpeg(decoding_at: int, builder_at: int) -> int:
-    """Leaves the builder's image as the window, or returns DECLINED to have the CPU decode it."""
+    """Makes the window the builder's image, or returns DECLINED to have the CPU decode it."""
     decoding, builder = record(decoding_at, DECODING, 0), record(builder_at, UPLOAD_BUILDER, 0)
     frame, scratch, window = record(decoding.header, FRAME, 0), decoding.scratch, decoding.window
     if not _suits_the_gpu(decoding, frame):
@@ -196,7 +320,7 @@ def stage_jpeg(decoding_at: int, builder_at: int) -> int:
         return status.NO_ROOM
     upload.file_key, upload.file_size = checksum(decoding.data, decoding.size), decoding.size
     length = fetch_index(decoding.seek_store, upload.file_key, decoding.size, index, 8 * most)
-    result, runs = stage_tables(frame, builder, scan, decoding.fast_idct), 0
+    result, runs = _stage_tables(frame, builder, scan, decoding.fast_idct), 0
     if seek_index.read_index(frame, index, length, points):
         runs = seek_index.plan_runs(frame, points, area, 1, planned)
         result = result or _stage_runs(frame, planned, runs, builder, scan)

@@ -1,4 +1,4 @@
-"""An upload while it is being made."""
+"""Builds a row's upload: its bytes, its working memory on the GPU, and its tasks."""
 
 import numpy as np
 
@@ -16,15 +16,14 @@ UPLOAD_BUILDER = np.dtype(
         ("upload", "i8"),
         ("room", "i8"),
         ("tasks", "i8"),  # they join the upload when it is complete
-        ("finished", "i8"),  # the room that it needs, while it is complete and waits for a block
+        ("finished", "i8"),  # the room that a complete upload needs, while it waits for a block
         ("level", "i8"),
         ("context", "i8"),  # for the CPU's kernels
         ("pixels", PIXELS),  # the image as the tasks so far leave it
-        # The start and size of that image's memory, if no other view reads it, and of some that is
-        # no longer read at all.
-        ("owned", "i8", 2),
-        ("spare", "i8", 2),
-        ("in_columns", "i8"),  # whether the CPU would hold the image so, which orders some sums
+        ("owned", "i8", 2),  # the start and size of that image's memory, if no other view reads it
+        ("spare", "i8", 2),  # the start and size of memory that is no longer read
+        # Whether the CPU would hold the image column by column, which decides the order of sums.
+        ("in_columns", "i8"),
     ],
     align=True,
 )
@@ -55,7 +54,10 @@ def upload_of(builder: Record) -> Record:
 
 @inlined
 def reserve(builder: Record, size: int) -> int:
-    """The offset of bytes to upload, or 0 if they do not fit; then no later ones do."""
+    """Reserves bytes in the upload, and returns their offset.
+
+    It returns 0 if they do not fit, and then no later ones fit either.
+    """
     upload = upload_of(builder)
     start = upload.size
     upload.size += aligned(size)
@@ -64,7 +66,7 @@ def reserve(builder: Record, size: int) -> int:
 
 @inlined
 def work(builder: Record, size: int) -> int:
-    """Uninitialised memory on the GPU."""
+    """Reserves uninitialised working memory on the GPU."""
     upload = upload_of(builder)
     upload.work += aligned(size)
     return WORK + upload.work - aligned(size)
@@ -98,6 +100,7 @@ def add_task(builder: Record, number: int, size: int) -> Record:
 
 @inlined
 def details(task: Record, layout: np.dtype) -> Record:
+    """A task's `details`, as a record of this layout."""
     return record(address(task) + DETAILS_AT, layout, 0)
 
 
@@ -126,11 +129,13 @@ def add_remake(
 
 @inlined
 def add_change(builder: Record, number: int, width: int, height: int, item: int) -> Record:
+    """Like `add_remake`, with the same number of channels."""
     return add_remake(builder, number, width, height, builder.pixels.channels, item)
 
 
 @inlined
 def add_alike(builder: Record, number: int) -> Record:
+    """Like `add_remake`, with the same shape and type."""
     return add_change(
         builder, number, builder.pixels.width, builder.pixels.height, builder.pixels.item
     )
@@ -138,7 +143,10 @@ def add_alike(builder: Record, number: int) -> Record:
 
 @kernel
 def send(builder: Record, source: int, size: int) -> int:
-    """Uploads some bytes; returns as `reserve` does. An upload that overflows is made again."""
+    """Copies bytes into the upload, and returns what `reserve` returns.
+
+    An upload that overflows is built again with more room.
+    """
     start = reserve(builder, size)
     if start:
         copy(builder.upload + start, source, size)
