@@ -123,7 +123,8 @@ def _eight_bits(image: Image.Image) -> Image.Image:
     else:
         bits = 16 if values.itemsize == 2 or image.format == "PPM" else 32
     if image.mode == "F" or bits > 16:
-        low, high = values.min(), values.max()
+        low = values.min()
+        high = values.max()
         if not 0 <= low <= high <= 255 or (image.mode == "F" and 0 < high <= 1):
             raise BadSample(
                 f"its 32-bit values, {low:g} to {high:g}, have no known scale; "
@@ -147,10 +148,8 @@ def _refuse_partial(image: "TiffImageFile", data: bytes, channels: int) -> None:
     A fourth band may be dropped, just as alpha may.
     """
     tags = image.tag_v2
-    bands, extra = (
-        tags.get(ExifTags.Base.SamplesPerPixel, 1),
-        tags.get(ExifTags.Base.ExtraSamples, ()),
-    )
+    bands = tags.get(ExifTags.Base.SamplesPerPixel, 1)
+    extra = tags.get(ExifTags.Base.ExtraSamples, ())
     in_colour = tags.get(ExifTags.Base.PhotometricInterpretation) == _RGB
     if _NOT_ALPHA in extra and not (in_colour and bands == 4 and channels < 4):
         raise BadSample(

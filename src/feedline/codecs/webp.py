@@ -53,7 +53,8 @@ def decline_webp(decoding_at: int) -> int:
 @entry
 def open_webp(decoding_at: int) -> int:
     """Accepts a file that is one chunk of image data and nothing else."""
-    decoding, sides = record(decoding_at, DECODING, 0), stack_bytes(8)
+    decoding = record(decoding_at, DECODING, 0)
+    sides = stack_bytes(8)
     data, size = decoding.data, decoding.size
     if size < _HEADER_BYTES or load(data + 12, uint32) not in (_LOSSY, _LOSSLESS):
         return leave_to_pillow(decoding, reasons.WEBP_NOT_PLAIN)
@@ -79,16 +80,19 @@ def _with_margin(start: int, length: int, side: int) -> tuple[int, int]:
 
 @entry
 def decode_webp(decoding_at: int) -> int:
-    decoding, config = (
-        record(decoding_at, DECODING, 0),
-        record(stack_bytes(_CONFIG_BYTES), _CONFIG, 0),
-    )
+    decoding = record(decoding_at, DECODING, 0)
+    config = record(stack_bytes(_CONFIG_BYTES), _CONFIG, 0)
     if not _configure(address(config), _ABI_VERSION):
         return leave_to_pillow(decoding, reasons.WEBP_NO_LIBRARY)
-    store, window, note = decoding.seek_store, decoding.window, stack_bytes(8)
+    store = decoding.seek_store
+    window = decoding.window
+    note = stack_bytes(8)
     key = checksum(decoding.data, decoding.size) if store else 0
     is_checked = store != 0 and fetch_index(store, key, decoding.size, note, 8) != 0
-    left, top, width, height = 0, 0, decoding.width, decoding.height
+    left = 0
+    top = 0
+    width = decoding.width
+    height = decoding.height
     if is_checked:
         left, width = _with_margin(window[0], window[2], width)
         top, height = _with_margin(window[1], window[3], height)
@@ -96,7 +100,10 @@ def decode_webp(decoding_at: int) -> int:
     rows = take(decoding.scratch, pitch * height)
     if rows == 0:
         return status.NO_ROOM
-    config.is_external, config.rows, config.pitch, config.room = 1, rows, pitch, pitch * height
+    config.is_external = 1
+    config.rows = rows
+    config.pitch = pitch
+    config.room = pitch * height
     config.crops = 1
     config.crop[0], config.crop[1], config.crop[2], config.crop[3] = left, top, width, height
     if _decode(decoding.data, decoding.size, address(config)):

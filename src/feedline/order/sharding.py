@@ -53,7 +53,8 @@ class BatchSchedule:
         return rest if not self.drop_last and (self.pad or rest % self.shard.world) else 0
 
     def blocks(self) -> Iterator[Block]:
-        size, world = self.batch_size, self.shard.world
+        size = self.batch_size
+        world = self.shard.world
         whole, rest = divmod(self.stop - self.start, size * world)
         together = max(_BLOCK_ROWS // size, 1)
         for batch in range(0, whole, together):

@@ -46,7 +46,8 @@ def _fast_pass(r: Vectors) -> Vectors:
     tall = _times(r[2] - r[6], 362) - wide
     e0, e1, e2, e3 = plus + wide, minus + tall, minus - tall, plus - wide
     outer, inner, outer_gap, inner_gap = r[1] + r[7], r[5] + r[3], r[1] - r[7], r[5] - r[3]
-    shared, o0 = _times(inner_gap + outer_gap, 473), outer + inner
+    shared = _times(inner_gap + outer_gap, 473)
+    o0 = outer + inner
     o1 = _times(inner_gap, -413) - inner_gap + shared - o0
     o2 = _times(outer - inner, 362) - o1
     o3 = _times(outer_gap, 277) - shared + o2
@@ -61,7 +62,8 @@ def _level(value: Vec) -> Any:
 @entry
 def fast_idct(plane_at: int, at: int, stride: int, count: int, x: int, y: int) -> int:
     """libjpeg-turbo's IFAST on x86, which TensorFlow uses by default."""
-    plane, scaled = record(plane_at, PLANE, 0), stack_bytes(128)
+    plane = record(plane_at, PLANE, 0)
+    scaled = stack_bytes(128)
     if count == 0:
         for k in range(64):
             store(
@@ -102,7 +104,8 @@ def _sample(plane: Record, x: int, y: int) -> int:
 @entry
 def reduced_idct(plane_at: int, at: int, stride: int, count: int, x: int, y: int) -> int:
     """Turns each block into 4 x 4 samples, 2 x 2 or one, for draft mode."""
-    plane, samples = record(plane_at, PLANE, 0), stack_bytes(64)
+    plane = record(plane_at, PLANE, 0)
+    samples = stack_bytes(64)
     if count == 0:
         idct.set_factors(plane, plane.quant)
     if plane.size == 1:
@@ -123,7 +126,8 @@ def reduced_idct(plane_at: int, at: int, stride: int, count: int, x: int, y: int
         c = _reduced_pass(rows, half, 19, 128)
         store(samples, pack_bytes(pack_shorts(c[0], c[1]), pack_shorts(c[2], c[3])))
         for g in range(min(GROUP, last + 1)):
-            source, target = samples + 16 * g, _sample(plane, x + g * plane.h, y)
+            source = samples + 16 * g
+            target = _sample(plane, x + g * plane.h, y)
             if half:
                 for i in range(2):
                     store(target + 8 * i, uint16(load(source + 4 * i, uint16)))

@@ -74,7 +74,9 @@ def plane_of(canvas: Record, index: int) -> Record:
 @kernel
 def _set_plane(frame: Record, c: int, canvas: Record, scratch: int) -> None:
     """Lays out one component, and takes memory for its tiles and columns."""
-    part, plane, area = component(frame, c), plane_of(canvas, c), canvas.area
+    part = component(frame, c)
+    plane = plane_of(canvas, c)
+    area = canvas.area
     across = trailing_zeros(frame.h) - trailing_zeros(part.h)
     down = trailing_zeros(frame.v) - trailing_zeros(part.v)
     # libjpeg shrinks subsampled components less, where that saves upsampling them.
@@ -97,7 +99,8 @@ def _set_plane(frame: Record, c: int, canvas: Record, scratch: int) -> None:
 
 @kernel
 def _next_band(decoding: Record, frame: Record, canvas: Record) -> None:
-    window, top = decoding.window, canvas.top + canvas.height
+    window = decoding.window
+    top = canvas.top + canvas.height
     canvas.top, canvas.height = top, min(window[1] + window[3] - top, BAND)
     cover(frame, window[0], top, window[2], canvas.height, canvas.band)
     if canvas.height == 0:
@@ -126,7 +129,9 @@ def prepare(decoding: Record, frame: Record, canvas: Record) -> int:
             plane.idct = slots.JPEG_REDUCED_IDCT
         result |= dispatch(canvas.decoder_table, plane.idct, (address(plane), 0, 0, 0, 0, 0))
     pixels.width, pixels.height = window[2], window[3]
-    pixels.channels, pixels.item, pixels.y_stride = decoding.channels, 1, 1
+    pixels.channels = decoding.channels
+    pixels.item = 1
+    pixels.y_stride = 1
     column = pixels.height + WIDTH - 1 & -WIDTH
     pixels.c_stride = 0 if is_plain and frame.space == GREY else column
     pixels.x_stride = column + (pixels.channels - 1) * pixels.c_stride
@@ -138,10 +143,12 @@ def prepare(decoding: Record, frame: Record, canvas: Record) -> int:
 def draw(frame: Record, canvas: Record, at: int, row: int, column: int, count: int) -> None:
     """Draws those of `count` MCUs in one row that the window needs, and leaves all of them zero."""
     area, stride = canvas.area, canvas.stride
-    first, last = max(column, area.left), min(column + count, area.right)
+    first = max(column, area.left)
+    last = min(column + count, area.right)
     if not area.top <= row < area.bottom or first >= last:
         first = last = column
-    kept, block = at + (first - column) * stride, 0
+    kept = at + (first - column) * stride
+    block = 0
     for c in range(frame.components if first < last else 0):
         plane = plane_of(canvas, c)
         for i in range(plane.h * plane.v):

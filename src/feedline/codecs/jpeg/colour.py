@@ -53,7 +53,9 @@ def _tile_row(plane: Record, source: int, row: int) -> Vec:
 @kernel
 def _gather(plane: Record) -> None:
     """Gathers the next eight columns, and repeats the samples at the image's top and bottom."""
-    x, stride, start = plane.gathered, plane.ring_pitch, plane.top + 8 * plane.first_row
+    x = plane.gathered
+    stride = plane.ring_pitch
+    start = plane.top + 8 * plane.first_row
     first = target = _column(plane, x) + start
     for row in range(plane.first_row, plane.end_row, 4):
         for half in range(2):
@@ -93,11 +95,9 @@ def _upsampled(plane: Record, x: int, top: int, height: int) -> int:
         beside = min(max(own + 2 * (x & 1) - 1, 0), plane.width - 1)
     while plane.gathered <= max(own, beside):
         _gather(plane)
-    near, far, out = (
-        _column(plane, own),
-        _column(plane, beside),
-        plane.ring + RING_COLUMNS * plane.ring_pitch,
-    )
+    near = _column(plane, own)
+    far = _column(plane, beside)
+    out = plane.ring + RING_COLUMNS * plane.ring_pitch
     if not plane.smooth:
         if plane.down == 0:
             return near + top
@@ -153,7 +153,9 @@ def _green(pairs: Vec) -> Vec:
 @inlined
 def _rgb(luma: Vec, blue: Vec, red: Vec) -> Vectors:
     """Uses libjpeg's 16-bit fractions, halved. They round the same for every 8-bit chroma."""
-    y, cb, cr = view(luma, _Shorts), view(blue, _Shorts) - 128, view(red, _Shorts) - 128
+    y = view(luma, _Shorts)
+    cb = view(blue, _Shorts) - 128
+    cr = view(red, _Shorts) - 128
     return (
         y + cr + rounded_product(cr, 13173),
         y + pack_shorts(_green(zip_low(cb, cr)), _green(zip_high(cb, cr))),
@@ -181,8 +183,10 @@ def paint(decoding_at: int, canvas_at: int) -> int:
     """Paints a band of grey, or of YCbCr as RGB. A call with zeros only has it compiled."""
     if decoding_at == 0:
         return status.OK
-    decoding, canvas = record(decoding_at, DECODING, 0), record(canvas_at, CANVAS, 0)
-    out, pixels = begin_band(decoding, canvas), decoding.pixels
+    decoding = record(decoding_at, DECODING, 0)
+    canvas = record(canvas_at, CANVAS, 0)
+    out = begin_band(decoding, canvas)
+    pixels = decoding.pixels
     for x in range(decoding.window[0], decoding.window[0] + pixels.width):
         luma = full_column(canvas, 0, x)
         if pixels.c_stride:

@@ -76,12 +76,15 @@ def make_decoder(frame: Record, canvas: Record, scratch: int) -> int:
     """
     # Wide tables take longer to build, which only a long scan repays.
     widest = min(max(59 - leading_zeros(frame.end - frame.scan), 9), 11)
-    start, book_bytes = take(scratch, _DECODER_BYTES), huffman.book_bytes(widest)
+    start = take(scratch, _DECODER_BYTES)
+    book_bytes = huffman.book_bytes(widest)
     books = take(scratch, (2 * frame.components + 2) * book_bytes)
     if books == 0:
         return 0
-    decoder, slots = record(start, DECODER, 0), 1 << 64 - leading_zeros(frame.blocks - 1)
-    canvas.stride, decoder.log = 128 * slots, 0
+    decoder = record(start, DECODER, 0)
+    slots = 1 << 64 - leading_zeros(frame.blocks - 1)
+    canvas.stride = 128 * slots
+    decoder.log = 0
     dc_spec = ac_spec = dc = ac = tail = slot = dc_gap = 0
     for block in range(frame.blocks):
         part = component(frame, frame.owner[block])
@@ -89,9 +92,12 @@ def make_decoder(frame: Record, canvas: Record, scratch: int) -> int:
         gap = int(block == 0 if frame.blocks == 3 else block >= 2 * frame.blocks - slots)
         if part.dc != dc_spec or gap != dc_gap:
             dc = huffman.build_singles(part.dc, 2 + 128 * gap, huffman.DC_WIDTH, books)
-            dc_spec, dc_gap, books = part.dc, gap, books + book_bytes
+            dc_spec = part.dc
+            dc_gap = gap
+            books += book_bytes
         if part.ac != ac_spec:
-            ac_spec, ac = part.ac, huffman.build_merged(part.ac, widest, books)
+            ac_spec = part.ac
+            ac = huffman.build_merged(part.ac, widest, books)
             tail = huffman.table_of(books, widest, 0)
             books += book_bytes
         for first in range(64 * slot, PERIOD // 2, 64 * slots):
@@ -157,7 +163,8 @@ def _table(decoder: int, at: int) -> int:
 @kernel
 def decode_long_code(decoder: int, reader: Record) -> None:
     """Decodes one symbol without a table."""
-    book, bits = huffman.book_of(_table(decoder, reader.at)), refill(reader, reader.bits)
+    book = huffman.book_of(_table(decoder, reader.at))
+    bits = refill(reader, reader.bits)
     length, symbol = huffman.next_code(book, bits)
     entry = huffman.entry_for(book, symbol, shift_right(bits, -length), length, bits << length < 0)
     reader.at = reader.at + (entry >> 32 & 255) | entry >> 40 & 255
@@ -214,7 +221,8 @@ def _is_done(decoder: int, i: int, state: State) -> bool:
 @inlined
 def _log(decoder: int, log: int, i: int, state: State) -> bool:
     """Notes a reader's state; returns whether it has reached its `stop`."""
-    reader, cell = reader_of(decoder, i), record(log, CELL, state[1] >> CELL_SHIFT)
+    reader = reader_of(decoder, i)
+    cell = record(log, CELL, state[1] >> CELL_SHIFT)
     cell.position, cell.at = position_of(reader, state[0]), state[1]
     return reader.source >= reader.stop
 
@@ -296,7 +304,8 @@ def decode_to(decoder: int, position: int, at: int, last: int) -> int:
     while at < last:
         state = look_up(decoder, refill(reader, bits), at)
         if is_long(state):
-            reader.bits, reader.at = state[0], at
+            reader.bits = state[0]
+            reader.at = at
             decode_long_code(decoder, reader)
             bits, at = reader.bits, reader.at
         else:

@@ -29,7 +29,8 @@ def _apply_black(colour: int, black: int, frame: Record, as_tensorflow: bool, he
     rounds down, and treats inks as inverted only if the file has Adobe's marker.
     """
     plain = 255 * (as_tensorflow and not frame.has_adobe_marker)
-    flip, bias = 255 * (frame.space == CMYK) ^ plain, 255 if as_tensorflow else 128
+    flip = 255 * (frame.space == CMYK) ^ plain
+    bias = 255 if as_tensorflow else 128
     for y in range(0, height, WIDTH // 4):
         light = _ints(black + y) ^ plain
         product = (_ints(colour + y) ^ flip) * light + bias
@@ -38,7 +39,9 @@ def _apply_black(colour: int, black: int, frame: Record, as_tensorflow: bool, he
 
 @inlined
 def _to_grey(rgb: int, height: int, out: int) -> None:
-    red, green, blue = rgb, rgb + BAND, rgb + 2 * BAND
+    red = rgb
+    green = rgb + BAND
+    blue = rgb + 2 * BAND
     for y in range(0, height, WIDTH // 4):
         total = _ints(red + y) * 19595 + _ints(green + y) * 38470 + _ints(blue + y) * 7471
         store(out + y, convert(total + 32768 >> 16, _Bytes))
@@ -49,10 +52,14 @@ def paint_any(decoding_at: int, canvas_at: int) -> int:
     """Paints a band, as `colour.paint` does."""
     if decoding_at == 0:
         return status.OK
-    decoding, canvas = record(decoding_at, DECODING, 0), record(canvas_at, CANVAS, 0)
-    frame, pixels = record(decoding.header, FRAME, 0), decoding.pixels
+    decoding = record(decoding_at, DECODING, 0)
+    canvas = record(canvas_at, CANVAS, 0)
+    frame = record(decoding.header, FRAME, 0)
+    pixels = decoding.pixels
     space = frame.space
-    out, height, rgb = begin_band(decoding, canvas), canvas.height, stack_bytes(_RGB_BYTES)
+    out = begin_band(decoding, canvas)
+    height = canvas.height
+    rgb = stack_bytes(_RGB_BYTES)
     for x in range(decoding.window[0], decoding.window[0] + pixels.width):
         if (space == YCC) | (space == YCCK):
             blue, red = full_column(canvas, 1, x), full_column(canvas, 2, x)

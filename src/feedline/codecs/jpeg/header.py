@@ -119,14 +119,17 @@ def _read_frame(frame: Record, at: int, size: int) -> int:
         return reasons.JPEG_BAD_HEADER
     if byte(at) != 8:
         return reasons.JPEG_PRECISION
-    height, width, count = word(at + 1), word(at + 3), byte(at + 5)
+    height = word(at + 1)
+    width = word(at + 3)
+    count = byte(at + 5)
     if not (0 < width <= 65500 and 0 < height <= 65500) or count == 2 or not 1 <= count <= 4:
         return reasons.JPEG_BAD_HEADER
     if width * height > MAX_PIXELS:
         return reasons.JPEG_TOO_LARGE
     frame.width, frame.height, frame.components = width, height, count
     for c in range(count):
-        part, field = component(frame, c), at + 6 + 3 * c
+        part = component(frame, c)
+        field = at + 6 + 3 * c
         h, v = byte(field + 1) >> 4, byte(field + 1) & 15
         if not (1 <= h <= 4 and 1 <= v <= 4) or byte(field + 2) > 3:
             return reasons.JPEG_BAD_HEADER
@@ -149,7 +152,8 @@ def _copy_quantisers(frame: Record) -> int:
         table = frame.quantisers[part.quant_id]
         if table == 0:
             return reasons.JPEG_BAD_HEADER
-        target, seen = address(part.quant), 0
+        target = address(part.quant)
+        seen = 0
         for k in range(64):
             value = word(table + 1 + 2 * k) if byte(table) > 15 else byte(table + 1 + k)
             store(target + 2 * k, int16(value))
@@ -169,7 +173,8 @@ def _read_sequential_scan(frame: Record, at: int, size: int) -> int:
         if frame.huffman[2 * i - (i & 1)] == 0:
             frame.huffman[2 * i - (i & 1)] = address(_STANDARD_TABLES) + _STANDARD_STARTS[i]
     for c in range(frame.components):
-        part, tables = component(frame, c), byte(at + 2 + 2 * c)
+        part = component(frame, c)
+        tables = byte(at + 2 + 2 * c)
         if byte(at + 1 + 2 * c) != part.id or tables & 0xCC:
             return reasons.JPEG_BAD_HEADER
         part.dc, part.ac = frame.huffman[tables >> 4], frame.huffman[4 + (tables & 3)]
@@ -192,7 +197,8 @@ def _colour_space(frame: Record, jfif: bool, transform: int) -> int:
 
 @kernel
 def _read_segments(decoding: Record, frame: Record) -> int:
-    at, end = decoding.data + 2, frame.end
+    at = decoding.data + 2
+    end = frame.end
     if decoding.size < 3 or word(decoding.data) != 0xFFD8 or byte(at) != 0xFF:
         return reasons.JPEG_BAD_START
     jfif, transform, exif, exif_size, xmp, xmp_size = False, -1, 0, 0, 0, 0
@@ -200,7 +206,10 @@ def _read_segments(decoding: Record, frame: Record) -> int:
         at = next_marker(at, end)
         if at + 4 > end or at + 2 + word(at + 2) > end:
             return reasons.JPEG_CUT
-        marker, body, size, fault = byte(at + 1), at + 4, word(at + 2) - 2, 0
+        marker = byte(at + 1)
+        body = at + 4
+        size = word(at + 2) - 2
+        fault = 0
         if byte(at) != 0xFF or size < 0:
             return reasons.JPEG_BAD_HEADER
         if marker == DQT:
@@ -213,7 +222,8 @@ def _read_segments(decoding: Record, frame: Record) -> int:
             frame.progressive = marker == SOF2
             fault = _read_frame(frame, body, size)
         elif marker == SOS and frame.components:
-            frame.scan_header, frame.scan = at, body + size
+            frame.scan_header = at
+            frame.scan = body + size
             fault = 0 if frame.progressive else _read_sequential_scan(frame, body, size)
         elif marker == APP0 and metadata.begins(body, size, address(metadata.JFIF)):
             jfif = jfif or (size >= 14 and byte(body + 4) == 0)

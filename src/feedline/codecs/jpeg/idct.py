@@ -170,8 +170,10 @@ def _accurate_pass(p: Vectors, shift: int, added: int) -> Vectors:
 @inlined
 def transposed_pairs(r0: Vec, r1: Vec, r2: Vec, r3: Vec) -> Vectors:
     """Four rows of four pairs each, as four columns of pairs."""
-    a, b = zip_low(view(r0, _Ints), view(r2, _Ints)), zip_high(view(r0, _Ints), view(r2, _Ints))
-    c, d = zip_low(view(r1, _Ints), view(r3, _Ints)), zip_high(view(r1, _Ints), view(r3, _Ints))
+    a = zip_low(view(r0, _Ints), view(r2, _Ints))
+    b = zip_high(view(r0, _Ints), view(r2, _Ints))
+    c = zip_low(view(r1, _Ints), view(r3, _Ints))
+    d = zip_high(view(r1, _Ints), view(r3, _Ints))
     return (
         view(zip_low(a, c), Shorts), view(zip_high(a, c), Shorts),
         view(zip_low(b, d), Shorts), view(zip_high(b, d), Shorts),

@@ -63,7 +63,8 @@ def exif_orientation(at: int, size: int) -> int:
     found, in_bounds = ABSENT, True
     for i in range(_short(at + first - 2, big)):
         field = at + first + 12 * i
-        kind, count = _short(field + 2, big), _long(field + 4, big)
+        kind = _short(field + 2, big)
+        count = _long(field + 4, big)
         if _short(field, big) == _ORIENTATION:
             # Pillow stops at a field that points outside, and its versions differ on conflicts.
             if not in_bounds or count != 1 or (kind != _SHORT and kind != _LONG):

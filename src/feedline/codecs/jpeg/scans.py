@@ -60,7 +60,8 @@ _UNSEEN = -1
 @kernel
 def _build_codes(spec: int, codes: Record) -> None:
     huffman.read_code_book(spec, 0, codes.book)
-    at, symbols = address(codes.entries), spec + 16
+    at = address(codes.entries)
+    symbols = spec + 16
     fill(at, 0, 2 << KEY_BITS)
     for length in range(1, KEY_BITS + 1):
         for _ in range(byte(spec + length - 1)):
@@ -78,7 +79,8 @@ def _read_header(frame: Record, at: int, size: int, known: int, scan: Record) ->
     """
     if size < 6 or size != 4 + 2 * byte(at):
         return reasons.JPEG_BAD_HEADER
-    count, c = byte(at), 0
+    count = byte(at)
+    c = 0
     first, last = byte(at + size - 3), byte(at + size - 2)
     high, low = byte(at + size - 1) >> 4, byte(at + size - 1) & 15
     is_band = last == 0 if first == 0 else first <= last <= 63 and count == 1
@@ -116,7 +118,10 @@ def read_scans(frame: Record, scans: int, codes: int, ends: int, data: int) -> i
     Needs: `MOST_SCANS` scans, and codes for each of their components; the size of the file and 64
     bytes at `data`; four times that at `ends`, as every interval is followed by a marker.
     """
-    at, end, count, known = frame.scan_header, frame.end, 0, stack_bytes(256)
+    at = frame.scan_header
+    end = frame.end
+    count = 0
+    known = stack_bytes(256)
     fill(known, _UNSEEN, 256)
     while True:
         at = next_marker(at, end)
@@ -125,7 +130,8 @@ def read_scans(frame: Record, scans: int, codes: int, ends: int, data: int) -> i
         if at + 4 > end or at + 2 + word(at + 2) > end:
             return -reasons.JPEG_CUT
         marker, body, size = word(at) - 0xFF00, at + 4, word(at + 2) - 2
-        at, fault = body + size, 0
+        at = body + size
+        fault = 0
         if size < 0:
             fault = reasons.JPEG_BAD_HEADER
         elif marker == DHT:
@@ -142,7 +148,9 @@ def read_scans(frame: Record, scans: int, codes: int, ends: int, data: int) -> i
                 scan.restart = frame.restart or scan.units * scan.lines
                 intervals = divide(scan.units * scan.lines - 1, scan.restart) + 1
                 scan.position = scan.noted = 8 * data
-                scan.ends, scan.empty, ends = ends, 0, ends + 8 * intervals
+                scan.ends = ends
+                scan.empty = 0
+                ends += 8 * intervals
                 fill(address(scan.dc), 0, 8)
                 fault, at, data = unstuff_intervals(at, end, intervals, data, scan.ends)
                 scan.end = 8 * data
@@ -209,7 +217,8 @@ def _code(codes: Record, bits: int) -> tuple[int, int, int]:
 @kernel
 def dc_units(frame: Record, scan: Record, line: Record, begin: int, end: int) -> bool:
     """Decodes a first or a refining DC scan."""
-    position, blocks = scan.position, frame.blocks if scan.lone < 0 else 1
+    position = scan.position
+    blocks = frame.blocks if scan.lone < 0 else 1
     for i in range(begin, end):
         at = _unit(line.start, line.stride, line.shift, i)
         for block in range(blocks):
@@ -217,7 +226,8 @@ def dc_units(frame: Record, scan: Record, line: Record, begin: int, end: int) ->
             if position > scan.end:
                 return False
             if scan.members >> c & 1:
-                bits, place = _peek(position), at + 128 * block
+                bits = _peek(position)
+                place = at + 128 * block
                 if scan.refines:
                     store(place, int16(load(place, int16) | _top(bits, 1) << scan.low_bit))
                     position += 1
@@ -226,7 +236,8 @@ def dc_units(frame: Record, scan: Record, line: Record, begin: int, end: int) ->
                 value = scan.dc[c] + _signed(bits << length, size)
                 if length > 16 or not -32768 <= value << scan.low_bit < 32768:
                     return False
-                scan.dc[c], position = value, position + length + size
+                scan.dc[c] = value
+                position = position + length + size
                 store(place, int16(value << scan.low_bit))
     scan.position = position
     return True
@@ -235,12 +246,18 @@ def dc_units(frame: Record, scan: Record, line: Record, begin: int, end: int) ->
 @kernel
 def first_ac_units(scan: Record, line: Record, begin: int, end: int) -> bool:
     """Decodes the first scan of a band of AC coefficients."""
-    codes, position, last = record(scan.codes, CODES, scan.lone), scan.position, scan.last
-    start, stride, shift, low_bit = line.start, line.stride, line.shift, scan.low_bit
+    codes = record(scan.codes, CODES, scan.lone)
+    position = scan.position
+    last = scan.last
+    start = line.start
+    stride = line.stride
+    shift = line.shift
+    low_bit = scan.low_bit
     i = begin + scan.empty
     slack = 0  # turns negative at an invalid code or size
     while i < end and position <= scan.end:
-        at, k = _unit(start, stride, shift, i), scan.first
+        at = _unit(start, stride, shift, i)
+        k = scan.first
         i += 1
         while k <= last:
             bits = _peek(position)
@@ -255,7 +272,8 @@ def first_ac_units(scan: Record, line: Record, begin: int, end: int) -> bool:
                 return False
             store(at + 2 * k - 2, int16(_signed(bits << length, size) << low_bit))
             position += length + size
-    scan.position, scan.empty = position, i - end
+    scan.position = position
+    scan.empty = i - end
     return slack >= 0 and i >= end
 
 
@@ -270,13 +288,21 @@ def refining_ac_units(scan: Record, line: Record, begin: int, end: int) -> bool:
 
     It works on masks with a bit for each coefficient, so that no loop passes over coefficients.
     """
-    codes, position, empty = record(scan.codes, CODES, scan.lone), scan.position, scan.empty
-    start, stride, shift, increment = line.start, line.stride, line.shift, 1 << scan.low_bit
-    band, last, slack = shift_right(-1, 63 - scan.last) & -1 << scan.first, scan.last, 0
+    codes = record(scan.codes, CODES, scan.lone)
+    position = scan.position
+    empty = scan.empty
+    start = line.start
+    stride = line.stride
+    shift = line.shift
+    increment = 1 << scan.low_bit
+    band = shift_right(-1, 63 - scan.last) & -1 << scan.first
+    last = scan.last
+    slack = 0
     for i in range(begin, end):
         if position > scan.end:
             return False
-        at, k = _unit(start, stride, shift, i), scan.first
+        at = _unit(start, stride, shift, i)
+        k = scan.first
         block = load(at, Block)
         free = lanes_equal(block, 0) & band
         taken = free ^ band

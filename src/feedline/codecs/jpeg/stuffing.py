@@ -36,7 +36,9 @@ def unstuff(at: int, stop: int, end: int, out: int) -> tuple[int, int]:
             out, stuffed = out - (stuffed != 0), stuffed & stuffed - 1
             if stuffed == 0:
                 break
-        at, out, carried = at + _CHUNK, out + _CHUNK, shift_right(found, 63)
+        at += _CHUNK
+        out += _CHUNK
+        carried = shift_right(found, 63)
     at, out, stop = at - carried, out - carried, max(stop, at * carried)
     while at < stop:
         if byte(at) == 255:

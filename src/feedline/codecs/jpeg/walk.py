@@ -92,15 +92,18 @@ def _note(walk: Record, position: int) -> None:
         for c in range(3):
             point.dc[c] = walk.dc[c]
         walk.count += 1
-    walk.noted_mcu, walk.noted_position = walk.mcu, position
+    walk.noted_mcu = walk.mcu
+    walk.noted_position = position
 
 
 @inlined
 def _check(frame: Record, canvas: Record, walk: Record, at: int) -> None:
     """Checks an MCU, and turns its DC differences into values."""
     for i in range(frame.blocks):
-        c, start = frame.owner[i], at + canvas.offset[i]
-        block, difference = load(start, idct.Block), load(start, int16) - DC_MARK
+        c = frame.owner[i]
+        start = at + canvas.offset[i]
+        block = load(start, idct.Block)
+        difference = load(start, int16) - DC_MARK
         value = walk.dc[c] = walk.dc[c] + difference
         store(start, int16(value))
         if not (
@@ -118,8 +121,10 @@ def _accept(
     decoding: Record, frame: Record, canvas: Record, walk: Record, at: int, count: int, after: int
 ) -> None:
     """Checks and draws `count` MCUs of one interval. `after` is the position after them."""
-    stride, row = canvas.stride, divide(walk.mcu, frame.columns)
-    column, first = walk.mcu - row * frame.columns, at
+    stride = canvas.stride
+    row = divide(walk.mcu, frame.columns)
+    column = walk.mcu - row * frame.columns
+    first = at
     while count and not walk.fault:
         taken = min(count, frame.columns - column)
         for mcu_at in range(at, at + taken * stride, stride):
@@ -132,7 +137,10 @@ def _accept(
         draw(frame, canvas, at, row, column, taken)
         if column + taken == frame.columns:
             paint_to(decoding, frame, canvas, row + 1)
-        at, count, row, column = at + taken * stride, count - taken, row + 1, 0
+        at += taken * stride
+        count -= taken
+        row += 1
+        column = 0
     walk.position, end, total = after, _end_of(walk, walk.interval), frame.columns * frame.rows
     if after > end:
         walk.fault = reasons.JPEG_BAD_SCAN
@@ -159,23 +167,28 @@ def _grow(walk: Record, i: int) -> bool:
 @kernel
 def _run_round(walk: Record, intervals: int) -> None:
     """Runs a round. Each reader's `task` is the position at which it began."""
-    start, interval, waiting = walk.position, walk.interval, READERS
+    start = walk.position
+    interval = walk.interval
+    waiting = READERS
     for i in range(READERS):
-        reader, end = reader_of(walk.decoder, i), _end_of(walk, interval)
+        reader = reader_of(walk.decoder, i)
+        end = _end_of(walk, interval)
         entropy.start_reader(reader, start, reader.buffer)
         reader.task, reader.last = start, max(walk.zeroed[i] - PERIOD, reader.at)
         _grow(walk, i)
         _cell(walk, reader.at).position, _cell(walk, reader.at).at = start, reader.at
         start += walk.share
         if start + (walk.share >> 2) >= end:  # the next interval's start is no guess
-            start, interval = end, min(interval + 1, intervals - 1)
+            start = end
+            interval = min(interval + 1, intervals - 1)
         reader.stop = (start + 8 if start == end else start + _OVERLAP) >> 3
     while waiting:
         entropy.advance(walk.decoder)
         for i in range(READERS):
             reader = reader_of(walk.decoder, i)
             if reader.source >= reader.stop:  # it runs on, at no cost, until all have arrived
-                reader.stop, waiting = _NEVER, waiting - 1
+                reader.stop = _NEVER
+                waiting -= 1
             if not _grow(walk, i):
                 return
 
@@ -183,9 +196,13 @@ def _run_round(walk: Record, intervals: int) -> None:
 @kernel
 def _take_results(decoding: Record, frame: Record, canvas: Record, walk: Record, i: int) -> None:
     """Accepts the part of a reader's work that proves right, and zeroes its buffer."""
-    reader, stride, total = reader_of(walk.decoder, i), canvas.stride, frame.columns * frame.rows
-    at, end = reader.buffer, reader.at + 2 & -stride
-    began, accepted = reader.task, 0
+    reader = reader_of(walk.decoder, i)
+    stride = canvas.stride
+    total = frame.columns * frame.rows
+    at = reader.buffer
+    end = reader.at + 2 & -stride
+    began = reader.task
+    accepted = 0
     while (
         at < end and walk.mcu < total and not walk.fault and began - walk.position < walk.share >> 1
     ):
@@ -223,7 +240,8 @@ def walk_scan(
     decoding: Record, frame: Record, canvas: Record, decoder: int, points: int
 ) -> tuple[int, int]:
     """Returns a status and the number of points, whose bits count unstuffed data."""
-    total, scratch = frame.columns * frame.rows, decoding.scratch
+    total = frame.columns * frame.rows
+    scratch = decoding.scratch
     intervals = divide(total - 1, frame.restart or total) + 1
     wanted = min(max(frame.columns, 128), 512, total)  # MCUs for each reader in a round
     capacity = 4 * wanted * canvas.stride + _SPARE & -PERIOD
@@ -239,7 +257,8 @@ def walk_scan(
     fill(address(walk), 0, _WALK_BYTES)
     buffers = buffers + PERIOD - 1 & -PERIOD
     walk.decoder, walk.points, walk.data, walk.ends = decoder, points, data, ends
-    walk.capacity, walk.spare = capacity, buffers + READERS * (capacity + PERIOD)
+    walk.capacity = capacity
+    walk.spare = buffers + READERS * (capacity + PERIOD)
     walk.position, walk.last_mcu = 8 * data, min(frame.restart or total, total)
     record(decoder, entropy.DECODER, 0).log = cells - (buffers >> CELL_SHIFT << 4)
     for i in range(READERS):

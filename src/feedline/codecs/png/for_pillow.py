@@ -19,7 +19,10 @@ def prepared(data: bytes) -> bytes:
 
     Raises `BadSample` if its pixels fail their checksums, which Pillow skips.
     """
-    view, pieces, copied, room = memoryview(data), [], 0, _MOST_TEXT
+    view = memoryview(data)
+    pieces = []
+    copied = 0
+    room = _MOST_TEXT
     for name, start, end in _chunks(data):
         content = view[start + 8 : end - 4]
         if name == b"IDAT" and zlib.crc32(view[start + 4 : end - 4]) != _word(data, end - 4):
@@ -60,9 +63,11 @@ def _word(data: bytes, at: int) -> int:
 def _text(name: bytes, rest: bytes, most: int) -> bytes:
     """Up to `most` bytes of a text chunk's text. `rest` is what follows its keyword."""
     if name == b"iTXt":  # a flag, a method, a language and a translated keyword come first
-        compressed, stored = rest[:1] != b"\0", rest[2:].split(b"\0", 2)[-1]
+        compressed = rest[:1] != b"\0"
+        stored = rest[2:].split(b"\0", 2)[-1]
     else:
-        compressed, stored = name == b"zTXt", rest[1:] if name == b"zTXt" else rest
+        compressed = name == b"zTXt"
+        stored = rest[1:] if name == b"zTXt" else rest
     try:
         return zlib.decompressobj().decompress(stored, most) if compressed else stored[:most]
     except zlib.error:  # damaged metadata does not spoil the pixels

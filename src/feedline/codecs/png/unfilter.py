@@ -107,7 +107,8 @@ def _paeth(left: Vec, up: Vec, corner: Vec) -> Vec:
     It is the corner, if that lies in the middle third between the other two. Otherwise it is
     whichever of them is farther from the corner.
     """
-    low, high = minimum(left, up), maximum(left, up)
+    low = minimum(left, up)
+    high = maximum(left, up)
     over, under = _excess(high, corner), _excess(corner, low)
     otherwise = where_equal(_excess(over, _excess(under, over)), 0, low, corner)
     return where_equal(_excess(under, _excess(over, under)), 0, high, otherwise)

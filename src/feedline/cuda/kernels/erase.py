@@ -40,11 +40,9 @@ def _fold(key, count):
 @triton.jit
 def _erased(memory, task, x, y, c):
     """For a task that erases with noise, `extra` is the table of levels."""
-    kept, x, y = (
-        value_at(memory, task, x, y, c),
-        x - number(task + E.left),
-        y - number(task + E.top),
-    )
+    kept = value_at(memory, task, x, y, c)
+    x = x - number(task + E.left)
+    y = y - number(task + E.top)
     inside = (x >= 0) & (x < number(task + E.across)) & (y >= 0) & (y < number(task + E.down))
     if number(task + E.noisy) != 0:
         bits = _fold(_fold(tl.load(task + E.seed), C.channels * y + c), x >> 2)

@@ -74,10 +74,8 @@ def _next_symbol(data, codes, tables, pair, ahead, bit, c, k, live):
 @triton.jit
 def _decode(memory, task, bit, limit, mcu, count, luma, blue, red, checks: tl.constexpr):
     """Stores dequantised coefficients. Returns the bit after them, and whether it saw damage."""
-    data, codes = (
-        in_upload(memory, task, S.data, tl.uint32),
-        in_upload(memory, task, S.codes, tl.int16),
-    )
+    data = in_upload(memory, task, S.data, tl.uint32)
+    codes = in_upload(memory, task, S.codes, tl.int16)
     places, out = in_upload(memory, task, S.places, tl.int32), at(memory, task + T.target, tl.int16)
     tables, columns, blocks = _tables_of(task), number(task + S.columns), number(task + S.blocks)
     left, top = number(task + S.left), number(task + S.top)
@@ -143,10 +141,8 @@ def _start_of(piece, found, i):
 @triton.jit
 def _walk(memory, task, bit, stop, limit):
     """Passes over whole MCUs up to `stop`. Returns the bit after them, and their `sums`."""
-    data, codes = (
-        in_upload(memory, task, S.data, tl.uint32),
-        in_upload(memory, task, S.codes, tl.int16),
-    )
+    data = in_upload(memory, task, S.data, tl.uint32)
+    codes = in_upload(memory, task, S.codes, tl.int16)
     tables, first, blocks = _tables_of(task), 1 - number(task + S.luma), number(task + S.blocks)
     k = tl.zeros_like(bit)
     c, mcus, luma, blue, red, live = k + first, k, k, k, k, bit < stop

@@ -91,10 +91,8 @@ def _level(values):
 def _each_block(memory, tasks, transform: tl.constexpr):
     task = task_of(memory, tasks)
     size, lane = number(task + T.size), tl.arange(0, 8 * BLOCKS)
-    source, out = (
-        at(memory, task + T.source_address, tl.int16),
-        at(memory, task + T.target, tl.int64),
-    )
+    source = at(memory, task + T.source_address, tl.int16)
+    out = at(memory, task + T.target, tl.int64)
     for start in range(tl.program_id(0) * BLOCKS, size, tl.num_programs(0) * BLOCKS):
         block = tl.minimum(start + (lane >> 3), size - 1)
         columns = transform(_rows(source + (64 * block + (lane & 7))))

@@ -41,11 +41,9 @@ def _blended(own, other, keep):
 
 @triton.jit
 def _go_round(memory, task, kind: tl.constexpr):
-    size, first, mixes = (
-        tl.load(task + T.size),
-        tl.load(task + C.first),
-        at(memory, task + T.extra, tl.int64),
-    )
+    size = tl.load(task + T.size)
+    first = tl.load(task + C.first)
+    mixes = at(memory, task + T.extra, tl.int64)
     batch, width = tl.load(task + T.target).to(tl.pointer_type(kind)), number(task + T.width)
     for start in range(tl.program_id(0).to(tl.int64) * BLOCK, size, tl.num_programs(0) * BLOCK):
         i = start + tl.arange(0, BLOCK)

@@ -116,10 +116,8 @@ def each_pixel(memory, tasks, change: tl.constexpr):
 @triton.jit
 def source_word(memory, task, x, y):
     """A pointer to a source pixel's word, or to its float in the first channel."""
-    x_stride, y_stride = (
-        number(task + T.source_x_stride) >> 2,
-        number(task + T.source_y_stride) >> 2,
-    )
+    x_stride = number(task + T.source_x_stride) >> 2
+    y_stride = number(task + T.source_y_stride) >> 2
     return at(memory, task + T.source_address, tl.int32) + (x * x_stride + y * y_stride)
 
 

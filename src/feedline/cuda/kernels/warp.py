@@ -35,10 +35,8 @@ def _is_inside(task, x, y):
 def _nearest(memory, task, x, y, c):
     column = in_upload(memory, task, P.columns, tl.int64) + 2 * x
     row = in_upload(memory, task, P.rows, tl.int64) + 2 * y
-    x, y = (
-        tl.load(column) + tl.load(row) >> C.bits,
-        tl.load(column + 1) + tl.load(row + 1) >> C.bits,
-    )
+    x = tl.load(column) + tl.load(row) >> C.bits
+    y = tl.load(column + 1) + tl.load(row + 1) >> C.bits
     fill = real(in_upload(memory, task, P.fill, tl.int64) + c)
     return tl.where(_is_inside(task, x, y), edge_value_at(memory, task, x, y, c), fill)
 

@@ -28,7 +28,8 @@ UPLOAD_BUILDER = np.dtype(
     align=True,
 )
 _TASK_BYTES, _OPERATION_BYTES = TASK.itemsize, OPERATION.itemsize
-_PACK, _RESULT_BYTES = number_of("memory.pack"), SEEK_RESULT.itemsize
+_PACK = number_of("memory.pack")
+_RESULT_BYTES = SEEK_RESULT.itemsize
 
 
 @inlined
@@ -79,7 +80,8 @@ def next_memory(builder: Record, size: int) -> int:
     if size > room:
         if start + aligned(room) == WORK + upload_of(builder).work:  # the last piece can grow
             upload_of(builder).work -= aligned(room)
-        start, room = work(builder, size), size
+        start = work(builder, size)
+        room = size
     builder.spare[0], builder.spare[1] = builder.owned[0], builder.owned[1]
     builder.owned[0], builder.owned[1] = start, room
     return start
@@ -115,14 +117,17 @@ def add_remake(
     builder: Record, number: int, width: int, height: int, channels: int, item: int
 ) -> Record:
     """Adds a task that makes a new image of the old one."""
-    task, pixels = add_task(builder, number, width * height), builder.pixels
+    task = add_task(builder, number, width * height)
+    pixels = builder.pixels
     plane = 4 * width * height
     task.target = pixels.address = next_memory(builder, plane * (1 if item == 1 else channels))
     task.width = pixels.width = width
     task.height = pixels.height = height
     task.channels = pixels.channels = channels
     task.item = pixels.item = item
-    pixels.x_stride, pixels.y_stride, builder.in_columns = 4, 4 * width, 0
+    pixels.x_stride = 4
+    pixels.y_stride = 4 * width
+    builder.in_columns = 0
     pixels.c_stride = 1 if item == 1 else plane
     return task
 

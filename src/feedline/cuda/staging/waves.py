@@ -113,11 +113,9 @@ def lay_out_wave(wave_at: int) -> int:
                 details(task, SCAN).seek_results = seek_results
             launch.count += 1
             launch.largest, launch.total = max(launch.largest, task.size), launch.total + task.size
-        at, seek_results, work = (
-            at + upload.size,
-            seek_results + seek_bytes(upload),
-            work + upload.work,
-        )
+        at += upload.size
+        seek_results = seek_results + seek_bytes(upload)
+        work += upload.work
     return _drop_empty_launches(wave)
 
 
@@ -157,10 +155,8 @@ def _list_points(upload: Record, seek_results: int, points: int) -> int:
     """
     data, count, last_mcu = address(upload) + upload.data, 0, 0
     for i in range(upload.piece_count):
-        piece, result = (
-            record(address(upload) + upload.pieces, PIECE, i),
-            record(seek_results, SEEK_RESULT, i),
-        )
+        piece = record(address(upload) + upload.pieces, PIECE, i)
+        result = record(seek_results, SEEK_RESULT, i)
         last_mcu = piece.last_mcu
         if result.mcu >= (record(seek_results, SEEK_RESULT, i + 1).mcu if piece.stop else last_mcu):
             continue
