@@ -160,3 +160,10 @@ def test_excluded_files_need_no_partner(tmp_path):
     make_files(tmp_path, ["img/a.jpg", "img/b.heic", "gt/a.png"])
     data = fl.open(tmp_path, image="img", mask="gt", exclude=[".heic"])
     assert pairs_of(data) == [("img/a.jpg", "gt/a.png")]
+
+
+def test_a_view_names_the_local_files_of_all_its_layers(tmp_path):
+    make_files(tmp_path, ["img/a.jpg", "img/b.jpg", "gt/a.png", "gt/b.png"])
+    second = fl.open(tmp_path, image="img", mask="gt")[1:]
+    files = second.source.local_files(np.arange(1))
+    assert list(files) == [f"{tmp_path}/img/b.jpg", f"{tmp_path}/gt/b.png"]

@@ -12,12 +12,11 @@ from feedline.audit.mask_values import MaskValues
 from feedline.cache.location import CacheOption, cache_root
 from feedline.codecs import pillow
 from feedline.codecs.pillow_open import opened
-from feedline.datasets.core.read_raw import read_stored
+from feedline.datasets.core.read_raw import read_raw
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.schema import MASK
 from feedline.errors import BadSample, DataError
 from feedline.jit.kernel import address_of, kernels_in
-from feedline.jit.scratch import Scratch
 from feedline.plan.operations import PAD, PADDING
 from feedline.plan.pipeline import Builder, Pipeline, Step, View
 from feedline.transforms.base import Transform
@@ -87,25 +86,19 @@ def audit_masks(
 def _pairs(dataset: Dataset) -> Generator[_Pair, None, None]:
     """Random pairs that can be read, up to a number and a size in all."""
     count = min(len(dataset), _PAIRS_IF_BLANK)
-    scratch = Scratch()
     size = 0
     chosen = np.random.default_rng(0).choice(len(dataset), count, replace=False)
     for start in range(0, count, _PAIRS_AT_ONCE):
         indices = np.sort(chosen[start : start + _PAIRS_AT_ONCE])
-        with closing(dataset.samples(indices)) as samples:
-            if samples.needs_preparing:
-                samples.prepare(0, len(indices))
-            for row, index in enumerate(indices.tolist()):
-                if row in samples.failures:
+        with closing(read_raw(dataset.samples(indices))) as rows:
+            for index, raw in zip(indices.tolist(), rows, strict=True):
+                if isinstance(raw, BadSample):
                     continue
-                image = read_stored(samples.layers[0][row : row + 1], scratch)
-                mask = read_stored(samples.layers[1][row : row + 1], scratch)
-                if image is not None and mask is not None:
-                    name = dataset.key(index)
-                    mask_name = dataset.source.layer_key(index, MASK) or f"the mask of {name}"
-                    mapped = any(row in rows for _, rows in samples.mask_tables)
-                    yield _Pair(name, mask_name, image, mask, mapped)
-                    size += memoryview(image).nbytes + memoryview(mask).nbytes  # type: ignore[arg-type]
+                image, mask = raw.layers[:2]
+                name = dataset.key(index)
+                mask_name = dataset.source.layer_key(index, MASK) or f"the mask of {name}"
+                yield _Pair(name, mask_name, image, mask, mapped=bool(raw.mask_tables))
+                size += sum(len(x) if isinstance(x, bytes) else x.nbytes for x in (image, mask))
                 if size > _MOST_BYTES:
                     return
 

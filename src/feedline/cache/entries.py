@@ -1,4 +1,4 @@
-"""Whole-file cache entries. A missing, torn, foreign or unwritable entry only costs time."""
+"""Cache entries that are each one file. A missing, damaged or unwritable one only costs time."""
 
 import hashlib
 import os

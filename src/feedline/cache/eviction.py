@@ -59,7 +59,8 @@ def hold(file: IO[bytes], alone: bool = False) -> bool:
 
 def note_written(path: Path, size: int) -> None:
     """Called after adding `size` bytes to the entry at `path`. Trims the cache now and then."""
-    root, limit = path.parent.parent, cache_limit()
+    root = path.parent.parent
+    limit = cache_limit()
     scanned, written = _scans.get(root, (-float("inf"), 0))
     if written + size < limit // 64 and time.monotonic() - scanned < _SCAN_SECONDS:
         _scans[root] = scanned, written + size
@@ -96,7 +97,7 @@ def _entry_of(path: Path) -> Path:
 
 
 def _folders(root: Path) -> set[Path]:
-    """Those as private as ours are made, so that a dataset beside them is not listed."""
+    """The folders that are as private as ours, so that a dataset beside them is not listed."""
     folders = set()
     with suppress(OSError), os.scandir(root) as found:
         for item in found:

@@ -17,7 +17,7 @@ ENTRY_NAME = re.compile(r"feedline-[0-9a-f]{40}")
 
 
 def entry_name(key: bytes) -> str:
-    """What the names of an entry's files start with. They are evicted together."""
+    """The prefix that all the files of an entry share. They are evicted together."""
     return f"feedline-{hashlib.sha256(key).hexdigest()[:40]}"
 
 

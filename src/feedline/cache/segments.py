@@ -21,6 +21,8 @@ _TOUCH_SECONDS = 10
 
 @dataclass
 class Writer:
+    """The segment that this process appends to."""
+
     number: int
     rows: io.FileIO  # open for appending
     start: int  # the size of the data when it was taken
@@ -35,7 +37,8 @@ class Segments:
         self.data: dict[int, io.FileIO] = {}
         self.writer: Writer | None = None
         self._paths = [folder / entry_name(b"%d %b" % (n, namespace)) for n in range(count)]
-        self._row_bytes, self._touched = row_bytes, -float("inf")
+        self._row_bytes = row_bytes
+        self._touched = -float("inf")
         self._seen: dict[int, tuple[int, int]] = {}  # each list's inode, and the bytes read of it
 
     def take(self) -> None:
@@ -55,11 +58,15 @@ class Segments:
                     stack.pop_all()
             except OSError:
                 return
-            self.data[number], self.writer = data, Writer(number, rows, size)
+            self.data[number] = data
+            self.writer = Writer(number, rows, size)
             return
 
     def open_others(self) -> None:
-        """Stops at a gap, which `take` will fill, since each try may wait for the GIL."""
+        """Opens the other processes' segments, up to the first that is missing.
+
+        It stops there because each attempt may wait for the GIL. `take` fills such gaps.
+        """
         with suppress(OSError):
             for number, path in enumerate(self._paths):
                 if number not in self.data:
@@ -98,7 +105,8 @@ class Segments:
         """Closes every file. If they are `inherited` by a fork, the parent goes on writing."""
         import fcntl
 
-        added, writer = 0, self.writer
+        added = 0
+        writer = self.writer
         if writer is not None and not inherited:
             with suppress(OSError):
                 status = os.fstat(writer.rows.fileno())  # its own rows are no news to this process
@@ -108,7 +116,8 @@ class Segments:
         for file in [*self.data.values(), *([writer.rows] if writer else [])]:
             with suppress(OSError):
                 file.close()
-        self.data, self.writer = {}, None
+        self.data = {}
+        self.writer = None
         if writer is not None and added > 0:
             note_written(self._paths[writer.number], added)
 
@@ -119,11 +128,11 @@ class Segments:
         return self._paths[number].with_suffix(".rows")
 
     def _read(self, number: int, start: int, end: int) -> Iterator[bytes]:
-        step = _ROWS_AT_ONCE * self._row_bytes
+        piece_bytes = _ROWS_AT_ONCE * self._row_bytes
         with suppress(OSError), self._list(number).open("rb") as file:
             file.seek(start)
-            for at in range(start, end, step):
-                yield file.read(min(step, end - at))
+            for at in range(start, end, piece_bytes):
+                yield file.read(min(piece_bytes, end - at))
 
 
 def _creating(path: str, flags: int) -> int:

@@ -1,10 +1,8 @@
 """The files that commands write, and the places where they do not."""
 
-import ctypes
 import os
 import re
-from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,8 +10,6 @@ from typing import TYPE_CHECKING
 from feedline.errors import ConfigError
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from feedline.datasets.dataset import Dataset
 
 # In the head of every picture that a command writes, so that it is not taken for a sample.
@@ -73,26 +69,17 @@ def is_among_samples(target: Path, dataset: "Dataset") -> bool:
 
     some = np.linspace(0, len(dataset) - 1, min(len(dataset), _SAMPLES_LOOKED_AT), dtype=np.int64)
     if any(
-        _same(target.parent, folder) for folder in {*map(os.path.dirname, _files(dataset, some))}
+        _same(target.parent, folder)
+        for folder in {*map(os.path.dirname, dataset.source.local_files(some))}
     ):
         return True
     if not _may_be_a_sample(target):
         return False
     return any(
-        _same(target, file) for part in blocks(len(dataset)) for file in _files(dataset, part)
+        _same(target, file)
+        for part in blocks(len(dataset))
+        for file in dataset.source.local_files(part)
     )
-
-
-def _files(dataset: "Dataset", indices: "np.ndarray") -> Iterator[str]:
-    """The local files that are each an image or a mask of these samples."""
-    from feedline.storage import spans
-
-    if not spans.READS_FILES:
-        yield from filter(os.path.isabs, map(dataset.key, indices.tolist()))
-    with closing(dataset.samples(indices)) as samples:
-        for part in samples.layers:
-            paths = [] if part is None else part["path"][part["size"] == spans.WHOLE_FILE].tolist()
-            yield from (os.fsdecode(ctypes.string_at(path)) for path in paths if path)
 
 
 def _may_be_a_sample(path: Path) -> bool:

@@ -1,12 +1,12 @@
 """Images that are in memory already: arrays, encoded bytes or Pillow images."""
 
 import io
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from feedline.datasets.core.columns import Column
+from feedline.datasets.core.columns import Cells, Column
 from feedline.datasets.core.listed import Labels, Listed
 from feedline.datasets.samples import Samples
 from feedline.datasets.schema import schema_with
@@ -14,17 +14,21 @@ from feedline.datasets.source import digest
 from feedline.errors import BadSample, DataError
 from feedline.storage import spans
 
+if TYPE_CHECKING:
+    from PIL.Image import Image as PillowImage
+
 _CHANNELS = (1, 3, 4)
 _HASHED_BYTES = 1 << 30  # hashing all of a larger set would hold up its first checkpoint
 
 
-def is_in_memory(value: Any) -> bool:
+def is_in_memory(value: object) -> bool:
+    """Whether the value holds an image, as encoded bytes, a Pillow image or an array."""
     encoded = isinstance(value, bytes | bytearray | memoryview)
     return encoded or hasattr(value, "getbands") or getattr(value, "ndim", 0) >= 2
 
 
 def held(value: Any, mask: bool = False) -> np.ndarray:
-    """Contiguous uint8: encoded bytes on one axis, or pixels on three."""
+    """An image or a mask as contiguous uint8: encoded bytes on one axis, or pixels on three."""
     if isinstance(value, bytes | bytearray | memoryview):
         return np.frombuffer(value if isinstance(value, bytes) else bytes(value), np.uint8)
     if hasattr(value, "getbands"):
@@ -42,11 +46,12 @@ def held(value: Any, mask: bool = False) -> np.ndarray:
 
 
 def point_at(span: np.ndarray, row: int, data: np.ndarray) -> None:
+    """Points one row's span at an array from `held`, which the caller keeps alive."""
     span["offset"][row], span["size"][row] = data.ctypes.data, data.size
     span["shape"][row] = data.shape if data.ndim == 3 else 0
 
 
-def _encoded(image: Any) -> np.ndarray:
+def _encoded(image: "PillowImage") -> np.ndarray:
     stream = io.BytesIO()
     plain = image.copy()
     plain.info.pop("exif", None)  # the pixels are taken as they stand, as an array's are
@@ -71,15 +76,19 @@ def _pixels(stack: np.ndarray, mask: bool) -> np.ndarray:
     return np.ascontiguousarray(stack, np.uint8)
 
 
-class _Pictures:
-    """One array of them all, or an array for each."""
+def _fits_one_array(values: np.ndarray, mask: bool) -> bool:
+    """Masks with ids above 255 do not, because each is encoded as a 16-bit image."""
+    wide = mask and values.dtype.kind in "iu" and np.max(values) > 255
+    return values.dtype != object and not wide
 
-    def __init__(self, values: Sequence[Any] | np.ndarray, mask: bool) -> None:
+
+class _Pictures:
+    """One layer of all the samples: a single array of them all, or an array for each."""
+
+    def __init__(self, values: Cells, mask: bool) -> None:
         self.arrays: Any = []
         try:
-            wide = mask and isinstance(values, np.ndarray) and values.dtype.kind in "iu"
-            wide = wide and np.max(values) > 255
-            if isinstance(values, np.ndarray) and values.dtype != object and not wide:
+            if isinstance(values, np.ndarray) and _fits_one_array(values, mask):
                 self.arrays = _pixels(values, mask)
             else:
                 for value in values:
@@ -89,11 +98,11 @@ class _Pictures:
             raise DataError(f"{which} cannot be used: {problem}. Convert it.") from None
         self._locate()
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, np.ndarray | list[np.ndarray]]) -> None:
         self.arrays = state["arrays"]
         self._locate()
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, np.ndarray | list[np.ndarray]]:
         return {"arrays": self.arrays}
 
     def _locate(self) -> None:
@@ -105,27 +114,36 @@ class _Pictures:
     def spans(self, indices: np.ndarray) -> np.ndarray:
         if isinstance(self.arrays, list):
             return self._spans[indices]
-        found, size = np.zeros(len(indices), spans.SPAN), self.arrays[0].size
-        found["offset"], found["size"] = self.arrays.ctypes.data + indices * size, size
+        found = np.zeros(len(indices), spans.SPAN)
+        size = self.arrays[0].size
+        found["offset"] = self.arrays.ctypes.data + indices * size
+        found["size"] = size
         found["shape"] = self.arrays.shape[1:]
         return found
 
     def summary(self) -> bytes:
+        """A digest of every size and shape, and of evenly spaced images."""
         found = self.spans(np.arange(len(self.arrays)))
-        step = int(found["size"].sum()) // _HASHED_BYTES + 1
-        return digest(found["size"], found["shape"], *self.arrays[::step])
+        stride = int(found["size"].sum()) // _HASHED_BYTES + 1
+        return digest(found["size"], found["shape"], *self.arrays[::stride])
 
 
 class Memory(Listed):
+    """Samples whose images, and any masks, are in memory."""
+
     def __init__(
-        self, images: Any, labels: Labels | None, masks: Any, columns: Mapping[str, Column]
+        self,
+        images: Cells,
+        labels: Labels | None,
+        masks: Cells | None,
+        columns: Mapping[str, Column],
     ) -> None:
         super().__init__(Labels.none(len(images)) if labels is None else labels, columns)
-        self._parts = [_Pictures(images, mask=False)]
+        self._layers = [_Pictures(images, mask=False)]
         if masks is not None:
-            self._parts.append(_Pictures(masks, mask=True))
-        self.schema = schema_with(1 + (masks is not None))
-        self.identity = digest("memory", self._parts[0].arrays[0])
+            self._layers.append(_Pictures(masks, mask=True))
+        self.schema = schema_with(len(self._layers))
+        self.identity = digest("memory", self._layers[0].arrays[0])
 
     def key(self, index: int) -> str:
         return f"image {index} in memory"
@@ -134,7 +152,9 @@ class Memory(Listed):
         return list(map(str, indices.tolist()))
 
     def fingerprint(self) -> bytes:
-        return digest(*(part.summary() for part in self._parts), self._labels.fingerprint())
+        return digest(*(layer.summary() for layer in self._layers), self._labels.fingerprint())
 
     def samples(self, indices: np.ndarray) -> Samples:
-        return self.with_columns(Samples(*[part.spans(indices) for part in self._parts]), indices)
+        return self.with_columns(
+            Samples(*[layer.spans(indices) for layer in self._layers]), indices
+        )

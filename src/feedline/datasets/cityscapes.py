@@ -60,7 +60,8 @@ def recognise(args: OpenArgs) -> Source | None:
     found: Source = paired(images, label_ids if len(label_ids) else train_ids, args)
     if len(label_ids):
         found = MasksMapped(found, MaskTable.of(TRAIN_IDS), CLASSES)
-    found.classes, found.masks_have_void = CLASSES, True
+    found.classes = CLASSES
+    found.masks_have_void = True
     return found
 
 

@@ -1,30 +1,35 @@
 """`Dataset`: samples in a fixed order, and cheap views of them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from functools import cached_property
 from numbers import Integral
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from feedline.datasets.core.mask_tables import MaskTable
+from feedline.datasets.core.mask_tables import MaskMapping, MaskTable
 from feedline.datasets.core.open_args import class_names
-from feedline.datasets.core.read_raw import read_sample
+from feedline.datasets.core.read_raw import read_raw
 from feedline.datasets.description import described, summary
-from feedline.datasets.labels import imagenet
 from feedline.datasets.samples import Samples
 from feedline.datasets.schema import Schema
 from feedline.datasets.source import Source, digest
 from feedline.datasets.views import relabel, selection
 from feedline.datasets.views.base import Selected
 from feedline.datasets.views.concat import Joined
-from feedline.errors import ConfigError, abbreviate
+from feedline.errors import BadSample, ConfigError, SampleError, abbreviate
+
+if TYPE_CHECKING:
+    from feedline.datasets.labels.imagenet import Space, Table
+
+Indices = Sequence[int] | Sequence[bool] | np.ndarray
 
 _MOST_NUMERALS = 1 << 20
 
 
 class _OutOfRange(ConfigError, IndexError):
-    pass
+    """It is an `IndexError` too, so that iterating over a dataset ends."""
 
 
 class Dataset:
@@ -42,7 +47,9 @@ class Dataset:
 
     def __repr__(self) -> str:
         parts = [f"{len(self):,} samples", f"{len(self.classes):,} classes"]
-        return f"<Dataset of {', '.join(parts + ['masks'] * self.has_masks + self.fields)}>"
+        if self.has_masks:
+            parts.append("masks")
+        return f"<Dataset of {', '.join(parts + self.fields)}>"
 
     def __str__(self) -> str:
         """What `open` understood: the layout, classes and labels, and what it left out."""
@@ -59,7 +66,7 @@ class Dataset:
 
     @cached_property
     def num_classes(self) -> int:
-        """As many as `classes` has, or else the largest label plus one, which may take a scan."""
+        """The length of `classes`, or else the largest label plus one, which may take a scan."""
         if self.source.classes or self.source.class_count is not None:
             return len(self.source.classes) or self.source.class_count or 0
         if not relabel.holds_classes(self.source):
@@ -74,14 +81,17 @@ class Dataset:
 
     @property
     def fields(self) -> list[str]:
+        """The names of the columns that each sample has besides its label."""
         return list(self.source.fields)
 
     @property
     def schema(self) -> Schema:
+        """The layers of pixels and the coordinates that each sample has."""
         return self.source.schema
 
     @property
     def has_masks(self) -> bool:
+        """Whether each image has a segmentation mask."""
         return self.source.has_masks
 
     @property
@@ -108,20 +118,25 @@ class Dataset:
         return relabel.one_hot(self.source, indices, self.one_hot_width)
 
     @overload
-    def __getitem__(self, indices: int) -> dict[str, Any]: ...
+    def __getitem__(self, indices: int | np.integer) -> dict[str, Any]: ...
     @overload
-    def __getitem__(self, indices: slice | Sequence[int] | np.ndarray) -> "Dataset": ...
-    def __getitem__(self, indices: Any) -> Any:
-        """A view, for a slice, indices or booleans. One index reads that sample, undecoded."""
-        if isinstance(indices, Integral):
-            index = self._position(indices)
-            return read_sample(self.samples(np.array([index])), self.key(index), index)
+    def __getitem__(self, indices: slice | Indices) -> "Dataset": ...
+    def __getitem__(
+        self, indices: int | np.integer | slice | Indices
+    ) -> "dict[str, Any] | Dataset":
+        """A view, for a slice, indices or booleans.
+
+        One index reads that sample: its "key", "label" and fields, and its "image" and any "mask"
+        as they are stored, which is as encoded bytes or as an array.
+        """
+        if isinstance(indices, Integral | int | np.integer):
+            return self._read(self._position(int(indices)))
         if isinstance(indices, slice):
             return self._select(np.arange(*indices.indices(len(self))))
         return self._select(self._rows(indices))
 
     def __add__(self, other: "Dataset") -> "Dataset":
-        """Both, in turn. They must have the same classes and fields."""
+        """The samples of both datasets in turn. They must have the same classes and fields."""
         if not isinstance(other, Dataset):
             return NotImplemented
         if self.one_hot_width != other.one_hot_width:
@@ -141,11 +156,12 @@ class Dataset:
         stratify: bool = False,
         seed: int = 0,
     ) -> tuple["Dataset", ...]:
-        """A part for each fraction, and one for the rest if they add up to less than 1.
+        """Divides the samples into a part for each fraction, and one for any remainder.
 
         A sample's part comes from a hash of its root-relative key, so it stays there as files are
-        added and on any machine. `group` is a field, or a function of that key, whose equal values
-        stay together. `stratify` divides each class exactly instead, so added files can move some.
+        added and on any machine. `group` is a field, or a function of that key; samples with equal
+        values stay together. `stratify` divides each class exactly instead, so adding files can
+        move some samples.
         """
         shares = np.ravel(np.array(fractions, object)).tolist()
         rows, earlier = selection.split_rows(self.source, shares, group, stratify, seed)
@@ -157,19 +173,20 @@ class Dataset:
     def subsample(
         self, fraction: float | None = None, *, per_class: int | None = None, seed: int = 0
     ) -> "Dataset":
-        """That fraction of each class, rounded down; or at most `per_class` of each."""
+        """Keeps that fraction of each class, rounded down, or at most `per_class` of each."""
         return self._select(selection.subsample_rows(self.source, fraction, per_class, seed))
 
-    def filter(
-        self, keep: Callable[[Mapping[str, Any]], Any] | None = None, /, **values: Any
-    ) -> "Dataset":
-        """The samples with the given values, as in `label=["cat", "dog"]`, that `keep` accepts.
+    def filter(self, keep: selection.Predicate | None = None, /, **values: object) -> "Dataset":
+        """Keeps the samples that have the given values and that `keep` accepts.
 
-        `keep` is given a mapping of the sample's "key", "label" and fields.
+        A value may be a list of choices, as in `label=["cat", "dog"]`. `keep` is given a mapping of
+        the sample's "key", "label" and fields.
         """
         return self._select(selection.filter_rows(self.source, keep, values))
 
-    def map_labels(self, mapping: Any, classes: Iterable[str] | None = None) -> "Dataset":
+    def map_labels(
+        self, mapping: relabel.LabelMap, classes: Iterable[str] | None = None
+    ) -> "Dataset":
         """New labels, from a dict, a sequence or a function of the label.
 
         A dict's keys and any new labels are numbers or names. `classes` names the new numbers.
@@ -189,19 +206,23 @@ class Dataset:
             )
         return self.map_labels([int(name) for name in self.classes])
 
-    def imagenet_labels(self, to: str, origin: str | None = None, table: Any = None) -> "Dataset":
+    def imagenet_labels(
+        self, to: "Space", origin: "Space | None" = None, table: "Table | None" = None
+    ) -> "Dataset":
         """Labels in the space "caffe", "slim" or "shufflenet".
 
         `origin` is the labels' present space, unless the classes are WordNet ids. `table` is a file
         of all 1,000 ids, needed for a part of them and, with their numbers, for "shufflenet".
         """
+        from feedline.datasets.labels import imagenet  # Opening a dataset does not need it.
+
         mapping, classes = imagenet.label_map(self.source.classes, to, origin, table)
         width = imagenet.COUNT + (to == "slim")
         return self.map_labels(mapping, classes or map(str, range(width)))
 
     def map_masks(
         self,
-        mapping: Mapping[Any, int] | Sequence[int] | None = None,
+        mapping: MaskMapping | Sequence[int] | None = None,
         classes: Iterable[str] | None = None,
         default: int | None = None,
         *,
@@ -211,7 +232,7 @@ class Dataset:
 
         One that the mapping lacks becomes `default`, or else is an error of its sample.
         `threshold`, in place of a mapping, makes the values below it 0 and the rest 1.
-        To it, a colour has the value of its brightest channel.
+        For a threshold, a colour has the value of its brightest channel.
         """
         if not self.has_masks:
             raise ConfigError("This dataset has no masks to map. Open it with mask=.")
@@ -249,11 +270,11 @@ class Dataset:
     def balanced(self) -> "Dataset":
         """A shuffled epoch draws from every class equally often, with replacement."""
         labels = selection.class_labels(self.source, "balanced()")
-        sound = ~self.source.faulty()
-        _, classes, sizes = np.unique(labels[sound], return_inverse=True, return_counts=True)
+        valid = ~self.source.faulty()
+        _, classes, sizes = np.unique(labels[valid], return_inverse=True, return_counts=True)
         # A damaged record is no class of its own, and is drawn as often as the average sample.
         weights = np.full(len(self), len(sizes) / max(len(classes), 1))
-        weights[sound] = 1 / sizes[classes]
+        weights[valid] = 1 / sizes[classes]
         return self.weighted(weights)
 
     def weighted(self, weights: str | Sequence[float] | np.ndarray) -> "Dataset":
@@ -267,25 +288,35 @@ class Dataset:
             raise ConfigError("Weights must be finite and not negative, and not all zero.")
         return Dataset(self.source, array, self.one_hot_width)
 
+    def _read(self, index: int) -> dict[str, object]:
+        with closing(read_raw(self.samples(np.array([index])))) as rows:
+            raw = next(rows)
+            if isinstance(raw, BadSample):
+                raise SampleError(self.key(index), str(raw), index)
+            layers = dict(zip(self.schema.layer_names, raw.layers, strict=False))
+            return {"key": self.key(index), **layers, **raw.read_columns()}
+
     def _select(self, rows: np.ndarray) -> "Dataset":
         weights = None if self.weights is None or len(rows) == 0 else self.weights[rows]
         view = Dataset(Selected(self.source, rows), None, self.one_hot_width)
         return view if weights is None else view.weighted(weights)
 
-    def _position(self, index: Any) -> int:
+    def _position(self, index: int) -> int:
         if not -len(self) <= index < len(self):
             raise _OutOfRange(f"The index {index} is outside a dataset of {len(self):,} samples.")
         return range(len(self))[index]
 
-    def _rows(self, indices: Any) -> np.ndarray:
+    def _rows(self, indices: Indices) -> np.ndarray:
         array = np.asarray(indices)
         if array.dtype == bool and array.shape == (len(self),):
             return np.flatnonzero(array)
         if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
             raise ConfigError("Index a dataset by a slice, integers, or a boolean for each sample.")
         if array.size:
-            self._position(int(array.min())), self._position(int(array.max()))
+            for extreme in (array.min(), array.max()):
+                self._position(int(extreme))  # raises if it is out of range
         return array.astype(np.int64) % max(len(self), 1)
 
     def _weights_around_one(self) -> np.ndarray:
+        """The weights scaled to a mean of 1, so that joined datasets keep their shares."""
         return np.ones(len(self)) if self.weights is None else self.weights / self.weights.mean()

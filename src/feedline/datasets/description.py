@@ -1,7 +1,7 @@
 """What `open` understood of the data, as `print(dataset)` and `feedline check` say it."""
 
-from dataclasses import replace
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import TypedDict, TypeVar, Unpack
 
 from feedline.datasets.schema import MASK
 from feedline.datasets.source import Description, Source
@@ -14,8 +14,18 @@ NO_LABELS = "none"  # as `Description.labels`
 _AnySource = TypeVar("_AnySource", bound=Source)
 
 
+class Changes(TypedDict, total=False):
+    """Fields of a `Description` to set. `earlier` and `unused` are added to what it has."""
+
+    layout: str
+    labels: str
+    earlier: str
+    unused: Sequence[str]
+    has_all_classes: bool
+
+
 def description_of(source: Source) -> Description:
-    """A view has the description of what it stands in front of, unless it was given its own."""
+    """The source's own description, or else that of the sources that it wraps or joins."""
     if source.description is not None:
         return source.description
     if isinstance(source, View):
@@ -33,20 +43,25 @@ def description_of(source: Source) -> Description:
     )
 
 
-def described(source: _AnySource, *left_out: str, **changes: Any) -> _AnySource:
+def described(source: _AnySource, *left_out: str, **changes: Unpack[Changes]) -> _AnySource:
     """Adds to the description of a source that is still being opened."""
     old = description_of(source)
     earlier = dict.fromkeys([old.earlier, changes.get("earlier")])
-    changes["earlier"] = ", ".join(filter(None, earlier))
-    changes["unused"] = (*old.unused, *changes.get("unused", ()))
-    source.description = replace(old, left_out=(*old.left_out, *left_out), **changes)
+    source.description = Description(
+        layout=changes.get("layout", old.layout),
+        labels=changes.get("labels", old.labels),
+        left_out=(*old.left_out, *left_out),
+        earlier=", ".join(filter(None, earlier)),
+        unused=(*old.unused, *changes.get("unused", ())),
+        has_all_classes=changes.get("has_all_classes", old.has_all_classes),
+    )
     return source
 
 
 def summary(source: Source, classes: list[str]) -> list[tuple[str, str]]:
-    """A few headings, each with its words. No sample is read."""
+    """The headings and phrases that `print(dataset)` shows. No sample is read."""
     description = description_of(source)
-    facts = [("Layout", description.layout)] * bool(description.layout)
+    facts = [("Layout", description.layout)] if description.layout else []
     if classes:
         facts.append(("Classes", abbreviate(classes)))
     if description.labels == NO_LABELS or (source.class_count == 0 and not description.labels):

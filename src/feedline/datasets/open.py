@@ -2,16 +2,25 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from importlib import import_module
-from typing import Any
+from typing import Unpack
 
 from feedline.cache.location import CacheOption, cache_root
-from feedline.datasets.core.open_args import OpenArgs, absolute, class_names, source_of
+from feedline.datasets.core.open_args import (
+    FilePath,
+    Indexable,
+    LayoutOptions,
+    OpenArgs,
+    Role,
+    absolute,
+    class_names,
+    source_of,
+)
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.description import NO_LABELS, described, description_of
 from feedline.datasets.source import Source
-from feedline.datasets.views.relabel import FieldsMapped, with_classes
+from feedline.datasets.views.relabel import FieldFunction, FieldsMapped, with_classes
 from feedline.errors import ConfigError, DataError
 from feedline.jit.kernel import kernels_in
 from feedline.storage.store import Storage
@@ -35,22 +44,22 @@ _BATCH_KEYS = ("image", "label", "mask", "index", "valid")
 
 
 def open(
-    source: Any,
-    root: str | os.PathLike[str] | None = None,
+    source: FilePath | Indexable,
+    root: FilePath | None = None,
     classes: Iterable[str] | None = None,
     split: str | None = None,
-    image: Any = None,
-    label: Any = None,
-    mask: Any = None,
-    fields: Iterable[str] | Mapping[str, Callable[[Any], Any] | None] | None = None,
+    image: Role = None,
+    label: Role = None,
+    mask: Role = None,
+    fields: Iterable[str] | Mapping[str, FieldFunction | None] | None = None,
     *,
     separator: str | None = None,
     header: bool | None = None,
     exclude: str | Iterable[str] = (),
     cache: CacheOption = None,
-    storage_options: Mapping[str, Any] | None = None,
+    storage_options: Mapping[str, object] | None = None,
     copy_gb: float | None = None,
-    **options: Any,
+    **options: Unpack[LayoutOptions],
 ) -> Dataset:
     """Opens images where they are, recognising their layout.
 
@@ -58,15 +67,20 @@ def open(
     or a DataFrame, a dict of columns, images in memory, or any object with `__len__` and
     `__getitem__`.
 
-    `root` is where a list's paths start. `classes` names the labels in order, so that two splits
-    number alike. `split` chooses among the splits that the data has. `image`, `label` and `mask`
-    name the column, feature or folder, or for a list in memory give the values; `False` means
-    no label or mask. `fields` names others to deliver, each perhaps with a function for its values.
-    For a list file, `separator` is what parts its cells, and `header` says whether its first row
-    names the columns. `exclude` leaves out of folders and tars the images whose names end so.
-
-    `cache` moves the cache or turns it off. `storage_options` go to fsspec, and `copy_gb` bounds
-    the local copies of remote files. Other options belong to one layout; see docs/datasets.md.
+    Args:
+        root: The folder where a list's paths start.
+        classes: The names of the labels in order, so that two splits are numbered alike.
+        split: Which of the data's own splits to open.
+        image, label, mask: The column, feature or folder that holds each. For a list in memory,
+            `label` and `mask` give the values. `False` means no label, or no mask.
+        fields: Other columns to deliver. A dict gives each a function for its values, or None.
+        separator: The character between the cells of a list file.
+        header: Whether the first row of a list file names its columns.
+        exclude: Endings of the names of images to leave out of folders and tars.
+        cache: Another folder for the cache, or `False` for none.
+        storage_options: Passed to fsspec for URLs.
+        copy_gb: The most space that local copies of remote files may take.
+        options: Each belongs to a few layouts; see docs/datasets.md.
     """
     if not isinstance(root, str | os.PathLike | None):
         raise ConfigError(f"root= is the path of a folder, not {root!r:.60}.")
@@ -95,11 +109,12 @@ def open(
     )
     with kernels_in(args.cache):
         found = recognise(args)
-    functions = {name: function for name, function in functions.items() if function is not None}
-    return Dataset(FieldsMapped(found, functions) if functions else found)
+    given = {name: function for name, function in functions.items() if function is not None}
+    return Dataset(FieldsMapped(found, given) if given else found)
 
 
 def recognise(args: OpenArgs) -> Source:
+    """Asks each layout in turn, and numbers the classes of the first that accepts the source."""
     for layout, words in _LAYOUTS.items():
         found = import_module(f"feedline.datasets.{layout}").recognise(args)
         if found is not None:
@@ -107,7 +122,7 @@ def recognise(args: OpenArgs) -> Source:
             if args.classes is None:
                 return found
             _refuse_classes_without_labels(found, args)
-            if found.class_count == 0:  # which the names would hide
+            if found.class_count == 0:  # say so now, since the names would hide it
                 described(found, labels=NO_LABELS)
             return with_classes(found, args.classes)
     raise ConfigError(
@@ -125,9 +140,13 @@ def _refuse_classes_without_labels(found: Source, args: OpenArgs) -> None:
         )
 
 
-def _endings(exclude: Any) -> tuple[str, ...]:
-    several = isinstance(exclude, Iterable) and not isinstance(exclude, str)
-    endings = list(exclude) if several else [exclude]
+def _as_list(names: str | Iterable[str]) -> list[str]:
+    """One name may stand for a list of it. So may a wrong value, which the caller refuses."""
+    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+
+
+def _endings(exclude: str | Iterable[str]) -> tuple[str, ...]:
+    endings = _as_list(exclude)
     if not all(isinstance(ending, str) and re.fullmatch(r"[^*/]+", ending) for ending in endings):
         raise ConfigError(
             f"exclude= lists endings of file names, as ['.heic'] does, not {exclude!r:.60}."
@@ -135,14 +154,15 @@ def _endings(exclude: Any) -> tuple[str, ...]:
     return tuple(sorted({ending.lower() for ending in endings}))
 
 
-def _field_functions(fields: Any) -> dict[str, Any]:
+def _field_functions(
+    fields: Iterable[str] | Mapping[str, FieldFunction | None] | None,
+) -> dict[str, FieldFunction | None]:
     if fields is None:
         return {}
     if isinstance(fields, Mapping):
         pairs = list(fields.items())
     else:
-        several = isinstance(fields, Iterable) and not isinstance(fields, str)
-        pairs = [(name, None) for name in (fields if several else [fields])]
+        pairs = [(name, None) for name in _as_list(fields)]
     for name, function in pairs:
         if not isinstance(name, str) or not (function is None or callable(function)):
             raise ConfigError(

@@ -10,7 +10,7 @@ import re
 import shutil
 import tarfile
 import uuid
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain
@@ -40,9 +40,11 @@ _OURS = re.compile(rf"shard-\d+-of-\d+\.(tfrecord|tar)|{re.escape(SLIM_FILE)}")
 
 
 def _example(sample: Original, number: int, labelled: bool) -> bytes:
+    """A sample as a framed `tf.train.Example`."""
     fields = dict(sample.columns)
-    label, kind = fields.pop("label"), sample.image.extension.replace("jpg", "jpeg")
-    features = {"image/filename": [encode(sample.name)]}
+    label = fields.pop("label")
+    kind = sample.image.extension.replace("jpg", "jpeg")
+    features: dict[str, Sequence[bytes] | np.ndarray] = {"image/filename": [encode(sample.name)]}
     features |= {name: _feature(value) for name, value in fields.items()}
     features |= {SLIM_IMAGE: [sample.image.data], "image/format": [kind.encode()]}
     if labelled:
@@ -56,6 +58,8 @@ def _example(sample: Original, number: int, labelled: bool) -> bytes:
 
 @dataclass
 class Packed:
+    """What `pack` wrote, and the samples that it skipped."""
+
     shards: list[Path] = field(default_factory=list)
     count: int = 0
     skipped: list[SampleError] = field(default_factory=list)
@@ -113,7 +117,10 @@ def pack(
 
 
 def _without_secrets(sample: Original) -> Original:
-    """A name loses its whole query, since shards get passed on and signatures take many forms."""
+    """Removes credentials from the name and the fields, since shards get passed on.
+
+    The name loses its whole query, because signatures take many forms.
+    """
     name = _QUERY.sub("", urls.without_user(sample.name))
     columns = {
         field: urls.unsigned(value) if isinstance(value, str) and urls.is_url(value) else value
@@ -142,7 +149,10 @@ def _write_shards(
     dataset: Dataset,
     packed: Packed,
 ) -> list[str]:
-    """Until the last is written, shards have names that no reader takes for a shard."""
+    """Writes the shards and returns their names.
+
+    Until the last is written, they have names that no reader takes for a shard.
+    """
     suffix, record, ending = FORMATS[format]
     labels = dataset.source.labels() if dataset.source.class_count in (0, None) else None
     labelled = labels is None or labels.dtype.kind == "f" or bool((labels >= 0).any())
@@ -167,6 +177,7 @@ def _write_shards(
 
 
 def _replace(target: Path, draft: Path) -> None:
+    """Moves the draft into place. If that fails, the old folder is put back."""
     old = draft.with_suffix(".old")
     if target.exists():
         target.rename(old)
@@ -179,7 +190,7 @@ def _replace(target: Path, draft: Path) -> None:
     shutil.rmtree(old, ignore_errors=True)
 
 
-def _feature(value: Any) -> Any:
+def _feature(value: Any) -> Sequence[bytes] | np.ndarray:
     items = value if isinstance(value, list) else [value]
     if all(isinstance(item, str | bytes) for item in items):
         return [encode(item) if isinstance(item, str) else item for item in items]
@@ -191,6 +202,7 @@ def _feature(value: Any) -> Any:
 
 
 def _members(sample: Original, number: int, labelled: bool) -> bytes:
+    """A sample as the members of a tar."""
     fields = dict(sample.columns)
     label = fields.pop("label")
     members = {sample.image.extension: sample.image.data, "filename.txt": encode(sample.name)}
@@ -212,7 +224,7 @@ def _members(sample: Original, number: int, labelled: bool) -> bytes:
     return b"".join(parts)
 
 
-def _member(value: Any) -> tuple[str, bytes]:
+def _member(value: object) -> tuple[str, bytes]:
     if isinstance(value, str):
         return "txt", encode(value)
     if isinstance(value, bytes):
@@ -223,14 +235,16 @@ def _member(value: Any) -> tuple[str, bytes]:
     return "json", _json(value)
 
 
-def _json(value: Any) -> bytes:
-    def plain(item: Any) -> Any:
+def _json(value: object) -> bytes:
+    def plain(item: object) -> object:
         return item.tolist() if isinstance(item, np.ndarray | np.generic) else str(item)
 
     return json.dumps(value, default=plain).encode()
 
 
 class Format(NamedTuple):
+    """A kind of shard: its files' suffix, the bytes of one sample, and what ends a file."""
+
     suffix: str
     record: Callable[[Original, int, bool], bytes]
     ending: bytes

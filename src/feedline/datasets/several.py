@@ -6,13 +6,12 @@ from dataclasses import replace
 from itertools import islice
 
 from feedline.datasets.core.open_args import OpenArgs, absolute
-from feedline.datasets.files import splits
+from feedline.datasets.files import globs, splits
 from feedline.datasets.files.listing import glance, is_folder
 from feedline.datasets.files.trees import BY_FOLDER
 from feedline.datasets.labels.siblings import UnlikeTraining
 from feedline.datasets.open import recognise as open_one
 from feedline.datasets.source import Source
-from feedline.datasets.tables.python_lists import matches
 from feedline.datasets.views.concat import Joined
 from feedline.datasets.views.relabel import with_classes
 from feedline.errors import DataError, abbreviate
@@ -32,7 +31,7 @@ def recognise(args: OpenArgs) -> Source | None:
     if args.label is None:
         parts = _with_lone_classes(parts, places, args)
     if all(part.classes for part in parts) and any(p.classes != parts[0].classes for p in parts):
-        # They are opened together, so no numbering has been handed out that this could break.
+        # The user has seen no part's own numbering, so the classes are free to be renumbered.
         classes = sorted({name for part in parts for name in part.classes})
         parts = [with_classes(part, classes) for part in parts]
     return Joined(parts) if len(parts) > 1 else parts[0]
@@ -46,7 +45,7 @@ def _part(args: OpenArgs) -> Source:
 
 
 def _with_lone_classes(parts: list[Source], places: list[str], args: OpenArgs) -> list[Source]:
-    """A folder that is alone in its part is a class, if the other parts have others."""
+    """Takes a part's only folder for a class, if the other parts have other classes."""
     storage = args.storage
     bare = [
         glance(place, storage).folders
@@ -65,13 +64,14 @@ def _with_lone_classes(parts: list[Source], places: list[str], args: OpenArgs) -
 
 
 def _places(args: OpenArgs) -> list[str]:
+    """The folders, patterns or tables that the source names; none if it is anything else."""
     source, storage = args.source, args.storage
     if isinstance(source, str):
         if is_image(source) or ("**" in source and not _is_table(source)):
             return []
         if not storage.is_pattern(source):
             return []
-        found = matches(source, storage)
+        found = globs.visible_matches(source, storage)
         if any(map(is_image, found)):
             return []
         found = {n: f for n, f in found.items() if f.is_folder or _is_table(n)}
@@ -84,20 +84,16 @@ def _places(args: OpenArgs) -> list[str]:
         return []
     names = list(map(os.fsdecode, source))
     others = (name for name in names if "*" in name or not is_image(public(name)))
-    # A long list of ids without extensions is told by its first.
+    # Only the first is looked at, since this may be a long list of ids without extensions.
     for place in map(absolute, islice(others, 1)):
         with suppress(RefusedFile):
-            if (
-                _is_table(place)
-                or is_folder(place, storage)
-                or ("*" in place and storage.is_pattern(place))
-            ):
+            if _is_table(place) or is_folder(place, storage) or globs.has_star(place, storage):
                 return list(map(absolute, names))
     return []
 
 
 def _refuse_splits(found: dict[str, Stat], pattern: str) -> None:
-    """A wildcard must not mix test data in. A list that names both splits may."""
+    """A wildcard must not mix test data in by accident. A list may name both splits."""
     files = [name.rpartition("/")[2] for name, file in found.items() if not file.is_folder]
     tops = splits.splits_among({name.partition("/")[0] for name in found})
     for names in (sorted(tops), sorted(set(splits.splits_of_files(files)) - {""})):

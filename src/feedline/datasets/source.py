@@ -1,17 +1,19 @@
 """What a layout implements. `Dataset` adds selection, label maps and field functions on top."""
 
 import hashlib
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from feedline.datasets.core.columns import Texts
+from feedline.datasets.core.columns import Column, Texts
 from feedline.datasets.samples import Samples
 from feedline.datasets.schema import IMAGES, MASK, Layer, Schema
 from feedline.errors import ConfigError
+from feedline.storage import spans
 
 UNLABELLED = -1
 
@@ -23,7 +25,7 @@ class Description:
     layout: str = ""  # such as "class folders"
     labels: str = ""  # where they came from, such as "the column 'breed'"
     left_out: tuple[str, ...] = ()  # each such as "3 images that are in no class folder"
-    # If version 0.1 read this data otherwise, the argument that still reads it so.
+    # If version 0.1 read this data differently, the argument that restores that reading.
     earlier: str = ""
     unused: tuple[str, ...] = ()  # as `left_out`, for things that are no samples, or were excluded
     # Whether the data lists its classes, so that one without samples is among them too.
@@ -37,7 +39,7 @@ class Source(ABC):
     or open file that another process could not use. Indices are int64 arrays, always in range.
     """
 
-    # Names the seek-index namespace: from where the data is, so that it outlasts added files.
+    # Names the data's seek index. It depends only on where the data is, so added files keep it.
     identity: bytes
     # The name of each label, if the data has names.
     classes: Sequence[str] = ()
@@ -85,15 +87,23 @@ class Source(ABC):
         """The file of a layer after the image, if it has one of its own."""
         return None
 
+    def local_files(self, indices: np.ndarray) -> Iterator[str]:
+        """The paths of the local files that each hold one layer of one of these samples."""
+        if not spans.READS_FILES:  # the spans then point at memory, and name no files
+            yield from filter(os.path.isabs, map(self.key, indices.tolist()))
+        with closing(self.samples(indices)) as samples:
+            for layer in samples.layers:
+                yield from spans.whole_files(layer)
+
     def labels(self) -> np.ndarray:
-        """Every sample's label. Only selection asks, so it may scan the data and cache that."""
+        """Every sample's label. A loader does not ask for these, so it may scan the data."""
         return np.full(len(self), UNLABELLED, np.int64)
 
     def faulty(self) -> np.ndarray:
-        """For each sample, whether it is known to fail, so that its label means nothing."""
+        """For each sample, whether it is known to fail, in which case its label means nothing."""
         return np.zeros(len(self), bool)
 
-    def column(self, name: str) -> np.ndarray | Texts | list[Any]:
+    def column(self, name: str) -> Column:
         """Every sample's value of a field. As with `labels`, it may scan."""
         raise ConfigError(
             f"This dataset has no field {name!r}; its fields are {list(self.fields)}. "
@@ -101,16 +111,17 @@ class Source(ABC):
         )
 
 
-def digest(*parts: Any) -> bytes:
+def digest(*parts: object) -> bytes:
     """A hash of arrays, `Texts`, bytes, and values that their `repr` describes."""
     total = hashlib.sha256()
     for part in parts:
         if isinstance(part, Texts):
             part = part.data
+        data: bytes | memoryview
         if isinstance(part, np.ndarray):
-            part = np.ascontiguousarray(part).reshape(-1).view(np.uint8)
-        elif not isinstance(part, bytes):
-            part = ascii(part).encode()
-        total.update(len(part).to_bytes(8, "little"))
-        total.update(part)
+            data = np.ascontiguousarray(part).reshape(-1).view(np.uint8).data
+        else:
+            data = part if isinstance(part, bytes) else ascii(part).encode()
+        total.update(len(data).to_bytes(8, "little"))
+        total.update(data)
     return total.digest()

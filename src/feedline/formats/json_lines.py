@@ -2,7 +2,7 @@
 
 import io
 import json
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from feedline.errors import DataError
 from feedline.formats.text import numbered_lines
@@ -13,7 +13,9 @@ _LONGEST_LINE = 1 << 26  # characters; a line may hold all of an image's polygon
 
 
 class JsonTable(NamedTuple):
-    columns: dict[str, list[Any]]  # with None where an object lacks the key
+    """The objects of a file, column by column."""
+
+    columns: dict[str, list[object]]  # with None where an object lacks the key
     lines: list[int]  # the number of each row's line
 
 

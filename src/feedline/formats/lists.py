@@ -41,15 +41,17 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 
 class Table(NamedTuple):
+    """A table whose rows are read as they are needed."""
+
     columns: list[str]
     rows: Iterator[Row]  # each as wide as `columns`
-    # The arguments that would leave out rows which might pass for a header or for comments.
-    # It is complete once the rows have been read.
+    # Some rows that were kept might be a header or comments. These arguments would leave them out.
+    # The collection is complete once the rows have been read.
     doubts: Collection[str] = ()
 
 
 class Hints(NamedTuple):
-    """What the user said of a table, and what the files beside it show."""
+    """What the user said about a table, and what the files beside it show."""
 
     wanted: Collection[str | int] = ()  # the columns that were named or numbered
     separator: str | None = None  # " " for any run of white space
@@ -60,6 +62,8 @@ class Hints(NamedTuple):
 
 
 class _Record(NamedTuple):
+    """One row, with the text that it came from."""
+
     number: int  # of its first line
     text: str
     cells: list[str]
@@ -79,6 +83,10 @@ def is_number(text: str) -> bool:
 
 
 def read_table(text: io.TextIOWrapper, name: str, hints: Hints | None = None) -> Table:
+    """Finds the separator and the header, and returns the rows that follow.
+
+    `name` is for errors.
+    """
     hints = hints or Hints()
     lines = numbered_lines(text, name)
     first_lines = list(islice((line for line in lines if not _is_blank(line[1])), _HEAD_LINES))
@@ -101,7 +109,8 @@ def read_table(text: io.TextIOWrapper, name: str, hints: Hints | None = None) ->
         return _as_list(lines, name)._replace(doubts=head.doubts)
     columns = header or [str(i) for i in range(max(map(len, head.rows[first:])))]
     if separator is None:
-        image_first, splits = names.is_image(example[0]), len(columns) - 1
+        image_first = names.is_image(example[0])
+        splits = len(columns) - 1
         records: Iterable[tuple[int, str, list[str]]] = (
             (number, line, _words(line, image_first, splits)) for number, line in lines
         )
@@ -168,6 +177,7 @@ def _trimmed(cells: list[str]) -> list[str]:
 
 
 def _words(line: str, image_first: bool, splits: int) -> list[str]:
+    """Divides a line at white space, at most `splits` times, but keeps an image's name whole."""
     line = line.strip()
     if image_first and (match := _IMAGE.match(line)):
         rest = line[match.end() :]
@@ -185,7 +195,8 @@ def _records(
     lines: Iterable[Line], separator: str, name: str, strict: bool
 ) -> Iterator[tuple[int, str, list[str]]]:
     """Each row's line and cells. Unless `strict`, quotes that do not pair up are plain text."""
-    remaining, put_back = iter(lines), deque[Line]()
+    remaining = iter(lines)
+    put_back = deque[Line]()
 
     def following(taken: list[Line]) -> Iterator[str]:
         while more := put_back.popleft() if put_back else next(remaining, None):
@@ -216,7 +227,7 @@ def _records(
 
 
 def _separator(lines: list[Line]) -> str | None:
-    """The one that leaves image names whole and divides most rows alike; None for spaces."""
+    """The separator that leaves image names whole and divides most rows alike; None for spaces."""
     scores = {}
     for separator in "\t,;|":
         records = list(_records(lines, separator, "", strict=False))
@@ -252,7 +263,8 @@ class _Head:
         first = next((i for i, row in enumerate(self.rows) if _has_image(row)), None)
         at, first = self._above_ids() if first is None else self._above_images(first)
         if at is None and self._hints.header:
-            at, first = top, top + 1
+            at = top
+            first = top + 1
         if at is None:
             return None, first
         header = _header(self.rows[at], self._separator)
@@ -274,7 +286,10 @@ class _Head:
         return _has_image(self.rows[first]) and all(map(_NO_NAME.fullmatch, cells))
 
     def _above_ids(self) -> tuple[int | None, int]:
-        """Among ids without extensions, only its names can mark a row as the header."""
+        """Finds the header and the first row of data, where no row has an image's extension.
+
+        Only the names in a row can then show that it is the header.
+        """
         width = Counter(map(len, self.rows[len(self.rows) // 2 :])).most_common(1)[0][0]
         for at, row in enumerate(self.rows):
             header = _header(row, self._separator)
@@ -292,8 +307,10 @@ class _Head:
         return None, 0
 
     def _above_images(self, first: int) -> tuple[int | None, int]:
+        """Finds the header and the first row of data, given the first row that names an image."""
         example = self.rows[first]
-        column, width = list(map(names.is_image, example)).index(True), len(example)
+        column = list(map(names.is_image, example)).index(True)
+        width = len(example)
         while first and _is_data(self.rows[first - 1], self.rows[first:], example, self._separator):
             first -= 1  # data with an odd file name, which must not pass for a title
         if (earlier := self._first_id(first, column, width)) is not None:
@@ -380,6 +397,7 @@ def _even(
     hints: Hints,
     doubts: set[str],
 ) -> Iterator[Row]:
+    """Makes every row `width` cells wide, and leaves out comments and blank rows."""
     for number, line, cells in records:
         if not any(cells):
             continue
@@ -399,6 +417,7 @@ def _even(
 
 
 def _as_list(lines: Iterable[Line], name: str) -> Table:
+    """Reads lines without a header as an image, perhaps a mask, and perhaps a label."""
     rows = (
         (number, _list_row(line, name, number))
         for number, line in lines

@@ -17,7 +17,7 @@ _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" e
 
 
 def stored_ids(
-    image: ImageFile.ImageFile, load: Callable[[ImageFile.ImageFile], Any] = lambda file: None
+    image: ImageFile.ImageFile, load: Callable[[ImageFile.ImageFile], object] = lambda file: None
 ) -> np.ndarray:
     """[H, W] uint8 or int32, or [H, W, 3] uint8 for a mask in colour.
 
@@ -43,13 +43,13 @@ def stored_ids(
     return ids
 
 
-def _decoder_arguments(tile: Any) -> tuple[Any, ...]:
-    """The first is Pillow's name for the way in which the file lays out a pixel."""
+def _decoder_arguments(tile: ImageFile._Tile) -> tuple[Any, ...]:
+    """A tile's arguments, of which the first is Pillow's name for the file's pixel layout."""
     return tile.args if isinstance(tile.args, tuple) and tile.args else (tile.args,)
 
 
-def _has_deep_planes(image: Any) -> bool:
-    tags = image.tag_v2 if image.format == "TIFF" else {}
+def _has_deep_planes(image: ImageFile.ImageFile) -> bool:
+    tags = getattr(image, "tag_v2", {}) if image.format == "TIFF" else {}
     in_planes = tags.get(ExifTags.Base.PlanarConfiguration) == 2
     return in_planes and max(tags.get(ExifTags.Base.BitsPerSample, (1,))) > 8
 
@@ -63,9 +63,12 @@ def _unscaled(values: np.ndarray, largest: int) -> np.ndarray:
 
 
 def _deep_colour_ids(
-    image: Any, raw_mode: str, load: Callable[[ImageFile.ImageFile], Any]
+    image: Any, raw_mode: str, load: Callable[[ImageFile.ImageFile], object]
 ) -> np.ndarray:
-    """Pillow keeps each value's high byte, so a second decoding in the other order gets the low."""
+    """Reads 16-bit colour, of which Pillow keeps only each value's high byte.
+
+    A second decoding, in the other byte order, gets the low bytes.
+    """
     image.fp.seek(0)
     again = type(image)(io.BytesIO(image.fp.read()))
     is_grey = raw_mode.startswith("LA")  # whose four bytes can be read as they are
@@ -73,7 +76,8 @@ def _deep_colour_ids(
     again.tile = [_with_raw_mode(tile, other_mode) for tile in again.tile]
     load(image)
     load(again)
-    high, low = np.asarray(image)[..., :3], np.asarray(again)
+    high = np.asarray(image)[..., :3]
+    low = np.asarray(again)
     values = high.astype(np.int32) << 8 | (low[..., 1:2] if is_grey else low[..., :3])
     if (values == values[..., :1]).all():
         return values[..., 0]
@@ -82,5 +86,5 @@ def _deep_colour_ids(
     return high
 
 
-def _with_raw_mode(tile: Any, raw_mode: str) -> Any:
+def _with_raw_mode(tile: ImageFile._Tile, raw_mode: str) -> ImageFile._Tile:
     return tile._replace(args=(raw_mode, *_decoder_arguments(tile)[1:]))

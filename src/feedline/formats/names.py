@@ -44,14 +44,20 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in _CLUTTER
 
 
+def is_hidden_path(path: str) -> bool:
+    """Whether a relative path names a hidden file, or one in a hidden folder."""
+    return any(map(is_hidden, path.split("/")))
+
+
 def sort_visible(names: list[str]) -> None:
-    """Sorts names and drops the hidden ones, which then lie together and need no search."""
+    """Sorts names and drops the hidden ones, which sorting has brought together."""
     names.sort()
     for first, after in (".", "/"), *((name, name + "\0") for name in _CLUTTER):
         del names[bisect_left(names, first) : bisect_left(names, after)]
 
 
 def plain(name: object) -> str:
+    """A column's name in lower case and without separators, as the patterns above expect it."""
     return re.sub(r"[\W_]", "", str(name)).lower()
 
 

@@ -3,8 +3,8 @@
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -14,8 +14,12 @@ _ROWS_AT_A_TIME = 64  # a row group can be larger than memory
 
 
 class _BlobFile(io.RawIOBase):
+    """A blob as the file object that PyArrow reads."""
+
     def __init__(self, blob: Blob, size: int) -> None:
-        self._blob, self._size, self._offset = blob, size, 0
+        self._blob = blob
+        self._size = size
+        self._offset = 0
 
     def readable(self) -> bool:
         return True
@@ -31,8 +35,8 @@ class _BlobFile(io.RawIOBase):
 
 
 @contextmanager
-def opened(blob: Blob, size: int) -> Iterator[Any]:
-    """A `ParquetFile`. Damage met while it is open is raised as `BrokenStream`."""
+def opened(blob: Blob, size: int) -> Iterator[pq.ParquetFile]:
+    """Opens the file. Any damage that is met while it is open is raised as `BrokenStream`."""
     try:
         with pq.ParquetFile(
             _BlobFile(blob, size),
@@ -48,11 +52,11 @@ def opened(blob: Blob, size: int) -> Iterator[Any]:
         raise
 
 
-def group_sizes(file: Any) -> list[int]:
+def group_sizes(file: pq.ParquetFile) -> list[int]:
     return [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
 
 
-def has_bytes(file: Any, name: str) -> bool:
+def has_bytes(file: pq.ParquetFile, name: str) -> bool:
     """Whether any row of an image column may hold bytes, and not just a path."""
     kind = file.schema_arrow.field(name).type
     if not pa.types.is_struct(kind) or kind.get_field_index("path") < 0:
@@ -63,7 +67,9 @@ def has_bytes(file: Any, name: str) -> bool:
     return any(known is None or known.null_count != rows for known, rows in counts)
 
 
-def image_cells(file: Any, group: int, names: Sequence[str]) -> Iterator[bytes | str | None]:
+def image_cells(
+    file: pq.ParquetFile, group: int, names: Sequence[str]
+) -> Iterator[bytes | str | None]:
     """Row by row, what these columns of one row group hold: bytes, or else a path."""
     for batch in file.iter_batches(_ROWS_AT_A_TIME, [group], list(names), use_threads=False):
         for row in zip(*(batch[name].to_pylist() for name in names), strict=True):
@@ -71,15 +77,15 @@ def image_cells(file: Any, group: int, names: Sequence[str]) -> Iterator[bytes |
                 yield cell.get("bytes") or cell.get("path") if isinstance(cell, dict) else cell
 
 
-def is_text(kind: Any) -> bool:
+def is_text(kind: pa.DataType) -> bool:
     return str(kind) in ("string", "large_string", "string_view")
 
 
-def is_binary(kind: Any) -> bool:
+def is_binary(kind: pa.DataType) -> bool:
     return str(kind) in ("binary", "large_binary", "binary_view")
 
 
-def part_of(column: Any, name: str) -> Any:
+def part_of(column: pa.ChunkedArray, name: str) -> pa.ChunkedArray | None:
     """An image column's "bytes" or "path", which Hugging Face keeps in a struct; None if absent."""
     if not pa.types.is_struct(column.type):
         return column if is_text(column.type) == (name == "path") else None
@@ -87,12 +93,12 @@ def part_of(column: Any, name: str) -> Any:
     return column.flatten()[place] if place >= 0 else None
 
 
-def serialised(table: Any) -> Any:
+def serialised(table: pa.Table) -> pa.Buffer:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
     return sink.getvalue()
 
 
-def deserialised(data: Any) -> Any:
+def deserialised(data: np.ndarray) -> pa.Table:
     return pa.ipc.open_stream(pa.py_buffer(data)).read_all()

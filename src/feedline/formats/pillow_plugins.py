@@ -24,7 +24,7 @@ def register_plugin_for(data: bytes) -> None:
 
 
 @cache
-def _register_heif(plugin: Any) -> None:
+def _register_heif(plugin: ModuleType) -> None:
     plugin.register_heif_opener()
 
 
@@ -33,7 +33,7 @@ def _register_jpeg_xl(plugin: Any) -> None:
     class JpegXlFile(plugin.JpegXLImagePlugin.JXLImageFile):
         def load_prepare(self) -> None:
             # The plugin gives its tiles as plain tuples, which Pillow 13 no longer takes.
-            self.tile: list[Any] = [ImageFile._Tile(*tile) for tile in self.tile]
+            self.tile: list[ImageFile._Tile] = [ImageFile._Tile(*tile) for tile in self.tile]
             super().load_prepare()
 
     Image.register_open("JXL", JpegXlFile, lambda start: start.startswith(_JPEG_XL))

@@ -7,7 +7,7 @@ from feedline.storage.blobs import BLOCK, Blob, Blocks, BrokenStream
 from feedline.storage.copies import Bytes
 
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
-_STEP = 1 << 18  # of input at a time; zlib gives nothing from a step that meets damage
+_CHUNK = 1 << 18  # bytes of input at a time; zlib gives nothing from a chunk with damage in it
 
 
 def is_compressed(head: bytes) -> bool:
@@ -17,6 +17,7 @@ def is_compressed(head: bytes) -> bool:
 
 
 def inflate_head(head: bytes, size: int) -> bytes | None:
+    """The first `size` unpacked bytes, or None if the data is not gzip or zlib."""
     try:
         return zlib.decompressobj(_GZIP_OR_ZLIB).decompress(head, size)
     except zlib.error:
@@ -29,8 +30,8 @@ def inflated(packed: Blob) -> Blocks:
     with closing(packed.blocks()) as blocks:
         try:
             for block in blocks:
-                for start in range(0, len(block), _STEP):
-                    data: Bytes = memoryview(block)[start : start + _STEP]
+                for start in range(0, len(block), _CHUNK):
+                    data: Bytes = memoryview(block)[start : start + _CHUNK]
                     while data:
                         if inflater.eof:
                             if not (data := bytes(data).lstrip(b"\0")):  # tapes pad with zeros
@@ -46,10 +47,12 @@ def inflated(packed: Blob) -> Blocks:
 
 
 class StreamCursor:
-    """Ranges of a stream, at offsets that never go back."""
+    """Reads ranges of a stream, at offsets that never decrease."""
 
     def __init__(self, blocks: Blocks) -> None:
-        self._blocks, self._offset, self._data = blocks, 0, memoryview(b"")
+        self._blocks = blocks
+        self._offset = 0
+        self._data = memoryview(b"")
         self.broken: BrokenStream | None = None  # why the stream ended early
 
     def at(self, offset: int, size: int) -> Bytes:
@@ -61,7 +64,8 @@ class StreamCursor:
                 parts.append(memoryview(block)[max(0, offset - end) :])
                 end += len(block)
                 parts = parts if end > offset else []
-            self._offset, self._data = min(offset, end), memoryview(b"".join(parts))
+            self._offset = min(offset, end)
+            self._data = memoryview(b"".join(parts))
         return self._data[offset - self._offset :][:size]
 
     def close(self) -> None:

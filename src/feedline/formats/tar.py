@@ -31,6 +31,8 @@ ReadAt = Callable[[int, int], Bytes]
 
 
 class Member(NamedTuple):
+    """A file or link in a tar."""
+
     name: str
     offset: int  # of the header just before its data
     size: int
@@ -39,6 +41,8 @@ class Member(NamedTuple):
 
 
 class Fault(NamedTuple):
+    """A place where a tar is damaged or cut short."""
+
     offset: int
     cause: str
 
@@ -60,12 +64,15 @@ def members(read: ReadAt) -> Iterator[Member | Fault]:
     offset, lost, ended = 0, False, False
     extended: dict[bytes, bytes] = {}
     while len(block := bytes(read(offset, HEADER))) == HEADER:
-        kind, size = block[156], _number(block[124:136])
+        kind = block[156]
+        size = _number(block[124:136])
         if block == _ZEROS or size < 0 or not is_header(block):
             if block != _ZEROS and not lost:
                 yield Fault(offset, "the tar header is damaged")
-            lost, ended = lost or block != _ZEROS, block == _ZEROS
-            offset, extended = offset + HEADER, {}
+            lost = lost or block != _ZEROS
+            ended = block == _ZEROS
+            offset = offset + HEADER
+            extended = {}
             continue
         lost = ended = False
         if kind in _EXTENSIONS:
@@ -79,7 +86,8 @@ def members(read: ReadAt) -> Iterator[Member | Fault]:
             if (found := _member(block, offset, size, extended)) is not None:
                 yield found
             extended = {}
-        last, offset = offset, offset + HEADER + size + -size % HEADER
+        last = offset
+        offset = offset + HEADER + size + -size % HEADER
         if size and not read(offset - 1, 1):
             yield Fault(last, "the file is cut short inside this member")
             return
@@ -90,12 +98,14 @@ def members(read: ReadAt) -> Iterator[Member | Fault]:
 def _member(
     block: bytes, offset: int, size: int, extended: dict[bytes, bytes]
 ) -> Member | Fault | None:
-    kind, name = block[156], extended.get(b"path") or _text(block[:100])
+    kind = block[156]
+    name = extended.get(b"path") or _text(block[:100])
     if b"path" not in extended and block[345] and block[257:263] == b"ustar\0":
         name = _text(block[345:500]) + b"/" + name
     if kind == _SPARSE or b"GNU.sparse.major" in extended or b"GNU.sparse.size" in extended:
         return Fault(offset, "sparse tar members cannot be read")
-    path, link = _path(name), None
+    path = _path(name)
+    link = None
     if kind in (_HARD_LINK, _SYMBOLIC_LINK):
         link = _path(extended.get(b"linkpath") or _text(block[157:257]))
         if kind == _SYMBOLIC_LINK:
@@ -126,7 +136,8 @@ def _number(field: bytes) -> int:
 
 def _pax(content: bytes) -> dict[bytes, bytes]:
     """Each record is "LENGTH KEY=VALUE" and a newline, with a length that counts itself."""
-    values, at = {}, 0
+    values = {}
+    at = 0
     while (match := _PAX_LENGTH.match(content, at)) and (end := at + int(match[1])) > match.end():
         key, _, value = content[match.end() : end - 1].partition(b"=")
         values[key], at = value, end
@@ -135,7 +146,7 @@ def _pax(content: bytes) -> dict[bytes, bytes]:
 
 @entry
 def unwrap_member(span_at: int, scratch: int) -> int:
-    """For a span of a header and its data, whose context is the header's `check`."""
+    """Checks a span's header against the `check` in its context, and narrows it to the data."""
     span = record(span_at, SPAN, 0)
     low, high = 1, HEADER
     for i in range(HEADER if span.length >= HEADER else 0):

@@ -1,7 +1,6 @@
 """The features of whole records in memory, as Python values."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numba import int64
@@ -12,6 +11,7 @@ from feedline.formats.tfrecord import FOOTER, HEADER, is_intact
 from feedline.formats.window import NO_FILE, WINDOW
 from feedline.jit.kernel import address_of, entry
 from feedline.jit.memory import load, record, stack_bytes, store
+from feedline.storage.copies import Bytes
 
 DAMAGED = "the record is damaged: its CRC does not match"
 NOT_EXAMPLE = "the record is not a tf.train.Example"
@@ -57,7 +57,7 @@ def _flatten(records: int, count: int, features: int, wanted: int, out: int, roo
     return used
 
 
-def _flattened(records: Sequence[Any], features: np.ndarray) -> np.ndarray:
+def _flattened(records: Sequence[Bytes], features: np.ndarray) -> np.ndarray:
     places = np.array([(address_of(np.frombuffer(r, np.uint8)), len(r)) for r in records], np.int64)
     room = len(records) * 16 * (1 + len(features))
     while True:
@@ -68,10 +68,11 @@ def _flattened(records: Sequence[Any], features: np.ndarray) -> np.ndarray:
         room = needed
 
 
-def read_features(records: Sequence[Any], names: Sequence[str]) -> list[dict[str, Value] | str]:
+def read_features(records: Sequence[Bytes], names: Sequence[str]) -> list[dict[str, Value] | str]:
     """For each framed record, those of these features that it has, or what is wrong with it."""
     wanted = Names(names)
-    pairs, at = _flattened(records, wanted.features), 0
+    pairs = _flattened(records, wanted.features)
+    at = 0
     results: list[dict[str, Value] | str] = []
     for data in records:
         intact, parsed = pairs[at].tolist()
@@ -79,7 +80,8 @@ def read_features(records: Sequence[Any], names: Sequence[str]) -> list[dict[str
         found: dict[str, Value] = {}
         for name in names if parsed else ():
             kind, count = pairs[at].tolist()
-            values, at = pairs[at + 1 : at + 1 + count], at + 1 + count
+            values = pairs[at + 1 : at + 1 + count]
+            at = at + 1 + count
             if kind == example.INTEGERS:
                 found[name] = values[:, 0].copy()
             elif kind == example.FLOATS:
@@ -90,7 +92,7 @@ def read_features(records: Sequence[Any], names: Sequence[str]) -> list[dict[str
     return results
 
 
-def feature_names(data: Any) -> list[str]:
+def feature_names(data: Bytes) -> list[str]:
     """The features of a framed record, sorted; none if it cannot be read."""
     features = np.zeros(_MOST_NAMES, FEATURE)
     features["name_size"] = example.ANY_NAME

@@ -28,12 +28,15 @@ _STREAM_BYTES = 1 << 20
 
 
 class Scan(NamedTuple):
+    """The records of one file, and what their features hold."""
+
     rows: np.ndarray  # of `ROW`. A stretch that cannot be read is one row.
     counts: np.ndarray  # for each name: the least and most values, and a bit for each kind seen
 
 
 @inlined
 def _note(window: Record, row: Record, features: int, counts: int, wanted: int) -> None:
+    """Fills the row's label, state and CRC, and adds its features to the counts."""
     end = row.offset + row.size - FOOTER
     row.state = NO_INTEGER
     if wanted and find_features(window, row.offset + HEADER, end, features, wanted):
@@ -85,7 +88,8 @@ class Scanner:
     """Scans one file. The first of `names` is taken for the label."""
 
     def __init__(self, names: Sequence[str]) -> None:
-        self._names, self._progress = Names(names), np.zeros(1, _PROGRESS)
+        self._names = Names(names)
+        self._progress = np.zeros(1, _PROGRESS)
         self._counts = np.zeros(len(names), _COUNTS)
         self._counts["least"] = MAX_BYTES
         self._rows: list[np.ndarray] = []

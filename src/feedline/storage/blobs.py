@@ -8,12 +8,16 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
-from typing import Any
+from typing import TYPE_CHECKING
 
 from feedline.errors import DataError
+from feedline.per_process import process_lock
 from feedline.storage import cancellation, pages
 from feedline.storage.copies import UNBOUNDED, Bytes, Copy, CopyFolder
 from feedline.storage.stat import MissingFile, Stat
+
+if TYPE_CHECKING:
+    from feedline.storage.remote import Remote
 
 BLOCK = 2048 * pages.DATA  # about 8 MB: large enough to hide a request's cost
 _BLOCKS_AHEAD = 4
@@ -22,7 +26,7 @@ Blocks = Generator[Bytes, None, None]
 
 
 class BrokenStream(DataError):
-    """Why the bytes of a stream end early."""
+    """The bytes of a stream end early, because it is cut short or damaged."""
 
     def __init__(self, cause: str, cut: bool = True) -> None:
         super().__init__(cause)
@@ -30,7 +34,7 @@ class BrokenStream(DataError):
 
 
 class Blob:
-    """`read` gives fewer bytes than were asked for only where the blob ends."""
+    """Bytes that are read by range. `read` gives fewer than were asked for only at their end."""
 
     copy: Copy | None = None
 
@@ -39,6 +43,7 @@ class Blob:
         return self.fetch(offset, size) if found is None else found
 
     def copied(self, offset: int, size: int) -> Bytes | None:
+        """These bytes from the local copy, if it has them all."""
         return self.copy.read(offset, size) if self.copy else None
 
     def fetch(self, offset: int, size: int) -> Bytes:
@@ -54,6 +59,8 @@ class Blob:
 
 
 class LocalBlob(Blob):
+    """A file on local disk."""
+
     def __init__(self, path: str) -> None:
         self.path = path
 
@@ -72,7 +79,9 @@ class LocalBlob(Blob):
 class RemoteBlob(Blob):
     """A remote file of known size. What is fetched goes into its copy, if that has room."""
 
-    def __init__(self, file: Stat, remote: Callable[[], Any], copies: CopyFolder | None) -> None:
+    def __init__(
+        self, file: Stat, remote: Callable[[], "Remote"], copies: CopyFolder | None
+    ) -> None:
         self.file, self._remote, self._copies = file, remote, copies
         self.copy = copies.copy(file.identity()) if copies else None
 
@@ -126,24 +135,25 @@ class Spool(Blob):
         self.name, self._key, self._make = name, key, make
         self._copies, self._overflow = copies, overflow
         self.copy = copies.copy(key) if copies else None
-        self._locks: dict[int, threading.Lock] = {}  # by process: a fork may copy a held lock
+        self._lock = process_lock()
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = {**self.__dict__, "_locks": {}}
+    def __getstate__(self) -> dict[str, object]:
+        state = dict(self.__dict__)
         if self._copies and self._copies.limit == UNBOUNDED:  # that folder is this process's
             state.update(_copies=None, copy=None)
         return state
 
     def lock(self) -> threading.Lock:
         """Held while the bytes are made, so that threads do not repeat the work."""
-        return self._locks.setdefault(os.getpid(), threading.Lock())
+        return self._lock.get()
 
     def fetch(self, offset: int, size: int) -> Bytes:
         with cancellation.holding(self.lock()):
             if (found := self.copied(offset, size)) is not None:
                 return found
-            # They are taken as they pass, since another process may remove the copy at any time.
-            wanted, start = bytearray(), 0
+            # The bytes are taken as they are made, since another process may remove the copy.
+            wanted = bytearray()
+            start = 0
             with suppress(BrokenStream), closing(self.blocks()) as blocks:
                 for block in blocks:
                     cancellation.check()
@@ -152,8 +162,9 @@ class Spool(Blob):
             return memoryview(wanted)
 
     def blocks(self) -> Blocks:
-        """Makes the bytes, and keeps them. An error in making them comes after all before it."""
-        kept, waiting = 0, bytearray()
+        """Makes the bytes and keeps them. If that fails, the earlier blocks are still given."""
+        kept = 0
+        waiting = bytearray()
         try:
             for block in self._make():
                 yield block

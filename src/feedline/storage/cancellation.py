@@ -1,6 +1,7 @@
 """Waits that end soon after nobody wants their result, as at Ctrl-C or the end of a pass.
 
-The event belongs to the calling thread, so that it reaches reads made from inside other libraries.
+The event that cancels them belongs to the calling thread, so that it also reaches reads that other
+libraries make.
 """
 
 import threading
@@ -8,7 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent import futures
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import TypeVar
 
 T = TypeVar("T")
 
@@ -17,7 +18,7 @@ _NEVER = threading.Event()
 _cancelled: ContextVar[threading.Event] = ContextVar("cancelled", default=_NEVER)
 
 
-def run(cancelled: threading.Event, work: Callable[..., T], *arguments: Any) -> T:
+def run(cancelled: threading.Event, work: Callable[..., T], *arguments: object) -> T:
     """Does the work, whose waits raise `CancelledError` once the event is set."""
     token = _cancelled.set(cancelled)
     try:
@@ -27,6 +28,7 @@ def run(cancelled: threading.Event, work: Callable[..., T], *arguments: Any) -> 
 
 
 def check() -> None:
+    """Raises `CancelledError` if this thread's work has been cancelled."""
     if _cancelled.get().is_set():
         raise futures.CancelledError
 
@@ -37,7 +39,7 @@ def sleep(seconds: float) -> None:
 
 
 def result(future: futures.Future[T], each_poll: Callable[[], None] = lambda: None) -> T:
-    """`each_poll` may raise, to end the wait for a reason of its own."""
+    """Waits for the future. `each_poll` may raise, to end the wait for a reason of its own."""
     while not futures.wait([future], _POLL_SECONDS).done:
         check()
         each_poll()
@@ -46,6 +48,7 @@ def result(future: futures.Future[T], each_poll: Callable[[], None] = lambda: No
 
 @contextmanager
 def holding(lock: "threading.Lock | threading.Semaphore") -> Iterator[None]:
+    """Holds the lock, and can be cancelled while it waits for it."""
     while not lock.acquire(timeout=_POLL_SECONDS):
         check()
     try:
@@ -55,7 +58,7 @@ def holding(lock: "threading.Lock | threading.Semaphore") -> Iterator[None]:
 
 
 def abandonable(work: Callable[[], T]) -> T:
-    """Does work that cannot be interrupted on a thread that even the process need not wait for."""
+    """Does work that cannot be interrupted on a daemon thread, so that nobody must wait for it."""
     future: futures.Future[T] = futures.Future()
 
     def finish() -> None:

@@ -1,73 +1,84 @@
 """One attempt at a request, made in the way that each kind of fsspec file system needs."""
 
 import asyncio
-import os
-import threading
 import time
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import nullcontext
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+from feedline.per_process import process_lock
 from feedline.storage import cancellation
 from feedline.storage.stat import ChangedFile, Stat
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+    from fsspec.asyn import AsyncFileSystem
 
 SILENCE_SECONDS = 120
 _CHUNK = 1 << 18
 
-# Others, such as those for tar and FTP, share one file position or connection among their callers.
+# Other file systems, such as those for tar and FTP, share one file position or connection.
 _LOCAL = {"file", "memory"}
 _THREAD_SAFE = {*_LOCAL, "hf"}
-_turns: dict[int, threading.Lock] = {}  # by process: a fork may copy a held lock
+# One lock serves all the others, since fsspec shares instances, even those inside a chain of URLs.
+_lock = process_lock()
 
 T = TypeVar("T")
 Heard = Callable[[], None]  # called whenever some of a reply arrives
+FileInfo = Mapping[str, Any]  # each file system has keys of its own
 
 
-def speaks(system: Any, *protocols: str) -> bool:
+class _Body(Protocol):
+    """The body of a reply, from aiohttp or aiobotocore."""
+
+    async def read(self, size: int, /) -> bytes: ...
+
+
+def has_protocol(system: "AbstractFileSystem", *protocols: str) -> bool:
     own = [system.protocol] if isinstance(system.protocol, str) else system.protocol
     return any(protocol in protocols for protocol in own)
 
 
-def blocking(system: Any, request: Callable[[], T]) -> T:
+def blocking(system: "AbstractFileSystem", request: Callable[[], T]) -> T:
     """Makes a request through the file system's ordinary methods."""
-    if speaks(system, *_LOCAL):
+    if has_protocol(system, *_LOCAL):
         return request()
-    # One lock for them all, since fsspec shares instances, even those inside a chain of URLs.
-    safe = system.async_impl or speaks(system, *_THREAD_SAFE)
-    turn = _turns.setdefault(os.getpid(), threading.Lock())
+    safe = system.async_impl or has_protocol(system, *_THREAD_SAFE)
 
-    def in_turn() -> T:
-        with nullcontext() if safe else cancellation.holding(turn):
+    def locked() -> T:
+        with nullcontext() if safe else cancellation.holding(_lock.get()):
             return request()
 
-    return cancellation.abandonable(in_turn)
+    return cancellation.abandonable(locked)
 
 
-def info(system: Any, path: str) -> Mapping[str, Any]:
+def info(system: "AbstractFileSystem", path: str) -> FileInfo:
     system.invalidate_cache(path)
     if system.async_impl:
         return _awaited(system, lambda heard: system._info(path))
     return blocking(system, lambda: system.info(path))
 
 
-def download(system: Any, path: str, file: Stat, start: int, end: int) -> bytes:
+def download(system: "AbstractFileSystem", path: str, file: Stat, start: int, end: int) -> bytes:
     """Bytes `start` to `end`, or all of a file of unknown size."""
-    if speaks(system, "http"):
+    if has_protocol(system, "http"):
         return _awaited(system, lambda heard: _from_web(system, path, file, start, end, heard))
-    if speaks(system, "s3"):
+    if has_protocol(system, "s3"):
         return _awaited(system, lambda heard: _from_s3(system, path, file, start, end, heard))
-    options: dict[str, Any] = {"start": start, "end": end} if file.size >= 0 else {}
+    options: dict[str, object] = {"start": start, "end": end} if file.size >= 0 else {}
     if system.async_impl:
         # These do not say when bytes arrive, so each chunk adds to the time that they are given.
         patience = 1 + (end - start) // _CHUNK
         return _awaited(system, lambda heard: system._cat_file(path, **options), patience)
-    if speaks(system, "hf"):  # which would read 5 MB ahead, and throw that away
+    if has_protocol(system, "hf"):  # which would read 5 MB ahead, and throw that away
         options["cache_type"] = "none"
     return blocking(system, lambda: system.cat_file(path, **options))
 
 
 def _awaited(
-    system: Any, request: Callable[[Heard], Coroutine[Any, Any, T]], patience: int = 1
+    system: "AsyncFileSystem",
+    request: Callable[[Heard], Coroutine[object, object, T]],
+    patience: int = 1,
 ) -> T:
     """Runs a request on the file system's event loop, until it has been silent for too long."""
     last = time.monotonic()
@@ -87,7 +98,9 @@ def _awaited(
         reply.cancel()
 
 
-async def _from_web(system: Any, url: str, file: Stat, start: int, end: int, heard: Heard) -> bytes:
+async def _from_web(
+    system: "AsyncFileSystem", url: str, file: Stat, start: int, end: int, heard: Heard
+) -> bytes:
     import aiohttp
 
     options = dict(system.kwargs)
@@ -109,7 +122,9 @@ async def _from_web(system: Any, url: str, file: Stat, start: int, end: int, hea
         return await _body(reply.content, heard)
 
 
-async def _from_s3(system: Any, path: str, file: Stat, start: int, end: int, heard: Heard) -> bytes:
+async def _from_s3(
+    system: "AsyncFileSystem", path: str, file: Stat, start: int, end: int, heard: Heard
+) -> bytes:
     bucket, key, version = system.split_path(path)
     options = {"Bucket": bucket, "Key": key, **system.req_kw}
     if version:
@@ -125,7 +140,7 @@ async def _from_s3(system: Any, path: str, file: Stat, start: int, end: int, hea
         body.close()
 
 
-async def _body(stream: Any, heard: Heard) -> bytes:
+async def _body(stream: _Body, heard: Heard) -> bytes:
     parts = []
     while part := await stream.read(_CHUNK):
         heard()

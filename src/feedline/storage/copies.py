@@ -1,11 +1,10 @@
-"""Copies on local disk of remote and of unpacked bytes, and the bound on their total size."""
+"""Copies on local disk of remote and unpacked bytes, and the folders that hold them."""
 
 import hashlib
 import os
 import re
 import shutil
 import tempfile
-import threading
 import time
 import weakref
 from contextlib import suppress
@@ -16,6 +15,7 @@ import numpy as np
 from feedline.cache.eviction import spare_disk
 from feedline.jit import status
 from feedline.jit.kernel import address_of
+from feedline.per_process import process_lock
 from feedline.storage import pages, spans
 
 Bytes = bytes | memoryview
@@ -28,12 +28,13 @@ _NAMES = "[0-9a-f]" * 2 + "/" + "[0-9a-f]" * 32  # of copies; other files may be
 _RECOUNT_SECONDS = 600
 _LOCK_SECONDS = 10
 
-_turns: dict[int, threading.Lock] = {}  # by process: a fork may copy a held lock
+_ledger_lock = process_lock()
 _TEMPORARY_PREFIX = "feedline-spool-"
 _TEMPORARY_NAME = re.compile(rf"{_TEMPORARY_PREFIX}(\d{{1,9}})-\w+")
 
 
 def stored_size(size: int) -> int:
+    """The bytes that a copy takes on disk for a blob of this size."""
     return -(-size // pages.DATA) * pages.STORED
 
 
@@ -50,7 +51,8 @@ class Copy:
         first, skip = divmod(offset, pages.DATA)
         stored = np.empty(stored_size(skip + size), np.uint8)
         span = np.zeros(1, spans.SPAN)
-        span["data"], span["length"] = address_of(stored), len(stored)
+        span["data"] = address_of(stored)
+        span["length"] = len(stored)
         span["context"] = self.seed + first
         with suppress(OSError), open(self.path, "rb") as file:
             file.seek(first * pages.STORED)
@@ -81,7 +83,8 @@ class CopyFolder:
     """
 
     def __init__(self, folder: Path, limit: int) -> None:
-        self.folder, self.limit = str(folder), limit
+        self.folder = str(folder)
+        self.limit = limit
         self._counted = -float("inf")
 
     def copy(self, key: bytes) -> Copy:
@@ -91,20 +94,24 @@ class CopyFolder:
         """Lets the copy hold a blob of `size` bytes, if the bound and the disk allow."""
         from filelock import FileLock  # slow to import, and not needed once all is copied
 
-        size, ledger = stored_size(size), Path(self.folder, "ledger")
+        size = stored_size(size)
+        ledger = Path(self.folder, "ledger")
         try:
             if _size(copy.path) >= size:
                 return True
             # Threads queue first, since the file lock is waited for by polling.
-            turn = _turns.setdefault(os.getpid(), threading.Lock())
-            with turn, FileLock(f"{ledger}.lock", timeout=_LOCK_SECONDS, poll_interval=0.002):
+
+            with (
+                _ledger_lock.get(),
+                FileLock(f"{ledger}.lock", timeout=_LOCK_SECONDS, poll_interval=0.002),
+            ):
                 extra = max(0, size - _size(copy.path))
                 room = spare_disk(Path(self.folder))
                 used = self._used(ledger, extra, room)
                 fits = self._fits(used, extra, room)
                 # In place: ext4 flushes a file that is truncated and written again.
                 with open(os.open(ledger, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-                    file.write(b"%20d" % (used + extra * fits))
+                    file.write(b"%20d" % (used + extra if fits else used))
                 if fits and extra:
                     copy.resize(size)
                 return fits
@@ -117,6 +124,7 @@ class CopyFolder:
         return extra <= room and used + extra <= bound
 
     def _used(self, ledger: Path, extra: int, room: int) -> int:
+        """The bytes in use, from the ledger. If they seem too many, it recounts and evicts."""
         with suppress(OSError, ValueError):
             used = int(ledger.read_text())
             if self._fits(used, extra, room) or time.monotonic() < self._counted + _RECOUNT_SECONDS:
@@ -140,7 +148,10 @@ def _size(path: str) -> int:
 
 
 def temporary_folder(owner: object) -> Path:
-    """A private folder that lasts as long as `owner` does in this process."""
+    """A private folder that lasts as long as `owner` does in this process.
+
+    It also removes the folders that killed jobs left behind, so that they do not pile up.
+    """
     if os.name == "posix":
         _remove_abandoned()
     folder = tempfile.mkdtemp(prefix=f"{_TEMPORARY_PREFIX}{os.getpid()}-")

@@ -22,13 +22,15 @@ _GAP = 1 << 18  # bytes that cost less to download than another request does
 
 
 class Range(NamedTuple):
+    """Some bytes of a blob."""
+
     blob: Blob
     offset: int
     size: int  # or `spans.WHOLE_FILE`, for a blob that only `read` can tell the size of
 
 
 class Unreadable(NamedTuple):
-    """In place of a range's bytes, where the fault is that range's alone."""
+    """Stands in for a range's bytes after a failure that affects only that range."""
 
     cause: str
 
@@ -37,20 +39,21 @@ _ENDED = Unreadable("the pass has ended")
 
 
 class Fetcher:
-    """Starts the fetches of one dataset, and learns whether its ranges tend to be copied yet.
+    """Starts the fetches of one dataset, and learns whether most of its ranges are copied yet.
 
     With `file_per_sample`, a file that a server refuses is one bad sample, and not an outage.
     """
 
     def __init__(self, file_per_sample: bool = False) -> None:
-        self.cold, self.file_per_sample = False, file_per_sample
+        self.cold = False
+        self.file_per_sample = file_per_sample
 
     def start(self, ranges: Sequence[Range]) -> "Fetch":
         return Fetch(ranges, self)
 
 
 class Fetch:
-    """Ranges on their way. Its threads end when they have nothing to do, or at `close`."""
+    """Ranges that are being read. Its threads end when they have nothing to do, or at `close`."""
 
     def __init__(self, ranges: Sequence[Range], fetcher: Fetcher) -> None:
         self._ranges, self._fetcher = ranges, fetcher
@@ -67,8 +70,8 @@ class Fetch:
         rows = range(start, stop)
         found: dict[int, Bytes | Unreadable] = {}
         if fresh := [row for row in rows if row not in self._replies]:
-            nearby = _read_nearby([self._ranges[row] for row in fresh])
-            found = {fresh[i]: data for i, data in nearby.items()}
+            local = _read_local([self._ranges[row] for row in fresh])
+            found = {fresh[i]: data for i, data in local.items()}
             self._submit([row for row in fresh if row not in found])
         replies = [found[row] if row in found else self._wait(row) for row in rows]
         self._fetcher.cold = 10 * len(self._missed) > len(self._ranges)
@@ -87,7 +90,8 @@ class Fetch:
         reply, whole = self._replies.pop(row)
         if not reply.done():
             wait([reply, self._closed], return_when=FIRST_COMPLETED)
-        data, wanted = _ENDED if self._stop.is_set() else reply.result(), self._ranges[row]
+        data = _ENDED if self._stop.is_set() else reply.result()
+        wanted = self._ranges[row]
         if isinstance(data, Unreadable) or whole == wanted:
             return data
         return memoryview(data)[wanted.offset - whole.offset :][: wanted.size]
@@ -128,7 +132,10 @@ class Fetch:
 
 
 def _requests(ranges: Sequence[Range], rows: Sequence[int]) -> list[tuple[Range, list[int]]]:
-    """What to read, and for which rows, the first wanted first. Remote neighbours go together."""
+    """The reads to make and the rows that each serves, in the order in which they are wanted.
+
+    Remote ranges that lie close together become one read.
+    """
     requests: list[tuple[Range, list[int]]] = []
     for row in sorted(rows, key=lambda row: (id(ranges[row].blob), ranges[row].offset)):
         blob, offset, size = ranges[row]
@@ -143,7 +150,7 @@ def _requests(ranges: Sequence[Range], rows: Sequence[int]) -> list[tuple[Range,
     return sorted(requests, key=lambda request: min(request[1]))
 
 
-def _read_nearby(ranges: Sequence[Range]) -> dict[int, Bytes]:
+def _read_local(ranges: Sequence[Range]) -> dict[int, Bytes]:
     """Those of the ranges that are on local disk, read with one release of the GIL."""
     rows, names, fields = [], [], []
     for row, (blob, offset, size) in enumerate(ranges if spans.READS_FILES else ()):
@@ -152,9 +159,12 @@ def _read_nearby(ranges: Sequence[Range]) -> dict[int, Bytes]:
         if copy := blob.copy:
             first, skip = divmod(offset, pages.DATA)
             stored = first * pages.STORED, stored_size(skip + size)
-            path, where = copy.path, (*stored, pages.unseal.address, copy.seed + first)
+            path = copy.path
+            where = (*stored, pages.unseal.address, copy.seed + first)
         elif isinstance(blob, LocalBlob):
-            path, where, skip = blob.path, (offset, size, 0, 0), 0
+            path = blob.path
+            where = (offset, size, 0, 0)
+            skip = 0
         else:
             continue
         rows.append((row, skip, size))
@@ -167,7 +177,8 @@ def _read_nearby(ranges: Sequence[Range]) -> dict[int, Bytes]:
     _paths = spans.point_at_files(wanted, names)
     scratch = Scratch(int(wanted["size"].sum()) + 3 * SLACK * len(rows))
     pages.read_all(wanted, len(rows), scratch.address, spans.read_span.address)
-    memory, base = scratch.memory.data, address_of(scratch.memory)
+    memory = scratch.memory.data
+    base = address_of(scratch.memory)
     return {
         row: memory[data - base + skip :][:size]
         for (row, skip, size), data in zip(rows, wanted["data"].tolist(), strict=True)

@@ -1,4 +1,4 @@
-"""The owner of a store's memory and files. `keyed_table` has the kernels that use them."""
+"""Owns the memory and files of a key-value store, whose kernels are in `keyed_table`."""
 
 import hashlib
 import os
@@ -18,10 +18,12 @@ from feedline.storage import keyed_table
 from feedline.storage.keyed_table import ALIGNMENT, MAX_SEGMENT_BYTES, SEGMENTS, SLOT_BYTES
 
 _SMALLEST, _LARGEST = 1 << 16, 1 << 26  # entries that a table is made for
-_AMPLE = 10**7  # from here on, memory counts for more than room for entries that may never come
+_AMPLE = 10**7  # entries; a larger table is not doubled in advance, to save memory
 
 
 class _Table:
+    """The memory of one hash table."""
+
     def __init__(self, entries: int) -> None:
         self.slots = np.zeros((min(max(entries, _SMALLEST), _LARGEST) * 7 // 5, 2), np.int64)
         self.record = np.array([(0, address_of(self.slots), len(self.slots))], keyed_table.TABLE)
@@ -60,7 +62,9 @@ class KeyedStore:
         self._tables: list[_Table] = []  # the last is current; kernels may still be in the others
         self._segments: Segments | None = None
         self._refreshed = 0.0
-        self._passes, self._process, self._lock = 0, os.getpid(), threading.RLock()
+        self._passes = 0
+        self._process = os.getpid()
+        self._lock = threading.RLock()
 
     def open(self) -> None:
         """Starts a pass."""
@@ -118,7 +122,7 @@ class KeyedStore:
             self._set(segment=writer.number, list_file=writer.rows.fileno(), file_used=start)
 
     def _share_disk(self, segments: Segments) -> None:
-        """Lets this process's segment grow by what all of them have left."""
+        """Lets this process's segment grow by the room that all the segments have left."""
         with suppress(OSError):
             if segments.writer:
                 own = os.fstat(segments.data[segments.writer.number].fileno()).st_size
@@ -144,6 +148,9 @@ class KeyedStore:
             self._segments.close(inherited)
 
     def _leave_parent(self) -> None:
+        """After a fork, drops the passes, the lock and the files that belong to the parent."""
         if self._process != os.getpid():
-            self._passes, self._process, self._lock = 0, os.getpid(), threading.RLock()
+            self._passes = 0
+            self._process = os.getpid()
+            self._lock = threading.RLock()
             self._close_files(inherited=True)

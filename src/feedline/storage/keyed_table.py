@@ -1,7 +1,7 @@
 """The kernels of a store of byte strings: a lock-free hash table over append-only segments.
 
-The table is only a hint. Each value follows a seal that ties it to its key, and is copied out and
-checked at every use, so no content of the table or of a file can give a wrong value.
+The table is only a hint. Each value is stored after a seal, a checksum that ties it to its key. It
+is copied out and checked at every use, so a damaged table or file cannot give a wrong value.
 """
 
 import numpy as np
@@ -77,7 +77,7 @@ def _slot(table: Record, key: int, claim: bool) -> int:
 
 @entry
 def learn(table_at: int, rows: int, count: int) -> int:
-    """Enters rows of keys and places, later ones winning."""
+    """Enters rows of keys and places into the table. A later row replaces an earlier one."""
     table = record(table_at, TABLE, 0)
     for row in range(rows, rows + SLOT_BYTES * count, SLOT_BYTES):
         key = load(row, int64)
@@ -89,7 +89,7 @@ def learn(table_at: int, rows: int, count: int) -> int:
 
 @inlined
 def _parts(seal: int, value: int, length: int) -> int:
-    """Two `iovec`s, after the seal."""
+    """Writes two `iovec`s after the seal, for the seal and the value, and returns their address."""
     store(seal + 8, seal)
     store(seal + 16, int64(_SEAL))
     store(seal + 24, value)

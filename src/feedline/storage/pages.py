@@ -1,7 +1,7 @@
-"""The form of a local copy: pages that each end in a checksum of their data, file and place.
+"""The format of a local copy: pages that each end in a checksum of their data, file and place.
 
-So a page that is absent, torn, damaged or another file's is noticed when it is read, and copies
-need no locks or renames.
+A page that is absent, torn, damaged or from another file is noticed when it is read. So copies need
+no locks or renames.
 """
 
 from numba import int64

@@ -2,7 +2,6 @@
 
 import glob
 import mimetypes
-import os
 import re
 import threading
 import time
@@ -14,6 +13,7 @@ from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import fsspec
+from fsspec import AbstractFileSystem
 from fsspec.utils import glob_translate
 
 from feedline.errors import DataError
@@ -43,10 +43,9 @@ class Remote:
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._options = options
-        self._systems: dict[tuple[str, str], Any] = {}
+        self._systems: dict[tuple[str, str], AbstractFileSystem] = {}
         self._lock = threading.Lock()
         self._hub_asked = time.monotonic()
-        self.process = os.getpid()
 
     def stat(self, url: str) -> Stat:
         system, path = self._resolve(url)
@@ -96,19 +95,21 @@ class Remote:
 
         return b"" if start == end else retried(file.path, request)
 
-    def _version_now(self, system: Any, path: str) -> str | None:
-        """For the file systems whose clients cannot make a read depend on the version."""
-        if clients.speaks(system, "hf"):  # which limits how often it may be asked
+    def _version_now(self, system: AbstractFileSystem, path: str) -> str | None:
+        """The file's present version, for clients that cannot make a read depend on it."""
+        if clients.has_protocol(system, "hf"):  # which limits how often it may be asked
             if time.monotonic() > self._hub_asked + HUB_SECONDS:
                 self._hub_asked = time.monotonic()
                 system.invalidate_cache()
             return _version(clients.blocking(system, lambda: system.info(path)))
         return (
-            _version(clients.info(system, path)) if clients.speaks(system, "file", "gcs") else None
+            _version(clients.info(system, path))
+            if clients.has_protocol(system, "file", "gcs")
+            else None
         )
 
     def _linked(self, url: str, depth: int) -> dict[str, Stat]:
-        """What a web server's index page links to inside its folder, and so on to this depth."""
+        """The files and folders that a web server's index pages link to, down to this depth."""
         system, page = self._resolve(urls.join(url, ""))
         try:
             links = _listed(url, system, lambda: system.ls(page, detail=False))
@@ -127,7 +128,10 @@ class Remote:
         return found
 
     def _sized(self, files: dict[str, Stat]) -> dict[str, Stat]:
-        """An index page gives no sizes. Shards need theirs now, and images only when read."""
+        """Asks for the sizes that an index page lacks, except those of images.
+
+        The size of a shard is needed now, but that of an image only when it is read.
+        """
 
         def sized(file: Stat) -> Stat:
             with suppress(MissingFile, RefusedFile):
@@ -146,7 +150,7 @@ class Remote:
             finally:
                 cancelled.set()
 
-    def _resolve(self, url: str) -> tuple[Any, str]:
+    def _resolve(self, url: str) -> tuple[AbstractFileSystem, str]:
         head, chain, rest = url.partition("::")
         scheme, mark, place = head.partition("://")
         if not mark:
@@ -174,7 +178,7 @@ class Remote:
         return options
 
 
-def _listed(url: str, system: Any, request: Callable[[], T]) -> T:
+def _listed(url: str, system: AbstractFileSystem, request: Callable[[], T]) -> T:
     system.invalidate_cache()
     return retried(url, lambda: clients.blocking(system, request))
 
@@ -183,11 +187,11 @@ def _is_image(name: str) -> bool:
     return (mimetypes.guess_type(name, strict=False)[0] or "").startswith("image/")
 
 
-def _version(info: Mapping[str, Any]) -> str | None:
+def _version(info: clients.FileInfo) -> str | None:
     return next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), None)
 
 
-def _stat(url: str, info: Mapping[str, Any]) -> Stat:
+def _stat(url: str, info: clients.FileInfo) -> Stat:
     # A file that cannot say when it changed gets a new version each time, so no copy goes stale.
     version = _version(info) or uuid.uuid4()
     size = -1 if info.get("size") is None else int(info["size"])

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from feedline.errors import DataError
 from feedline.storage import cancellation, urls
@@ -12,9 +12,9 @@ from feedline.storage.stat import ChangedFile, MissingFile, Outage, RefusedFile
 ATTEMPTS = 8
 FIRST_PAUSE = 0.2  # seconds; it doubles, so that an outage of about 20 s is ridden out
 
-_LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotImplementedError)
+_PERMANENT = (FileNotFoundError, PermissionError, IsADirectoryError, NotImplementedError)
 _MISUSE = (TypeError, ValueError)
-_PASSING_STATUSES = (408, 429)
+_TRANSIENT_STATUSES = (408, 429)
 _PROXY_REFUSAL = 407  # which says nothing about the file
 _PRECONDITION_FAILED = 412
 
@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 
 def retried(url: str, request: Callable[[], T]) -> T:
+    """Makes the request, and tries again after a growing pause if it fails transiently."""
     attempt = 0
     while True:
         cancellation.check()
@@ -31,14 +32,15 @@ def retried(url: str, request: Callable[[], T]) -> T:
             raise
         except Exception as error:
             attempt += 1
-            if attempt == ATTEMPTS or not _may_pass(error):
+            if attempt == ATTEMPTS or not _is_transient(error):
                 # The original is left out of the traceback, since it may quote the whole URL.
                 raise failure(url, error, attempt) from None
-        # Its own generator, because the global one is the training script's.
+        # The global random generator is left alone, because the training script owns it.
         cancellation.sleep(FIRST_PAUSE * 2 ** (attempt - 1) * random.SystemRandom().uniform(0.5, 1))
 
 
 def failure(url: str, error: BaseException, attempts: int = 1) -> DataError:
+    """Our error for a client's, without any credentials that the URL holds."""
     error = _root(error)
     status = _status(error)
     if isinstance(error, FileNotFoundError) or status == 404:
@@ -51,7 +53,7 @@ def failure(url: str, error: BaseException, attempts: int = 1) -> DataError:
         f"{urls.public(url)} could not be read{tries}: {cause}. "
         "Check the address, the connection and the credentials (storage_options=)."
     )
-    refused = status in range(400, 500) and status != _PROXY_REFUSAL and not _may_pass(error)
+    refused = status in range(400, 500) and status != _PROXY_REFUSAL and not _is_transient(error)
     if refused:
         return RefusedFile(message, status)
     return Outage(message) if attempts == ATTEMPTS else DataError(message)
@@ -73,7 +75,7 @@ def _status(error: BaseException) -> int | None:
     """The reply's HTTP status, which each client keeps in a place of its own."""
     if isinstance(error, OSError) and str(error).startswith("Forbidden"):  # gcsfs
         return 403
-    response: Any = getattr(error.__cause__, "response", None)
+    response = getattr(error.__cause__, "response", None)
     if isinstance(response, dict):  # s3fs, from botocore
         return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
     for holder in (error, getattr(error, "response", None)):
@@ -83,11 +85,11 @@ def _status(error: BaseException) -> int | None:
     return None
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     error = _root(error)
     status = _status(error)
     # S3 answers 400 when a connection has been idle for too long.
     if status is not None and status >= 400 and (status != 400 or not isinstance(error, OSError)):
-        return status >= 500 or status in _PASSING_STATUSES
+        return status >= 500 or status in _TRANSIENT_STATUSES
     about_credentials = any(word in type(error).__name__ for word in ("Credential", "Refresh"))
-    return not (isinstance(error, (*_LASTING, *_MISUSE)) or about_credentials)
+    return not (isinstance(error, (*_PERMANENT, *_MISUSE)) or about_credentials)

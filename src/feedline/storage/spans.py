@@ -1,5 +1,6 @@
 """Where one encoded image is, in a form that kernels can read without the GIL."""
 
+import ctypes
 import os
 from collections.abc import Iterable
 
@@ -89,3 +90,9 @@ def point_at_files(spans: np.ndarray, paths: Iterable[str]) -> np.ndarray:
     sizes = np.fromiter(map(len, text.split(b"\0")), np.int64)[:-1] + 1
     spans["path"] = names.ctypes.data + sizes.cumsum() - sizes
     return names
+
+
+def whole_files(spans: np.ndarray) -> list[str]:
+    """The paths of the spans that are each a whole local file."""
+    addresses = spans["path"][spans["size"] == WHOLE_FILE].tolist()
+    return [os.fsdecode(ctypes.string_at(address)) for address in addresses if address]

@@ -7,6 +7,8 @@ from feedline.storage import urls
 
 
 class Stat(NamedTuple):
+    """A file or folder, as a listing describes it."""
+
     path: str  # or a URL, which may hold credentials: show only `urls.public(path)`
     size: int  # -1 where a server does not say
     version: str  # changes when the content does
@@ -21,6 +23,8 @@ class Stat(NamedTuple):
 
 
 class MissingFile(DataError, FileNotFoundError):
+    """A file or folder does not exist."""
+
     def __init__(self, path: str) -> None:
         super().__init__(urls.public(path))
 
@@ -29,6 +33,8 @@ class MissingFile(DataError, FileNotFoundError):
 
 
 class MissingIndex(MissingFile):
+    """A web server has no page that lists a folder."""
+
     def __str__(self) -> str:
         return (
             f"{self.args[0]} has no index page, so its files cannot be listed. Name them in a "
@@ -37,6 +43,8 @@ class MissingIndex(MissingFile):
 
 
 class ChangedFile(DataError):
+    """A file is no longer the version that was opened."""
+
     CAUSE = "the file has changed since the dataset was opened"
 
     def __init__(self, path: str) -> None:

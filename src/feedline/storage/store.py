@@ -8,14 +8,19 @@ import stat
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING
 
 from feedline.cache.location import CacheOption, cache_root, private_folder
 from feedline.errors import ConfigError, DataError
+from feedline.per_process import PerProcess
 from feedline.storage import urls
 from feedline.storage.blobs import Blob, LocalBlob, RemoteBlob, Spool
 from feedline.storage.copies import UNBOUNDED, Bytes, CopyFolder, temporary_folder
 from feedline.storage.stat import MissingFile, RefusedFile, Stat
+
+if TYPE_CHECKING:
+    from feedline.storage.remote import Remote
 
 DEFAULT_COPY_GB = 64
 _COARSE_SECONDS = 3
@@ -31,7 +36,7 @@ class Storage:
 
     def __init__(
         self,
-        options: Mapping[str, Any] | None = None,
+        options: Mapping[str, object] | None = None,
         copy_gb: float | None = None,
         cache: CacheOption = None,
     ) -> None:
@@ -41,17 +46,18 @@ class Storage:
                 f"not of type {type(options).__name__}."
             )
         self.cache = cache_root(cache)
-        self._options, self._limit = dict(options or {}), _copy_limit(copy_gb)
-        self._connections: Any = None
+        self._options = dict(options or {})
+        self._limit = _copy_limit(copy_gb)
+        self._remote = PerProcess(partial(_connect, self._options))
         self._folders: dict[str, CopyFolder | None] = {}
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_connections": None, "_folders": {}}
+    def __getstate__(self) -> dict[str, object]:
+        return {**self.__dict__, "_folders": {}}
 
     def stat(self, location: str) -> Stat:
         """Of a file or a folder."""
         if urls.is_url(location):
-            return self._remote().stat(location)
+            return self._remote.get().stat(location)
         try:
             info = os.stat(location)
         except (FileNotFoundError, NotADirectoryError):
@@ -75,7 +81,7 @@ class Storage:
     def list(self, folder: str, recursive: bool = False) -> dict[str, Stat]:
         """A folder's files and folders or, recursively, just files, by sorted relative name."""
         if urls.is_url(folder):
-            return dict(sorted(self._remote().list(folder, recursive).items()))
+            return dict(sorted(self._remote.get().list(folder, recursive).items()))
         self.stat(folder)
         names = glob.glob("**" if recursive else "*", root_dir=folder, recursive=True)
         paths = {name: urls.join(folder, name) for name in (n.replace(os.sep, "/") for n in names)}
@@ -89,12 +95,15 @@ class Storage:
         return bool(urls.is_url(location) and "*" in location) or not self._may_exist(location)
 
     def divide(self, pattern: str) -> tuple[str, str]:
-        """The folder where a pattern starts, and the rest. A folder that exists is no pattern."""
-        head, mark, rest = pattern.partition("::") if urls.is_url(pattern) else (pattern, "", "")
+        """Divides a pattern into the folder where it starts and the rest.
+
+        A folder that exists is taken literally, even if its name has a wildcard in it.
+        """
+        head, chain = urls.first_link(pattern)
         folder = head[: head.rfind("/", 0, -1) + 1]
-        while self.is_pattern(folder + mark + rest) and _has_wildcard(folder):
+        while self.is_pattern(folder + chain) and _has_wildcard(folder):
             folder = folder[: folder.rfind("/", 0, -1) + 1]
-        return folder + mark + rest, head[len(folder) :]
+        return folder + chain, head[len(folder) :]
 
     def glob(self, pattern: str) -> tuple[Stat, ...]:
         """What a pattern with `*`, `?` or `[` matches, sorted, and with forward slashes."""
@@ -102,7 +111,7 @@ class Storage:
             return (self.stat(pattern),)
         folder, rest = self.divide(pattern)
         if urls.is_url(pattern):
-            return tuple(sorted(self._remote().glob(folder, rest)))
+            return tuple(sorted(self._remote.get().glob(folder, rest)))
         paths = glob.glob(glob.escape(folder) + rest, recursive=True)
         return tuple(map(self.stat, sorted(path.replace(os.sep, "/") for path in paths)))
 
@@ -110,11 +119,11 @@ class Storage:
         """All of a file."""
         file = self.stat(file) if isinstance(file, str) else file
         if file.size < 0:
-            return self._remote().read(file, 0, -1)
+            return self._remote.get().read(file, 0, -1)
         return b"".join(self.blob(file).blocks())
 
     def blob(self, file: Stat, copied: bool = True) -> Blob:
-        """A file, for reading by range. Bytes that will be read just once need not be `copied`."""
+        """A file, for reading by range. Pass `copied=False` for bytes that are read only once."""
         if not urls.is_url(file.path):
             return LocalBlob(file.path)
         if file.size < 0:
@@ -122,11 +131,12 @@ class Storage:
                 f"{urls.public(file.path)}: the server does not give its size, so it cannot be "
                 "read by range. Download it, or serve it from a bucket."
             )
-        return RemoteBlob(file, self._remote, self._copies() if copied else None)
+        return RemoteBlob(file, self._remote.get, self._copies() if copied else None)
 
     def spool(self, name: str, key: bytes, make: Callable[[], Iterator[Bytes]]) -> Spool:
         """The bytes that `make` yields and `key` identifies, for reading by range."""
-        key, copies = b"spool " + key, self._copies()
+        key = b"spool " + key
+        copies = self._copies()
         if (temporary := self._folders.get("temporary")) and os.path.exists(
             temporary.copy(key).path
         ):
@@ -137,13 +147,6 @@ class Storage:
         with suppress(RefusedFile):  # a bucket may refuse to say that a file is absent
             return self.exists(location)
         return False
-
-    def _remote(self) -> Any:
-        if self._connections is None or self._connections.process != os.getpid():
-            from feedline.storage.remote import Remote
-
-            self._connections = Remote(self._options)
-        return self._connections
 
     def _copies(self) -> CopyFolder | None:
         if "cache" not in self._folders:
@@ -156,6 +159,12 @@ class Storage:
         if (copies := self._folders.get("temporary")) is None:
             copies = self._folders["temporary"] = CopyFolder(temporary_folder(self), UNBOUNDED)
         return copies
+
+
+def _connect(options: Mapping[str, object]) -> "Remote":
+    from feedline.storage.remote import Remote  # Only URLs need fsspec.
+
+    return Remote(options)
 
 
 def modified(file: Stat) -> str:

@@ -1,4 +1,4 @@
-"""Telling URLs from paths, and keeping their credentials to ourselves."""
+"""Tells URLs from paths, and keeps their credentials out of messages and keys."""
 
 import re
 
@@ -36,14 +36,15 @@ def without_user(text: str) -> str:
 
 
 def public(text: str) -> str:
-    """The text without what can be secret in its URLs: user, password and a web address's query."""
+    """The text without its URLs' users, passwords and web queries, which may be secret."""
     return _QUERY.sub(r"\1", without_user(text)) if "://" in text else text
 
 
 def unsigned(location: str) -> str:
-    """What identifies a file, however it was signed: the rest of a query may be all that names it.
+    """The location without its signature, so that it is the same each time the file is signed.
 
-    The location may be the part of a URL that follows some folder.
+    The rest of the query stays, since it may be all that names the file. The location may be the
+    part of a URL that follows some folder.
     """
     path, mark, query = without_user(location).partition("?")
     pairs = [(pair.partition("=")[0], pair) for pair in query.split("&")]
@@ -55,15 +56,26 @@ def unsigned(location: str) -> str:
     return f"{path}?{'&'.join(kept)}" if kept else path
 
 
+def first_link(location: str) -> tuple[str, str]:
+    """Divides a chain such as `zip://a::s3://b.zip` into `zip://a` and `::s3://b.zip`.
+
+    For a path or a plain URL, the second part is empty.
+    """
+    if not is_url(location):
+        return location, ""
+    head, mark, rest = location.partition("::")
+    return head, mark + rest
+
+
 def beside(location: str, name: str) -> str | None:
     """Another file of the same folder; None for a URL with a query, which opens no other file."""
-    head, chain, rest = location.partition("::") if is_url(location) else (location, "", "")
+    head, chain = first_link(location)
     if public(head) != without_user(head):
         return None
-    return f"{head.rpartition('/')[0]}/{name}{chain}{rest}"
+    return f"{head.rpartition('/')[0]}/{name}{chain}"
 
 
 def join(folder: str, name: str) -> str:
     """The URL of `name` in a folder. In a chain (`zip://a::s3://b.zip`) the first link takes it."""
-    head, chain, rest = folder.partition("::") if is_url(folder) else (folder, "", "")
-    return f"{head}{'' if head.endswith('/') else '/'}{name}{chain}{rest}"
+    head, chain = first_link(folder)
+    return f"{head}{'' if head.endswith('/') else '/'}{name}{chain}"

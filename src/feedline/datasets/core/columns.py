@@ -29,7 +29,7 @@ def decode(data: bytes | memoryview) -> str:
 
 
 class Texts:
-    """String `i` is `data[starts[i]:starts[i + 1]]`, less the NUL that ends it."""
+    """Many strings. String `i` is `data[starts[i]:starts[i + 1]]`, less the NUL that ends it."""
 
     def __init__(self, data: np.ndarray, starts: np.ndarray) -> None:
         self.data, self.starts = data, starts
@@ -81,15 +81,18 @@ class TextsBuilder:
 
 
 def blocks(count: int) -> Iterator[np.ndarray]:
-    """The indices below `count`, few enough at a time to make an object for each."""
+    """The indices below `count`, in blocks small enough to make an object for each index."""
     for start in range(0, count, _BLOCK):
         yield np.arange(start, min(start + _BLOCK, count))
 
 
-Column = np.ndarray | Texts | list[Any]
+Values = np.ndarray | list[Any]  # of one field, for some samples
+Columns = dict[str, Values]  # the label and the fields of some samples, by name
+Column = Values | Texts  # of one field, for a whole dataset
+Cells = Sequence[object] | np.ndarray  # a table's column, as the user gave it
 
 
-def take(column: Column | Sequence[Any], indices: np.ndarray) -> Any:
+def take(column: Column | Cells, indices: np.ndarray) -> Values:
     if isinstance(column, np.ndarray):
         return column[indices]
     if isinstance(column, Texts):
@@ -97,8 +100,8 @@ def take(column: Column | Sequence[Any], indices: np.ndarray) -> Any:
     return [column[i] for i in indices.tolist()]
 
 
-def collated(values: Sequence[Any] | np.ndarray) -> np.ndarray | list[Any]:
-    """An array of numbers, or of arrays of one shape; or else a list."""
+def collated(values: Cells) -> Values:
+    """Stacks numbers, or arrays of one shape, into an array. Anything else becomes a list."""
     if isinstance(values, np.ndarray):
         return values if values.dtype.kind in "biuf" else collated(values.tolist())
     numeric = all(isinstance(v, Number) or hasattr(v, "__array__") for v in values)
@@ -109,8 +112,8 @@ def collated(values: Sequence[Any] | np.ndarray) -> np.ndarray | list[Any]:
     return list(values)
 
 
-def filled(values: Sequence[Any] | np.ndarray) -> Sequence[Any] | np.ndarray:
-    """A table's column in which a missing number is NaN, and missing text is empty."""
+def filled(values: Cells) -> Cells:
+    """Replaces a column's missing numbers by NaN, and its missing text by empty strings."""
     if isinstance(values, np.ndarray) and values.dtype != object:
         return values
     kinds = set(map(type, values)) - {type(None)}
@@ -137,9 +140,9 @@ def _is_gap(cell: str) -> bool:
     return is_missing(cell) or is_formula_error(cell) or cell == "None"
 
 
-def concatenated(parts: Sequence[Column]) -> np.ndarray | list[Any]:
-    if all(isinstance(part, np.ndarray) for part in parts) and (
-        len({np.shape(part)[1:] for part in parts}) == 1  # type: ignore[arg-type]
-    ):
-        return np.concatenate(parts)  # type: ignore[arg-type]
+def concatenated(parts: Sequence[Column]) -> Values:
+    """One array if the parts are arrays that fit together, and otherwise a list."""
+    arrays = [part for part in parts if isinstance(part, np.ndarray)]
+    if len(arrays) == len(parts) and len({array.shape[1:] for array in arrays}) == 1:
+        return np.concatenate(arrays)
     return [value for part in parts for value in part]

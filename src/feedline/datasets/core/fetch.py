@@ -22,31 +22,53 @@ def point_at_bytes(targets: np.ndarray, rows: dict[int, Bytes]) -> None:
 
 
 class FetchedSamples(Samples):
-    """One range for each image, and for each mask."""
+    """Samples that each need a few ranges, which are fetched and then kept until `release`.
+
+    `ranges` has `width` ranges for each row in turn. `places` says which of a row's ranges each
+    layer is in, and has None for a layer whose spans the caller fills.
+    """
 
     needs_preparing = True
 
     def __init__(
-        self, fetcher: Fetcher, images: Sequence[Range], masks: Sequence[Range] | None = None
+        self,
+        fetcher: Fetcher,
+        ranges: Sequence[Range],
+        width: int,
+        layers: Sequence[np.ndarray],
+        places: Sequence[int | None],
     ) -> None:
-        super().__init__(*np.zeros((1 if masks is None else 2, len(images)), spans.SPAN))
-        rows = zip(images, masks, strict=True) if masks is not None else zip(images)
-        self._fetch = fetcher.start([part for row in rows for part in row])
-        self._held: dict[int, Sequence[Bytes | Unreadable]] = {}
+        super().__init__(*layers)
+        self._fetch = fetcher.start(ranges)
+        self._width, self._places = width, places
+        self._held: dict[int, list[Bytes]] = {}
 
     def prepare(self, start: int, stop: int) -> None:
-        step = len(self.layers)
-        replies = self._fetch.take(start * step, stop * step)
-        for row in range(start, stop):
-            self._held[row] = replies[(row - start) * step :][:step]
-        for i, part in enumerate(self.layers):
-            found = {}
-            for row, data in enumerate(replies[i::step], start):
-                if isinstance(data, Unreadable):
-                    self.failures.setdefault(row, ("for its mask, " if i else "") + data.cause)
-                else:
-                    found[row] = data
-            point_at_bytes(part, found)
+        self.fetch_rows(start, stop)
+
+    def fetch_rows(self, start: int, stop: int) -> dict[int, list[Bytes]]:
+        """Waits for these rows and points their spans at the bytes. Returns those that came."""
+        width = self._width
+        replies = self._fetch.take(start * width, stop * width)
+        fetched: dict[int, list[Bytes]] = {}
+        for i, row in enumerate(range(start, stop)):
+            parts = []
+            for place, reply in enumerate(replies[i * width : (i + 1) * width]):
+                if isinstance(reply, Unreadable):
+                    self.failures[row] = self.failure(place, reply.cause)
+                    break
+                parts.append(reply)
+            if row not in self.failures:
+                fetched[row] = parts
+        self._held.update(fetched)
+        for layer, at in zip(self.layers, self._places, strict=True):
+            if at is not None:
+                point_at_bytes(layer, {row: parts[at] for row, parts in fetched.items()})
+        return fetched
+
+    def failure(self, place: int, cause: str) -> str:
+        """Words for a row whose range at `place` cannot be read."""
+        return cause
 
     def release(self, start: int, stop: int) -> None:
         for row in range(start, stop):
@@ -54,6 +76,18 @@ class FetchedSamples(Samples):
 
     def close(self) -> None:
         self._fetch.close()
+
+
+class FetchedLayers(FetchedSamples):
+    """Samples in which each layer is one range. `layers` has each layer's range for each row."""
+
+    def __init__(self, fetcher: Fetcher, layers: Sequence[Sequence[Range]]) -> None:
+        ranges = [part for row in zip(*layers, strict=True) for part in row]
+        targets = np.zeros((len(layers), len(layers[0])), spans.SPAN)
+        super().__init__(fetcher, ranges, len(layers), list(targets), range(len(layers)))
+
+    def failure(self, place: int, cause: str) -> str:
+        return f"for its mask, {cause}" if place else cause
 
 
 class LooseFiles:
@@ -64,13 +98,12 @@ class LooseFiles:
     """
 
     def __init__(self, storage: Storage) -> None:
-        self._storage, self._fetcher = storage, Fetcher(file_per_sample=True)
+        self._storage = storage
+        self._fetcher = Fetcher(file_per_sample=True)
 
-    def samples(
-        self, images: Sequence[Stat | str], masks: Sequence[Stat | str] | None = None
-    ) -> FetchedSamples:
-        mask_ranges = None if masks is None else [self._range(file) for file in masks]
-        return FetchedSamples(self._fetcher, [self._range(file) for file in images], mask_ranges)
+    def samples(self, layers: Sequence[Sequence[Stat | str]]) -> Samples:
+        """`layers` has each layer's file for each row."""
+        return FetchedLayers(self._fetcher, [list(map(self._range, files)) for files in layers])
 
     def _range(self, file: Stat | str) -> Range:
         if isinstance(file, str) or file.size < 0:
@@ -80,6 +113,8 @@ class LooseFiles:
 
 
 class _Unlisted(Blob):
+    """A whole file whose size and version are asked for only when it is read."""
+
     def __init__(self, storage: Storage, path: str) -> None:
         self._storage, self._path = storage, path
 

@@ -17,14 +17,15 @@ _VERSION = 4  # raise it whenever the same files would be listed or parsed diffe
 
 def cached(
     cache: Path | None,
-    key: tuple[Any, ...],
+    key: tuple[object, ...],
     build: Callable[[], Stored],
     refreshed: Callable[[Stored], Stored | None],
 ) -> Stored:
-    """What `build` gives, which only one of the processes that ask together has to run.
+    """Returns what `build` gives, from the cache if it is there.
 
-    `refreshed` judges what was stored: it returns that, a newer form to store, or None if stale.
-    Values with a true "volatile" are not stored.
+    Of the processes that ask together, only one has to build it. `refreshed` is given what was
+    stored, and returns the same, a newer form to store, or None if it is stale. A result whose
+    "volatile" is true is not stored.
     """
     entry = CacheEntry(cache, "listings", ascii((_VERSION, *key)).encode())
 
@@ -47,16 +48,16 @@ def cached(
     return values
 
 
-def _pack(values: Mapping[str, Any]) -> list[bytes | memoryview]:
+def _pack(values: Mapping[str, object]) -> list[bytes | memoryview]:
     parts: list[bytes | memoryview] = []
 
-    def described(array: np.ndarray) -> list[Any]:
+    def described(array: np.ndarray) -> list[object]:
         offset = sum(map(len, parts))
         parts.append(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         parts.append(bytes(-array.nbytes % 8))
         return [array.shape, array.dtype.str, offset]
 
-    header = {}
+    header: dict[str, list[object]] = {}
     for name, value in values.items():
         if isinstance(value, Texts):
             header[name] = ["texts", described(value.data), described(value.starts)]

@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from feedline.datasets.core.columns import Column, take
+from feedline.datasets.core.columns import Column, Columns, take
 from feedline.datasets.samples import EditedSamples, Samples
 from feedline.datasets.source import UNLABELLED, Source, digest
 
@@ -17,7 +16,7 @@ class Labels:
 
     values: np.ndarray
     classes: Sequence[str] = ()
-    class_count: int | None = None  # for integers, and the width of a set's row
+    class_count: int | None = None  # for integers, the largest plus one; for sets, a row's width
     starts: np.ndarray | None = None
 
     @classmethod
@@ -29,15 +28,18 @@ class Labels:
 
     @property
     def form(self) -> tuple[str, tuple[int, ...]]:
+        """The dtype's kind and the shape of one label, for `Source.label_form`."""
         if self.starts is not None:
             return "f", (self.class_count or 0,)
         return self.values.dtype.kind, self.values.shape[1:]
 
     def take(self, indices: np.ndarray) -> np.ndarray:
+        """The labels of these samples. A set becomes a row of zeros and ones."""
         if self.starts is None:
             values = self.values[indices]
             return values.astype(np.int64) if values.dtype.kind == "i" else values
-        starts, counts = self.starts[indices], self.starts[indices + 1] - self.starts[indices]
+        starts = self.starts[indices]
+        counts = self.starts[indices + 1] - self.starts[indices]
         rows = np.zeros((len(indices), *self.form[1]), np.float32)
         rows[np.repeat(np.arange(len(indices)), counts), self.values[runs(starts, counts)]] = 1
         return rows
@@ -64,10 +66,14 @@ def spread(labels: Labels, owners: np.ndarray) -> Labels:
 
 
 class Listed(Source):
+    """A source whose labels and fields are all in memory."""
+
     def __init__(self, labels: Labels, columns: Mapping[str, Column] | None = None) -> None:
-        self._labels, self._columns = labels, dict(columns or {})
+        self._labels = labels
+        self._columns = dict(columns or {})
         self.classes, self.class_count = labels.classes, labels.class_count
-        self.fields, self.label_form = tuple(self._columns), labels.form
+        self.fields = tuple(self._columns)
+        self.label_form = labels.form
 
     def __len__(self) -> int:
         return len(self._labels)
@@ -78,11 +84,12 @@ class Listed(Source):
     def column(self, name: str) -> Column:
         return self._columns[name] if name in self._columns else super().column(name)
 
-    def columns(self, indices: np.ndarray) -> dict[str, Any]:
+    def columns(self, indices: np.ndarray) -> Columns:
         fields = {name: take(column, indices) for name, column in self._columns.items()}
         return {"label": self._labels.take(indices), **fields}
 
     def with_columns(self, samples: Samples, indices: np.ndarray) -> Samples:
+        """Adds the labels and fields of these indices to samples that have only spans."""
         return EditedSamples(samples, indices, lambda _, chosen: self.columns(chosen))
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 
@@ -12,10 +11,13 @@ from feedline.errors import BadSample, ConfigError
 ABSENT = -1
 LARGEST_ID = 65535
 
+# From a mask's values, or from its (red, green, blue) colours, to class ids.
+MaskMapping = Mapping[int, int] | Mapping[tuple[int, int, int], int]
+
 
 @dataclass(frozen=True, eq=False)
 class MaskTable:
-    """`keys[i]` becomes `ids[i]`, and all else `default`; to become `ABSENT` is an error."""
+    """`keys[i]` becomes `ids[i]`, and anything else `default`. An `ABSENT` id is an error."""
 
     keys: np.ndarray  # sorted int32: values, or colours as red << 16 | green << 8 | blue
     ids: np.ndarray  # int32
@@ -24,7 +26,7 @@ class MaskTable:
     by_brightness: bool = False  # whether a colour has the value of its brightest channel
 
     @classmethod
-    def of(cls, mapping: Mapping[Any, int], default: int | None = None) -> "MaskTable":
+    def of(cls, mapping: MaskMapping, default: int | None = None) -> "MaskTable":
         if not mapping:
             raise ConfigError("The mask table is empty. Map each value or colour to a class id.")
         by_colour = not isinstance(next(iter(mapping)), Integral)
@@ -36,7 +38,10 @@ class MaskTable:
 
     @classmethod
     def of_threshold(cls, threshold: int) -> "MaskTable":
-        """It takes colours too, since lossy compression tints black and white."""
+        """Values below it become 0, and others 1.
+
+        The table takes colours too, since lossy compression tints black and white.
+        """
         return replace(cls.of(dict.fromkeys(range(threshold), 0), 1), by_brightness=True)
 
     def then(self, later: "MaskTable") -> "MaskTable":
@@ -46,7 +51,8 @@ class MaskTable:
         default = self.default if self.default == ABSENT else int(later.find(self.default))
         return replace(self, ids=later.find(self.ids), default=default)
 
-    def find(self, keys: Any) -> np.ndarray:
+    def find(self, keys: np.ndarray | int) -> np.ndarray:
+        """The id of each key."""
         at = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         return np.where(self.keys[at] == keys, self.ids[at], np.int32(self.default))
 
@@ -71,13 +77,13 @@ class MaskTable:
         )
 
 
-def _id(value: Any) -> int:
+def _id(value: object) -> int:
     if not isinstance(value, Integral) or not 0 <= int(value) <= LARGEST_ID:
         raise ConfigError(f"A mask table has {value!r}, where it needs a whole 0 to {LARGEST_ID}.")
     return int(value)
 
 
-def _colour(value: Any) -> int:
+def _colour(value: object) -> int:
     parts = value if isinstance(value, tuple) else ()
     if len(parts) != 3 or not all(isinstance(p, Integral) and 0 <= int(p) < 256 for p in parts):
         raise ConfigError(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypedDict
 
 from feedline.errors import ConfigError
 from feedline.storage import urls
@@ -15,9 +15,34 @@ from feedline.storage.urls import is_url
 _OPTIONAL = ("root", "split", "image", "label", "mask", "fields", "separator", "header")
 
 
+class Indexable(Protocol):
+    """A list, an array, a table, or any other object that has a length and can be indexed."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, key: Any, /) -> object: ...
+
+
+FilePath = str | os.PathLike[str]
+# As `image=`, `label=` or `mask=`: a name, a column's number, False for none, or the values.
+Role = FilePath | int | Indexable | None
+
+
+class LayoutOptions(TypedDict, total=False):
+    """The arguments of `open` that only some layouts take."""
+
+    label_kind: str | None  # "integer", "name", "float" or "set"
+    encoding: str | None  # of a list, or of a file of class names
+    comments: bool  # whether a list's rows without an image are comments if first or after #
+    check: bool  # False skips the checks that `open` makes of the files
+    signed_keys: bool  # whether the signatures of URLs count in splits and the fingerprint
+    hidden: bool  # whether hidden folders inside tars hold data
+    thread_safe: bool  # whether several threads may call your own source at once
+
+
 @dataclass(frozen=True)
 class OpenArgs:
-    """`open` itself renumbers to `classes` and runs the fields' functions."""
+    """The checked arguments. A layout need not apply `classes` or run the fields' functions."""
 
     source: Any  # a lone path is a str, and absolute unless it is a URL
     root: str | None = None  # likewise
@@ -30,23 +55,25 @@ class OpenArgs:
     separator: str | None = None
     header: bool | None = None
     exclude: tuple[str, ...] = ()  # endings of names, in lower case
-    numbered_later: bool = (
-        False  # whether the caller compares the classes with the training split's
-    )
+    # Whether the caller, and not the layout, compares the classes with the training split's.
+    numbered_later: bool = False
     cache: Path | None = None
     storage: Storage = field(default_factory=Storage)  # with storage_options= and copy_gb=
-    options: dict[str, Any] = field(default_factory=dict)  # the other keyword arguments
+    options: LayoutOptions = field(default_factory=lambda: LayoutOptions())
 
     def allow(self, layout: str, *names: str) -> None:
         """Refuses any argument but these, which the layout would otherwise ignore."""
         given = [name for name in _OPTIONAL if getattr(self, name) is not None]
-        for name in (*given, *["exclude"] * bool(self.exclude), *self.options):
+        if self.exclude:
+            given.append("exclude")
+        for name in (*given, *self.options):
             if name not in names:
                 takes = ", ".join(f"{n}=" for n in ("classes", *names))
                 raise ConfigError(f"{name}= does not apply to {layout}, which takes {takes}.")
 
 
-def class_names(classes: Iterable[Any] | None) -> list[str] | None:
+def class_names(classes: Iterable[object] | None) -> list[str] | None:
+    """The names in `classes=` as a list in label order, or None if there are none."""
     if classes is None:
         return None
     if isinstance(classes, str | set | frozenset) or not isinstance(classes, Iterable):
@@ -60,8 +87,8 @@ def class_names(classes: Iterable[Any] | None) -> list[str] | None:
     return [str(name) for name in classes] or None
 
 
-def source_of(given: Any) -> Any:
-    """For `OpenArgs.source`. WebDataset's "a.tar::b.tar" is a list."""
+def source_of(given: object) -> object:
+    """Makes a path absolute, and turns WebDataset's "a.tar::b.tar" into a list."""
     if not isinstance(given, str | os.PathLike):
         return given
     parts = os.fsdecode(given).split("::")
@@ -73,7 +100,7 @@ def source_of(given: Any) -> Any:
     return absolute(given)
 
 
-def absolute(path: Any) -> str:
+def absolute(path: FilePath) -> str:
     """A path that a later change of directory does not affect."""
     text = os.fsdecode(path)
     if is_url(text):
@@ -84,5 +111,5 @@ def absolute(path: Any) -> str:
 
 
 def joined(root: str, name: str) -> str:
-    """`name`, which starts from `root` unless it is absolute."""
+    """The path of `name`, which starts from `root` unless it is absolute."""
     return name if os.path.isabs(name) or is_url(name) else urls.join(root, name)

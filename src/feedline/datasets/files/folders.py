@@ -6,7 +6,7 @@ from feedline.datasets.files.listing import Listing, glance, is_folder, subfolde
 from feedline.datasets.files.trees import no_such_split
 from feedline.datasets.labels.siblings import NO_TRAINING, Training
 from feedline.storage.store import Storage
-from feedline.storage.urls import is_url, public
+from feedline.storage.urls import first_link, is_url, public
 
 _LEVELS_UP = 3  # from the classes to the split, as in "val/images/256"
 _MOST_WRAPPERS = 8  # which also ends a loop of links
@@ -14,6 +14,7 @@ _MOST_SEARCHED = 100  # folders, for an image
 
 
 def split_folder(root: str, split: str | None, storage: Storage) -> str:
+    """The split's folder inside `root`, or `root` itself if no split is asked for."""
     if split is None:
         return root
     folders = subfolders(root, storage)
@@ -23,16 +24,17 @@ def split_folder(root: str, split: str | None, storage: Storage) -> str:
 
 
 def refuse_splits(root: str, listing: Listing, otherwise: str) -> None:
+    """Raises if the listing's top folders are splits. `otherwise` ends the message."""
     tops = {folder.partition("/")[0] for folder in listing.counts} - {""}
     if found := splits.splits_among(sorted(tops)):
         raise splits.several_splits(public(root), found, otherwise)
 
 
 def parent_and_name(path: str) -> tuple[str, str]:
-    """In a chain of URLs, those of the first link."""
-    head, chain, rest = path.partition("::") if is_url(path) else (path, "", "")
+    """A path's folder and its last name. In a chain of URLs, those of the first link."""
+    head, chain = first_link(path)
     parent, slash, name = head.rstrip("/").rpartition("/")
-    return parent + slash + chain + rest, name
+    return parent + slash + chain, name
 
 
 def training_folder(folder: str, storage: Storage) -> str | None:
@@ -61,6 +63,7 @@ def training_folder_beside(file: str, storage: Storage) -> str | None:
 
 
 def training_in(folder: str | None, storage: Storage) -> Training:
+    """The classes in a training split's folder, if there is such a folder."""
     return (public(folder), class_folders(folder, storage, [])) if folder else NO_TRAINING
 
 
@@ -92,7 +95,7 @@ def class_folders(
 
 
 def holds_images(folder: str, storage: Storage, exclude: tuple[str, ...] = ()) -> bool:
-    """A look into a bounded number of folders, which ends at the first image."""
+    """Whether there is an image in or below the folder. Only a few folders are searched."""
     waiting = [folder]
     for _ in range(_MOST_SEARCHED):
         found = glance(folder := waiting.pop(), storage, most_images=0, exclude=exclude)

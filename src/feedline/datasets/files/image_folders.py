@@ -65,7 +65,8 @@ def recognise(args: OpenArgs) -> Source | None:
     root, split = args.source, args.split
     # Where it can be done, only the split's own folder is listed.
     if split is not None and (name := splits.folder_of(split, subfolders(root, args.storage))):
-        root, split = joined(root, name), None
+        root = joined(root, name)
+        split = None
     folder = _Folder(root, replace(args, split=split))
     found = folder.open()
     if args.classes is None:
@@ -74,6 +75,8 @@ def recognise(args: OpenArgs) -> Source | None:
 
 
 class _Folder:
+    """Opens one folder of images, and works out where its labels and masks are."""
+
     def __init__(self, root: str, args: OpenArgs) -> None:
         self._root, self._args, self._storage = root, args, args.storage
         self._listing = listing = list_images(root, args.storage, args.exclude)
@@ -83,7 +86,7 @@ class _Folder:
         self._tree = Tree(public(root), listing.counts, listing.side_files, self._first_image)
         self._left_out: list[str] = []
         self._other_kinds = Counter(listing.other_kinds)
-        self._unused = [f"files that end in {' '.join(args.exclude)}"] * bool(args.exclude)
+        self._unused = [f"files that end in {' '.join(args.exclude)}"] if args.exclude else []
 
     @property
     def here(self) -> str:
@@ -122,7 +125,7 @@ class _Folder:
         return public(folder), found
 
     def _training_file(self) -> Training:
-        """As for a folder "val" beside "train.csv" or "train.tar"."""
+        """The classes of a file such as "train.csv" or "train.tar" beside a folder "val"."""
         parent, name = parent_and_name(self.here)
         if not splits.is_split(name) or parent.endswith("://"):
             return NO_TRAINING
@@ -173,7 +176,8 @@ class _Folder:
             return described(found, earlier=earlier)
         if (labels := self._labels()) is None:
             return found
-        start, numbers = len(public(joined(self._root, ""))), _numbered(labels.folders)
+        start = len(public(joined(self._root, "")))
+        numbers = _numbered(labels.folders)
         owners = np.array(
             [numbers.get(dirname(found.key(i)[start:]), -1) for i in range(len(found))]
         )
@@ -193,7 +197,8 @@ class _Folder:
         by_folders = self._labels()
         paths, sizes = self._images(by_folders.folders if by_folders else tree.chosen)
         labels = repeated(by_folders.labels, sizes) if by_folders else None
-        masks, earlier = None, []
+        masks = None
+        earlier = []
         if (rows := mask_rows(paths, args)) is not None:
             paths, masks = paths.select(rows[0]), paths.select(rows[1])
             labels = None if labels is None else spread(labels, rows[0])
@@ -209,8 +214,10 @@ class _Folder:
         elif args.label is None and args.mask is None and masks is None:
             found = self._from_label_file() or found
         layout = description_of(found).layout or layout
-        layout += f", in {tree.level!r}" * bool(tree.wrappers and found.class_count == 0)
-        layout += ", with masks beside them" * (masks is not None)
+        if tree.wrappers and found.class_count == 0:
+            layout += f", in {tree.level!r}"
+        if masks is not None:
+            layout += ", with masks beside them"
         return described(found, layout=layout, earlier=", ".join(earlier))
 
     def _labels(self) -> FolderLabels | None:
@@ -229,6 +236,7 @@ class _Folder:
         return found
 
     def _is_class(self, name: str) -> bool:
+        """Whether a folder that stands alone is a class, as `classes=` or another split shows."""
         if self._args.classes is not None:
             return name in self._args.classes
         if name in looked_up(self.training)[1]:
@@ -248,13 +256,14 @@ class _Folder:
         return self._listing.paths.select(rows), self._sizes[kept]
 
     def _from_label_file(self) -> Source | None:
+        """Opens Tiny ImageNet's list of labels, if it is there. Other label files are refused."""
         tree, storage = self._tree, self._storage
         parent, name = parent_and_name(self.here)
-        tiny = (side_files.TINY_IMAGENET,) * (name == "images")
+        tiny = (side_files.TINY_IMAGENET,) if name == "images" else ()
         for table in tables_in(parent, storage, tiny):
             args = replace(self._args, root=self.here, label=1, mask=False, exclude=())
             found = self._open_tables([table], parent, args)
-            earlier = "label=False" * (not any(tree.chosen))
+            earlier = "" if any(tree.chosen) else "label=False"
             return described(found, labels=side_files.TINY_IMAGENET, earlier=earlier)
         side_files.refuse_label_files(
             tree, lambda name: lists_images(joined(self._root, name), storage)
@@ -282,6 +291,7 @@ def _numbered(folders: list[str]) -> dict[str, int]:
 
 
 def tables_in(folder: str, storage: Storage, among: tuple[str, ...] = METADATA) -> list[str]:
+    """The paths of those of these tables that the folder has."""
     try:
         return [path for name in among if storage.exists(path := joined(folder, name))]
     except RefusedFile:  # credentials may reach only the split's own folder
@@ -289,6 +299,7 @@ def tables_in(folder: str, storage: Storage, among: tuple[str, ...] = METADATA) 
 
 
 def lists_images(path: str, storage: Storage) -> bool:
+    """Whether the start of a text file names an image."""
     file = storage.stat(path)
     head = storage.blob(file, copied=False).read(0, min(file.size, _HEAD_BYTES))
     return _IMAGE_NAME.search(bytes(head)) is not None
@@ -317,7 +328,7 @@ def columns_of(path: str, args: OpenArgs) -> list[str]:
 
 
 def open_tables(paths: list[str], folder: str, images: int, args: OpenArgs) -> Source:
-    """The rows of these tables that are about the folder, which must name all its images."""
+    """Opens the tables' rows that are about this folder. They must name all its `images`."""
     try:
         source = paths if len(paths) > 1 else paths[0]
         found = open_one(replace(args, source=source, numbered_later=True))
@@ -327,7 +338,7 @@ def open_tables(paths: list[str], folder: str, images: int, args: OpenArgs) -> S
     if not shown.startswith(inside):
         rows = [row for row in range(len(found)) if found.key(row).startswith(inside)]
         found = Selected(found, np.array(rows, np.int64))
-    if args.split is None and len(found) * (1 + found.has_masks) < images:
+    if args.split is None and len(found) * len(found.schema.layers) < images:
         raise DataError(
             f"{shown} has {len(found):,} rows for the {images:,} images of {public(folder)}. To "
             f"take only those that it names, open that file. To take them all, {_WITHOUT}"

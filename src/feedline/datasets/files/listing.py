@@ -21,7 +21,7 @@ from feedline.datasets.files import side_files
 from feedline.datasets.files.source import Paths
 from feedline.datasets.source import digest
 from feedline.errors import DataError
-from feedline.formats.names import IMAGE_SUFFIXES, is_hidden, is_image, sort_visible
+from feedline.formats.names import IMAGE_SUFFIXES, is_hidden, is_hidden_path, is_image, sort_visible
 from feedline.storage.stat import Stat
 from feedline.storage.store import Storage
 from feedline.storage.urls import is_url, public
@@ -33,7 +33,7 @@ _MOST_NOTED = 1024
 
 
 class Listing(NamedTuple):
-    """Images in `ImageFolder`'s order; those directly in the root come first."""
+    """The images under a folder, in `ImageFolder`'s order. Those directly in it come first."""
 
     paths: Paths
     counts: dict[str, int]  # directly in each folder that has any, in order; "" is the root
@@ -81,7 +81,10 @@ def glance(
     most_others: float = 1000,
     exclude: tuple[str, ...] = (),
 ) -> Glance:
-    """Stops early in a local folder with so many files. One that cannot be listed is empty."""
+    """Looks into a folder, and stops early if it is local and has more than these many files.
+
+    A folder that cannot be listed counts as empty.
+    """
     folders: list[str] = []
     files: dict[str, Stat | None] = {}
     images = 0
@@ -130,7 +133,7 @@ def contents(folder: str) -> FolderContents:
 
 
 def stamp(path: str) -> tuple[int, int, int]:
-    """What changes whenever a file or a directory's entries do; zeros if that is not certain."""
+    """Numbers that change whenever a directory's entries do, or zeros if that is not certain."""
     try:
         status = os.stat(path)
     except OSError:
@@ -143,11 +146,15 @@ def stamp(path: str) -> tuple[int, int, int]:
 
 
 def unchanged(then: list[int], now: tuple[int, int, int]) -> bool:
+    """Whether two stamps prove that a directory has not changed."""
     return now != _UNTRUSTED and now == tuple(then)
 
 
 def list_images(root: str, storage: Storage, exclude: tuple[str, ...] = ()) -> Listing:
-    """There is at least one. `exclude` has endings of names, in lower case."""
+    """Lists the images under `root`, and raises if there are none.
+
+    `exclude` has the endings of names to leave out, in lower case.
+    """
     if is_url(root):
         stored, paths = _remote_listing(root, storage, exclude)
     else:
@@ -167,7 +174,8 @@ class _Gathered:
     """Sorts each folder's files into images and side files."""
 
     def __init__(self, exclude: tuple[str, ...]) -> None:
-        self._exclude, self._names = exclude, TextsBuilder()
+        self._exclude = exclude
+        self._names = TextsBuilder()
         self._counts: dict[str, int] = {}
         self._side_files: list[str] = []
         self._empty_folders: list[str] = []
@@ -204,11 +212,12 @@ class _Gathered:
 
 
 def _remote_listing(root: str, storage: Storage, exclude: tuple[str, ...]) -> tuple[Stored, Paths]:
-    """A bucket has no directories to vouch for a listing, so it is never cached."""
-    found, gathered = storage.list(root, recursive=True), _Gathered(exclude)
+    """Never cached, since a bucket has no directory stamps to show that it is unchanged."""
+    found = storage.list(root, recursive=True)
+    gathered = _Gathered(exclude)
     files = defaultdict(list)
     for path in found:
-        if not any(map(is_hidden, path.split("/"))):
+        if not is_hidden_path(path):
             folder, _, name = path.rpartition("/")
             files[folder].append(name)
     for folder in sorted(files, key=lambda folder: (folder.partition("/")[0], folder)):
@@ -219,7 +228,10 @@ def _remote_listing(root: str, storage: Storage, exclude: tuple[str, ...]) -> tu
 
 
 def _scan(root: str, exclude: tuple[str, ...]) -> Stored:
-    gathered, folders, marks = _Gathered(exclude), TextsBuilder(), []
+    """Lists a local tree, with a mark for each directory by which `_refreshed` checks it later."""
+    gathered = _Gathered(exclude)
+    folders = TextsBuilder()
+    marks = []
 
     def add(folder: str, mark: list[int], found: FolderContents) -> None:
         gathered.add(folder, found.files)
@@ -267,12 +279,12 @@ def _visit(path: str) -> tuple[list[int], FolderContents]:
 
 
 def _hash_of(names: list[str]) -> bytes:
-    step = 1 << 16
-    return digest(*(digest("/".join(names[at : at + step])) for at in range(0, len(names), step)))
+    block = 1 << 16
+    return digest(*(digest("/".join(names[at : at + block])) for at in range(0, len(names), block)))
 
 
 def _refreshed(root: str, stored: Stored) -> Stored | None:
-    """Lists again only the directories whose stamps do not vouch for them."""
+    """Checks a cached listing, and reads again only the directories whose stamps have changed."""
     marks = stored["marks"].copy()
     for folder, mark in zip(stored["folders"], marks, strict=True):
         path = joined(root, folder)

@@ -49,7 +49,7 @@ def recognise(args: OpenArgs) -> Source | None:
 
 
 def paired(images: Paths, masks: Paths, args: OpenArgs) -> Files:
-    """Each image with its mask; one that lacks its partner is an error."""
+    """Matches each image with its mask by name. A file without a partner is an error."""
     best: tuple[int, list[str], list[str]] = (-1, [], [])
     for image_keys, mask_keys in _namings(list(images.names), list(masks.names)):
         if (matched := len(set(image_keys) & set(mask_keys))) > best[0]:
@@ -65,7 +65,7 @@ def paired(images: Paths, masks: Paths, args: OpenArgs) -> Files:
 def _mask_of_each_image(
     images: Paths, image_keys: list[str], masks: Paths, mask_keys: list[str], remedy: str
 ) -> np.ndarray:
-    """Rows of `masks`. `remedy` ends the error for a file that lacks its partner."""
+    """The row of `masks` for each image. `remedy` ends the error for a file without a partner."""
     image_rows, mask_rows = rows_by_key(image_keys, images), rows_by_key(mask_keys, masks)
     for rows, paths, partners, other, lacking in (
         (image_rows, images, mask_rows, masks, "mask"),
@@ -109,9 +109,11 @@ def _has_masks_beside(paths: Paths) -> bool:
 
 
 def _folders(args: OpenArgs) -> list[str]:
+    """The folder of the images and that of the masks."""
     root, storage, split = args.source, args.storage, args.split
     if split is not None and args.image is not None and split in subfolders(root, storage):
-        root, split = joined(root, split), None
+        root = joined(root, split)
+        split = None
     image, mask = (_name(value) for value in (args.image or ".", args.mask))
     if args.image is not None:
         folders = [joined(root, image), joined(root, mask)]
@@ -158,6 +160,7 @@ def _without_endings(stems: list[str]) -> Iterator[list[str]]:
 
 
 def rows_by_key(keys: list[str], paths: Paths) -> dict[str, int]:
+    """The row of each key. Raises if two files have the same key."""
     rows: dict[str, int] = {}
     for row, key in enumerate(keys):
         if rows.setdefault(key, row) != row:
@@ -181,6 +184,7 @@ def mask_rows(paths: Paths, args: OpenArgs) -> tuple[np.ndarray, np.ndarray] | N
 
 
 def _by_ending(paths: Paths, ending: str) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of the images and of their masks, whose names have this ending."""
     names = list(paths.names)
     masks = {n.removesuffix(ending): row for row, n in enumerate(names) if n.endswith(ending)}
     images = np.flatnonzero([not name.endswith(ending) for name in names])
@@ -196,13 +200,13 @@ def _by_ending(paths: Paths, ending: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _refuse_same_stems(paths: Paths) -> None:
-    """`x.png` beside each `x.jpg` may be its mask, or a copy in another format."""
+    """Raises if `x.png` lies beside each `x.jpg`, since it may be a mask or just a copy."""
     names = paths.names.take(np.arange(min(len(paths), _STEMS_SAMPLED)))
     photos = {n.rpartition(".")[0]: n for n in names if n.lower().endswith((".jpg", ".jpeg"))}
-    twins = [name for name in names if name.endswith(".png") and name[:-4] in photos]
-    if len(twins) > 1 and len(twins) * 2 >= len(names) - 2:
+    pngs = [name for name in names if name.endswith(".png") and name[:-4] in photos]
+    if len(pngs) > 1 and len(pngs) * 2 >= len(names) - 2:
         raise DataError(
-            f"{paths.shown(names.index(photos[twins[0][:-4]]))} lies beside {twins[0]!r}, and the "
+            f"{paths.shown(names.index(photos[pngs[0][:-4]]))} lies beside {pngs[0]!r}, and the "
             "next photos have such a file too. If those are masks, pass mask='.png'. "
             "If they are images, pass mask=False."
         )

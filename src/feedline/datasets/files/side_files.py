@@ -22,7 +22,7 @@ _MOST_IN_FOLDER, _MOST_READ = 64, 8
 
 
 def notable(names: Sequence[str]) -> list[str]:
-    """The few of one folder's side files that may be about all its images, and not just one."""
+    """Those of a folder's side files that may be about all its images, and not just one."""
     if len(names) > _MOST_IN_FOLDER:
         names = [n for n in names if _OF_LABELS.search(n) or n.endswith((*METADATA, "_stats.json"))]
     return [name for name in names if name.lower().endswith(_TABLES + _TEXTS)][:_MOST_IN_FOLDER]
@@ -34,10 +34,10 @@ def kinds(names: Iterable[str]) -> Counter[str]:
 
 
 def in_words(counts: Mapping[str, int]) -> list[str]:
-    """For `Description.unused`, from the `kinds` of the side files."""
+    """A phrase for `Description.unused`, from the `kinds` of the side files."""
     commonest = [f"{n:,} .{kind}" for kind, n in Counter(counts).most_common(4) if kind]
-    detail = f" ({', '.join(commonest)})" * bool(commonest)
-    return [f"files that are not images: {sum(counts.values()):,}{detail}"] * bool(counts)
+    detail = f" ({', '.join(commonest)})" if commonest else ""
+    return [f"files that are not images: {sum(counts.values()):,}{detail}"] if counts else []
 
 
 def around(tree: Tree) -> list[str]:
@@ -51,7 +51,10 @@ def around(tree: Tree) -> list[str]:
 
 
 def refuse_label_files(tree: Tree, lists_images: Callable[[str], bool]) -> None:
-    """For images whose folders give no labels. `lists_images` looks into a text file."""
+    """Raises if a side file seems to hold the labels of images whose folders give none.
+
+    `lists_images` looks into a text file, and says whether it names images.
+    """
     beside_wrappers = {"/".join(tree.path[:depth]) for depth in range(len(tree.path))}
     suspects = [
         name
@@ -76,7 +79,7 @@ def unread_labels(tree: Tree, name: str) -> DataError:
         remedy = "Unpack the tar and open what it holds"
     else:
         remedy = "Open that file, with root= for the images' folder"
-    by_folder = f", or label={BY_FOLDER!r} if the folders are classes" * any(tree.chosen)
+    by_folder = f", or label={BY_FOLDER!r} if the folders are classes" if any(tree.chosen) else ""
     return DataError(
         f"{tree.place} holds {name!r}, which seems to have the labels of its images. "
         f"{remedy}. Otherwise pass label=False for no labels{by_folder}."
@@ -97,7 +100,7 @@ def with_extra_formats(place: str, examples: Mapping[str, str]) -> str:
 
     Returns the argument that leaves these formats out, as version 0.1 did.
     """
-    argument = f"exclude={sorted(examples)}" * bool(examples)
+    argument = f"exclude={sorted(examples)}" if examples else ""
     for suffix, name in examples.items():
         extra, module = EXTRA_FORMATS[suffix]
         if find_spec(module) is None:

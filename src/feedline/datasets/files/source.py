@@ -48,7 +48,7 @@ class Paths:
 
     root: str
     names: Texts
-    # Where any file is remote: what listing told of each, with a size of -1 if nothing.
+    # These are set if any file is remote. The size is -1 for a file that no listing has described.
     sizes: np.ndarray | None = None
     versions: Texts | None = None
 
@@ -61,6 +61,7 @@ class Paths:
         return len(self.names)
 
     def shown(self, index: int) -> str:
+        """The file's whole path without any credentials, for keys and messages."""
         return urls.public(joined(self.root, self.names[index]))
 
     def take(self, indices: np.ndarray) -> list[str]:
@@ -77,9 +78,11 @@ class Paths:
         return memory
 
     def files(self, indices: np.ndarray) -> list[Stat] | list[str]:
+        """The files as `LooseFiles` takes them: with their `Stat`s, if a listing gave those."""
         if self.sizes is None or self.versions is None:
             return self.take(indices)
-        sizes, versions = self.sizes[indices].tolist(), self.versions.take(indices)
+        sizes = self.sizes[indices].tolist()
+        versions = self.versions.take(indices)
         return list(map(Stat, self.take(indices), sizes, versions))
 
     def select(self, rows: np.ndarray) -> "Paths":
@@ -92,6 +95,8 @@ class Paths:
 
 
 class Files(Listed):
+    """Samples that have a file, local or remote, for each layer."""
+
     def __init__(
         self,
         images: Paths,
@@ -101,9 +106,11 @@ class Files(Listed):
         columns: Mapping[str, Column] | None = None,
     ) -> None:
         super().__init__(Labels.none(len(images)) if labels is None else labels, columns)
-        self.images, self.masks, self.schema = images, masks, schema_with(1 + (masks is not None))
+        self.images, self.masks = images, masks
+        self._layers = [images] if masks is None else [images, masks]
+        self.schema = schema_with(len(self._layers))
         self._loose = LooseFiles(storage)
-        self._remote = images.sizes is not None or (masks is not None and masks.sizes is not None)
+        self._remote = any(paths.sizes is not None for paths in self._layers)
         root = images.root
         place = urls.public(root) if urls.is_url(root) else os.path.realpath(root)
         self.identity = digest("files", place)
@@ -122,24 +129,27 @@ class Files(Listed):
         return digest(self.images.names, masks, self._labels.fingerprint())
 
     def samples(self, indices: np.ndarray) -> Samples:
-        parts = [self.images] if self.masks is None else [self.images, self.masks]
         if self._remote or not spans.READS_FILES:
-            found: Samples = self._loose.samples(*[part.files(indices) for part in parts])
+            found = self._loose.samples([paths.files(indices) for paths in self._layers])
         else:
-            found = _LocalFiles(parts, indices)
+            found = _LocalFiles(self._layers, indices)
         return self.with_columns(found, indices)
 
 
 class _LocalFiles(Samples):
-    def __init__(self, parts: list[Paths], indices: np.ndarray) -> None:
-        """`parts` are the images' paths, and perhaps the masks'."""
-        files = np.zeros((len(parts), len(indices)), spans.SPAN)
-        self._names = [part.point_at(row, indices) for part, row in zip(parts, files, strict=True)]
+    """Whole local files, which kernels read themselves."""
+
+    def __init__(self, layers: list[Paths], indices: np.ndarray) -> None:
+        files = np.zeros((len(layers), len(indices)), spans.SPAN)
+        self._names = [
+            paths.point_at(targets, indices) for paths, targets in zip(layers, files, strict=True)
+        ]
         files["size"] = spans.WHOLE_FILE
         super().__init__(*files)
 
 
 def is_signed(paths: Paths) -> bool:
+    """Whether any of these URLs carries a signature or a password."""
     if paths.sizes is None or not _MAY_BE_SIGNED.search(paths.names.data.data):
         return False
     return any(map(str.__ne__, paths.names, _unsigned(paths, paths.names)))
@@ -151,6 +161,8 @@ def _unsigned(paths: Paths, names: Iterable[str]) -> Iterator[str]:
 
 
 class SignedFiles(Files):
+    """URLs with credentials in them, which count as the same data when they are signed again."""
+
     description = Description(earlier="signed_keys=True")
 
     def relative_keys(self, indices: np.ndarray) -> list[str]:

@@ -27,7 +27,7 @@ _TRAINING = ("train", "training", "trainval")
 
 
 class SeveralSplits(DataError):
-    """`names` are the values that `split=` can have."""
+    """The data has several splits and none was chosen. `names` are the choices for `split=`."""
 
     names: list[str]
 
@@ -37,6 +37,7 @@ def is_split(folder: str) -> bool:
 
 
 def may_be_split(folder: str) -> bool:
+    """As `is_split`, but also true of names such as "val_blurred", which may be classes."""
     return _parts(folder) is not None
 
 
@@ -109,6 +110,7 @@ def training_names(file: str) -> list[str]:
 
 
 def several_splits(place: str, splits: Sequence[str], otherwise: str = "") -> DataError:
+    """The error that asks the user to choose a split. `otherwise` gives another remedy."""
     names = [name.removeprefix("split=") for name in splits]
     otherwise = otherwise or f"To take them together, pass split={ALL!r}."
     example = next(filter(is_training, names), names[0])
@@ -121,7 +123,7 @@ def several_splits(place: str, splits: Sequence[str], otherwise: str = "") -> Da
 
 
 def _of_one_dataset(a: re.Match[str], b: re.Match[str]) -> bool:
-    """As "pets_train" and "val" are, and "cifar_train" and "svhn_test" are not."""
+    """True of "pets_train" and "val", and false of "cifar_train" and "svhn_test"."""
     one_is_bare = not (a["head"] and b["head"]) and is_split(a[0]) and is_split(b[0])
     return a["head"] == b["head"] or one_is_bare
 

@@ -30,6 +30,8 @@ _IF_CLASSES = f"If these folders are classes, pass label={BY_FOLDER!r}."
 
 
 class FolderLabels(NamedTuple):
+    """The labels that the folders of a tree give."""
+
     folders: list[str]  # those whose images have a label
     labels: Labels  # one for each of them
     origin: str  # in words
@@ -90,7 +92,7 @@ class Tree:
         vars(self).update(vars(ahead), chosen=list(ahead._rests))
 
     def refuse_splits(self, otherwise: str = "") -> None:
-        """Also those inside wrappers."""
+        """Raises if the folders here, or those inside any wrappers, are splits."""
         ahead = copy.copy(self)
         while ahead.lone:
             ahead._look_through()
@@ -98,7 +100,10 @@ class Tree:
             raise splits.several_splits(ahead._here, found, otherwise)
 
     def labels(self, args: OpenArgs, is_class: Callable[[str], bool]) -> FolderLabels | None:
-        """None if the folders give no labels. `is_class` is asked about a folder that is alone."""
+        """The labels that the folders give, or None.
+
+        `is_class` says whether a folder that stands alone is a class, and not a wrapper.
+        """
         if args.label == BY_PARENT:
             return self._by_parent(args)
         if args.label == BY_FOLDER:
@@ -149,7 +154,9 @@ class Tree:
         numbers = {name: number for number, name in enumerate(self.names)}
         folders = [folder for folder, rest in self._rests.items() if rest]
         values = np.array([numbers[self._rests[f].partition("/")[0]] for f in folders], np.int32)
-        origin = "the folders" + f" in {self.level!r}" * bool(self.path and not self._merged)
+        origin = "the folders"
+        if self.path and not self._merged:
+            origin += f" in {self.level!r}"
         return FolderLabels(folders, Labels(values, self.names, len(self.names)), origin)
 
     @property
@@ -161,8 +168,9 @@ class Tree:
         return self._under[""] * 2 > self._under.total()
 
     def _settle(self, rests: dict[str, str]) -> None:
-        """`rests` has, for each folder at or below this level, its path from here."""
-        self._rests, self._under = rests, Counter[str]()
+        """Moves to a level. `rests` has the path from there of each folder at or below it."""
+        self._rests = rests
+        self._under = Counter[str]()
         for folder, rest in rests.items():
             self._under[rest.partition("/")[0]] += self.counts[folder]
         self.names = sorted(filter(None, self._under))
@@ -195,7 +203,10 @@ class Tree:
                 raise splits.several_splits(self._here, found)
 
     def _refuse_lone_split(self, name: str) -> None:
-        """The other splits may be missing by mistake, which a tar of one split's are not."""
+        """Raises for a split's folder that stands alone, since others may be missing by mistake.
+
+        A tar of one split is usual, so it is not refused.
+        """
         above = [self.place.rstrip("/").rpartition("/")[2], *self.path]
         if not self.packed and splits.is_split(name) and not any(map(splits.is_split, above)):
             raise splits.several_splits(self._here, [name], _IF_CLASSES)
@@ -243,7 +254,7 @@ class Tree:
         return alike if len(alike) > 1 else []
 
     def _images_and_masks(self) -> tuple[str, str] | None:
-        """Two folders that their names, or one name and their files' stems, show to be a pair."""
+        """Finds a folder of images and one of masks, by their names and their files' stems."""
         if len(self.names) >= splits.MANY:
             return None
 

@@ -20,12 +20,15 @@ _NUMBERED = re.compile(r"\s*(\d{1,7})\s*:(.*)")
 
 
 class Named(NamedTuple):
+    """Class names, and what the dataset's description should say of how they were found."""
+
     classes: list[str]  # the name of each integer label; none if no file gives them
     earlier: str = ""  # these two are for the `Description`
     unused: tuple[str, ...] = ()
 
 
 def class_names(shards: Sequence[Stat], label: str, args: OpenArgs) -> Named:
+    """The names that the files beside the shards give to the labels in the feature `label`."""
     folders = {urls.beside(shard.path, ""): shard for shard in reversed(shards)}
     firsts = [shard for folder, shard in reversed(folders.items()) if folder]
     firsts = firsts[:: len(firsts) // _MOST_FOLDERS + 1]
@@ -36,7 +39,7 @@ def class_names(shards: Sequence[Stat], label: str, args: OpenArgs) -> Named:
 
 
 def agreed(classes: Mapping[str, Sequence[str]], args: OpenArgs) -> Named:
-    """The classes of several files, if a number means the same in each that has it."""
+    """The longest of several files' lists of classes. Raises if they name a number differently."""
     fullest = max(classes, key=lambda path: len(classes[path]), default="")
     for path, names in classes.items():
         for number, (ours, theirs) in enumerate(zip(names, classes[fullest], strict=False)):
@@ -60,7 +63,7 @@ def _names_beside(shard: Stat, label: str, args: OpenArgs) -> Named:
         "integer_encoding.json": _encoding,
     }
     unused = []
-    earlier = "check=False and no encoding=" * ("encoding" in args.options)
+    earlier = "check=False and no encoding=" if "encoding" in args.options else ""
     for name, read in readers.items():
         path = urls.beside(shard.path, name) or ""
         try:
@@ -80,7 +83,8 @@ def _names_beside(shard: Stat, label: str, args: OpenArgs) -> Named:
 
 
 def _text(file: Stat, args: OpenArgs) -> str:
-    name, data = urls.public(file.path), io.BytesIO(args.storage.read(file))
+    name = urls.public(file.path)
+    data = io.BytesIO(args.storage.read(file))
     with as_text(data, args.options.get("encoding")) as text:
         if not args.options.get("check", True):
             return text.read()
@@ -92,12 +96,15 @@ def _text(file: Stat, args: OpenArgs) -> str:
 
 
 def _lines(text: str) -> dict[int, str]:
-    """Blank lines do not count, as in TFDS."""
+    """One name on each line. Blank lines do not count, as in TFDS."""
     return dict(enumerate(filter(None, map(str.strip, text.split("\n")))))
 
 
 def _numbered_lines(text: str) -> dict[int, str]:
-    """A file of bare names is passed over: writers differ on whether it starts at 0 or at 1."""
+    """Lines such as "3:cat".
+
+    A file of bare names is ignored, because writers differ on whether it starts at 0 or at 1.
+    """
     lines = [
         (n, _NUMBERED.match(line)) for n, line in enumerate(text.split("\n"), 1) if line.strip()
     ]

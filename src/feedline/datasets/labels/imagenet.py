@@ -7,12 +7,16 @@ the devkit's id less one, which follows no rule and so comes from the user's fil
 import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
-from feedline.datasets.core.open_args import absolute
+from feedline.datasets.core.open_args import FilePath, absolute
 from feedline.errors import ConfigError, DataError, abbreviate
 from feedline.storage.store import Storage
 from feedline.storage.urls import public
+
+Space = Literal["caffe", "slim", "shufflenet"]
+# All 1,000 WordNet ids, perhaps with their ShuffleNet numbers, or a file that lists them.
+Table = FilePath | Mapping[str, int] | list[str] | tuple[str, ...]
 
 SPACES = ("caffe", "slim", "shufflenet")
 COUNT = 1000
@@ -22,7 +26,7 @@ _NUMBERED_LINE = re.compile(r"""\s*"?(n\d{8})"?[\s,;:]+"?(\d+)\b""")
 
 
 def label_map(
-    classes: Sequence[str], to: str, origin: str | None, table: Any
+    classes: Sequence[str], to: str, origin: str | None, table: Table | None
 ) -> tuple[dict[int, int], list[str] | None]:
     """Each label's number in the space `to`, and the names there if they are known."""
     if to not in SPACES or origin not in (None, *SPACES):
@@ -58,9 +62,10 @@ def label_map(
     return mapping, ["background", *names] if to == "slim" else names
 
 
-def _read(table: Any) -> tuple[list[str], list[int] | None]:
+def _read(table: Table) -> tuple[list[str], list[int] | None]:
     """The sorted WordNet ids, and their ShuffleNet labels if the table has those."""
-    name, entries = "table=", table
+    name = "table="
+    entries: Any = table
     if not isinstance(table, Mapping | list | tuple):
         name = public(path := absolute(table))
         text = Storage().read(path).decode("utf-8-sig", "replace")

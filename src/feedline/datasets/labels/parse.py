@@ -7,7 +7,7 @@ import math
 import re
 import unicodedata
 from array import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -15,6 +15,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
+from feedline.datasets.core.columns import Cells
 from feedline.datasets.core.listed import Labels, runs
 from feedline.datasets.core.open_args import OpenArgs
 from feedline.datasets.source import UNLABELLED
@@ -37,32 +38,35 @@ _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
 class LabelsBuilder:
-    """Gathers cells, keeping each distinct one once."""
+    """Gathers the cells of a label column, and keeps each distinct one only once."""
 
     def __init__(self) -> None:
-        self._numbers: dict[Any, int] = {}
+        self._numbers: dict[Hashable, int] = {}
         self._codes = array("i")
 
-    def extend(self, cells: Iterable[Any]) -> None:
+    def extend(self, cells: Iterable[object]) -> None:
         numbers = self._numbers
         cells = (cell if type(cell) in (str, int) else _hashable(cell) for cell in cells)
         self._codes.extend([numbers.setdefault(cell, len(numbers)) for cell in cells])
 
-    def note(self, cells: Iterable[Any]) -> None:
-        """Cells of rows that were left out. Their names still count, so that splits agree."""
+    def note(self, cells: Iterable[object]) -> None:
+        """Notes the cells of rows that were left out, so that all splits get the same classes."""
         for cell in cells:
             self._numbers.setdefault(_hashable(cell), len(self._numbers))
 
     def finish(self, place: Place, kind: str | None, classes: Sequence[str] | None) -> Labels:
         if kind is not None and kind not in KINDS:
             raise ConfigError(f"label_kind= is one of {', '.join(KINDS)}, not {kind!r}.")
-        cells = _Cells(list(self._numbers), np.frombuffer(self._codes, np.intc), place, classes)
+        cells = _DistinctCells(
+            list(self._numbers), np.frombuffer(self._codes, np.intc), place, classes
+        )
         return cells.labels(kind)
 
 
 def labels_of(
-    values: Any, place: Place, kind: str | None = None, classes: Sequence[str] | None = None
+    values: Cells, place: Place, kind: str | None = None, classes: Sequence[str] | None = None
 ) -> Labels:
+    """Reads a column of labels. `kind` is one of `KINDS`, or None to infer it from the cells."""
     if isinstance(values, np.ndarray) and values.ndim > 1 and values.dtype.kind in "biuf":
         if values.shape[1:] == (1,) and values.dtype.kind != "f":
             values = values[:, 0]  # as Keras keeps CIFAR's
@@ -80,7 +84,7 @@ def as_classes(categories: Iterable[Any] | None) -> list[str] | None:
     return listed if plain and any(isinstance(_scalar(c), str) for c in listed) else None
 
 
-def _hashable(cell: Any) -> Any:
+def _hashable(cell: object) -> Hashable:
     cell = cell.tolist() if hasattr(cell, "tolist") else cell
     if isinstance(cell, set | frozenset):
         return frozenset(map(_hashable, cell))
@@ -95,10 +99,12 @@ def _hashable(cell: Any) -> Any:
 
 @dataclass(frozen=True)
 class _Unusable:
+    """Stands for a cell that cannot be a label, and keeps the name of its type."""
+
     type: str
 
 
-def _scalar(cell: Any) -> Any:
+def _scalar(cell: object) -> object:
     """A number, a name, or None for no value."""
     if not isinstance(cell, str):
         return cell
@@ -115,11 +121,12 @@ def _tidy(name: str) -> str:
     return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
-def _members(cell: Any) -> tuple[Any, ...]:
+def _members(cell: object) -> tuple[object, ...]:
     """The values of a cell that holds several."""
     if not isinstance(cell, str):
-        several = isinstance(cell, tuple | frozenset)
-        return tuple(map(_scalar, cell)) if several else () if cell is None else (cell,)
+        if isinstance(cell, tuple | frozenset):
+            return tuple(map(_scalar, cell))
+        return () if cell is None else (cell,)
     text = cell.strip()
     if _BRACKETED.fullmatch(text):
         text = text[1:-1]
@@ -129,26 +136,31 @@ def _members(cell: Any) -> tuple[Any, ...]:
     return tuple(_scalar(part) for part in text.split(separator) if part.strip())
 
 
-def _is_written_integer(cell: Any) -> bool:
-    """pandas saves class 3 as `3.0` once its column has had an empty cell."""
+def _is_written_integer(cell: object) -> bool:
+    """Whether it is text such as "3" or "3.0", as pandas saves a column that had empty cells."""
     return isinstance(cell, str) and re.fullmatch(r"(\d{1,9}|-1)(\.0+)?", cell.strip()) is not None
 
 
-def _is_numeric(value: Any) -> bool:
+def _is_numeric(value: object) -> bool:
     return isinstance(value, int | float)
 
 
-class _Cells:
+class _DistinctCells:
     """The distinct cells of a label column; row `i` has `cells[codes[i]]`."""
 
     def __init__(
-        self, cells: list[Any], codes: np.ndarray, place: Place, classes: Sequence[str] | None
+        self,
+        cells: Sequence[object],
+        codes: np.ndarray,
+        place: Place,
+        classes: Sequence[str] | None,
     ) -> None:
         self.cells, self.codes, self.place, self.classes = cells, codes, place, classes
         self.counts = np.bincount(codes, minlength=len(cells))
         self.known = {_tidy(name) for name in classes or ()}
 
     def labels(self, kind: str | None) -> Labels:
+        """Infers the kind of the labels, unless it is given, and refuses cells that do not fit."""
         self.refuse(
             [isinstance(cell, _Unusable) for cell in self.cells],
             "is not an integer, a name, a float or several of these. Convert it",
@@ -165,7 +177,7 @@ class _Cells:
             return self.names([None if c is None else _tidy(str(c)) or None for c in self.cells])
         if kind == "float":  # where a comma can only be a decimal one
             self.cells = [
-                cell.replace(",", ".") if re.fullmatch(r"[-+]?\d+,\d+", str(cell)) else cell
+                str(cell).replace(",", ".") if re.fullmatch(r"[-+]?\d+,\d+", str(cell)) else cell
                 for cell in self.cells
             ]
         values = [self.value(cell) for cell in self.cells]
@@ -177,7 +189,7 @@ class _Cells:
         if kind is None and numbers < self.counts[np.array(texts, bool)].sum():
             self.refuse_lists_of_words(values)
             pairs = zip(self.cells, values, strict=True)
-            names = [str(c).strip() if _is_numeric(v) else v for c, v in pairs]
+            names = [v if isinstance(v, str | None) else str(c).strip() for c, v in pairs]
             self.refuse_lookalikes(names)
             return self.names(names)
         self.refuse(texts, "is not a number like the others. Correct it, or pass label_kind='name'")
@@ -186,7 +198,8 @@ class _Cells:
             kind = "integer"
         return self.numbers(np.array([v if _is_numeric(v) else 0 for v in values], object), kind)
 
-    def value(self, cell: Any) -> Any:
+    def value(self, cell: object) -> object:
+        """A cell as a number, a name, a tuple of those, or None."""
         value = _scalar(cell)
         if not isinstance(value, str) or value in self.known:
             return value
@@ -221,7 +234,7 @@ class _Cells:
         return Labels(table[self.codes], classes, len(classes))
 
     def several(self, kind: str | None) -> Labels:
-        """Numbers of one count are a vector. Anything else is a set of classes."""
+        """Cells that all hold as many numbers are vectors. Any others are sets of classes."""
         members = [_members(cell) for cell in self.cells]
         self.refuse(
             [re.fullmatch(r"[-+]?\d+,\d+", str(cell)) is not None for cell in self.cells]
@@ -284,8 +297,8 @@ class _Cells:
             "is a spreadsheet's error. Correct it, or pass label_kind='name' if it is a class",
         )
 
-    def refuse_lists_of_words(self, values: list[Any]) -> None:
-        """Such cells would each become a class of their own, which nobody means."""
+    def refuse_lists_of_words(self, values: Sequence[object]) -> None:
+        """Refuses cells such as "cat dog", each of which would become a class of its own."""
         texts = [value for value in values if isinstance(value, str)]
         if self.classes:
             return
@@ -303,7 +316,7 @@ class _Cells:
             )
 
     def refuse_lookalikes(self, names: list[str | None]) -> None:
-        """A slip of the hand must not make a class of its own."""
+        """Refuses names that differ only as typing errors do, such as "Cat" and "cat"."""
         usual: dict[str, str] = {}
         for cell in np.argsort(-self.counts, kind="stable").tolist():
             name = names[cell] or ""
@@ -314,7 +327,7 @@ class _Cells:
                     f"is nearly {usual[form]!r}. Correct it, or pass label_kind='name' for both",
                 )
 
-    def refuse_grouped_digits(self, values: list[Any]) -> None:
+    def refuse_grouped_digits(self, values: Sequence[object]) -> None:
         others = [isinstance(value, str | tuple) for value in values]
         cells = [cell for cell, other in zip(self.cells, others, strict=True) if other]
         if all(isinstance(cell, str) and _GROUPED_DIGITS.fullmatch(cell) for cell in cells):
@@ -324,13 +337,13 @@ class _Cells:
                 "Write numbers without such marks, or pass label_kind='set'",
             )
 
-    def refuse_missing(self, values: list[Any]) -> None:
+    def refuse_missing(self, values: Sequence[object]) -> None:
         self.refuse(
             [value is None for value in values],
             f"is missing. Give one ({UNLABELLED} for none), or pass label=False to use no labels",
         )
 
-    def refuse_unknown(self, members: list[tuple[Any, ...]]) -> None:
+    def refuse_unknown(self, members: Sequence[tuple[object, ...]]) -> None:
         if self.known:
             unknown = [not self.known.issuperset(group) for group in members]
             self.refuse(unknown, "is not in classes=. Add it there, or correct it")
@@ -341,7 +354,7 @@ class _Cells:
             last = len(self.classes) - 1
             self.refuse(highest > last, f"is outside the 0 to {last} of classes=. Correct either")
 
-    def refuse(self, faulty: Any, words: str) -> None:
+    def refuse(self, faulty: Sequence[bool] | np.ndarray | np.bool_, words: str) -> None:
         """Raises if any row's cell is faulty, and lists those rows."""
         faulty = np.asarray(faulty, bool)
         if not (faulty.any() and self.counts[faulty].any()):
@@ -355,7 +368,7 @@ class _Cells:
                 f"{self.place(other).removeprefix(file)} ({self.shown(other):.40})"
                 for other in others[:_ROWS_LISTED]
             ]
-            more = f" and {len(others) - len(listed):,} more" * (len(others) > len(listed))
+            more = f" and {len(others) - len(listed):,} more" if len(others) > len(listed) else ""
             message += f" The same goes for {', '.join(listed)}{more}."
         raise DataError(message)
 
@@ -384,7 +397,7 @@ def partition_labels(folders: Sequence[str], args: OpenArgs) -> tuple[str, Label
 
 
 def _partition_values(folder: str) -> dict[str, str | None]:
-    """Only the innermost folders count, since those further up are not the dataset's own."""
+    """The value of each key. Only the innermost folders count, as others are not the dataset's."""
     values: dict[str, str | None] = {}
     for name in reversed(folder.split("/")):
         if (match := _PARTITION.fullmatch(name)) is None:

@@ -18,13 +18,13 @@ _log = logging.getLogger("feedline")
 
 
 class UnlikeTraining(DataError):
-    """`classes` are the split's own."""
+    """A split cannot be numbered like its training split. `classes` are its own."""
 
     classes: list[str]
 
 
 class LargeTraining(DataError):
-    """The training split's classes are known only to one who reads too much of it."""
+    """Learning the training split's classes would take reading too much of it."""
 
 
 def own_classes(names: list[str]) -> str:
@@ -33,7 +33,7 @@ def own_classes(names: list[str]) -> str:
 
 
 def looked_up(find: Callable[[], Training]) -> Training:
-    """A split must still open where its neighbour is damaged, or may not be read."""
+    """Calls `find`, but only warns if the training split is damaged or may not be read."""
     try:
         return find()
     except (Outage, LargeTraining):
@@ -48,7 +48,10 @@ def looked_up(find: Callable[[], Training]) -> Training:
 
 
 def numbered_like_training(found: Source, place: str, find: Callable[[], Training]) -> Source:
-    """Classes that are wholly other than the training split's keep their own numbers."""
+    """Renumbers `found` to the classes of the training split, which `find` looks for.
+
+    If the two have no class in common, `found` keeps its own numbers.
+    """
     own = list(found.classes)
     if not own or not holds_classes(found):
         return found

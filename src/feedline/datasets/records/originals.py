@@ -1,32 +1,34 @@
 """The samples of a dataset as the bytes of their files, undecoded."""
 
-import ctypes
 import io
 from collections.abc import Iterator
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from feedline.datasets.core.mask_tables import MaskTable
-from feedline.datasets.core.read_raw import read_stored
+from feedline.datasets.core.read_raw import RawLayer, RawSample, read_raw
 from feedline.datasets.dataset import Dataset
-from feedline.datasets.samples import Samples
 from feedline.errors import BadSample, SampleError
 from feedline.formats.mask_ids import stored_ids
 from feedline.formats.pillow_plugins import register_plugin_for
-from feedline.jit.scratch import Scratch
 
 _ROWS = 64
 _COMMON = {b"\xff\xd8\xff": "jpg", b"\x89PNG": "png"}
 
 
 class File(NamedTuple):
+    """An encoded image, with the extension that its format has."""
+
     data: bytes
     extension: str
 
 
 class Original(NamedTuple):
+    """One sample. Its name is its relative key."""
+
     name: str
     image: File
     mask: File | None
@@ -35,41 +37,29 @@ class Original(NamedTuple):
 
 
 def originals(dataset: Dataset, indices: np.ndarray) -> Iterator[Original | SampleError]:
-    """Plain pixels, which have no file, become PNG."""
-    scratch = Scratch()
+    """Yields each sample, or the error that it gives. Plain pixels have no file, so become PNG."""
     for start in range(0, len(indices), _ROWS):
-        some = indices[start : start + _ROWS]
-        samples, names = dataset.samples(some), dataset.source.relative_keys(some)
-        try:
-            if samples.needs_preparing:
-                samples.prepare(0, len(some))
-            for row, index in enumerate(some.tolist()):
+        block = indices[start : start + _ROWS]
+        names = dataset.source.relative_keys(block)
+        with closing(read_raw(dataset.samples(block))) as rows:
+            for index, name, raw in zip(block.tolist(), names, rows, strict=True):
                 try:
-                    yield _original(samples, row, names[row], scratch)
+                    yield _original(name, raw)
                 except BadSample as error:
                     yield SampleError(dataset.key(index), str(error), index)
-        finally:
-            samples.close()
 
 
-def _original(samples: Samples, row: int, name: str, scratch: Scratch) -> Original:
-    if row in samples.failures:
-        raise BadSample(samples.failures[row])
-    image, span = _read(samples, samples.layers[0], row, scratch), samples.layers[0][row]
-    boxes = np.frombuffer(ctypes.string_at(int(span["boxes"]), 16 * int(span["box_count"])), "f4")
-    mask = _read(samples, samples.layers[1], row, scratch) if samples.layers[1:] else None
-    for table, rows in samples.mask_tables:
-        if mask is not None and row in rows:
-            mask = _mapped(mask, table)
-    columns = {key: values[0] for key, values in samples.columns(np.array([row])).items()}
-    return Original(name, image, mask, boxes.reshape(-1, 4), columns)
+def _original(name: str, raw: RawSample | BadSample) -> Original:
+    if isinstance(raw, BadSample):
+        raise raw
+    image, *masks = map(_as_file, raw.layers)
+    for table in raw.mask_tables:
+        masks = [_mapped(mask, table) for mask in masks]
+    return Original(name, image, masks[0] if masks else None, raw.boxes, raw.read_columns())
 
 
-def _read(samples: Samples, spans: np.ndarray, row: int, scratch: Scratch) -> File:
-    stored = read_stored(spans[row : row + 1], scratch)
-    if stored is None:
-        raise BadSample(samples.explain(row, int(spans["problem"][row])))
-    return File(stored, _extension(stored)) if isinstance(stored, bytes) else _png(stored)
+def _as_file(layer: RawLayer) -> File:
+    return File(layer, _extension(layer)) if isinstance(layer, bytes) else _png(layer)
 
 
 def _png(pixels: np.ndarray) -> File:
@@ -79,7 +69,7 @@ def _png(pixels: np.ndarray) -> File:
 
 
 def _mapped(mask: File, table: MaskTable) -> File:
-    """Shards have no place for the table, so they get the ids that it gives."""
+    """The mask with the table applied, since a shard has no place for the table itself."""
     try:
         with Image.open(io.BytesIO(mask.data)) as image:
             values = np.asarray(image.convert("RGB")) if table.by_colour else stored_ids(image)

@@ -3,18 +3,16 @@
 One row cannot be read alone, so the images of a row group are spooled when one is first wanted.
 """
 
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from feedline.datasets.core.fetch import FetchedSamples
+from feedline.datasets.core.fetch import FetchedLayers
 from feedline.datasets.core.index_cache import Stored, cached
 from feedline.datasets.core.listed import Listed
 from feedline.datasets.core.open_args import OpenArgs, absolute, joined
@@ -40,6 +38,7 @@ from feedline.datasets.tables.arrow_columns import (
 from feedline.datasets.views.base import Selected
 from feedline.errors import BadSample, DataError
 from feedline.formats import parquet
+from feedline.per_process import PerProcess
 from feedline.storage import cancellation, spans, urls
 from feedline.storage.blobs import Blob, BrokenStream
 from feedline.storage.copies import Bytes
@@ -49,7 +48,7 @@ from feedline.storage.store import Storage, modified
 
 _THREADS = 8
 _FAILED_DOWNLOAD = ("failed_to_download", "failed_to_resize")
-_turns: dict[int, threading.Semaphore] = {}  # by process; they bound the memory that spooling takes
+_spooling = PerProcess(partial(threading.Semaphore, _THREADS))  # bounds the memory that it takes
 
 
 def open_shards(files: Sequence[Stat], args: OpenArgs) -> Source:
@@ -75,7 +74,8 @@ def open_shards(files: Sequence[Stat], args: OpenArgs) -> Source:
     return _downloaded(found, indexes) if args.options.get("check", True) else found
 
 
-def _small_columns(files: Sequence[Stat], indexes: Sequence[Stored]) -> Any:
+def _small_columns(files: Sequence[Stat], indexes: Sequence[Stored]) -> pa.Table:
+    """The labels and fields of all the files, as one table."""
     if not any(sum(index["groups"]) for index in indexes):
         cause = indexes[0].get("fault", "it has no rows")
         raise DataError(f"{urls.public(files[0].path)}: {cause}. Check the file.")
@@ -90,10 +90,16 @@ def _small_columns(files: Sequence[Stat], indexes: Sequence[Stored]) -> Any:
 
 
 def _named_files(
-    files: Sequence[Stat], indexes: Sequence[Stored], table: Any, choice: Choice, args: OpenArgs
+    files: Sequence[Stat],
+    indexes: Sequence[Stored],
+    table: pa.Table,
+    choice: Choice,
+    args: OpenArgs,
 ) -> Source:
-    """For files that hold only the paths of their images."""
-    name = urls.public(files[0].path) + " and the files after it" * (len(files) > 1)
+    """Opens Parquet files that hold only the paths of their images."""
+    name = urls.public(files[0].path)
+    if len(files) > 1:
+        name += " and the files after it"
     listed = [parquet.deserialised(index["paths"]) for index in indexes]
     paths = [[path for part in listed for path in part[c].to_pylist()] for c in choice.pixels]
     labels = read_labels(table, len(paths[0]), choice, lambda row: f"{name}, row {row}")
@@ -101,7 +107,7 @@ def _named_files(
 
 
 def _downloaded(found: Source, indexes: Sequence[Stored]) -> Source:
-    """img2dataset keeps a row for each download that failed, which is no damage."""
+    """Leaves out the rows that img2dataset keeps for downloads that failed."""
     starts = np.cumsum([0, *(sum(index["groups"]) for index in indexes)])
     pairs = zip(starts, indexes, strict=False)
     failed = np.concatenate([start + np.asarray(i.get("failed", []), int) for start, i in pairs])
@@ -127,6 +133,7 @@ def _choose(files: Sequence[Stat], args: OpenArgs) -> Choice:
 
 
 def _scan(file: Stat, choice: Choice, storage: Storage) -> Stored:
+    """The index of one file: its row groups, and all the wanted columns but the images."""
     try:
         with parquet.opened(storage.blob(file, copied=False), file.size) as opened:
             names = opened.schema_arrow.names
@@ -155,12 +162,12 @@ def _scan(file: Stat, choice: Choice, storage: Storage) -> Stored:
         return {"groups": [], "fault": str(error)}
 
 
-def _stored(table: Any) -> np.ndarray:
+def _stored(table: pa.Table) -> np.ndarray:
     return np.frombuffer(parquet.serialised(table), np.uint8)
 
 
 class _Unchanged(Blob):
-    """A local file, for as long as its rows are those that were indexed."""
+    """A local file that raises `ChangedFile` once its rows are not those that were indexed."""
 
     def __init__(
         self, file: Stat, rescan: Callable[[Stat], Stored], index: Stored, storage: Storage
@@ -185,7 +192,7 @@ def _rows_digest(index: Stored) -> bytes:
 
 
 class _RowGroup:
-    """Its cells are the image and mask of each row in turn."""
+    """The images of one row group. Its cells are the layers of each row in turn."""
 
     def __init__(
         self, file: Stat, blob: Blob, number: int, names: Sequence[str], args: OpenArgs
@@ -207,8 +214,7 @@ class _RowGroup:
 
     def read(self, cell: int) -> Bytes:
         if self._table is None:
-            turn = _turns.setdefault(os.getpid(), threading.Semaphore(_THREADS))
-            with cancellation.holding(turn), cancellation.holding(self._spool.lock()):
+            with cancellation.holding(_spooling.get()), cancellation.holding(self._spool.lock()):
                 key = ("row group", self._key)
                 self._table = self._table or cached(self._cache, key, self._make, lambda t: t)
         blob, offset, size = self.range(cell)
@@ -228,7 +234,8 @@ class _RowGroup:
                 yield cell if isinstance(cell, bytes) else b""
 
     def _make(self) -> Stored:
-        sizes, fault = [0], "the Parquet file is damaged: its row counts disagree"
+        sizes = [0]
+        fault = "the Parquet file is damaged: its row counts disagree"
         try:
             with closing(self._spool.blocks()) as cells:
                 for cell in cells:
@@ -251,6 +258,8 @@ class _Cell(Blob):
 
 
 class _Unopened(Blob):
+    """The image of the sample that stands for a file that cannot be opened."""
+
     def __init__(self, cause: str) -> None:
         self._cause = cause
 
@@ -259,18 +268,24 @@ class _Unopened(Blob):
 
 
 class Parquet(Listed):
-    """After the rows comes one sample for each file that cannot be opened, so that it is missed."""
+    """The rows of some Parquet files.
+
+    After the rows comes one failing sample for each file that cannot be opened, so that its loss is
+    reported.
+    """
 
     def __init__(
         self,
         files: Sequence[Stat],
         indexes: Sequence[Stored],
-        table: Any,
+        table: pa.Table,
         choice: Choice,
         args: OpenArgs,
     ) -> None:
-        self._files, self.identity, self._fetcher = files, shards_identity(files), Fetcher()
-        self._parts = len(choice.pixels)
+        self._files = files
+        self.identity = shards_identity(files)
+        self._fetcher = Fetcher()
+        self._layer_count = len(choice.pixels)
         self._groups: list[_RowGroup] = []
         rescan = partial(_scan, choice=choice, storage=args.storage)
         for file, index in zip(files, indexes, strict=True):
@@ -312,10 +327,12 @@ class Parquet(Listed):
         rows = list(
             zip(groups.tolist(), (indices - self._group_starts[groups]).tolist(), strict=True)
         )
-        ranges = [[self._range(*place, part) for place in rows] for part in range(self._parts)]
-        return self.with_columns(FetchedSamples(self._fetcher, *ranges), indices)
+        ranges = [
+            [self._range(*place, layer) for place in rows] for layer in range(self._layer_count)
+        ]
+        return self.with_columns(FetchedLayers(self._fetcher, ranges), indices)
 
-    def _range(self, group: int, row: int, part: int) -> Range:
+    def _range(self, group: int, row: int, layer: int) -> Range:
         if group == len(self._groups):
             return Range(_Unopened(self._broken[row][1]), 0, spans.WHOLE_FILE)
-        return self._groups[group].range(row * self._parts + part)
+        return self._groups[group].range(row * self._layer_count + layer)

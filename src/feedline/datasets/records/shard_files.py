@@ -1,31 +1,29 @@
-"""Which files are the shards that a path, pattern, folder or list means."""
+"""Finds the shards that a path, a pattern, a folder or a list stands for."""
 
-import glob
 import logging
 import math
 import os
 import re
 from collections import Counter
 from contextlib import suppress
-from itertools import islice
 from typing import NamedTuple
 
 from feedline.datasets.core.open_args import OpenArgs, absolute, joined
-from feedline.datasets.files import splits
+from feedline.datasets.files import globs, splits
 from feedline.datasets.files.folders import holds_images
 from feedline.datasets.files.listing import glance
 from feedline.datasets.labels.parse import is_partition
 from feedline.datasets.records import shard_splits
 from feedline.datasets.records.shard_splits import PART, base_name
 from feedline.datasets.records.shard_threads import in_threads
-from feedline.errors import ConfigError, DataError, abbreviate
+from feedline.errors import DataError, abbreviate
 from feedline.formats import recognition
 from feedline.formats.names import is_hidden, is_image
 from feedline.storage import urls
 from feedline.storage.stat import MissingFile, RefusedFile, Stat
 from feedline.storage.store import Storage
 
-MOST_SHARDS = 1_000_000
+_MOST_BARE_FOLDERS = 1_000_000
 _MOST_STRAY_IMAGES = 100
 _FOLDERS_TRIED = 20
 _README = "README.md"
@@ -42,7 +40,9 @@ _log = logging.getLogger("feedline")
 
 
 class Found(NamedTuple):
-    files: list[Stat]  # that may be shards, in order; none if the source is plainly other data
+    """The files that may be shards, and what the dataset's description should say of them."""
+
+    files: list[Stat]  # in order; none if the source is plainly other data
     left_out: tuple[str, ...] = ()  # these two are for the `Description`
     earlier: str = ""
 
@@ -69,7 +69,12 @@ def find_shards(args: OpenArgs) -> Found:
     root = args.root
     paths = [absolute(joined(root, os.fspath(path)) if root else path) for path in source]
     first = paths[0]
-    if looks_like_shard(first) or _is_pattern(first, args.storage) or _starts_shard(args, first):
+    if (
+        looks_like_shard(first)
+        or globs.has_braces(first)
+        or args.storage.is_pattern(first)
+        or _starts_shard(args, first)
+    ):
         return _named(args, paths)
     return Found([])
 
@@ -81,16 +86,12 @@ def _starts_shard(args: OpenArgs, path: str) -> bool:
     return False
 
 
-def _is_pattern(path: str, storage: Storage) -> bool:
-    braces = "{" in urls.public(path) and not os.path.exists(path)
-    return braces or storage.is_pattern(path)
-
-
 def _named(args: OpenArgs, paths: list[str]) -> Found:
+    """The shards that these paths or patterns name, or none if they name images or folders."""
     first = base_name(paths[0]).lower()
     if is_image(first) or first.endswith(_NOT_SHARDS):
         return Found([])
-    paths = [path for pattern in paths for path in _expanded(pattern)]
+    paths = [path for pattern in paths for path in globs.expand_braces(pattern)]
     try:
         if len(paths) == 1 and not args.storage.is_pattern(paths[0]):
             files = [args.storage.stat(paths[0])]
@@ -110,28 +111,12 @@ def _named(args: OpenArgs, paths: list[str]) -> Found:
     return Found(files) if args.split is None else _of_split(files, args.split, paths[0])
 
 
-def _expanded(pattern: str) -> list[str]:
-    if "{" not in urls.public(pattern) or os.path.exists(pattern):
-        return [pattern]
-    from braceexpand import braceexpand  # A plain folder does not need it.
-
-    try:
-        paths = list(islice(braceexpand(pattern, escape=False), MOST_SHARDS + 1))
-    except ValueError:  # the braces are unbalanced, and so part of a name
-        return [pattern]
-    if len(paths) > MOST_SHARDS:
-        raise ConfigError(f"{urls.public(pattern)} names over {MOST_SHARDS:,} files. Narrow it.")
-    return paths
-
-
 def _matches(args: OpenArgs, pattern: str) -> list[Stat]:
+    """The files that match, without side files. For a pattern of images, one may stand for all."""
     if not args.storage.is_pattern(pattern):
         return [args.storage.stat(pattern)]
-    if not urls.is_url(pattern):  # spares a million images from being listed twice
-        folder, rest = args.storage.divide(pattern)
-        for path in islice(glob.iglob(glob.escape(folder) + rest, recursive=True), 100):
-            if is_image(path):
-                return [args.storage.stat(path)]
+    if image := globs.early_image(pattern, args.storage):  # so a million are not listed twice
+        return [args.storage.stat(image)]
     files = [file for file in args.storage.glob(pattern) if not file.is_folder]
     if not files and looks_like_shard(pattern):
         raise DataError(f"{urls.public(pattern)} matches no file. Check the pattern.")
@@ -142,7 +127,7 @@ def _matches(args: OpenArgs, pattern: str) -> list[Stat]:
 
 
 def _without_side_files(files: list[Stat]) -> list[Stat]:
-    """img2dataset writes a Parquet file of metadata beside each tar or TFRecord file."""
+    """Leaves out hidden files, notes, and the Parquet files that img2dataset puts beside shards."""
     names = [base_name(file.path).lower() for file in files]
     tars = {n.rpartition(".")[0] + ".parquet" for n in names if n.endswith((".tar", ".tfrecord"))}
     return [
@@ -173,7 +158,7 @@ def _in_folder(args: OpenArgs, path: str) -> Found:
 
 
 def shards_in(path: str, storage: Storage, deep: bool = False) -> list[Stat]:
-    """With `deep`, those in the folders below if there are none in this one."""
+    """The shards in a folder. With `deep`, if it has none, those in the folders below it."""
     folder = _Folder(path, storage)
     return folder.shards_below() if deep and not folder.shard_names else folder.shards()
 
@@ -222,18 +207,20 @@ class _Folder:
         return _without_side_files(files)
 
     def shards_below(self) -> list[Stat]:
-        """The search ends after a few folders without shards, or at the first that has images."""
+        """Searches the subfolders, until a few have had no shards or one has images."""
         from_hub = _README in self._files
         # In a bucket, a look into a folder of images costs as much as its listing.
         hinted = any(splits.is_split(name) or is_partition(name) for name in self.folders)
         if urls.is_url(self._path) and not (from_hub or hinted):
             return []
         files: list[Stat] = []
-        images, bare = self._images, 0
+        images = self._images
+        bare = 0
         waiting = [joined(self._path, name) for name in reversed(self.folders)]
-        while waiting and (files or bare < _FOLDERS_TRIED) and bare < MOST_SHARDS:
+        while waiting and (files or bare < _FOLDERS_TRIED) and bare < _MOST_BARE_FOLDERS:
             inner = _Folder(path := waiting.pop(), self._storage, _MOST_STRAY_IMAGES)
-            if (images := images + inner._images) > _MOST_STRAY_IMAGES * from_hub:
+            images += inner._images
+            if images > (_MOST_STRAY_IMAGES if from_hub else 0):
                 return []
             if inner.shard_names:
                 files += shards_in(path, self._storage)
@@ -257,7 +244,7 @@ def _of_split(files: list[Stat], split: str, place: str) -> Found:
 
 
 def _gaps(folder: str, files: list[Stat]) -> tuple[str, ...]:
-    """Names such as "-00003-of-00008" tell when some shards are missing."""
+    """Notes of missing shards, which names such as "-00003-of-00008" reveal."""
     parts = (re.search(PART, base_name(file.path)) for file in files)
     gaps = []
     for total, count in Counter(int(part[2]) for part in parts if part).items():

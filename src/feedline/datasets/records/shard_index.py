@@ -35,7 +35,7 @@ _TFDS_SHARD = re.compile(r".*-([^-]+)\.tfrecord-(\d+)-of-(\d+)")
 
 
 def unpacked(file: Stat, compressed: bool, storage: Storage) -> Blob:
-    """A shard's bytes as its offsets count them."""
+    """A shard's bytes, after any decompression, since its offsets count those."""
     if not compressed:
         return storage.blob(file)
     make = partial(inflated, storage.blob(file, copied=False))
@@ -46,7 +46,7 @@ def scan_shards(
     files: Sequence[Stat],
     args: OpenArgs,
     kind: str,
-    key: tuple[Any, ...],
+    key: tuple[object, ...],
     scan: Callable[[Stat, Blob, StreamCursor | None], Stored],
 ) -> list[Stored]:
     """Each shard's index. `scan` is given a cursor unless the shard is a plain local file.
@@ -68,7 +68,7 @@ def scan_shards(
         blob = unpacked(file, compressed, args.storage)
         index = scanned(file, blob, compressed)
         is_blank = kind == TAR and found is None and len(index["offsets"]) == 0
-        # No damage makes a sound gzip stream of zeros, and img2dataset notes its empty shards.
+        # No damage makes a valid gzip stream of zeros, and img2dataset notes its empty shards.
         if check and is_blank and not compressed and downloads(file, args.storage) != 0:
             # Zeros pass for the end mark of a tar, so it is scanned as if cut short at its start.
             index = scan(file, blob, StreamCursor(block for block in [b""]))
@@ -106,13 +106,14 @@ def joined_labels(
     args: OpenArgs,
     place: Callable[[int], str],
 ) -> Labels:
-    """The labels of all shards. Those of faulty samples count for nothing."""
+    """The labels of all the shards. Those of faulty samples are ignored."""
     counts = [len(index["offsets"]) for index in indexes]
     parts = [index["labels"] for index in indexes]
     if all(part is None for part in parts):
         return Labels.none(sum(counts))
     parts = [np.zeros(n, np.int8) if p is None else p for p, n in zip(parts, counts, strict=True)]
-    kind, faulty = args.options.get("label_kind"), list(faults)
+    kind = args.options.get("label_kind")
+    faulty = list(faults)
     if kind is not None or not all(isinstance(part, np.ndarray) for part in parts):
         cells = [cell for part in parts for cell in part]
         stand_in = next(cell for row, cell in enumerate(cells) if row not in faults)
@@ -137,12 +138,17 @@ def joined_labels(
 
 
 def narrowed(labels: np.ndarray) -> np.ndarray:
+    """The labels as int32 if they fit, which halves the index."""
     narrow = labels.astype(np.int32)
     return narrow if (narrow == labels).all() else labels
 
 
 def stored_counts(files: Sequence[Stat], found: Sequence[int], storage: Storage) -> list[int]:
-    """From TFDS's `dataset_info.json` or img2dataset's statistics; otherwise what was `found`."""
+    """How many records each shard should have.
+
+    TFDS's `dataset_info.json` or img2dataset's statistics may say. Otherwise it is what was
+    `found`.
+    """
     notes = cache(partial(_notes, storage))
 
     def stored(file: Stat, count: int) -> int:

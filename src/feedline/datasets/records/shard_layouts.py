@@ -70,7 +70,7 @@ def recognise(args: OpenArgs) -> Source | None:
         ) from None
     open_shards = partial(_with_partitions, layout.open_shards)
     found = open_shards(files, args)
-    words = f"{len(files):,} {kind} file{'s' * (len(files) > 1)}"
+    words = f"{len(files):,} {kind} {'files' if len(files) > 1 else 'file'}"
     found = described(found, *left_out, layout=words, earlier=earlier)
     if args.classes is not None or args.numbered_later:
         return found
@@ -80,7 +80,10 @@ def recognise(args: OpenArgs) -> Source | None:
 
 
 def _with_partitions(open_shards: Opener, files: Sequence[Stat], args: OpenArgs) -> Source:
-    """Hive and Spark leave out of the files the column that they divide the files by."""
+    """Opens shards, and takes their labels from folders such as "label=3" if they have none.
+
+    Hive and Spark leave out of the files the column by which they divide them.
+    """
     folders = [shown(file.path).rpartition("/")[0] for file in files]
     if args.label is False or (partition := partition_labels(folders, args)) is None:
         return open_shards(files, args)
@@ -98,7 +101,7 @@ def _with_partitions(open_shards: Opener, files: Sequence[Stat], args: OpenArgs)
 
 
 def _shard_of_each(found: Source, files: Sequence[Stat]) -> np.ndarray:
-    """A sample's key starts with its shard's path, so a search finds where each shard ends."""
+    """The shard of each sample, by a binary search of the keys, which start with its path."""
     numbers = {urls.public(file.path): number for number, file in enumerate(files)}
 
     def shard(row: int) -> int:
@@ -107,7 +110,8 @@ def _shard_of_each(found: Source, files: Sequence[Stat]) -> np.ndarray:
             key = key.rpartition(", ")[0]
         return numbers[key]
 
-    owners, start = np.zeros(len(found), np.int32), 0
+    owners = np.zeros(len(found), np.int32)
+    start = 0
     while start < len(found):
         own = shard(start)
         stop = bisect_left(range(len(found)), True, start, key=lambda row: shard(row) != own)
@@ -118,13 +122,17 @@ def _shard_of_each(found: Source, files: Sequence[Stat]) -> np.ndarray:
 def training_classes(
     first: Stat, args: OpenArgs, open_shards: Opener, listed: bool = False
 ) -> Training:
-    """`first` is a shard of the split being opened, and `listed` says that it lists its classes."""
+    """The classes of the training split beside the split that has the shard `first`.
+
+    `listed` says that this split states all its classes, so one training shard is enough.
+    """
     storage = args.storage
     if urls.public(first.path) != urls.without_user(first.path):  # signed, so it opens no other
         return NO_TRAINING
     if not (files := _training_shards(first, args)):
         return training_in(training_folder_beside(first.path, storage), storage)
-    place, args = urls.public(files[0].path), replace(args, split=None, fields=None)
+    place = urls.public(files[0].path)
+    args = replace(args, split=None, fields=None)
     is_parquet = container_of(first, storage).kind == PARQUET
     if listed:
         if not is_parquet and urls.beside(files[0].path, "") == urls.beside(first.path, ""):

@@ -13,7 +13,7 @@ PART = r"[-_.](\d+)[-_]of[-_](\d+)"
 
 
 def shown(path: str) -> str:
-    """Without credentials, or any further links of a chain of URLs."""
+    """The path without credentials, and without any further links of a chain of URLs."""
     path = urls.public(path)
     return path.partition("::")[0] if urls.is_url(path) else path
 
@@ -42,6 +42,7 @@ def splits_of(files: Sequence[Stat], by_stem: bool = False) -> list[str]:
 
 
 def refuse_several(files: Sequence[Stat], place: str, by_stem: bool = False) -> None:
+    """Raises if the shards belong to several splits, by their folders or their names."""
     folders = _folders(files)
     for depth in range(max(map(len, folders), default=0)):
         names = sorted({parts[depth] for parts in folders if len(parts) > depth})
@@ -98,7 +99,7 @@ def no_shards(files: Sequence[Stat], split: str, place: str) -> DataError:
 
 
 def earlier_choice(files: Sequence[Stat], chosen: Sequence[Stat], split: str) -> str:
-    """Version 0.1 took "test2015" for part of "test"."""
+    """The arguments that choose as version 0.1 did, which took "test2015" for part of "test"."""
     others = set(files).difference(chosen)
     if any(_has_word(base_name(file.path), split) for file in others):
         return f"the pattern '*{split}*' and split={splits.ALL!r}"

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from feedline.storage import cancellation
 
@@ -14,6 +14,7 @@ from feedline.storage import cancellation
 Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 _progress: ContextVar[Progress] = ContextVar("progress")
 
@@ -28,9 +29,12 @@ def shown_by(progress: Progress) -> Iterator[None]:
         _progress.reset(token)
 
 
-def in_threads(title: str, work: Callable[[Any], T], items: Sequence[Any], count: int) -> list[T]:
-    progress, results = _progress.get(lambda title, total: nullcontext(lambda done: None)), []
-    pool, abandoned = ThreadPoolExecutor(count, "feedline-open"), threading.Event()
+def in_threads(title: str, work: Callable[[Item], T], items: Sequence[Item], count: int) -> list[T]:
+    """Does the work for each item on `count` threads, and returns the results in order."""
+    progress = _progress.get(lambda title, total: nullcontext(lambda done: None))
+    pool = ThreadPoolExecutor(count, "feedline-open")
+    abandoned = threading.Event()
+    results = []
 
     try:
         with progress(title, len(items)) as advance:
@@ -44,8 +48,8 @@ def in_threads(title: str, work: Callable[[Any], T], items: Sequence[Any], count
     return results
 
 
-def until_abandoned(steps: Iterator[T]) -> Generator[T, None, None]:
-    """For long work under `in_threads`: the steps, for as long as anyone waits for the result."""
-    for step in steps:
+def until_abandoned(items: Iterator[T]) -> Generator[T, None, None]:
+    """Yields the items, but stops long work under `in_threads` once nobody waits for it."""
+    for item in items:
         cancellation.check()
-        yield step
+        yield item

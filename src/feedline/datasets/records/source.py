@@ -5,12 +5,11 @@ import os
 from abc import abstractmethod
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
-from feedline.datasets.core.columns import Column
-from feedline.datasets.core.fetch import point_at_bytes
+from feedline.datasets.core.columns import Column, Columns, Values
+from feedline.datasets.core.fetch import FetchedSamples
 from feedline.datasets.core.index_cache import Stored
 from feedline.datasets.core.listed import Listed
 from feedline.datasets.core.open_args import OpenArgs
@@ -25,7 +24,7 @@ from feedline.errors import DataError, abbreviate
 from feedline.storage import spans, urls
 from feedline.storage.blobs import LocalBlob
 from feedline.storage.copies import Bytes
-from feedline.storage.fetch import Fetcher, Range, Unreadable
+from feedline.storage.fetch import Fetcher, Range
 from feedline.storage.stat import Stat
 
 OPTIONS = ("label_kind", "encoding", "check")  # of `open`, for TFRecords and tars alike
@@ -36,6 +35,7 @@ _log = logging.getLogger("feedline")
 
 
 def shards_identity(files: Sequence[Stat]) -> bytes:
+    """The `Source.identity` of shards, which comes from the first one's folder."""
     path = files[0].path
     return digest(
         "shards",
@@ -46,13 +46,14 @@ def shards_identity(files: Sequence[Stat]) -> bytes:
 class Shards(Listed):
     """Each sample has parts, which are ranges of its shard. Subclasses say what the parts hold."""
 
-    pixel_parts: Sequence[int]  # of the image, then of any mask
-    field_parts: Sequence[int]  # that `read_fields` is given
+    layer_parts: Sequence[int]  # the part that holds each layer of the schema
+    field_parts: Sequence[int]  # the parts that `read_fields` is given
 
     def __init__(
         self, files: Sequence[Stat], indexes: Sequence[Stored], label: str, args: OpenArgs
     ) -> None:
-        self.files, self.identity = files, shards_identity(files)
+        self.files = files
+        self.identity = shards_identity(files)
         self.starts = np.cumsum([0, *(len(index["offsets"]) for index in indexes)])
         self.offsets, self.sizes, self.checks = (
             np.concatenate([index[name] for index in indexes])
@@ -74,7 +75,8 @@ class Shards(Listed):
         self._report_faults()
         names, earlier, unused = class_names(files, label, args) if labelled else Named([])
         super().__init__(joined_labels(indexes, self.faults, names, args, self.key))
-        self.fields, self.schema = args.fields or (), schema_with(len(self.pixel_parts))
+        self.fields = args.fields or ()
+        self.schema = schema_with(len(self.layer_parts))
         described(self, has_all_classes=bool(names), earlier=earlier, unused=unused)
         empty = [
             base_name(f.path) for f, n in zip(files, np.diff(self.starts), strict=True) if not n
@@ -89,27 +91,33 @@ class Shards(Listed):
         """What follows the shard's name in a relative key."""
 
     @abstractmethod
-    def aim(self, targets: np.ndarray, indices: np.ndarray, part: int) -> object:
-        """Sets `unwrap` and `context` for images (part 0) or masks. Returns what they point to."""
+    def set_unwrap(self, targets: np.ndarray, indices: np.ndarray, layer: int) -> object:
+        """Sets the `unwrap` and `context` of a layer's spans. Returns what they point to."""
 
     @abstractmethod
-    def read_fields(self, parts: list[list[Bytes]]) -> list[dict[str, Any] | str]:
+    def read_fields(self, parts: list[list[Bytes]]) -> list[dict[str, object] | str]:
         """For each sample's `field_parts`, its fields or what is wrong with them."""
 
     @abstractmethod
-    def gather(self, name: str, values: list[Any]) -> Column:
+    def gather(self, name: str, values: list[object]) -> Values:
         """A field's values as a batch has them."""
 
     def explain(self, index: int, problem: int) -> str | None:
         """Words for a problem that `unwrap` found."""
         return None
 
-    def locate(self, indices: Any) -> tuple[Any, Any]:
+    def place_of(self, index: int) -> tuple[int, int]:
+        """The sample's shard, and its number in that shard."""
+        shard = int(np.searchsorted(self.starts, index, "right")) - 1
+        return shard, int(index - self.starts[shard])
+
+    def locate(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The shard of each sample, and its number in that shard."""
         shards = np.searchsorted(self.starts, indices, "right") - 1
         return shards, indices - self.starts[shards]
 
     def ranges(self, indices: np.ndarray, parts: Sequence[int]) -> list[Range]:
+        """The range of each of these parts, for each sample in turn."""
         places = zip(
             indices.tolist(),
             self.locate(indices)[0].tolist(),
@@ -141,7 +149,7 @@ class Shards(Listed):
     def column(self, name: str) -> Column:
         if name not in self.fields:
             return super().column(name)
-        values: list[Any] = []
+        values: list[object] = []
         for start in range(0, len(self), _SCAN_ROWS):
             indices = np.arange(start, min(start + _SCAN_ROWS, len(self)))
             samples = _ShardSamples(self, indices, with_pixels=False)
@@ -164,67 +172,53 @@ class Shards(Listed):
             _log.warning("feedline: %d samples will fail; the first is %r", len(self.faults), first)
 
 
-class _ShardSamples(Samples):
+class _ShardSamples(FetchedSamples):
     """Kernels read plain local shards themselves. Anything else is fetched into memory."""
 
     def __init__(self, source: Shards, indices: np.ndarray, with_pixels: bool = True) -> None:
-        self._pixels = [np.zeros(len(indices), spans.SPAN) for _ in source.pixel_parts]
-        super().__init__(*self._pixels)
         self._source, self._indices = source, indices
-        self._kept = [source.aim(part, indices, i) for i, part in enumerate(self._pixels)]
-        self._held: dict[int, Sequence[Any]] = {}
-        self.values: dict[int, dict[str, Any]] = {}
+        self.values: dict[int, dict[str, object]] = {}  # the fields of each prepared row
+        wanted = set(source.field_parts)
+        if with_pixels and not source.is_local:
+            wanted.update(source.layer_parts)
+        fetched = sorted(wanted)
+        self._field_places = [fetched.index(part) for part in source.field_parts]
+
+        layers = [np.zeros(len(indices), spans.SPAN) for _ in source.layer_parts]
+        # The spans hold addresses inside these objects.
+        self._kept = [source.set_unwrap(layer, indices, i) for i, layer in enumerate(layers)]
+        for layer, part in zip(layers, source.layer_parts, strict=True):
+            if part not in wanted:
+                paths = [source.files[shard].path for shard in source.locate(indices)[0].tolist()]
+                self._kept.append(spans.point_at_files(layer, paths))
+                layer["offset"] = source.offsets[indices, part]
+                layer["size"] = source.sizes[indices, part]
+        places = [fetched.index(part) if part in wanted else None for part in source.layer_parts]
+        ranges = source.ranges(indices, fetched) if fetched else []
+        super().__init__(source.fetcher, ranges, len(fetched), layers, places)
+
         if source.faults:
             faults = enumerate(map(source.faults.get, indices.tolist()))
             self.failures.update({row: cause for row, cause in faults if cause})
-        fetched = set(source.field_parts)
-        if with_pixels and not source.is_local:
-            fetched.update(source.pixel_parts)
-        self._parts = sorted(fetched)
-        for targets, part in zip(self._pixels, source.pixel_parts, strict=True):
-            if part not in fetched:
-                paths = [source.files[shard].path for shard in source.locate(indices)[0].tolist()]
-                self._kept.append(spans.point_at_files(targets, paths))
-                targets["offset"] = source.offsets[indices, part]
-                targets["size"] = source.sizes[indices, part]
         self.needs_preparing = bool(fetched or self.failures)
-        self._fetch = source.fetcher.start(source.ranges(indices, self._parts) if fetched else [])
 
     def prepare(self, start: int, stop: int) -> None:
-        source, step = self._source, len(self._parts)
-        replies = self._fetch.take(start * step, stop * step)
-        readable: dict[int, dict[int, Any]] = {}
-        for row in range(start, stop):
-            self._held[row] = parts = replies[(row - start) * step :][:step]
-            if lost := next((part for part in parts if isinstance(part, Unreadable)), None):
-                self.failures[row] = lost.cause
-            if row not in self.failures:
-                readable[row] = dict(zip(self._parts, parts, strict=True))
-        for targets, part in zip(self._pixels, source.pixel_parts, strict=True):
-            if part in self._parts:
-                point_at_bytes(targets, {row: parts[part] for row, parts in readable.items()})
-        if source.field_parts:
-            parts_of_fields = [[p[part] for part in source.field_parts] for p in readable.values()]
-            for row, found in zip(readable, source.read_fields(parts_of_fields), strict=True):
-                if isinstance(found, str):
-                    self.failures[row] = found
-                else:
-                    self.values[row] = found
+        fetched = self.fetch_rows(start, stop)
+        if not self._field_places:
+            return
+        field_parts = [[parts[at] for at in self._field_places] for parts in fetched.values()]
+        for row, found in zip(fetched, self._source.read_fields(field_parts), strict=True):
+            if isinstance(found, str):
+                self.failures[row] = found
+            else:
+                self.values[row] = found
 
-    def release(self, start: int, stop: int) -> None:
-        for row in range(start, stop):
-            self._held.pop(row, None)
-
-    def columns(self, rows: np.ndarray) -> dict[str, Any]:
+    def columns(self, rows: np.ndarray) -> Columns:
         columns = self._source.columns(self._indices[rows])
         for name in self._source.fields:
             columns[name] = self._source.gather(name, [self.values[r][name] for r in rows.tolist()])
         return columns
 
     def explain(self, row: int, problem: int) -> str:
-        return self._source.explain(int(self._indices[row]), problem) or super().explain(
-            row, problem
-        )
-
-    def close(self) -> None:
-        self._fetch.close()
+        words = self._source.explain(int(self._indices[row]), problem)
+        return words or super().explain(row, problem)

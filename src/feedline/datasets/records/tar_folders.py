@@ -34,6 +34,8 @@ _log = logging.getLogger("feedline")
 
 
 class TarFolders:
+    """Works out the splits and classes that the folders inside some tars give."""
+
     def __init__(
         self, files: Sequence[Stat], indexes: Sequence[Stored], args: OpenArgs, opener: Opener
     ) -> None:
@@ -50,7 +52,7 @@ class TarFolders:
         # Shards with labels of their own may have very many folders, which then mean nothing.
         if not (by_folders or required or any(index["names_splits"] for index in indexes)):
             return
-        self._tree = tree = self._planted()
+        self._tree = tree = self._build_tree()
         if split is not None:
             tree.choose_split(split, required)
         if by_folders:
@@ -59,12 +61,15 @@ class TarFolders:
             tree.refuse_splits()
 
     def labels(self, faulty: np.ndarray) -> Labels | None:
-        """For every sample. One that is faulty or will be left out has that of the first other."""
+        """A label for every sample, if the folders give labels.
+
+        A sample that is faulty, or will be left out, gets the label of the first valid one.
+        """
         if self._found is None:
             return None
         places = self._places(self._found.folders)
-        sound = (places >= 0) & ~faulty
-        return spread(self._found.labels, np.where(sound, places, max(places[sound.argmax()], 0)))
+        valid = (places >= 0) & ~faulty
+        return spread(self._found.labels, np.where(valid, places, max(places[valid.argmax()], 0)))
 
     def chosen_from(self, tars: Source) -> Source:
         """The samples of the split that are in a class, with the description of that reading."""
@@ -104,13 +109,14 @@ class TarFolders:
         return False
 
     def _training(self) -> Training:
-        """Inside the same tars, or else in those beside them."""
+        """The training classes, from inside the same tars or else from those beside them."""
         if self._tree is None or (tree := self._tree.training) is None:
             return self._training_beside()
-        place, found = repr(tree.level), tree.labels(self._args, lambda name: False)
+        place = repr(tree.level)
+        found = tree.labels(self._args, lambda name: False)
         return place, found.labels.classes if found else ()
 
-    def _planted(self) -> Tree:
+    def _build_tree(self) -> Tree:
         counts: Counter[str] = Counter()
         for folders, index in zip(self._folders, self._indexes, strict=True):
             sizes = np.bincount(index["owners"][index["owners"] >= 0], minlength=len(folders))
@@ -122,14 +128,14 @@ class TarFolders:
 
     @cached_property
     def _folders(self) -> list[list[str]]:
-        """Of each shard, without a top folder that only repeats the shard's number."""
+        """Each shard's folders, without a top folder that only repeats the shard's number."""
         folders = [list(index["folders"]) for index in self._indexes]
         stems = [base_name(file.path).partition(".")[0] for file in self._files]
         parts = [[folder.partition("/") for folder in own] for own in folders]
         repeated = all(
             top == stem for own, stem in zip(parts, stems, strict=True) for top, _, _ in own
         )
-        if self._args.label is None and repeated and _count_shards(stems):
+        if self._args.label is None and repeated and _are_shard_numbers(stems):
             return [[rest for _, _, rest in own] for own in parts]
         return folders
 
@@ -157,7 +163,7 @@ class TarFolders:
         return min(names.take(np.flatnonzero(index["owners"] == own.index(folder))))
 
 
-def _count_shards(stems: list[str]) -> bool:
+def _are_shard_numbers(stems: list[str]) -> bool:
     """Whether these names differ only in numbers that lie close together, as WordNet ids do not."""
     matches = [re.fullmatch(r"(.*?)(\d+)", stem) for stem in stems]
     numbers = [int(match[2]) for match in matches if match]

@@ -5,7 +5,6 @@ import re
 import zlib
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -39,7 +38,10 @@ _NOTHING = tar.Member("", 0, 0, 0)
 
 @dataclass(frozen=True)
 class Wanted:
-    """Extensions, in lower case. `json:name` is one value of a JSON member."""
+    """The members to read, by their extensions in lower case.
+
+    `json:name` stands for one value of a JSON member.
+    """
 
     images: tuple[str, ...]  # alternatives; none for any image
     label: str | None
@@ -61,8 +63,8 @@ def extension_of(name: str) -> str:
     return name.partition(":")[0].lower().removeprefix(".")
 
 
-def json_value(data: bytes, name: str) -> Any:
-    """Raises ValueError, in words for a user."""
+def json_value(data: bytes, name: str) -> object:
+    """A JSON member's value, or the one key of it that `name` selects. Raises ValueError."""
     try:
         value = json.loads(data)
     except RecursionError:
@@ -76,18 +78,21 @@ def json_value(data: bytes, name: str) -> Any:
 
 
 def image_names(packed: bytes) -> Texts:
-    """From an index's "names"."""
+    """Unpacks the "names" of an index."""
     return Texts.of(json.loads(zlib.decompress(packed)))
 
 
 @dataclass(slots=True)
 class _Sample:
+    """The members that share a key, by their extensions."""
+
     key: str
     members: dict[str, tar.Member] = field(default_factory=dict)
     fault: tar.Fault | None = None
 
 
 def scan(wanted: Wanted, file: Stat, blob: Blob, cursor: StreamCursor | None) -> Stored:
+    """Indexes one tar, as `scan_shards` asks."""
     if cursor is None:
         with open(file.path, "rb") as stream:
 
@@ -112,7 +117,8 @@ def _grouped(read: tar.ReadAt, wanted: Wanted) -> tuple[list[_Sample], dict[int,
     samples: list[_Sample] = []
     by_key: dict[str, _Sample] = {}
     by_name: dict[str, tar.Member] = {}
-    contents, label = {}, extension_of(wanted.label or "")
+    contents = {}
+    label = extension_of(wanted.label or "")
     dotted_label = f".{label}"
     shown: dict[str, bool] = {}
     last, hidden = None, 0
@@ -131,7 +137,8 @@ def _grouped(read: tar.ReadAt, wanted: Wanted) -> tuple[list[_Sample], dict[int,
         if not (stem and dot and shown[folder]):
             hidden += not shown[folder] and not _is_hidden(folder, only_top=True)
             continue
-        key, extension = folder + slash + stem, extension.lower()
+        key = folder + slash + stem
+        extension = extension.lower()
         if extension == JSON_LABEL and wanted.label_optional and extension not in wanted.others:
             extension = label
         if (last := by_key.get(key)) is None or extension in last.members:
@@ -217,9 +224,11 @@ def _without_excluded(samples: list[_Sample], exclude: tuple[str, ...]) -> list[
 
 
 def _index(samples: list[_Sample], contents: dict[int, bytes], wanted: Wanted, path: str) -> Stored:
+    """Decides which members are each sample's parts, and builds the index that is cached."""
     label = extension_of(wanted.label or "")
     seen = Counter(extension for sample in samples for extension in sample.members)
-    had_labels, are_files = label in seen, False
+    had_labels = label in seen
+    are_files = False
     if any("." in extension for extension in seen):
         # A part such as "depth.png" recurs, where the rest of a file's name does not.
         most = max(count for extension, count in seen.items() if "." in extension)
@@ -237,12 +246,13 @@ def _index(samples: list[_Sample], contents: dict[int, bytes], wanted: Wanted, p
         samples, images = [samples[row] for row in kept], [images[row] for row in kept]
         wanted = replace(wanted, mask=MASK_BESIDE)
     seen = Counter(extension for sample in samples for extension in sample.members)
-    labelled, others = label in seen, wanted.others
+    labelled = label in seen
+    others = wanted.others
     needed = (
         [*others, label] if wanted.label and (labelled or not wanted.label_optional) else others
     )
     beside: list[str] = []
-    rows: list[list[Any]] = []
+    rows: list[list[tuple[int, int, int]]] = []
     names, labels, faults = [], [], []
     for sample, image in zip(samples, images, strict=True):
         members, fault = sample.members, sample.fault
@@ -322,6 +332,7 @@ def _image(sample: _Sample, wanted: Wanted, others: list[str], path: str) -> str
 
 
 def _flaw(members: dict[str, tar.Member], image: str, needed: list[str], wanted: Wanted) -> str:
+    """Why a sample with these members cannot be loaded, or "" if it can."""
     for name in (image, *needed):
         if name not in members:
             what = f"member .{name or wanted.images[0]}" if name or wanted.images else "image"
@@ -333,7 +344,7 @@ def _flaw(members: dict[str, tar.Member], image: str, needed: list[str], wanted:
     return ""
 
 
-def _label(sample: _Sample, contents: dict[int, bytes], name: str) -> Any:
+def _label(sample: _Sample, contents: dict[int, bytes], name: str) -> object:
     data = contents.get(sample.members[extension_of(name)].offset)
     if data is None:
         raise ValueError(f"it is larger than the limit of {_MOST_LABEL_BYTES:,} bytes")

@@ -5,11 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import astuple, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from feedline.datasets.core.columns import Column, Texts, collated
+from feedline.datasets.core.columns import Texts, Values, collated
 from feedline.datasets.core.index_cache import Stored
 from feedline.datasets.core.listed import Labels, Listed
 from feedline.datasets.core.open_args import OpenArgs
@@ -99,7 +98,8 @@ def _notes(files: Sequence[Stat], indexes: Sequence[Stored]) -> Description:
             earlier.add(
                 side_files.with_extra_formats(urls.public(file.path), index["extra_formats"])
             )
-    left_out, unused = [], side_files.in_words(kinds)
+    left_out = []
+    unused = side_files.in_words(kinds)
     if members := sorted({f".{name}" for index in indexes for name in index["unused"]}):
         unused.append(f"the members {abbreviate(members)}, which label=, mask= or fields= can name")
     if hidden := sum(index["hidden"] for index in indexes):
@@ -112,13 +112,15 @@ def _notes(files: Sequence[Stat], indexes: Sequence[Stored]) -> Description:
 
 
 class Tars(Shards):
+    """Samples whose parts are tar members: the image, any mask, and then the fields."""
+
     def __init__(
         self, files: Sequence[Stat], indexes: Sequence[Stored], wanted: Wanted, args: OpenArgs
     ) -> None:
         self._packed_names = [index["names"].tobytes() for index in indexes]
         self._names: dict[int, Texts] = {}
-        self.pixel_parts = (0, 1) if wanted.mask else (0,)
-        self.field_parts = range(len(self.pixel_parts), 1 + len(wanted.others))
+        self.layer_parts = (0, 1) if wanted.mask else (0,)
+        self.field_parts = range(len(self.layer_parts), 1 + len(wanted.others))
         super().__init__(files, indexes, wanted.label or "", args)
         loadable = np.delete(self.sizes, list(self.faults), axis=0) if self.fields else self.sizes
         self._same_size = {
@@ -134,7 +136,7 @@ class Tars(Shards):
         self.fields = fields
 
     def key(self, index: int) -> str:
-        shard, number = self.locate(index)
+        shard, number = self.place_of(index)
         name = self._name(shard, number)
         place = f"{name} at offset {self.offsets[index, 0]}".lstrip()
         return f"{urls.public(self.files[shard].path)}, {place}"
@@ -142,16 +144,14 @@ class Tars(Shards):
     def key_ending(self, shard: int, number: int) -> str:
         return f"/{self._name(shard, number)}"
 
-    def aim(self, targets: np.ndarray, indices: np.ndarray, part: int) -> None:
-        targets["unwrap"], targets["context"] = (
-            tar.unwrap_member.address,
-            self.checks[indices, part],
-        )
+    def set_unwrap(self, targets: np.ndarray, indices: np.ndarray, layer: int) -> None:
+        targets["unwrap"] = tar.unwrap_member.address
+        targets["context"] = self.checks[indices, layer]
 
-    def read_fields(self, parts: list[list[Bytes]]) -> list[dict[str, Any] | str]:
+    def read_fields(self, parts: list[list[Bytes]]) -> list[dict[str, object] | str]:
         return [self._fields_of(members) for members in parts]
 
-    def gather(self, name: str, values: list[Any]) -> Column:
+    def gather(self, name: str, values: list[object]) -> Values:
         # Arrays of several shapes stay a list even in a batch where they happen to agree.
         ragged = name not in self._same_size and any(isinstance(v, np.ndarray) for v in values)
         return values if ragged else collated(values)
@@ -161,7 +161,7 @@ class Tars(Shards):
             self._names[shard] = image_names(self._packed_names[shard])
         return self._names[shard][number]
 
-    def _fields_of(self, members: list[Bytes]) -> dict[str, Any] | str:
+    def _fields_of(self, members: list[Bytes]) -> dict[str, object] | str:
         fields = {}
         for name, member in zip(self.fields, members, strict=True):
             try:
@@ -171,8 +171,8 @@ class Tars(Shards):
         return fields
 
 
-def _decoded(name: str, data: bytes) -> Any:
-    """By the last extension. Pickles and anything else unknown stay bytes."""
+def _decoded(name: str, data: bytes) -> object:
+    """Decodes a member by its last extension. Pickles and anything unknown stay bytes."""
     kind = extension_of(name).rpartition(".")[2]
     if kind in ("json", "jsn"):
         return json_value(data, name)

@@ -37,24 +37,24 @@ _RECORDS_SEEN, _FILES_TRIED, _BYTES_SEEN = 16, 8, 1 << 20
 
 @dataclass(frozen=True)
 class FeatureRoles:
+    """The name of the feature that plays each role."""
+
     image: str
     label: str | None
-    label_optional: bool  # the first records have none, so it is only watched for
+    label_optional: bool  # the first records have no label, but later ones may
     mask: str | None
     boxes: tuple[str, ...]  # the four sides, and a flat list
     size: tuple[str, ...]  # the height and width, if the image is plain pixels
     fields: tuple[str, ...]
     binary: tuple[str, ...]  # fields whose bytes are not text
 
-    def unwrapped(self, part: int) -> list[str]:
-        """The features that the kernel asks for, to find the image (part 0) or the mask."""
-        if part == 0:
+    def unwrapped(self, layer: int) -> list[str]:
+        """The features that the kernel asks for, to find the image (layer 0) or the mask."""
+        if layer == 0:
             return [self.image, *self.boxes, *self.size]
-        return [
-            self.mask or _UNUSED,
-            *([_UNUSED] * len(self.boxes) if self.size else []),
-            *self.size,
-        ]
+        if not self.size:
+            return [self.mask or _UNUSED]
+        return [self.mask or _UNUSED, *(_UNUSED for _ in self.boxes), *self.size]
 
     def is_list(self, name: str) -> bool:
         """Whether it has a value for each object, and so may be absent where there are none."""
@@ -66,8 +66,10 @@ def lacks(name: str, found: Sequence[str]) -> str:
 
 
 def choose_roles(files: Sequence[Stat], args: OpenArgs) -> FeatureRoles:
+    """Takes the features that the arguments name, or else the usual ones that the records have."""
     file, seen = _first_records(files, args)
-    names, place = sorted(seen["kinds"]), f"{urls.public(file.path)}, record 0"
+    names = sorted(seen["kinds"])
+    place = f"{urls.public(file.path)}, record 0"
 
     def choose(argument: str, given: object, usual: Sequence[str]) -> str | None:
         if given is None or given is False:
@@ -155,7 +157,8 @@ def _describe(file: Stat, storage: Storage) -> Stored:
 
 
 def _intact_records(file: Stat, storage: Storage) -> list[bytes]:
-    blob, size = storage.blob(file, copied=False), _BYTES_SEEN
+    blob = storage.blob(file, copied=False)
+    size = _BYTES_SEEN
     compressed = container_of(file, storage).compressed
     while True:
         if compressed:

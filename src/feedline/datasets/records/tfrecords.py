@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import astuple
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from feedline.datasets.core.columns import Column, decode
+from feedline.datasets.core.columns import Values, decode
 from feedline.datasets.core.index_cache import Stored
 from feedline.datasets.core.open_args import OpenArgs
 from feedline.datasets.description import described
@@ -58,8 +57,9 @@ def open_shards(files: Sequence[Stat], args: OpenArgs) -> Source:
 
 
 def _with_lost_records(index: Stored, written: int) -> Stored:
-    """Records that the file should have after its last count as one sample, as after any cut."""
-    count, labels = len(index["offsets"]), index["labels"]
+    """Adds one failing sample for the records that are missing from the end of a file."""
+    count = len(index["offsets"])
+    labels = index["labels"]
     if count >= written or index["faults"]:
         return index
     cause = f"the file is cut short: it has {count:,} of the {written:,} records that were written"
@@ -96,10 +96,15 @@ def _scan(roles: FeatureRoles, file: Stat, blob: Blob, cursor: StreamCursor | No
     }
 
 
-def _labels(name: str, rows: np.ndarray, faults: dict[int, str], blob: Blob) -> Any:
-    """The scan has not checked its integers against CRCs, and has read no other kind of label."""
+def _labels(
+    name: str, rows: np.ndarray, faults: dict[int, str], blob: Blob
+) -> np.ndarray | list[object]:
+    """Each record's label. Adds to `faults` the records whose label cannot be read.
 
-    def checked(row: int) -> Any:
+    The scan has not checked its integers against the CRCs, and has read no other kind of label.
+    """
+
+    def checked(row: int) -> object:
         data = blob.read(int(rows["offset"][row]), int(rows["size"][row]))
         found = read_features([data], [name])[0]
         if isinstance(found, str) or name not in found:
@@ -116,21 +121,24 @@ def _labels(name: str, rows: np.ndarray, faults: dict[int, str], blob: Blob) -> 
             len(left := np.flatnonzero(plain))
             and checked(row := int(left[extreme(labels[left])])) is None
         ):
-            plain[row], labels[row] = False, UNLABELLED
+            plain[row] = False
+            labels[row] = UNLABELLED
     others = np.flatnonzero(rows["state"] == tfrecord_scan.NO_INTEGER).tolist()
     cells = {row: cell for row in others if (cell := checked(row)) is not None}
     return [cells.get(*item) for item in enumerate(labels.tolist())] if cells else narrowed(labels)
 
 
 class TFRecords(Shards):
+    """Samples that are each one record, which holds all their layers and fields."""
+
     def __init__(
         self, files: Sequence[Stat], indexes: Sequence[Stored], roles: FeatureRoles, args: OpenArgs
     ) -> None:
         self._roles = roles
-        self.pixel_parts = (0,) if roles.mask is None else (0, 0)
+        self.layer_parts = (0,) if roles.mask is None else (0, 0)
         self.field_parts = (0,) if args.fields else ()
         self._lengths: dict[str, int | None] = {}  # of each field; None where it varies
-        self._types: dict[str, Any] = {}
+        self._types: dict[str, type | None] = {}
         for i, name in enumerate(roles.fields):
             least, most, kinds = np.array([index["counts"][i] for index in indexes]).T
             fixed = least.min() == most.max() and not roles.is_list(name)
@@ -141,17 +149,18 @@ class TFRecords(Shards):
         super().__init__(files, indexes, roles.label or "", args)
 
     def key(self, index: int) -> str:
-        shard, number = self.locate(index)
+        shard, number = self.place_of(index)
         path = urls.public(self.files[shard].path)
         return f"{path}, record {number} at offset {self.offsets[index, 0]}"
 
     def key_ending(self, shard: int, number: int) -> str:
         return f"#{number}"
 
-    def aim(self, targets: np.ndarray, indices: np.ndarray, part: int) -> object:
-        names = Names(self._roles.unwrapped(part))
+    def set_unwrap(self, targets: np.ndarray, indices: np.ndarray, layer: int) -> object:
+        names = Names(self._roles.unwrapped(layer))
         contexts = np.zeros(len(indices), tfrecord_unwrap.CONTEXT)
-        contexts["crc"], contexts["count"] = self.checks[indices, 0], len(names.features)
+        contexts["crc"] = self.checks[indices, 0]
+        contexts["count"] = len(names.features)
         contexts["features"] = address_of(names.features)
         targets["unwrap"] = tfrecord_unwrap.unwrap_record.address
         targets["context"] = address_of(contexts) + contexts.itemsize * np.arange(len(indices))
@@ -166,7 +175,7 @@ class TFRecords(Shards):
         absent = [name for name in wanted if name not in found]
         return lacks(absent[0], found) if absent else f"{wanted[-1]!r} is not one string of bytes"
 
-    def read_fields(self, parts: list[list[Bytes]]) -> list[dict[str, Any] | str]:
+    def read_fields(self, parts: list[list[Bytes]]) -> list[dict[str, object] | str]:
         records = [record for (record,) in parts]
         boxes = self._roles.boxes if BOXES in self.fields else ()
         found = read_features(records, [*self._roles.fields, *boxes])
@@ -175,17 +184,18 @@ class TFRecords(Shards):
             for features, record in zip(found, records, strict=True)
         ]
 
-    def gather(self, name: str, values: list[Any]) -> Column:
+    def gather(self, name: str, values: list[object]) -> Values:
         length = self._lengths.get(name)
         if length is None or self._types[name] is None:
             return values
         shape = (len(values),) if length == 1 else (len(values), length)
         return np.array(values, self._types[name]).reshape(shape)
 
-    def _fields_of(self, features: dict[str, Value], record: Bytes) -> dict[str, Any] | str:
-        fields: dict[str, Any] = {}
+    def _fields_of(self, features: dict[str, Value], record: Bytes) -> dict[str, object] | str:
+        fields: dict[str, object] = {}
         for name, length in self._lengths.items():
-            values, dtype = features.get(name, []), self._types[name]
+            values = features.get(name, [])
+            dtype = self._types[name]
             if name not in features and length is not None:
                 return lacks(name, feature_names(record))
             if len(values) and isinstance(values, list) != (dtype is None):

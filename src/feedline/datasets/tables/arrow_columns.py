@@ -3,15 +3,13 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline.datasets.core.columns import Column, TextsBuilder
+from feedline.datasets.core.columns import Column, TextsBuilder, Values
 from feedline.datasets.core.listed import Labels
-from feedline.datasets.core.open_args import OpenArgs
+from feedline.datasets.core.open_args import LayoutOptions, OpenArgs
 from feedline.datasets.description import described
 from feedline.datasets.files.source import Files
 from feedline.datasets.labels.parse import Place, as_classes, labels_of
@@ -29,17 +27,17 @@ _LABELS = ("label", "labels", "cls")
 
 def named_files(
     name: str,
-    paths: Sequence[list[Any]],
+    paths: Sequence[Sequence[str | None]],
     labels: Labels,
     fields: Mapping[str, Column],
     args: OpenArgs,
 ) -> Files:
-    """`paths` has a column of images, and perhaps one of masks."""
+    """Opens a table whose rows name files. `paths` has a column of them for each layer."""
     columns = ["image", "mask"][: len(paths)]
     plain = OpenArgs(
         None, args.root, image="image", label=False, mask="mask" if paths[1:] else False
     )
-    options = {"check": args.options.get("check", True)}
+    options: LayoutOptions = {"check": args.options.get("check", True)}
     plain = replace(plain, cache=args.cache, storage=args.storage, options=options)
     found = open_columns(name, columns, list(paths), plain)
     assert isinstance(found, Files)
@@ -48,6 +46,8 @@ def named_files(
 
 @dataclass(frozen=True)
 class Choice:
+    """The columns of a table that play each role."""
+
     pixels: tuple[str, ...]  # the image, then any mask
     label: str | None
     classes: Sequence[str]
@@ -61,7 +61,8 @@ class Choice:
         return list(dict.fromkeys(name for name in (self.label, *self.fields) if name))
 
 
-def choose_columns(schema: Any, args: OpenArgs, place: str) -> Choice:
+def choose_columns(schema: pa.Schema, args: OpenArgs, place: str) -> Choice:
+    """Takes the columns that the arguments name, or else the usual ones that the table has."""
     features = _features(schema)
     images = [field.name for field in schema if _holds_bytes(field.type)]
     if not images:  # a table of paths
@@ -69,7 +70,7 @@ def choose_columns(schema: Any, args: OpenArgs, place: str) -> Choice:
         images = [name for name in texts if name in (args.image, args.mask)]
         images += likeliest(texts, IMAGE_COLUMNS[:1]) if args.image is None else []
 
-    def choose(argument: str, given: Any, usual: Sequence[str], others: list[str]) -> str | None:
+    def choose(argument: str, given: object, usual: Sequence[str], others: list[str]) -> str | None:
         if given is False:
             return None
         if given is None:
@@ -96,7 +97,8 @@ def choose_columns(schema: Any, args: OpenArgs, place: str) -> Choice:
         )
     named = [name for name in schema.names if _class_names(features.get(name))]
     label = choose("label", args.label, [n for n in _LABELS if n not in images], named)
-    classes, kind = _class_names(features.get(label)), args.options.get("label_kind")
+    classes = _class_names(features.get(label))
+    kind = args.options.get("label_kind")
     several = classes and label and pa.types.is_nested(schema.field(label).type)
     for name in args.fields or ():
         choose("fields", name, (), [])
@@ -106,11 +108,11 @@ def choose_columns(schema: Any, args: OpenArgs, place: str) -> Choice:
     return Choice(pixels, label, classes, kind, args.fields or (), categorical)
 
 
-def stated_classes(schema: Any, label: str | None) -> list[str]:
+def stated_classes(schema: pa.Schema, label: str | None) -> list[str]:
     return _class_names(_features(schema).get(label))
 
 
-def with_categories(choice: Choice, table: Any) -> Choice:
+def with_categories(choice: Choice, table: pa.Table) -> Choice:
     """Takes the classes from a column that pandas wrote from a Categorical."""
     if not (choice.categorical and pa.types.is_dictionary(table[choice.label].type)):
         return choice
@@ -120,13 +122,14 @@ def with_categories(choice: Choice, table: Any) -> Choice:
 
 
 def described_by(source: Source, choice: Choice) -> Source:
+    """Notes in the source's description which column its labels came from."""
     if choice.categorical and choice.classes:
         described(source, earlier="label_kind='name'")
     words = f"the column {choice.label!r}" if choice.label else ""
     return described(source, labels=words, has_all_classes=bool(choice.classes))
 
 
-def read_labels(table: Any, count: int, choice: Choice, place: Place) -> Labels:
+def read_labels(table: pa.Table, count: int, choice: Choice, place: Place) -> Labels:
     if choice.label is None:
         return Labels.none(count)
     labels = labels_of(
@@ -136,7 +139,7 @@ def read_labels(table: Any, count: int, choice: Choice, place: Place) -> Labels:
     return Labels(labels.values, classes, len(classes) or labels.class_count, labels.starts)
 
 
-def read_fields(table: Any, choice: Choice) -> dict[str, Column]:
+def read_fields(table: pa.Table, choice: Choice) -> dict[str, Column]:
     """Missing text is empty, and missing numbers are NaN."""
     columns: dict[str, Column] = {}
     for name in choice.fields:
@@ -155,7 +158,7 @@ def read_fields(table: Any, choice: Choice) -> dict[str, Column]:
     return columns
 
 
-def _values(column: Any) -> np.ndarray | list[Any]:
+def _values(column: pa.ChunkedArray) -> Values:
     """An array if the cells are numbers, or lists of as many numbers; otherwise a list."""
     if _is_number(column.type) and not column.null_count:
         return column.to_numpy()
@@ -167,30 +170,30 @@ def _values(column: Any) -> np.ndarray | list[Any]:
     return column.to_pylist()
 
 
-def _is_number(kind: Any) -> bool:
+def _is_number(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
 
 
-def _holds_bytes(kind: Any) -> bool:
+def _holds_bytes(kind: pa.DataType) -> bool:
     if pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0:
         kind = kind.field("bytes").type
     return is_binary(kind)
 
 
-def _categoricals(schema: Any) -> list[str]:
+def _categoricals(schema: pa.Schema) -> list[str]:
     columns = (schema.pandas_metadata or {}).get("columns", ())
     return [column["name"] for column in columns if column["pandas_type"] == "categorical"]
 
 
-def _features(schema: Any) -> dict[Any, Any]:
+def _features(schema: pa.Schema) -> dict[str | None, object]:
     try:
         return dict(json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"])
     except (KeyError, TypeError, ValueError):
         return {}
 
 
-def _class_names(feature: Any) -> list[str]:
-    """Of a `ClassLabel`, or of a list of them."""
+def _class_names(feature: object) -> list[str]:
+    """The names in a `ClassLabel` feature, or in a list of them."""
     if isinstance(feature, list) and len(feature) == 1:
         return _class_names(feature[0])
     if not isinstance(feature, dict):

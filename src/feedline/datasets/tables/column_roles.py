@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from feedline.datasets.arrays import is_in_memory
 from feedline.datasets.core.open_args import OpenArgs
@@ -13,7 +13,7 @@ _MASK_WORDS = r"(?i)(?<![a-z])(masks?|annotations?|labels?|gtFine|gtCoarse|Segme
 
 
 class Roles(NamedTuple):
-    """Column numbers."""
+    """The number of the column that plays each role."""
 
     image: int
     mask: int | None
@@ -22,7 +22,8 @@ class Roles(NamedTuple):
     fields: dict[str, int]
 
 
-def wanted_columns(args: OpenArgs) -> list[Any]:
+def wanted_columns(args: OpenArgs) -> list[str | int]:
+    """The names and numbers of the columns that the arguments ask for."""
     labels = args.label if isinstance(args.label, list | tuple) else [args.label]
     given = [args.image, args.mask, *labels, *(args.fields or ())]
     if not all(isinstance(column, Hashable) for column in given):
@@ -30,11 +31,14 @@ def wanted_columns(args: OpenArgs) -> list[Any]:
     return [column for column in given if column is not None and column is not False]
 
 
-def find_roles(table: str, columns: list[str], example: Sequence[Any], args: OpenArgs) -> Roles:
-    """`example` is the first row."""
+def find_roles(table: str, columns: list[str], example: Sequence[object], args: OpenArgs) -> Roles:
+    """Takes the columns that the arguments name, and infers the others.
+
+    `example` is the first row, and `table` names the table in errors.
+    """
     found = f"Its columns are {abbreviate(columns)}."
 
-    def number(column: Any) -> int:
+    def number(column: object) -> int:
         if type(column) is int and 0 <= column < len(columns):
             return column
         fitting = [i for i, name in enumerate(columns) if name == column] or [
@@ -122,12 +126,16 @@ def find_roles(table: str, columns: list[str], example: Sequence[Any], args: Ope
     return Roles(image, mask, labels, split, fields)
 
 
-def _are_swapped(image: Any, mask: Any) -> bool:
-    image, mask = (re.findall(_MASK_WORDS, c) if isinstance(c, str) else [] for c in (image, mask))
-    return bool(image) and not mask
+def _are_swapped(image: object, mask: object) -> bool:
+    """Whether only the path taken for the image looks like that of a mask."""
+
+    def looks_like_mask(cell: object) -> bool:
+        return isinstance(cell, str) and re.search(_MASK_WORDS, cell) is not None
+
+    return looks_like_mask(image) and not looks_like_mask(mask)
 
 
-def is_picture(cell: Any) -> bool:
+def is_picture(cell: object) -> bool:
     """Whether the cell names or holds an image."""
     if is_in_memory(cell):
         return True

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING
 
 from feedline.datasets.core.open_args import OpenArgs
 from feedline.datasets.description import described
@@ -12,12 +12,17 @@ from feedline.datasets.files.splits import several_splits
 from feedline.datasets.source import Source
 from feedline.errors import ConfigError, DataError
 
+if TYPE_CHECKING:
+    import datasets
+
 
 def recognise(args: OpenArgs) -> Source | None:
     if isinstance(args.source, str) and _is_saved(args.source):
-        place, source = args.source, _loaded(args.source)
+        place = args.source
+        source = _loaded(args.source)
     else:
-        place, source = "This DatasetDict", args.source
+        place = "This DatasetDict"
+        source = args.source
     package = sys.modules.get("datasets")
     if not hasattr(package, "DatasetDict") or package is None:
         return None
@@ -52,7 +57,7 @@ def _is_saved(folder: str) -> bool:
     return False
 
 
-def _loaded(folder: str) -> Any:
+def _loaded(folder: str) -> "datasets.Dataset | datasets.DatasetDict":
     try:
         from datasets import load_from_disk
     except ImportError:

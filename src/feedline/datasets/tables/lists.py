@@ -20,9 +20,11 @@ from feedline.storage.urls import public
 
 def recognise(args: OpenArgs) -> Source | None:
     if (found := python_lists.recognise(args)) is not None:
-        layout, training = "a list of images", _training_folders
+        layout = "a list of images"
+        training = _training_folders
     elif (found := open.recognise(args)) is not None:
-        layout, training = "a table", _training_table
+        layout = "a table"
+        training = _training_table
     else:
         return None
     described(found, layout=description_of(found).layout or layout)
@@ -32,22 +34,24 @@ def recognise(args: OpenArgs) -> Source | None:
 
 
 def _training_folders(args: OpenArgs) -> Training:
-    """For a glob, whose classes are the folders where it starts."""
+    """The training classes for a glob, whose classes are the folders where it starts."""
     folder = training_folder(args.storage.divide(args.source)[0], args.storage)
     return training_in(folder, args.storage)
 
 
 def _training_table(args: OpenArgs) -> Training:
+    """The classes of the training split's table, or else of its folder."""
     if public(args.source) != args.source:  # a signed URL opens no other file
         return NO_TRAINING
     folder, name = parent_and_name(args.source)
-    storage, others = args.storage, splits.training_names(name)
+    storage = args.storage
+    others = splits.training_names(name)
     places = [joined(folder, other) for other in others]
     if beside := training_folder(folder, storage):  # as for "val/labels.csv"
         places += [joined(beside, other) for other in others or [name]]
     for path in filter(storage.exists, places):
         # Only the labels are wanted, so the images need not be under this split's root.
-        options = {**args.options, "check": False}
+        options = args.options | {"check": False}
         found = open.recognise(replace(args, source=path, split=None, options=options))
         return path, found.classes if found else ()
     return training_in(beside or training_folder_beside(args.source, storage), storage)

@@ -13,11 +13,19 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from feedline.datasets import arrays
-from feedline.datasets.core.columns import TextsBuilder, collated, filled, take, typed
+from feedline.datasets.core.columns import (
+    Cells,
+    Column,
+    TextsBuilder,
+    collated,
+    filled,
+    take,
+    typed,
+)
 from feedline.datasets.core.index_cache import Stored, cached
 from feedline.datasets.core.listed import Labels
 from feedline.datasets.core.open_args import OpenArgs, absolute
-from feedline.datasets.description import described
+from feedline.datasets.description import Changes, described
 from feedline.datasets.files.listing import stamp, unchanged
 from feedline.datasets.files.source import Files, Paths, SignedFiles, is_signed
 from feedline.datasets.labels.parse import LabelsBuilder, as_classes, labels_of
@@ -79,22 +87,26 @@ def recognise(args: OpenArgs) -> Source | None:
 
 
 def open_columns(
-    name: str, columns: list[str], values: list[Any], args: OpenArgs, lines: Sequence[int] = ()
+    name: str,
+    columns: list[str],
+    given: Sequence[object],
+    args: OpenArgs,
+    lines: Sequence[int] = (),
 ) -> Source:
     """A table that is in memory. Its images are file names, or are in memory too.
 
     `lines` has the number of each row's line, if the table came from a file.
     """
-    categories = [getattr(getattr(column, "dtype", None), "categories", None) for column in values]
+    categories = [getattr(getattr(column, "dtype", None), "categories", None) for column in given]
     values = [
-        as_sequence(column, f"{name}'s {c!r}") for c, column in zip(columns, values, strict=True)
+        as_sequence(column, f"{name}'s {c!r}") for c, column in zip(columns, given, strict=True)
     ]
     if len(lengths := {len(column) for column in values}) != 1 or lengths == {0}:
         counts = ", ".join(f"{len(v):,} of {c!r}" for c, v in zip(columns, values, strict=True))
         raise DataError(f"{name} has {counts or 'no columns'}. Give one of each for every sample.")
     roles = find_roles(name, columns, [column[0] for column in values], args)
 
-    understood = {"labels": _label_words(columns, roles)}
+    understood: Changes = {"labels": _label_words(columns, roles)}
     by_category = len(roles.labels) == 1 and not args.options.get("label_kind")
     if by_category and not args.classes and (classes := as_classes(categories[roles.labels[0]])):
         args = replace(args, classes=classes, options=args.options | {"label_kind": "name"})
@@ -119,7 +131,8 @@ def open_columns(
     return described(_files(stored, fields, args), **understood)
 
 
-def as_sequence(values: Any, what: str) -> Sequence[Any] | np.ndarray:
+def as_sequence(values: Any, what: str) -> Cells:
+    """A column as an array or a list, with None for pandas's missing values."""
     if hasattr(values, "isna") and values.ndim == 1:  # pandas has several kinds of missing value
         cells = np.array(values.astype(object))
         cells[np.asarray(values.isna())] = None
@@ -132,8 +145,9 @@ def as_sequence(values: Any, what: str) -> Sequence[Any] | np.ndarray:
 
 
 def column_names(path: str, args: OpenArgs) -> list[str]:
-    """Of a list file or of JSON Lines."""
-    name, data = urls.public(path), io.BytesIO(args.storage.read(path))
+    """The names of the columns of a list file or of JSON Lines."""
+    name = urls.public(path)
+    data = io.BytesIO(args.storage.read(path))
     with as_text(data, args.options.get("encoding")) as text:
         if name.lower().endswith(json_lines.SUFFIXES):
             return list(json_lines.read_json_lines(text, name).columns)
@@ -141,7 +155,9 @@ def column_names(path: str, args: OpenArgs) -> list[str]:
 
 
 def _open_file(path: str, args: OpenArgs) -> Source:
-    name, remote = urls.public(path), urls.is_url(path)
+    """Opens a list file. What is read from a local one is cached until it or its folders change."""
+    name = urls.public(path)
+    remote = urls.is_url(path)
     args.storage.stat(path)
     args.allow("a list or table", *_ARGUMENTS, "encoding", "separator", "header", "comments")
     if name.lower().endswith(_NOT_TABLES):
@@ -149,11 +165,10 @@ def _open_file(path: str, args: OpenArgs) -> Source:
             f"{name} is not a layout that Feedline reads. Unpack it, save it as CSV, "
             "or load it yourself and open the DataFrame or the arrays."
         )
-    head, chain_mark, rest = path.partition("::") if remote else (path, "", "")
-    root = (
-        args.root
-        or head.partition("?" if remote else "\0")[0].rpartition("/")[0] + "/" + chain_mark + rest
-    )
+    head, later_links = urls.first_link(path)
+    if remote:
+        head = head.partition("?")[0]
+    root = args.root or head.rpartition("/")[0] + "/" + later_links
 
     if name.lower().endswith(json_lines.SUFFIXES):
         return _open_json_lines(path, replace(args, root=root))
@@ -224,7 +239,8 @@ def _open_file(path: str, args: OpenArgs) -> Source:
 
 def _open_json_lines(path: str, args: OpenArgs) -> Source:
     args.allow("JSON Lines", *_ARGUMENTS, "encoding")
-    name, data = urls.public(path), io.BytesIO(args.storage.read(path))
+    name = urls.public(path)
+    data = io.BytesIO(args.storage.read(path))
     with as_text(data, args.options.get("encoding")) as text:
         columns, lines = json_lines.read_json_lines(text, name)
     for field in args.fields or ():
@@ -250,10 +266,11 @@ def _locator(root: str | None, args: OpenArgs) -> Locator:
 
 def _label_words(columns: list[str], roles: Roles) -> str:
     chosen = [columns[i] for i in roles.labels]
-    return f"the column{'s' * (len(chosen) > 1)} {abbreviate(chosen)}" if chosen else ""
+    noun = "columns" if len(chosen) > 1 else "column"
+    return f"the {noun} {abbreviate(chosen)}" if chosen else ""
 
 
-def _label_cells(columns: Sequence[Any], roles: Roles) -> Any:
+def _label_cells(columns: Sequence[Cells], roles: Roles) -> Cells:
     parts = [columns[i] for i in roles.labels]
     return parts[0] if len(parts) == 1 else list(zip(*parts, strict=True))
 
@@ -271,7 +288,9 @@ def _gather(
     if roles.mask is not None:
         locators["masks"] = roles.mask, images.another()
     fields = {name: TextsBuilder() for name in roles.fields if text}
-    labels, rows, splits = LabelsBuilder(), array("q"), set()
+    labels = LabelsBuilder()
+    rows = array("q")
+    splits = set()
     while block := list(islice(table.rows, _BLOCK_ROWS)):
         if roles.split is not None:
             if roles.labels:
@@ -301,7 +320,7 @@ def _gather(
         paths = locator.finish()
         stored |= {f"{role} {part}": value for part, value in vars(paths).items()}
         stored["stamps"] |= locator.stamps
-        stored["volatile"] |= paths.sizes is not None  # nothing vouches for a bucket's listing
+        stored["volatile"] |= paths.sizes is not None  # a bucket may change unnoticed
     if roles.labels:
         kind = args.options.get("label_kind")
         read = labels.finish(lambda row: place(rows[row]), kind, args.classes)
@@ -310,21 +329,22 @@ def _gather(
 
 
 def _refuse_undecoded(
-    cells: Sequence[Any], rows: Sequence[int], place: Callable[[int], str]
+    cells: Sequence[object], rows: Sequence[int], place: Callable[[int], str]
 ) -> None:
     for cell, row in zip(cells, rows, strict=False):
         if isinstance(cell, str) and is_undecoded(cell):
             raise not_utf8(place(row), cell)
 
 
-def _files(stored: Stored, fields: dict[str, Any], args: OpenArgs) -> Files:
-    def rebuilt(kind: Any, role: str) -> Any:
-        parts = {k.partition(" ")[2]: v for k, v in stored.items() if k.startswith(f"{role} ")}
-        return kind(**parts) if parts else None
+def _files(stored: Stored, fields: Mapping[str, Column], args: OpenArgs) -> Files:
+    """The source for what `_gather` stored."""
 
-    images, masks = rebuilt(Paths, "images"), rebuilt(Paths, "masks")
-    kind = Files
+    def fields_of(role: str) -> Stored:
+        return {k.partition(" ")[2]: v for k, v in stored.items() if k.startswith(f"{role} ")}
+
+    images = Paths(**fields_of("images"))
+    masks = Paths(**found) if (found := fields_of("masks")) else None
+    labels = Labels(**found) if (found := fields_of("labels")) else None
     signed = any(map(is_signed, filter(None, (images, masks))))
-    if signed and not args.options.get("signed_keys"):
-        kind = SignedFiles
-    return kind(images, args.storage, rebuilt(Labels, "labels"), masks, fields)
+    kind = SignedFiles if signed and not args.options.get("signed_keys") else Files
+    return kind(images, args.storage, labels, masks, fields)

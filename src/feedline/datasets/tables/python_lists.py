@@ -1,20 +1,18 @@
 """Lists in memory: of paths, of images, or of tuples that add a label or a mask. Also globs."""
 
 import os
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from feedline.datasets.core.columns import Texts
 from feedline.datasets.core.listed import Labels
 from feedline.datasets.core.open_args import OpenArgs, absolute, joined
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.description import described
 from feedline.datasets.files import side_files
-from feedline.datasets.files.listing import list_images
+from feedline.datasets.files.globs import matching_images
 from feedline.datasets.files.pairs import mask_rows
 from feedline.datasets.files.source import Files, Paths
 from feedline.datasets.files.trees import BY_FOLDER
@@ -24,9 +22,8 @@ from feedline.datasets.tables.column_roles import is_picture
 from feedline.datasets.tables.open import as_sequence, open_columns
 from feedline.datasets.tables.resolve_paths import under_common_folder
 from feedline.errors import ConfigError, DataError
-from feedline.formats.names import is_hidden, is_image
+from feedline.formats.names import is_image
 from feedline.storage import urls
-from feedline.storage.stat import Stat
 from feedline.storage.store import Storage
 
 
@@ -60,21 +57,16 @@ def recognise(args: OpenArgs) -> Source | None:
     return found
 
 
-def from_samples(samples: Iterable[tuple[Any, int]], classes: Sequence[str] = ()) -> Dataset:
+def from_samples(
+    samples: Iterable[tuple[str | os.PathLike[str], int]], classes: Sequence[str] = ()
+) -> Dataset:
     """A dataset of `ImageFolder.samples`, taken on trust: a file is checked only when read."""
-    pairs, here = list(samples), absolute(".")
+    pairs = list(samples)
+    here = absolute(".")
     paths = [joined(here, os.fsdecode(path)) for path, _ in pairs]
     numbers = np.array([label for _, label in pairs], np.int64)
     labels = Labels(numbers, list(classes), int(numbers.max(initial=-1)) + 1)
     return Dataset(Files(Paths(*under_common_folder(paths, here)), Storage(), labels))
-
-
-def matches(pattern: str, storage: Storage) -> dict[str, Stat]:
-    """What the pattern matches, by name from the folder where it starts."""
-    folder = storage.divide(pattern)[0]
-    root, mark, rest = folder.partition("::") if urls.is_url(folder) else (folder, "", "")
-    named = {f.path.removesuffix(mark + rest)[len(root) :]: f for f in storage.glob(pattern)}
-    return {name: f for name, f in named.items() if not any(map(is_hidden, name.split("/")))}
 
 
 def _open_glob(pattern: str, args: OpenArgs) -> Source:
@@ -82,7 +74,8 @@ def _open_glob(pattern: str, args: OpenArgs) -> Source:
     by_folder = isinstance(args.label, str) and args.label == BY_FOLDER
     if not (by_folder or args.label is None or args.label is False):
         raise ConfigError(f"For a glob, label= is {BY_FOLDER!r}. For others, open a list of paths.")
-    paths, masks = _matching_images(pattern, args.storage, args.exclude), None
+    paths = matching_images(pattern, args.storage, args.exclude)
+    masks = None
     if len(paths) == 0:
         raise DataError(f"No image matches {urls.public(pattern)}. Check the pattern.")
     earlier = side_files.with_extra_formats(
@@ -91,27 +84,9 @@ def _open_glob(pattern: str, args: OpenArgs) -> Source:
     if (rows := mask_rows(paths, args)) is not None:
         paths, masks = paths.select(rows[0]), paths.select(rows[1])
     found = Files(paths, args.storage, _folder_labels(paths) if by_folder else None, masks)
-    described(
-        found, layout="a glob of images", labels="the folders' names" * by_folder, earlier=earlier
-    )
-    return described(found, earlier="mask=False" * found.has_masks)
-
-
-def _matching_images(pattern: str, storage: Storage, exclude: tuple[str, ...]) -> Paths:
-    root, wild = storage.divide(pattern)
-    if "**" in wild:  # a listing is cached and, unlike `glob`, does not go round a loop of links
-        from fsspec.utils import glob_translate
-
-        paths, fits = list_images(root, storage, exclude).paths, re.compile(glob_translate(wild))
-        return paths.select(np.flatnonzero([fits.match(name) is not None for name in paths.names]))
-    found = {
-        name: file
-        for name, file in matches(pattern, storage).items()
-        if is_image(name) and not (file.is_folder or name.lower().endswith(exclude))
-    }
-    if urls.is_url(root):
-        return Paths.listed(root, list(found), list(found.values()))
-    return Paths(root, Texts.of(found))
+    origin = "the folders' names" if by_folder else ""
+    described(found, layout="a glob of images", labels=origin, earlier=earlier)
+    return described(found, earlier="mask=False" if found.has_masks else "")
 
 
 def _folder_labels(paths: Paths) -> Labels:
@@ -120,8 +95,8 @@ def _folder_labels(paths: Paths) -> Labels:
     return labels_of(folders, paths.shown, "name")
 
 
-def _columns(source: Any) -> dict[str, Any]:
-    """The images, and what came with them."""
+def _columns(source: Sequence[Any] | np.ndarray) -> dict[str, object]:
+    """The list as columns: the images, and any labels or masks that came with them."""
     if isinstance(source, tuple) and len(source) == 2 and _is_many(source[0]):
         parts = list(source)  # (images, labels), as Keras gives them
     elif isinstance(source[0], tuple | list):
@@ -134,7 +109,7 @@ def _columns(source: Any) -> dict[str, Any]:
     return {"image": parts[0], "mask" if len(second) and is_picture(second[0]) else "label": second}
 
 
-def _is_many(first: Any) -> bool:
+def _is_many(first: object) -> bool:
     """Whether the first of two things is all the images, rather than one sample."""
     if isinstance(first, list):
         return all(map(is_picture, first[:2]))

@@ -23,7 +23,10 @@ _ABSOLUTE_NAME = re.compile(rb"\A/|\0/|:[/:]")  # among NUL-terminated names
 
 
 class Locator:
-    """Gathers one column of file names. With `anchored`, keys start from `root` where they can."""
+    """Gathers one column of file names, and finds each file.
+
+    With `anchored`, names are kept relative to `root` where they can be.
+    """
 
     def __init__(self, root: str, anchored: bool, storage: Storage, check: bool) -> None:
         self._root, self._storage, self._check = root, storage, check
@@ -35,15 +38,16 @@ class Locator:
         self.stamps: dict[str, Sequence[int]] = {}  # of the folders whose contents decided a name
 
     def another(self) -> "Locator":
-        """For another column, whose names start from the same place."""
+        """A locator for another column, whose names start from the same place."""
         return Locator(self._root, self._prefix is not None, self._storage, self._check)
 
     def extend(self, cells: Sequence[Any], place: Callable[[int], str]) -> None:
-        """`place` has the words for where `cells[i]` stands."""
+        """Adds these cells. `place(i)` says where `cells[i]` stands, for errors."""
         if self._are_exact(cells):
             self._all_absolute = False
             return self._names.extend(cells)
-        names, first = [], len(self._names)
+        names = []
+        first = len(self._names)
         for i, cell in enumerate(cells):
             try:
                 name, file = self._find(cell if type(cell) is str else _text(cell))
@@ -56,7 +60,8 @@ class Locator:
         self._names.extend(names)
 
     def finish(self) -> Paths:
-        root, names = self._root, self._names.finish()
+        root = self._root
+        names = self._names.finish()
         if self._all_absolute:
             root, names = under_common_folder(names, root)
         if not self._remote:
@@ -119,11 +124,13 @@ class Locator:
         raise _NotFound(f"{urls.public(path)!r} does not exist. {advice}.")
 
     def _look_up(self, name: str) -> tuple[str, Stat | None] | None:
-        """By the name in any Unicode form, or by an image's name without its extension."""
+        """Finds a file by its name in any Unicode form, or an image without its extension."""
         path, chain, rest = joined(self._root, name).partition("::")
         remote = urls.is_url(path)
         if not remote:
-            path, chain, rest = joined(self._root, name), "", ""
+            path = joined(self._root, name)
+            chain = ""
+            rest = ""
             if os.path.isfile(path):
                 return name, None
         folder, _, base = path.rpartition("/")
@@ -139,6 +146,7 @@ class Locator:
         return whole, found[0][1] if remote else None
 
     def _index(self, folder: str) -> dict[str, list[tuple[str, Stat]]]:
+        """A folder's files, by their composed names and, for images, by their stems too."""
         if folder not in self._indexes:
             index = self._indexes[folder] = {}
             for name, file in self._files(folder).items():
@@ -161,12 +169,13 @@ class Locator:
 
 
 class _NotFound(Exception):
-    pass
+    """A cell names no file. The caller adds where the cell stands."""
 
 
 def under_common_folder(paths: Texts | list[str], otherwise: str) -> tuple[str, Texts]:
     """The deepest folder that holds all these absolute paths, and their names from it."""
-    first, last = min(paths, default=""), max(paths, default="")
+    first = min(paths, default="")
+    last = max(paths, default="")
     root = first[: first.partition("?")[0].rfind("/") + 1]
     while not last.startswith(root):
         root = root[: root.rfind("/", 0, -1) + 1]
@@ -184,7 +193,7 @@ def _composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def _text(cell: Any) -> str:
+def _text(cell: object) -> str:
     if isinstance(cell, str | os.PathLike):
         return os.fsdecode(cell)
     if isinstance(cell, int):

@@ -1,22 +1,24 @@
 """Users' own sources: any object with `__len__` and `__getitem__`."""
 
 import os
-import threading
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline.datasets.arrays import held, point_at
-from feedline.datasets.core.columns import Column, collated
+from feedline.datasets.core.columns import Column, Columns, collated
 from feedline.datasets.core.open_args import OpenArgs, absolute, joined
 from feedline.datasets.samples import Samples
 from feedline.datasets.schema import schema_with
 from feedline.datasets.source import UNLABELLED, Source, digest
 from feedline.datasets.tables.column_roles import is_picture
 from feedline.errors import BadSample, DataError, abbreviate
+from feedline.per_process import process_lock
 from feedline.storage import spans
+
+_UserItem = Mapping[object, object] | Sequence[object]  # what `__getitem__` gave for one sample
 
 
 def recognise(args: OpenArgs) -> Source | None:
@@ -30,20 +32,25 @@ def recognise(args: OpenArgs) -> Source | None:
 
 
 class _Item(NamedTuple):
+    """One sample, with its layers copied out of the user's source."""
+
     pictures: list[np.ndarray]
-    columns: dict[str, Any]
+    columns: dict[str, object]
 
 
 class Objects(Source):
+    """Calls a user's `__getitem__` for each sample, one call at a time unless it is thread-safe."""
+
     holds_labels = False
 
     def __init__(self, args: OpenArgs) -> None:
         self._items, self._storage = args.source, args.storage
         self._root = args.root or absolute(".")
-        self._name, self._count = type(self._items).__name__, len(self._items)
+        self._name = type(self._items).__name__
+        self._count = len(self._items)
         self._thread_safe = args.options.get("thread_safe", False)
-        self._locks: dict[int, threading.Lock] = {}  # by process: a fork may copy a held lock
-        self._scanned: dict[str, list[Any]] | None = None
+        self._lock = process_lock()
+        self._scanned: dict[str, list[object]] | None = None
         self.identity = digest("objects", type(self._items).__module__, self._name)
         if self._count == 0:
             raise DataError(f"The {self._name} is empty. Give it at least one sample.")
@@ -55,17 +62,15 @@ class Objects(Source):
                 held(image)  # floats, as from a transform left on the source, fail now
         except BadSample as problem:
             raise DataError(f"{self.key(0)}: {problem}. Correct the source.") from problem.__cause__
-        self.fields, self.schema = args.fields or (), schema_with(1 + ("mask" in self._keys))
+        self.fields = args.fields or ()
+        self.schema = schema_with(2 if "mask" in self._keys else 1)
         own = getattr(self._items, "classes", None)
         self.classes = list(map(str, own)) if isinstance(own, list | tuple) else []
         if isinstance(label, str) and not self.classes:
             self.classes = args.classes or sorted(set(map(str, self._scan()["label"])))
         self._numbers = {name: number for number, name in enumerate(self.classes)}
         kind = "f" if np.asarray(label).dtype.kind == "f" else "i"
-        self.label_form = kind, np.shape(label)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_locks": {}}
+        self.label_form = kind, np.asarray(label).shape
 
     def __len__(self) -> int:
         return self._count
@@ -95,25 +100,22 @@ class Objects(Source):
         return collated(self._scan()[name]) if name in self.fields else super().column(name)
 
     def read(self, index: int) -> _Item:
-        """Raises `BadSample`."""
+        """Reads one sample. Raises `BadSample`."""
         # The lock lasts until the pixels are copied, in case the source reuses a buffer.
-        with self._turn():
+        with self._locked():
             item = self._get(index)
             columns = self._columns(item)
-            roles = [role for role in ("image", "mask") if role in self._keys]
-            pictures = [self._part(item, role) for role in roles]
-            for i, picture in enumerate(pictures):
-                if not isinstance(picture, str | os.PathLike):
-                    pictures[i] = self._held(picture, mask=i > 0)
+            pictures = [self._part(item, layer.name) for layer in self.schema.layers]
+            for i, layer in enumerate(self.schema.layers):
+                if not isinstance(pictures[i], str | os.PathLike):
+                    pictures[i] = self._held(pictures[i], mask=layer.holds_ids)
         pictures = [p if isinstance(p, np.ndarray) else self._file(p) for p in pictures]
         return _Item(pictures, {**columns, "label": self._label(columns["label"])})
 
-    def _turn(self) -> Any:
-        if self._thread_safe:
-            return nullcontext()
-        return self._locks.setdefault(os.getpid(), threading.Lock())
+    def _locked(self) -> AbstractContextManager[object]:
+        return nullcontext() if self._thread_safe else self._lock.get()
 
-    def _get(self, index: int) -> Any:
+    def _get(self, index: int) -> _UserItem:
         try:
             item = self._items[index]
         except Exception as error:
@@ -127,24 +129,24 @@ class Objects(Source):
             has = abbreviate(list(item)) if isinstance(item, Mapping) else f"{len(item)} parts"
             raise BadSample(f"it has no {self._keys[role]!r} for its {role}, only {has}") from None
 
-    def _columns(self, item: Any) -> dict[str, Any]:
+    def _columns(self, item: object) -> dict[str, object]:
         roles = [role for role in self._keys if role not in ("image", "mask")]
         return {"label": UNLABELLED, **{role: self._part(item, role) for role in roles}}
 
-    def _held(self, picture: Any, mask: bool) -> np.ndarray:
+    def _held(self, picture: object, mask: bool) -> np.ndarray:
         try:
             data = held(picture, mask)
         except (OSError, ValueError) as error:  # Pillow decodes only now
             raise BadSample(f"its image cannot be decoded: {error}") from error
         return data if isinstance(picture, bytes) else data.copy()
 
-    def _file(self, path: Any) -> np.ndarray:
+    def _file(self, path: str | os.PathLike[str]) -> np.ndarray:
         try:
             return held(self._storage.read(joined(self._root, os.fsdecode(path))))
         except FileNotFoundError as error:
             raise BadSample(str(error)) from None
 
-    def _label(self, label: Any) -> np.ndarray:
+    def _label(self, label: object) -> np.ndarray:
         value = np.asarray(self._numbers.get(label) if isinstance(label, str) else label)
         kind, shape = self.label_form or ("i", ())
         if value.dtype.kind not in ("biuf" if kind == "f" else "biu") or value.shape != shape:
@@ -153,12 +155,13 @@ class Objects(Source):
             raise BadSample(f"its label {label} is out of range")
         return value.astype(np.float32 if kind == "f" else np.int64)
 
-    def _scan(self) -> dict[str, list[Any]]:
+    def _scan(self) -> dict[str, list[object]]:
+        """The labels and fields of all the samples, for which the source is read once."""
         if self._scanned is None:
             rows = []
             for index in range(self._count):
                 try:
-                    with self._turn():
+                    with self._locked():
                         rows.append(self._columns(self._get(index)))
                 except BadSample as problem:
                     raise DataError(f"{self.key(index)}: {problem}.") from problem.__cause__
@@ -166,9 +169,9 @@ class Objects(Source):
         return self._scanned
 
 
-def _keys(item: Any, args: OpenArgs) -> dict[str, Any]:
-    """Where an item keeps each thing that is wanted."""
-    keys: dict[str, Any]
+def _keys(item: _UserItem, args: OpenArgs) -> dict[str, object]:
+    """The key or position at which an item keeps its image, mask, label and each field."""
+    keys: dict[str, object]
     if isinstance(item, Mapping):
         keys = {role: role for role in ("mask", "label") if role in item} | {"image": "image"}
     else:
@@ -182,14 +185,17 @@ def _keys(item: Any, args: OpenArgs) -> dict[str, Any]:
 
 
 class _ObjectSamples(Samples):
+    """Samples that are read from the user's source when they are prepared."""
+
     needs_preparing = True
 
     def __init__(self, source: Objects, indices: np.ndarray) -> None:
-        self._spans = np.zeros((1 + source.has_masks, len(indices)), spans.SPAN)
+        self._spans = np.zeros((len(source.schema.layers), len(indices)), spans.SPAN)
         super().__init__(*self._spans)
-        self._source, self._indices = source, indices.tolist()
+        self._source = source
+        self._indices = indices.tolist()
         self._pictures: dict[int, list[np.ndarray]] = {}
-        self._columns: dict[int, dict[str, Any]] = {}
+        self._columns: dict[int, dict[str, object]] = {}
 
     def prepare(self, start: int, stop: int) -> None:
         for row in range(start, stop):
@@ -205,7 +211,7 @@ class _ObjectSamples(Samples):
         for row in range(start, stop):
             self._pictures.pop(row, None)
 
-    def columns(self, rows: np.ndarray) -> dict[str, Any]:
+    def columns(self, rows: np.ndarray) -> Columns:
         items = [self._columns[row] for row in rows.tolist()]
         kind, shape = self._source.label_form or ("i", ())
         labels = np.array([i["label"] for i in items], np.float32 if kind == "f" else np.int64)

@@ -1,4 +1,4 @@
-"""Sources that stand in front of another and change one thing about it."""
+"""The base of all views, and the view that selects samples."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from feedline.datasets.source import Source, digest
 
 
 class View(Source):
-    """Passes everything on to `inner`."""
+    """Passes everything on to `inner`. A subclass overrides the one thing that it changes."""
 
     def __init__(self, inner: Source) -> None:
         self.inner = inner

@@ -1,11 +1,10 @@
 """Datasets one after another."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
-from feedline.datasets.core.columns import Column, concatenated, take
+from feedline.datasets.core.columns import Column, Columns, concatenated, take
 from feedline.datasets.samples import Samples
 from feedline.datasets.schema import Layer
 from feedline.datasets.source import Source, digest
@@ -14,6 +13,8 @@ from feedline.storage import spans
 
 
 class Joined(Source):
+    """The samples of several sources in turn."""
+
     def __init__(self, parts: Sequence[Source]) -> None:
         self.parts: list[Source] = [
             inner
@@ -69,7 +70,7 @@ class Joined(Source):
         return concatenated([part.column(name) for part in self.parts])
 
     def _divide(self, indices: np.ndarray) -> Iterator[tuple[Source, np.ndarray, np.ndarray]]:
-        """Each part that is asked for, with the rows that ask and its own indices for them."""
+        """Yields each part that holds some of the indices, their rows, and its indices for them."""
         owners = np.searchsorted(self._starts, indices, side="right") - 1
         for owner in np.unique(owners).tolist():
             rows = np.flatnonzero(owners == owner)
@@ -85,7 +86,7 @@ def _refuse_unlike(first: Source, other: Source) -> None:
             f"Datasets with different classes cannot be joined: {how}. "
             "Open both with the same classes=."
         )
-    aspects: dict[str, Callable[[Source], Any]] = {
+    aspects: dict[str, Callable[[Source], object]] = {
         "masks": lambda source: source.has_masks,
         "fields": lambda source: sorted(source.fields),
     }
@@ -100,7 +101,10 @@ def _refuse_unlike(first: Source, other: Source) -> None:
 
 
 class _JoinedSamples(Samples):
-    """Samples of several sources. Each piece's rows ascend, so a range of ours is one of its."""
+    """Samples of several sources.
+
+    Each piece's rows are in ascending order, so a range of these rows is a range of each piece's.
+    """
 
     def __init__(self, pieces: list[tuple[Samples, np.ndarray]], count: int) -> None:
         super().__init__(*np.zeros((len(pieces[0][0].layers), count), spans.SPAN))
@@ -119,7 +123,7 @@ class _JoinedSamples(Samples):
         for piece, _, first, last in self._within(start, stop):
             piece.release(first, last)
 
-    def columns(self, rows: np.ndarray) -> dict[str, Any]:
+    def columns(self, rows: np.ndarray) -> Columns:
         found, places = [], []
         for piece, own in self._pieces:
             if len(asking := np.flatnonzero(np.isin(rows, own))) or len(rows) == 0:
@@ -143,6 +147,7 @@ class _JoinedSamples(Samples):
                 yield piece, rows, first, last
 
     def _adopt(self, piece: Samples, rows: np.ndarray, first: int, last: int) -> None:
+        """Copies the spans and failures of a piece's rows `first` to `last`."""
         for joined, own in zip(self.layers, piece.layers, strict=True):
             joined[rows[first:last]] = own[first:last]
         for row, cause in piece.failures.copy().items():

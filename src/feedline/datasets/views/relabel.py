@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.datasets.core.columns import Columns
 from feedline.datasets.core.listed import Labels
 from feedline.datasets.core.mask_tables import MaskTable
 from feedline.datasets.samples import EditedSamples, ExaminedSamples, Samples
@@ -16,11 +17,14 @@ from feedline.errors import BadSample, ConfigError, DataError, abbreviate
 
 
 class Labelled(View):
+    """Gives a source other labels, such as those that its files' folders imply."""
+
     def __init__(self, inner: Source, labels: Labels) -> None:
         super().__init__(inner)
         self._labels = labels
         self.classes, self.class_count = labels.classes, labels.class_count
-        self.label_form, self.holds_labels = labels.form, True
+        self.label_form = labels.form
+        self.holds_labels = True
 
     def samples(self, indices: np.ndarray) -> Samples:
         return EditedSamples(self.inner.samples(indices), indices, self._edit)
@@ -31,11 +35,21 @@ class Labelled(View):
     def fingerprint(self) -> bytes:
         return digest(self.inner.fingerprint(), self._labels.fingerprint())
 
-    def _edit(self, columns: dict[str, Any], indices: np.ndarray) -> dict[str, Any]:
+    def _edit(self, columns: Columns, indices: np.ndarray) -> Columns:
         return {**columns, "label": self._labels.take(indices)}
 
 
-ABSENT = -2  # in a table of labels: meeting this one is an error
+FieldFunction = Callable[[Any], object]  # it is given one sample's value, of the field's own type
+Label = int | str  # a class's number or name
+LabelMap = (
+    Mapping[int, Label]
+    | Mapping[str, Label]
+    | Mapping[Label, Label]
+    | Iterable[Label]
+    | Callable[[int], Label]
+)
+
+ABSENT = -2  # in a table of labels, marks those that no sample may have
 
 
 class Renumbered(View):
@@ -60,16 +74,16 @@ class Renumbered(View):
     def fingerprint(self) -> bytes:
         return digest(self.inner.fingerprint(), self._table)
 
-    def _examine(self, sample: dict[str, Any]) -> dict[str, Any]:
+    def _examine(self, sample: dict[str, Any]) -> dict[str, object]:
         label = sample["label"]
         if label != UNLABELLED and (label >= len(self._table) or self._table[label] == ABSENT):
             raise BadSample(_unmapped(label))
         return {}
 
-    def _edit(self, columns: dict[str, Any], indices: np.ndarray) -> dict[str, Any]:
-        return {**columns, "label": self._mapped(columns["label"], indices)}
+    def _edit(self, columns: Columns, indices: np.ndarray) -> Columns:
+        return {**columns, "label": self._mapped(np.asarray(columns["label"]), indices)}
 
-    def _mapped(self, labels: np.ndarray, indices: Any) -> np.ndarray:
+    def _mapped(self, labels: np.ndarray, indices: np.ndarray | range) -> np.ndarray:
         moved = None
         if holds_sets(self.inner):
             moved = np.zeros((len(labels), self.class_count or 0), np.float32)
@@ -96,6 +110,8 @@ def _unmapped(label: int) -> str:
 
 
 class MasksMapped(View):
+    """Masks go through a table when they are loaded, after any table that they have already."""
+
     def __init__(self, inner: Source, table: MaskTable, classes: Sequence[str] | None) -> None:
         super().__init__(inner)
         self._table = table
@@ -108,7 +124,9 @@ class MasksMapped(View):
         for _, rows in samples.mask_tables:
             plain[rows] = False
         tables = [(table.then(self._table), rows) for table, rows in samples.mask_tables]
-        samples.mask_tables = tables + [(self._table, np.flatnonzero(plain))] * bool(plain.any())
+        if plain.any():
+            tables.append((self._table, np.flatnonzero(plain)))
+        samples.mask_tables = tables
         return samples
 
     def fingerprint(self) -> bytes:
@@ -117,16 +135,16 @@ class MasksMapped(View):
 
 
 class FieldsMapped(View):
-    """Each value of some fields goes through a user's function. Selection sees them as stored."""
+    """Some fields' values go through a user's functions. Selection sees the stored values."""
 
-    def __init__(self, inner: Source, functions: Mapping[str, Callable[[Any], Any]]) -> None:
+    def __init__(self, inner: Source, functions: Mapping[str, FieldFunction]) -> None:
         super().__init__(inner)
         self._functions = dict(functions)
 
     def samples(self, indices: np.ndarray) -> Samples:
         return ExaminedSamples(self.inner.samples(indices), self._examine, self._functions)
 
-    def _examine(self, sample: dict[str, Any]) -> dict[str, Any]:
+    def _examine(self, sample: dict[str, Any]) -> dict[str, object]:
         results = {}
         for name, function in self._functions.items():
             try:
@@ -142,11 +160,12 @@ def holds_sets(source: Source) -> bool:
 
 
 def holds_classes(source: Source) -> bool:
+    """Whether a label is a class or a set of classes, and not a float or a vector."""
     return holds_sets(source) or source.label_form in (None, ("i", ()))
 
 
 def with_classes(source: Source, classes: list[str]) -> Source:
-    """Numbers named labels as `classes` does. Integer labels only get the names."""
+    """Renumbers named labels to the order of `classes`. Integer labels only get the names."""
     if list(source.classes) == classes:
         return source
     if not holds_classes(source):
@@ -178,7 +197,9 @@ def with_classes(source: Source, classes: list[str]) -> Source:
     return named
 
 
-def mapped_labels(source: Source, mapping: Any, count: int, classes: list[str] | None) -> Source:
+def mapped_labels(
+    source: Source, mapping: LabelMap, count: int, classes: list[str] | None
+) -> Source:
     """See `Dataset.map_labels`. Labels are below `count`."""
     if not holds_classes(source):
         raise ConfigError("These labels are not classes, so they cannot be mapped.")
@@ -211,12 +232,14 @@ def mapped_labels(source: Source, mapping: Any, count: int, classes: list[str] |
 
 
 def one_hot(source: Source, indices: np.ndarray, width: int) -> Samples:
-    def examine(sample: dict[str, Any]) -> dict[str, Any]:
+    """These samples, with each label as a float32 row of this width."""
+
+    def examine(sample: dict[str, Any]) -> dict[str, object]:
         if not 0 <= sample["label"] < width:
             raise BadSample(_without_row(sample["label"], width))
         return {}
 
-    def edit(columns: dict[str, Any], _: np.ndarray) -> dict[str, Any]:
+    def edit(columns: Columns, _: np.ndarray) -> Columns:
         labels = columns["label"]
         rows = np.zeros((len(labels), width), np.float32)
         rows[np.arange(len(labels)), labels] = 1
@@ -229,6 +252,7 @@ def one_hot(source: Source, indices: np.ndarray, width: int) -> Samples:
 
 
 def refuse_outside(labels: np.ndarray, width: int, key: Callable[[int], str]) -> None:
+    """Raises for the first label that has no one-hot row of this width."""
     if len(faults := np.flatnonzero((labels < 0) | (labels >= width))):
         raise DataError(
             f"{key(int(faults[0]))}: {_without_row(labels[faults[0]], width)}. "

@@ -17,15 +17,16 @@ from feedline.datasets.core.columns import Column, blocks, encode, take
 from feedline.datasets.source import Source
 from feedline.errors import ConfigError
 
-Group = str | Callable[[str], Any] | None
+Group = str | Callable[[str], object] | None  # a field, or a function of the relative key
+Predicate = Callable[[Mapping[str, Any]], object]  # of a sample's key, label and fields
 
 _ROUNDING = 1e-9
 
 
 def split_rows(
-    source: Source, fractions: Sequence[Any], group: Group, stratify: bool, seed: int
+    source: Source, fractions: Sequence[float], group: Group, stratify: bool, seed: int
 ) -> tuple[list[np.ndarray], str]:
-    """Each part's rows, and the call that gives version 0.1's parts, if those were others."""
+    """Each part's rows. If version 0.1 gave other parts, also the call that still gives those."""
     usable = all(isinstance(share, Real) and 0 < float(share) <= 1 for share in fractions)
     if not fractions or not usable or sum(fractions) > 1 + _ROUNDING:
         raise ConfigError(
@@ -40,12 +41,16 @@ def split_rows(
     if stratify:
         parts, earlier = _stratified(class_labels(source, "A stratified split"), draws, cuts)
     else:
-        parts, earlier = np.searchsorted(cuts, draws, side="right"), ""
+        parts = np.searchsorted(cuts, draws, side="right")
+        earlier = ""
     return [np.flatnonzero(parts == part) for part in range(len(cuts) + 1)], earlier
 
 
 def _stratified(labels: np.ndarray, draws: np.ndarray, cuts: np.ndarray) -> tuple[np.ndarray, str]:
-    """Each sample's part, and the call that leaves out the empty parts instead of filling them."""
+    """Each sample's part, such that every class is divided in the same shares.
+
+    If that left a part empty and it was filled, the second result is the call that omits it.
+    """
     ranks, sizes = _ranks(labels, draws)
     parts = np.searchsorted(cuts, (ranks + 0.5) / sizes, side="right")
     rest = np.flatnonzero(parts)
@@ -65,7 +70,9 @@ def _stratified(labels: np.ndarray, draws: np.ndarray, cuts: np.ndarray) -> tupl
     return parts, f"split({shares}, stratify=True)"
 
 
-def subsample_rows(source: Source, fraction: Any, per_class: Any, seed: int) -> np.ndarray:
+def subsample_rows(
+    source: Source, fraction: float | None, per_class: int | None, seed: int
+) -> np.ndarray:
     by_share = isinstance(fraction, Real) and 0 < float(fraction) <= 1 and per_class is None
     by_count = isinstance(per_class, int | np.integer) and per_class > 0 and fraction is None
     if not (by_share or by_count):
@@ -78,21 +85,23 @@ def subsample_rows(source: Source, fraction: Any, per_class: Any, seed: int) -> 
             class_labels(source, "per_class=")
         labels = np.zeros(len(source), np.int64)
     ranks, sizes = _ranks(labels, _draws(_groups(source, None), len(source), f"subsample {seed}"))
-    kept = per_class if by_count else np.floor(fraction * sizes + _ROUNDING)
-    return np.flatnonzero(ranks < kept)
+    if per_class is not None:
+        return np.flatnonzero(ranks < per_class)
+    assert fraction is not None
+    return np.flatnonzero(ranks < np.floor(fraction * sizes + _ROUNDING))
 
 
-def filter_rows(
-    source: Source, keep: Callable[[Mapping[str, Any]], Any] | None, wanted: Mapping[str, Any]
-) -> np.ndarray:
+def filter_rows(source: Source, keep: Predicate | None, wanted: Mapping[str, object]) -> np.ndarray:
     columns = _Columns(source)
     kept = np.ones(len(source), bool)
-    for name, values in wanted.items():
-        several = isinstance(values, Iterable) and not isinstance(values, str | bytes)
-        values = list(values) if several else [values]
+    for name, given in wanted.items():
+        if isinstance(given, Iterable) and not isinstance(given, str | bytes):
+            values = list(given)
+        else:
+            values = [given]
         if name == "label":
             numbers = [_class_number(source, value) for value in values]
-            labels = columns[name]
+            labels = np.asarray(columns[name])
             kept &= labels[:, numbers].any(axis=1) if labels.ndim > 1 else np.isin(labels, numbers)
         else:
             allowed = set(values)
@@ -110,7 +119,7 @@ def class_labels(source: Source, purpose: str) -> np.ndarray:
     return labels
 
 
-def _class_number(source: Source, value: Any) -> Any:
+def _class_number(source: Source, value: int | str) -> int:
     if not isinstance(value, str):
         return value
     if value not in source.classes:
@@ -118,7 +127,8 @@ def _class_number(source: Source, value: Any) -> Any:
     return list(source.classes).index(value)
 
 
-def _groups(source: Source, group: Group) -> Iterator[Any]:
+def _groups(source: Source, group: Group) -> Iterator[object]:
+    """For each sample, the value whose hash decides its part."""
     column = None
     if isinstance(group, str):
         column = source.labels() if group == "label" else source.column(group)
@@ -130,10 +140,10 @@ def _groups(source: Source, group: Group) -> Iterator[Any]:
             yield from map(group, keys) if callable(group) else keys
 
 
-def _draws(values: Iterable[Any], count: int, salt: str) -> np.ndarray:
+def _draws(values: Iterable[object], count: int, salt: str) -> np.ndarray:
     """A number in [0, 1) for each value, the same on any machine."""
 
-    def draw(value: Any) -> int:
+    def draw(value: object) -> int:
         if isinstance(value, float | np.floating) and math.isfinite(value) and value % 1 == 0:
             value = int(value)  # one empty cell turns a column of integers into floats
         text = unicodedata.normalize("NFC", f"{salt}\0{value!s}")  # macOS decomposes accents
@@ -150,8 +160,8 @@ def _ranks(labels: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return ranks - (np.cumsum(sizes) - sizes)[classes], sizes[classes]
 
 
-class _Columns(dict[str, Any]):
-    """Whole columns, each got only if it is asked for, since that may take a scan."""
+class _Columns(dict[str, Column]):
+    """Whole columns, each read only when it is first asked for, since that may take a scan."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
@@ -161,11 +171,13 @@ class _Columns(dict[str, Any]):
         return self[name]
 
 
-class _Row(Mapping[str, Any]):
+class _Row(Mapping[str, object]):
+    """One sample's key, label and fields, as a filter's function sees them."""
+
     def __init__(self, columns: _Columns, index: int) -> None:
         self._columns, self._index = columns, index
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> object:
         if name == "key" and name not in self._columns.source.fields:
             return self._columns.source.key(self._index)
         return self._columns[name][self._index]
