@@ -1,7 +1,5 @@
 """Slices of an image, and copies that make its rows contiguous."""
 
-from typing import Any
-
 from numba import int32, int64, uint8
 
 from feedline.codecs.pixels import PIXELS
@@ -37,12 +35,13 @@ def slice_pixels(operation_at: int, pixels_at: int, context_at: int) -> int:
 
 
 @inlined
-def _two_lines(at: int, step: int, i: int, last: int) -> Any:
+def _two_lines(at: int, step: int, i: int, last: int) -> Vec:
     return join(load(at + min(i, last) * step, _Line), load(at + min(i + 8, last) * step, _Line))
 
 
 @inlined
 def _transpose_tile(at: int, step: int, last: int, out: int, pitch: int) -> None:
+    """Transposes TILE lines of TILE bytes. Line `last` stands in for any line after it."""
     r = interleave8(interleave8(interleave8((
         _two_lines(at, step, 0, last), _two_lines(at, step, 1, last),
         _two_lines(at, step, 2, last), _two_lines(at, step, 3, last),
@@ -80,7 +79,8 @@ def _turn(pixels: Record, context: Record) -> int:
     down = (pixels.height - 1) * pixels.y_stride
     deep = (channels - 1) * pixels.c_stride if interleaved else 0
     low, length = min(down, 0) + min(deep, 0), abs(down) + abs(deep) + 1
-    pitch, planes = pitch_for(pixels.width, 1), 1 if interleaved else channels
+    pitch = pitch_for(pixels.width, 1)
+    planes = 1 if interleaved else channels
     plane = pitch * (length + TILE - 1 & -TILE)
     out = take(context.scratch, plane * planes)
     if out == 0:
@@ -98,12 +98,9 @@ def _turn(pixels: Record, context: Record) -> int:
 
 @inlined
 def _copy_words(pixels: Record, context: Record) -> int:
-    source, x_stride, y_stride, c_stride = (
-        pixels.address,
-        pixels.x_stride,
-        pixels.y_stride,
-        pixels.c_stride,
-    )
+    """Copies four-byte values into contiguous rows, one value at a time."""
+    source = pixels.address
+    x_stride, y_stride, c_stride = pixels.x_stride, pixels.y_stride, pixels.c_stride
     width, height = pixels.width, pixels.height
     if renew(pixels, context, width, height, 4):
         return status.NO_ROOM
@@ -118,7 +115,10 @@ def _copy_words(pixels: Record, context: Record) -> int:
 
 @entry
 def arrange(pixels_at: int, context_at: int) -> int:
-    """Needs uint8 values to be no more than MOST_CHANNELS bytes apart along one of the axes."""
+    """Copies the image so that its rows are contiguous.
+
+    Needs uint8 values to be no more than MOST_CHANNELS bytes apart along one of the axes.
+    """
     pixels, context = record(pixels_at, PIXELS, 0), record(context_at, CONTEXT, 0)
     if pixels.item == 4:
         return _copy_words(pixels, context)

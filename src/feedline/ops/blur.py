@@ -8,9 +8,9 @@ from numba import float32
 from feedline.codecs.pixels import PIXELS
 from feedline.jit import status
 from feedline.jit.kernel import EntryPoint, entry, inlined, kernel
-from feedline.jit.memory import Record, copy, load, pointer, record, store
+from feedline.jit.memory import Pointer, Record, copy, load, pointer, record, store
 from feedline.jit.scratch import take
-from feedline.jit.vector import clamp, convert
+from feedline.jit.vector import Vec, clamp, convert
 from feedline.ops.common import CONTEXT, by_rows, distinct_channels, swap_axes
 from feedline.ops.levels import (
     COUNT,
@@ -30,7 +30,7 @@ def _sharpness(item: int) -> EntryPoint:
     white, read, write, _ = LEVELS[item]
 
     @inlined
-    def three(at: int) -> Any:
+    def three(at: int) -> Vec:
         return read(at - item) + read(at) + read(at + item)
 
     def run(operation_at: int, pixels_at: int, context_at: int) -> int:
@@ -52,9 +52,8 @@ def _sharpness(item: int) -> EntryPoint:
                 out = pixels.address + c * pixels.c_stride + y * pixels.y_stride
                 for x in range(0, last, COUNT * item):
                     at, own = line + x, read(line + x)
-                    smooth = (three(at - y_stride) + three(at) + three(at + y_stride) + own * 4) * (
-                        1 / 13
-                    )
+                    box = three(at - y_stride) + three(at) + three(at + y_stride)
+                    smooth = (box + own * 4) * (1 / 13)
                     if item == 1:
                         smooth = truncated(smooth + 0.5)
                     write(out + x, clamp((own - smooth) * amount + smooth, 0, white))
@@ -66,8 +65,8 @@ def _sharpness(item: int) -> EntryPoint:
 
 
 @kernel
-def fill_bell(weights: Any, radius: int, sigma: float) -> None:
-    """The weights from the centre outwards."""
+def fill_bell(weights: Pointer[float], radius: int, sigma: float) -> None:
+    """Writes a Gaussian's weights from the centre outwards. Both sides together sum to one."""
     total = -1.0
     for i in range(radius + 1):
         weights[i] = math.exp(-0.5 * (i / sigma) ** 2)
@@ -82,12 +81,14 @@ def _reflected(place: int, size: int) -> int:
 
 
 def _gaussian(item: int) -> EntryPoint:
-    read, write, half = LEVELS[item].read, LEVELS[item].write, 0.5 if item == 1 else 0.0
+    read, write = LEVELS[item].read, LEVELS[item].write
+    half = 0.5 if item == 1 else 0.0
 
     def run(operation_at: int, pixels_at: int, context_at: int) -> int:
         """Each row is blurred down into a line of floats with margins, and then across."""
         blur, pixels = record(operation_at, GAUSSIAN, 0), record(pixels_at, PIXELS, 0)
-        context, wide, tall = record(context_at, CONTEXT, 0), blur.x_radius, blur.y_radius
+        context = record(context_at, CONTEXT, 0)
+        wide, tall = blur.x_radius, blur.y_radius
         result = by_rows(pixels, context)
         source, y_stride, c_stride = pixels.address, pixels.y_stride, pixels.c_stride
         width, height = pixels.width, pixels.height
@@ -127,13 +128,13 @@ def _gaussian(item: int) -> EntryPoint:
 
 
 @inlined
-def _weigh_bytes(near: Any, far: Any, inner: int, outer: int) -> Any:
-    # The sum needs all 32 bits; the byte that is kept is right though it wraps.
+def _weigh_bytes(near: Vec, far: Vec, inner: int, outer: int) -> Vec:
+    # The sum may wrap into the sign bit, which does not change the byte that is kept.
     return convert(near * inner + far * outer + (1 << BOX_BITS - 1) >> BOX_BITS, Bytes)
 
 
 @inlined
-def _weigh_floats(near: Any, far: Any, inner: int, outer: int) -> Any:
+def _weigh_floats(near: Any, far: Any, inner: int, outer: int) -> Vec:
     return near * (inner / (1 << BOX_BITS)) + far * (outer / (1 << BOX_BITS))
 
 
@@ -143,19 +144,17 @@ def _boxes(item: int) -> EntryPoint:
     )
 
     @inlined
-    def read(plane: int, y: int, last: int, y_stride: int) -> Any:
+    def read(plane: int, y: int, last: int, y_stride: int) -> Vec:
         return convert(load(plane + min(max(y, 0), last) * y_stride, stored), sums)
 
     @kernel
     def box_down(boxes: Record, plane: int, y_stride: int, pixels: Record, target: int) -> None:
-        """Walks down a strip at a time with a running sum, so the radius costs nothing."""
+        """One pass down each strip. It keeps a running sum, so the radius costs nothing."""
         radius, inner, outer, last = boxes.radius, boxes.inner, boxes.outer, pixels.height - 1
         pitch = pixels.y_stride
         for x in range(0, pixels.width * item, COUNT * item):
-            behind, near = (
-                read(plane + x, 0, last, y_stride),
-                read(plane + x, radius, last, y_stride),
-            )
+            behind = read(plane + x, 0, last, y_stride)
+            near = read(plane + x, radius, last, y_stride)
             for y in range(-radius, radius):
                 near += read(plane + x, y, last, y_stride)
             for y in range(last + 1):

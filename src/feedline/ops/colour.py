@@ -1,5 +1,6 @@
 """Adjustments that mix a pixel's channels. `plan/operations.py` defines them."""
 
+from collections.abc import Callable
 from typing import Any
 
 from numba import float64
@@ -19,14 +20,17 @@ from feedline.jit.vector import (
     where_less,
 )
 from feedline.ops.common import CONTEXT, by_rows, renew
-from feedline.ops.levels import COUNT, LEVELS, Floats, Ints, copy_plane, truncated
+from feedline.ops.levels import COUNT, LEVELS, Colour, Floats, Ints, copy_plane, truncated
 from feedline.plan.operations import ADJUSTMENT
 
 _Doubles = Vec(float64, COUNT)
 
 
-def _each_pixel(item: int, change: Any) -> EntryPoint:
-    """Applies `change(red, green, blue, amount)`, which leaves grey as it is. Needs colour."""
+def _each_pixel(item: int, change: Callable[[Vec, Vec, Vec, float], Colour]) -> EntryPoint:
+    """Makes a kernel of `change(red, green, blue, amount)`, which must leave grey as it is.
+
+    The image must have at least three channels.
+    """
     read, write = LEVELS[item].read, LEVELS[item].write
 
     def run(operation_at: int, pixels_at: int, context_at: int) -> int:
@@ -61,7 +65,7 @@ def _saturation(item: int) -> EntryPoint:
     grey_of, white = LEVELS[item].grey, LEVELS[item].white
 
     @inlined
-    def change(red: Any, green: Any, blue: Any, amount: float) -> Any:
+    def change(red: Vec, green: Vec, blue: Vec, amount: float) -> Colour:
         grey = grey_of(red, green, blue)
         return (
             clamp((red - grey) * amount + grey, 0, white),
@@ -73,7 +77,7 @@ def _saturation(item: int) -> EntryPoint:
 
 
 @inlined
-def _to_hsv(red: Any, green: Any, blue: Any) -> Any:
+def _to_hsv(red: Vec, green: Vec, blue: Vec) -> Any:
     """The hue in sixths of a turn from -1 to 5, the saturation, and the value.
 
     Of Pillow's three quotients one is 0 and one is 1, so only the middle channel's is taken.
@@ -89,14 +93,15 @@ def _to_hsv(red: Any, green: Any, blue: Any) -> Any:
 
 
 @inlined
-def _channel(sixths: Any, offset: int, fall: Any, value: Any) -> Any:
+def _channel(sixths: Vec, offset: int, fall: Vec, value: Vec) -> Vec:
+    """One of red, green and blue. `fall` is how far the lowest channel is below `value`."""
     place = sixths + offset
     place = where_less(place, 6, place, place - 6)
     return value - fall * clamp(minimum(place, splat(4, Floats) - place), 0, 1)
 
 
 @inlined
-def _to_rgb(sixths: Any, saturation: Any, value: Any) -> Any:
+def _to_rgb(sixths: Vec, saturation: Vec, value: Vec) -> Any:
     fall = value * saturation
     return (
         _channel(sixths, 5, fall, value),
@@ -106,13 +111,13 @@ def _to_rgb(sixths: Any, saturation: Any, value: Any) -> Any:
 
 
 @inlined
-def _level(share: Any) -> Any:
+def _level(share: Vec) -> Vec:
     return convert(convert(share, _Doubles) * 255.0, Ints)
 
 
 @inlined
-def _turn_bytes(red: Any, green: Any, blue: Any, amount: float) -> Any:
-    """One level of hue is six of colour, so Pillow's roundings are followed one by one."""
+def _turn_bytes(red: Vec, green: Vec, blue: Vec, amount: float) -> Colour:
+    """Rounds wherever Pillow does, because one level of hue moves a colour by six levels."""
     sixths, saturation, value = _to_hsv(red, green, blue)
     turns = convert(sixths, _Doubles) * (1 / 6)
     hue = _level(convert(where_less(turns, 0, turns + 1, turns), Floats)) + int(amount * 255) & 255
@@ -122,7 +127,7 @@ def _turn_bytes(red: Any, green: Any, blue: Any, amount: float) -> Any:
 
 
 @inlined
-def _turn_floats(red: Any, green: Any, blue: Any, amount: float) -> Any:
+def _turn_floats(red: Vec, green: Vec, blue: Vec, amount: float) -> Colour:
     sixths, saturation, value = _to_hsv(red, green, blue)
     sixths += 6 * amount + 6
     red, green, blue = _to_rgb(sixths - truncated(sixths * (1 / 6)) * 6, saturation, value)

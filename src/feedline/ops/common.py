@@ -1,8 +1,8 @@
 """What every operation's kernel works with.
 
-An operation is an entry point (operation, pixels, context) that returns a status and leaves its
-result in `pixels`. It must not change the input's values, which other views may share. Its input
-is in scratch memory, so a vector may be read past the end of any line.
+An operation's kernel is an entry point (operation, pixels, context). It returns a status and leaves
+its result in `pixels`. It must not change the input's values, which other views may share. The
+input is in scratch memory, so a vector may be read past the end of any line.
 """
 
 import numpy as np
@@ -35,6 +35,7 @@ def assign(target: Record, source: Record) -> None:
 
 @inlined
 def pitch_for(count: int, item: int) -> int:
+    """The bytes from one line to the next, with room for whole vectors."""
     pitch = (count + LANES - 1 & -LANES) * item + WIDTH - 1 & -WIDTH
     return pitch if pitch & 511 else pitch + 64  # lines 512 bytes apart crowd a few cache sets
 
@@ -51,7 +52,7 @@ def renew(pixels: Record, context: Record, width: int, height: int, item: int) -
 
 @inlined
 def by_rows(pixels: Record, context: Record) -> int:
-    """Makes `x_stride` the item size, by a copy if need be. The other steps may be anything."""
+    """Makes `x_stride` the item size, by a copy if need be. The other strides may be anything."""
     if pixels.x_stride == pixels.item:
         return status.OK
     return dispatch(context.kernels, ARRANGE, (address(pixels), address(context)))
@@ -59,6 +60,7 @@ def by_rows(pixels: Record, context: Record) -> int:
 
 @inlined
 def by_columns(pixels: Record, context: Record) -> int:
+    """As `by_rows`, for `y_stride`."""
     swap_axes(pixels)
     result = by_rows(pixels, context)
     swap_axes(pixels)
@@ -67,7 +69,7 @@ def by_columns(pixels: Record, context: Record) -> int:
 
 @inlined
 def distinct_channels(pixels: Record) -> int:
-    """Grey that is repeated as colour has one, and needs working on once."""
+    """How many channels need work: only one, if the image is grey repeated as colour."""
     return pixels.channels if pixels.c_stride else 1
 
 
@@ -95,7 +97,7 @@ def mirror(pixels: Record, across: bool, down: bool) -> None:
 
 @inlined
 def narrow_to_reach(pixels: Record, operation: Record) -> tuple[int, int]:
-    """Leaves the part that a windowed operation reads, and returns its left and top.
+    """Narrows to the part that a windowed operation reads, and returns its left and top.
 
     Only that part has been decoded when the operation is a plan's first.
     """

@@ -28,8 +28,10 @@ _NOISE = noise_levels()
 @entry
 def erase(operation_at: int, pixels_at: int, context_at: int) -> int:
     erasure, pixels = record(operation_at, ERASURE, 0), record(pixels_at, PIXELS, 0)
-    context, across = record(context_at, CONTEXT, 0), erasure.across
-    result, line = by_rows(pixels, context), take(context.scratch, 4 * across)
+    context = record(context_at, CONTEXT, 0)
+    across = erasure.across
+    result = by_rows(pixels, context)
+    line = take(context.scratch, 4 * across)
     if result or line == 0:
         return result or status.NO_ROOM
     if not erasure.in_place or pixels.c_stride == 0:

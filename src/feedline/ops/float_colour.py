@@ -28,47 +28,45 @@ from feedline.plan.operations import ADJUSTING, AFFINE, SCALING
 # One register, so that three channels and what is made of them need no spilling.
 _LANES = WIDTH // 4
 _Bytes, _Floats = Vec(uint8, _LANES), Vec(float32, _LANES)
+_Three = tuple[Vec, Vec, Vec]
 _SCALING_BYTES = SCALING.itemsize
 _TINY = 1e-30  # stands in for a chroma of 0 as a divisor, where what is divided is 0 too
 
 
 @inlined
-def _floats(at: int, item: int) -> Any:
+def _floats(at: int, item: int) -> Vec:
     return convert(load(at, _Bytes), _Floats) if item == 1 else load(at, _Floats)
 
 
 @inlined
-def _scaling(operation: Record, c: int) -> Any:
+def _scaling(operation: Record, c: int) -> tuple[Vec, Vec]:
     return splat(operation.scale[c], _Floats), splat(operation.shift[c], _Floats)
 
 
 @inlined
-def _amounts(operation: Record) -> Any:
+def _amounts(operation: Record) -> _Three:
     amounts = operation.amounts
     return splat(amounts[0], _Floats), splat(amounts[1], _Floats), splat(amounts[2], _Floats)
 
 
 @inlined
-def _scaled(at: int, item: int, scaling: Any) -> Any:
-    return _floats(at, item) * scaling[0] + scaling[1]
+def _scaled(at: int, item: int, scaling: tuple[Vec, Vec]) -> Vec:
+    scale, shift = scaling
+    return _floats(at, item) * scale + shift
 
 
 def _into_new_floats(function: Callable[..., None]) -> EntryPoint:
     """Makes an operation of `fill(operation, pixels, source, y_stride, c_stride, item)`.
 
-    That writes `pixels` from the input's rows, which the other arguments describe.
+    `fill` writes `pixels` from the input's rows, which the other arguments describe.
     """
     fill = inlined(function)
 
     def run(operation_at: int, pixels_at: int, context_at: int) -> int:
         pixels, context = record(pixels_at, PIXELS, 0), record(context_at, CONTEXT, 0)
         result = by_rows(pixels, context)
-        source, y_stride, c_stride, item = (
-            pixels.address,
-            pixels.y_stride,
-            pixels.c_stride,
-            pixels.item,
-        )
+        source, y_stride, c_stride = pixels.address, pixels.y_stride, pixels.c_stride
+        item = pixels.item
         result = result or renew(pixels, context, pixels.width, pixels.height, 4)
         if not result:
             fill(record(operation_at, ADJUSTING, 0), pixels, source, y_stride, c_stride, item)
@@ -77,7 +75,7 @@ def _into_new_floats(function: Callable[..., None]) -> EntryPoint:
     return entry(run)
 
 
-def _each_colour(function: Callable[..., Any]) -> EntryPoint:
+def _each_colour(function: Callable[[Vec, Vec, Vec, _Three], _Three]) -> EntryPoint:
     """Makes an operation on three channels of `change(red, green, blue, amounts)`."""
     change = inlined(function)
 
@@ -102,7 +100,7 @@ def _each_colour(function: Callable[..., Any]) -> EntryPoint:
     return _into_new_floats(fill)
 
 
-def _each_value(function: Callable[..., Any]) -> EntryPoint:
+def _each_value(function: Callable[[Vec, _Three, int], Vec]) -> EntryPoint:
     """Makes an operation of `change(values, amounts, at)`; `at` is their place in `planes`."""
     change = inlined(function)
 
@@ -124,13 +122,13 @@ def _each_value(function: Callable[..., Any]) -> EntryPoint:
 
 
 @inlined
-def _value_and_chroma(red: Any, green: Any, blue: Any) -> Any:
+def _value_and_chroma(red: Vec, green: Vec, blue: Vec) -> tuple[Vec, Vec]:
     value = maximum(maximum(red, green), blue)
     return value, value - minimum(minimum(red, green), blue)
 
 
 @_each_colour
-def saturation(red: Any, green: Any, blue: Any, amounts: Any) -> Any:
+def saturation(red: Vec, green: Vec, blue: Vec, amounts: _Three) -> _Three:
     value, chroma = _value_and_chroma(red, green, blue)
     gain = maximum(minimum(value / maximum(chroma, _TINY), amounts[0]), 0)
     return (
@@ -141,14 +139,14 @@ def saturation(red: Any, green: Any, blue: Any, amounts: Any) -> Any:
 
 
 @inlined
-def _from_hue(sixths: Any, value: Any, chroma: Any) -> Any:
-    """A channel, given the hue's angle from the channel's own colour, -6 to 6 sixths of a turn."""
+def _from_hue(sixths: Any, value: Vec, chroma: Vec) -> Vec:
+    """One channel. `sixths`, from -6 to 6, is the hue's angle from that channel's own colour."""
     angle = maximum(sixths, sixths * -1) - 3
     return value - chroma * clamp(splat(2, _Floats) - maximum(angle, angle * -1), 0, 1)
 
 
 @_each_colour
-def hue(red: Any, green: Any, blue: Any, amounts: Any) -> Any:
+def hue(red: Vec, green: Vec, blue: Vec, amounts: _Three) -> _Three:
     value, chroma = _value_and_chroma(red, green, blue)
     others = where_equal(green, value, blue - red + chroma * 2, red - green + chroma * 4)
     sixths = where_equal(red, value, green - blue, others) / maximum(chroma, _TINY) + amounts[0] * 6
@@ -161,18 +159,18 @@ def hue(red: Any, green: Any, blue: Any, amounts: Any) -> Any:
 
 
 @_each_colour
-def grey(red: Any, green: Any, blue: Any, amounts: Any) -> Any:
+def grey(red: Vec, green: Vec, blue: Vec, amounts: _Three) -> _Three:
     level = red * amounts[0] + green * amounts[1] + blue * amounts[2]
     return level, level, level
 
 
 @_each_value
-def clip(values: Any, amounts: Any, at: int) -> Any:
+def clip(values: Vec, amounts: _Three, at: int) -> Vec:
     return clamp(values, amounts[0], amounts[1])
 
 
 @_each_value
-def subtract(values: Any, amounts: Any, at: int) -> Any:
+def subtract(values: Vec, amounts: _Three, at: int) -> Vec:
     return values - load(at, _Floats)
 
 
@@ -197,10 +195,12 @@ def _mean(pixels: Record, c: int) -> float:
 @entry
 def contrast(operation_at: int, pixels_at: int, context_at: int) -> int:
     operation, pixels = record(operation_at, ADJUSTING, 0), record(pixels_at, PIXELS, 0)
-    context, factor = record(context_at, CONTEXT, 0), operation.amounts[0]
+    context = record(context_at, CONTEXT, 0)
+    factor = operation.amounts[0]
     result = by_rows(pixels, context)
     if result:
         return result
+    # Contrast is affine once the mean is known, so it joins the scaling before it.
     both = record(stack_bytes(_SCALING_BYTES), SCALING, 0)
     for c in range(pixels.channels):
         both.scale[c] = operation.scale[c] * factor

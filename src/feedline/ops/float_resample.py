@@ -4,8 +4,6 @@ Whole lines are mixed twice, with a transposition between. That is done for a na
 output at a time, so that the floats between the two passes stay in the cache.
 """
 
-from typing import Any
-
 from numba import float32, int32
 
 from feedline.codecs.pixels import PIXELS
@@ -22,6 +20,8 @@ from feedline.plan.weights import PRECISION
 
 _GROUP = 8  # lines that are transposed together
 _STRIP = 2 * _GROUP  # a cache line of floats
+# The address of an axis's taps, the bytes from one row of them to the next, and the number of rows.
+_Taps = tuple[int, int, int]
 _Four, _Group = Vec(float32, 4), Vec(float32, _GROUP)
 
 
@@ -39,7 +39,10 @@ def _float_taps(axis: Record, filter: int, context: Record, origin: int) -> tupl
 
 @inlined
 def _mix_line(source: int, step: int, row: int, item: int, length: int, out: int) -> None:
-    """Bounds: the taps stay within the reach, and a vector may be read past the end of a line."""
+    """Writes one line: the weighted sum of the lines that a row of taps names.
+
+    Bounds: the taps stay within the reach, and a vector may be read past the end of a line.
+    """
     line, count = source + load(row, int32) * step, load(row + 4, int32)
     weights = pointer(row + 8, float32)
     if item == 1 and count == 2:  # bilinear from a decoder, unrolled
@@ -56,7 +59,7 @@ def _mix_line(source: int, step: int, row: int, item: int, length: int, out: int
 
 
 @inlined
-def _pair(at: int, step: int) -> Any:
+def _pair(at: int, step: int) -> Vec:
     return join(load(at, _Four), load(at + 4 * step, _Four))
 
 
@@ -75,7 +78,7 @@ def _transpose(source: int, step: int, length: int, out: int, pitch: int) -> Non
 
 
 @inlined
-def _mixed_groups(line: int, step: int, apart: int, row: int, count: int) -> Any:
+def _mixed_groups(line: int, step: int, apart: int, row: int, count: int) -> Vec:
     weights = pointer(row + 8, float32)
     total = join(load(line, _Group), load(line + apart, _Group)) * weights[0]
     for t in range(1, count):
@@ -85,13 +88,14 @@ def _mixed_groups(line: int, step: int, apart: int, row: int, count: int) -> Any
 
 
 @kernel
-def _mix_strip(strip: int, step: int, apart: int, taps: Any, out: int, pitch: int) -> None:
-    """The strip's two groups of columns lie `apart`, which let each be written in sequence.
+def _mix_strip(strip: int, step: int, apart: int, taps: _Taps, out: int, pitch: int) -> None:
+    """The second pass, down a strip.
 
-    `taps` is their address, the bytes from one row of them to the next, and how many rows.
+    The strip's two groups of columns lie `apart`, so that each could be written in sequence.
     """
-    for y in range(taps[2]):
-        row = taps[0] + y * taps[1]
+    first_row, row_stride, rows = taps
+    for y in range(rows):
+        row = first_row + y * row_stride
         line, count = strip + load(row, int32) * step, load(row + 4, int32)
         if count == 2:
             store(out + y * pitch, _mixed_groups(line, step, apart, row, 2))
@@ -100,17 +104,24 @@ def _mix_strip(strip: int, step: int, apart: int, taps: Any, out: int, pitch: in
 
 
 @inlined
-def _columns_to_rows(pixels: Record, context: Record, across: Any, down: Any) -> int:
-    """Needs a column's values to lie close together, in either direction."""
+def _columns_to_rows(pixels: Record, context: Record, across: _Taps, down: _Taps) -> int:
+    """Resizes both axes, and leaves contiguous rows.
+
+    Needs a column's values to lie close together, in either direction.
+    """
+    x_taps, x_tap_stride, width = across
+    _, _, height = down
     source, item, channels = pixels.address, pixels.item, distinct_channels(pixels)
     x_stride, y_stride, c_stride = pixels.x_stride, pixels.y_stride, pixels.c_stride
     together = channels if abs(c_stride) <= MOST_CHANNELS * item else 1  # channels in one line
     tall, deep = (pixels.height - 1) * y_stride, (together - 1) * c_stride
     low, length = min(tall, 0) + min(deep, 0), (abs(tall) + abs(deep)) // item + 1
     room = length + LANES - 1 & -LANES
-    step, apart, spread = 4 * room + 64, 4 * _GROUP * room, 4 * _GROUP // item
+    step = 4 * room + 64  # between the lines of the first pass
+    apart = 4 * _GROUP * room  # between the two groups of a strip
+    spread = 4 * _GROUP // item  # bytes in the strip for each byte in a column of the source
     lines, strip = take(context.scratch, _GROUP * step), take(context.scratch, 2 * apart)
-    if strip == 0 or renew(pixels, context, across[2], down[2], 4):
+    if strip == 0 or renew(pixels, context, width, height, 4):
         return status.NO_ROOM
     pixels.c_stride = pixels.c_stride if c_stride else 0
     for plane in range(0, channels, together):
@@ -118,7 +129,7 @@ def _columns_to_rows(pixels: Record, context: Record, across: Any, down: Any) ->
             for group in range(0, _STRIP, _GROUP):
                 for i in range(_GROUP):
                     # The last column repeats, since stale memory could be slow denormal numbers.
-                    row = across[0] + min(first + group + i, pixels.width - 1) * across[1]
+                    row = x_taps + min(first + group + i, pixels.width - 1) * x_tap_stride
                     start = source + low + plane * c_stride
                     _mix_line(start, x_stride, row, item, length, lines + i * step)
                 _transpose(lines, step, length, strip + 4 * group * room, 4 * _GROUP)
@@ -131,7 +142,7 @@ def _columns_to_rows(pixels: Record, context: Record, across: Any, down: Any) ->
 
 @inlined
 def _transpose_image(pixels: Record, context: Record) -> int:
-    """Makes rows into columns. Reads up to `_GROUP - 1` lines after the last: see the caller."""
+    """Makes rows into columns. Needs `_GROUP - 1` readable lines after the last."""
     source, step, c_stride = pixels.address, pixels.y_stride, pixels.c_stride
     length, lines = pixels.width, pixels.height
     if renew(pixels, context, lines, length + 3 & -4, 4):
@@ -149,11 +160,11 @@ def resample_to_floats(operation_at: int, pixels_at: int, context_at: int) -> in
     operation, pixels = record(operation_at, WINDOWED, 0), record(pixels_at, PIXELS, 0)
     context = record(context_at, CONTEXT, 0)
     left, top = narrow_to_reach(pixels, operation)
-    first, x_taps, x_stride = _float_taps(operation.x, operation.filter, context, left)
-    second, y_taps, y_stride = _float_taps(operation.y, operation.filter, context, top)
+    first, x_taps, x_tap_stride = _float_taps(operation.x, operation.filter, context, left)
+    second, y_taps, y_tap_stride = _float_taps(operation.y, operation.filter, context, top)
     if first or second:
         return first or second
-    across, down = (x_taps, x_stride, operation.width), (y_taps, y_stride, operation.height)
+    across, down = (x_taps, x_tap_stride, operation.width), (y_taps, y_tap_stride, operation.height)
     in_rows = abs(pixels.y_stride) > MOST_CHANNELS * pixels.item
     if in_rows:
         swap_axes(pixels)

@@ -1,4 +1,4 @@
-"""Kernels for masks, which go by runs of equal pixels, since masks are mostly that."""
+"""Kernels for masks. They work on runs of equal pixels, since masks are mostly such runs."""
 
 import numpy as np
 from numba import int32, int64, uint8
@@ -37,7 +37,7 @@ WIDE_IDS = 1 << 16  # wider ones are counted modulo this
 
 @inlined
 def _run_length(at: int, step: int, longest: int) -> int:
-    """From 1 to `longest`: how many pixels from `at`, `step` bytes apart, are known to be equal."""
+    """How many pixels from `at`, `step` bytes apart, are known to be equal: 1 to `longest`."""
     equal = lanes_equal(load(at, _Bytes), load(at + step, _Bytes))
     if equal == _ALL_LANES:
         return longest
@@ -51,6 +51,7 @@ def _value(at: int, item: int) -> int:
 
 @inlined
 def _find(table: Record, key: int) -> int:
+    """The id that the table gives to a key."""
     if 0 <= key < 256:
         return table.first_ids[key]
     keys, low, high = pointer(table.keys, int32), 0, table.count - 1
@@ -62,6 +63,7 @@ def _find(table: Record, key: int) -> int:
 
 @inlined
 def _id(at: int, mask: Record, table_at: int) -> int:
+    """The id of the pixel at `at`, or a number below 0 if it has none."""
     key, table = _value(at, mask.item), record(table_at, TABLE, 0)
     if mask.channels == 3:
         green, blue = load(at + mask.c_stride, uint8), load(at + 2 * mask.c_stride, uint8)
@@ -76,16 +78,18 @@ def _id(at: int, mask: Record, table_at: int) -> int:
 
 @entry
 def map_mask(pixels_at: int, context_at: int, table_at: int) -> int:
-    """Turns a mask into ids by a `TABLE`, or by none if it is grey stored as colour.
+    """Turns a mask into ids by a `TABLE`. With no table, it must be grey stored as colour.
 
-    If a value has no id, the mask keeps its values.
+    If a value has no id, the status says so and the mask keeps its values.
     """
     mask, table = record(pixels_at, PIXELS, 0), record(table_at, TABLE, 0)
-    context, ids = record(context_at, CONTEXT, 0), record(stack_bytes(PIXELS_BYTES), PIXELS, 0)
+    context = record(context_at, CONTEXT, 0)
+    ids = record(stack_bytes(PIXELS_BYTES), PIXELS, 0)
     result = status.OK if 0 < mask.x_stride <= 8 else by_rows(mask, context)
     if result:
         return result
-    ids.channels, width, step = 1, mask.width, mask.x_stride
+    ids.channels = 1
+    width, step = mask.width, mask.x_stride
     item = table.item if table_at else 1
     # A margin takes the vector that is written for a row's last run.
     if renew(ids, context, width + LANES, mask.height, item):

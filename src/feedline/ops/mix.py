@@ -1,5 +1,6 @@
 """Mixes the samples of a finished batch in place. `plan/mixing.py` defines how."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -8,7 +9,16 @@ from numba import int16, uint8
 
 from feedline.jit.float16 import to_bfloat16, to_float16
 from feedline.jit.kernel import EntryPoint, entry, inlined, kernel
-from feedline.jit.memory import address, call, copy, load, pointer, record, stack_bytes, store
+from feedline.jit.memory import (
+    address,
+    call,
+    copy,
+    load,
+    pointer,
+    record,
+    stack_bytes,
+    store,
+)
 from feedline.jit.vector import Vec, convert, view
 from feedline.ops.levels import COUNT, LEVELS, Floats, Ints
 from feedline.plan.mixing import MIX
@@ -19,9 +29,10 @@ _BAND_BYTES = 1 << 15  # mixed at a time along a cycle of partners, so that each
 
 
 def mix(batch: np.ndarray, mixes: np.ndarray) -> None:
-    """`batch` is contiguous: [samples, planes, height, width, values in a pixel].
+    """Mixes a contiguous [samples, planes, height, width, values in a pixel] array.
 
-    Its type is uint8, float32, float16 or, as int16, bfloat16. Any type can take boxes.
+    To be blended, it must be uint8, float32, float16, or bfloat16 stored as int16. Boxes can be
+    pasted in any type.
     """
     samples, planes, height, width, depth = batch.shape
     pixel = depth * batch.itemsize
@@ -55,26 +66,27 @@ def _mix(
                     for y in range(max(mix.top - top, 0), min(mix.bottom - top, lines)):
                         at = y * pitch + mix.left * pixel
                         copy(own + at, other + at, (mix.right - mix.left) * pixel)
-                    done[sample], sample = 1, mix.partner
+                    done[sample] = 1
+                    sample = mix.partner
                     if sample == first:
                         break
     return 0
 
 
 @inlined
-def _read_bfloat16(at: int) -> Any:
+def _read_bfloat16(at: int) -> Vec:
     return view(convert(load(at, _Halves), Ints) << 16, Floats)
 
 
 @inlined
-def _read_float16(at: int) -> Any:
+def _read_float16(at: int) -> Vec:
     """Moves sign, exponent and fraction into place; the product corrects the exponent's bias."""
     return view(convert(load(at, _Halves), Ints) << 13 & -0x70002000, Floats) * 2.0**112
 
 
-def _half_writer(cast: Any) -> Any:
+def _half_writer(cast: Callable[[Vec], Vec]) -> Callable[[int, Vec], None]:
     @inlined
-    def write(at: int, values: Any) -> None:
+    def write(at: int, values: Vec) -> None:
         store(at, cast(values))
 
     return write
@@ -82,13 +94,16 @@ def _half_writer(cast: Any) -> Any:
 
 @cache
 def _blender(dtype: str) -> EntryPoint:
-    step, half = np.dtype(dtype).itemsize * COUNT, 0.5 if dtype == "uint8" else 0.0
-    read, write = {
-        "uint8": LEVELS[1][1:3],
-        "float32": LEVELS[4][1:3],
+    """The kernel that blends two stretches of this type."""
+    step = np.dtype(dtype).itemsize * COUNT
+    half = 0.5 if dtype == "uint8" else 0.0
+    accessors: dict[str, tuple[Callable[[int], Any], Callable[[int, Vec], None]]] = {
+        "uint8": (LEVELS[1].read, LEVELS[1].write),
+        "float32": (LEVELS[4].read, LEVELS[4].write),
         "float16": (_read_float16, _half_writer(to_float16(COUNT))),
         "int16": (_read_bfloat16, _half_writer(to_bfloat16(COUNT))),
-    }[dtype]
+    }
+    read, write = accessors[dtype]
 
     @kernel
     def vectors(own: int, other: int, size: int, keep: float) -> None:

@@ -1,4 +1,4 @@
-"""Borders."""
+"""Adds a border. `plan/operations.py` defines it."""
 
 from numba import float32, float64, int32, uint8
 
@@ -31,19 +31,17 @@ def _move(out: int, source: int, item: int) -> None:
 @entry
 def pad(operation_at: int, pixels_at: int, context_at: int) -> int:
     padding, pixels = record(operation_at, PADDING, 0), record(pixels_at, PIXELS, 0)
-    context, value = record(context_at, CONTEXT, 0), stack_bytes(4)
+    context = record(context_at, CONTEXT, 0)
+    value = stack_bytes(4)
     result = by_rows(pixels, context)
     if result:
         return result
-    source, y_stride, c_stride, old_item = (
-        pixels.address,
-        pixels.y_stride,
-        pixels.c_stride,
-        pixels.item,
-    )
+    source, y_stride, c_stride = pixels.address, pixels.y_stride, pixels.c_stride
+    old_item = pixels.item
     left, width, height = padding.left, pixels.width, pixels.height
     ignore = int(load(padding.fill + 8 * MASK_FILL, float64))
     mode = padding.mode
+    # A mask of bytes is widened if the id that pads it does not fit one.
     item = 4 if context.is_mask and mode == CONSTANT and not 0 <= ignore <= 255 else old_item
     if renew(pixels, context, padding.width, padding.height, item):
         return status.NO_ROOM

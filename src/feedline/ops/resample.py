@@ -1,13 +1,11 @@
-"""Resizing in Pillow's arithmetic: width first, then height, each down whole vectors."""
-
-from typing import Any
+"""Resizing in Pillow's arithmetic: width first, then height. Each pass mixes whole lines."""
 
 from numba import float32, int16, int32, uint8
 
 from feedline.codecs.pixels import PIXELS
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined, kernel
-from feedline.jit.memory import Record, address, copy, load, pointer, record, store
+from feedline.jit.memory import Pointer, Record, address, copy, load, pointer, record, store
 from feedline.jit.scratch import take
 from feedline.jit.table import dispatch
 from feedline.jit.target import WIDTH
@@ -56,7 +54,7 @@ def make_taps(axis: Record, filter: int, context: Record) -> tuple[int, int, int
 
 
 @inlined
-def _split_weights(taps: Any) -> int:
+def _split_weights(taps: Pointer[int]) -> int:
     """Rewrites each two weights as two int8 (bits 16 and up) and then two int16 (the rest).
 
     The processor multiplies and adds such pairs in one instruction. Returns the number of pairs.
@@ -70,8 +68,10 @@ def _split_weights(taps: Any) -> int:
 
 
 @inlined
-def _products(first: int, second: int, taps: Any, pair: int) -> Any:
-    """A vector from each of two lines, times a pair of weights: its high parts, and its low."""
+def _products(
+    first: int, second: int, taps: Pointer[int], pair: int
+) -> tuple[tuple[Vec, Vec], tuple[Vec, Vec, Vec, Vec]]:
+    """Multiplies a vector from each of two lines by the high and the low parts of two weights."""
     a, b, zero = load(first, _Bytes), load(second, _Bytes), splat(0, _Bytes)
     front, back = zip_low(a, b), zip_high(a, b)
     high = view(splat(taps[2 + 2 * pair], _Ints), _Bytes)
@@ -85,7 +85,8 @@ def _products(first: int, second: int, taps: Any, pair: int) -> Any:
 
 
 @inlined
-def _mix(source: int, step: int, taps: Any, pairs: int, out: int, length: int) -> None:
+def _mix(source: int, step: int, taps: Pointer[int], pairs: int, out: int, length: int) -> None:
+    """Writes one line. The last pair goes first, because it may hold only one tap."""
     half, shift, last = 1 << PRECISION - 17, PRECISION - 16, (taps[1] - 1) * step
     for i in range(0, length, WIDTH):
         at = source + i
@@ -102,16 +103,19 @@ def _mix(source: int, step: int, taps: Any, pairs: int, out: int, length: int) -
 
 
 @inlined
-def _mix_lines(source: int, step: int, row: int, out: int, length: int, planes: Any) -> None:
-    """One output line in each plane, from the lines that a row of taps names. Spoils that row.
+def _mix_lines(
+    source: int, step: int, row: int, out: int, length: int, planes: tuple[int, int, int]
+) -> None:
+    """Writes a line in each plane, from the lines that a row of taps names. Overwrites that row.
 
     `planes` is their number, and how far apart they are in the source and in the output.
     Bounds: the taps stay within the reach, and lines have room for whole vectors.
     """
     taps = pointer(row, int32)
     source, pairs = source + taps[0] * step, _split_weights(taps)
-    for c in range(planes[0]):
-        line, target = source + c * planes[1], out + c * planes[2]
+    count, source_stride, out_stride = planes
+    for c in range(count):
+        line, target = source + c * source_stride, out + c * out_stride
         if pairs == 1:  # the usual counts, unrolled
             _mix(line, step, taps, 1, target, length)
         elif pairs == 2:
@@ -122,7 +126,10 @@ def _mix_lines(source: int, step: int, row: int, out: int, length: int, planes: 
 
 @inlined
 def _across(operation: Record, pixels: Record, context: Record, left: int) -> int:
-    """Columns in, rows out. A tile of columns at a time is transposed while it is in the cache."""
+    """The pass across, which reads columns and leaves rows.
+
+    Each tile of columns is transposed while it is still in the cache.
+    """
     result, taps, tap_stride = make_taps(operation.x, operation.filter, context)
     result = result or by_columns(pixels, context)
     if result:
@@ -151,12 +158,10 @@ def _across(operation: Record, pixels: Record, context: Record, left: int) -> in
 
 @inlined
 def _down(operation: Record, pixels: Record, context: Record, top: int) -> int:
+    """The pass down, which reads and leaves rows."""
     result, taps, tap_stride = make_taps(operation.y, operation.filter, context)
-    source, step, c_stride = (
-        pixels.address - top * pixels.y_stride,
-        pixels.y_stride,
-        pixels.c_stride,
-    )
+    source = pixels.address - top * pixels.y_stride
+    step, c_stride = pixels.y_stride, pixels.c_stride
     result = result or renew(pixels, context, operation.width, operation.height, 1)
     if result:
         return result
@@ -171,7 +176,8 @@ def _down(operation: Record, pixels: Record, context: Record, top: int) -> int:
 @entry
 def resample(operation_at: int, pixels_at: int, context_at: int) -> int:
     operation, pixels = record(operation_at, WINDOWED, 0), record(pixels_at, PIXELS, 0)
-    context, arguments = record(context_at, CONTEXT, 0), (operation_at, pixels_at, context_at)
+    context = record(context_at, CONTEXT, 0)
+    arguments = (operation_at, pixels_at, context_at)
     left, top = narrow_to_reach(pixels, operation)
     has_alpha = pixels.channels == 4 and operation.filter != NEAREST
     result = dispatch(context.kernels, PREMULTIPLY, arguments) if has_alpha else status.OK
@@ -186,11 +192,8 @@ def _mix_float_rows(axis: Record, filter: int, pixels: Record, context: Record, 
     result = result or by_rows(pixels, context)
     if result:
         return result
-    source, step, c_stride = (
-        pixels.address - top * pixels.y_stride,
-        pixels.y_stride,
-        pixels.c_stride,
-    )
+    source = pixels.address - top * pixels.y_stride
+    step, c_stride = pixels.y_stride, pixels.c_stride
     if renew(pixels, context, pixels.width, axis.count, 4):
         return status.NO_ROOM
     for c in range(pixels.channels):
@@ -219,7 +222,10 @@ def resample_floats(operation_at: int, pixels_at: int, context_at: int) -> int:
 
 @inlined
 def _gather_bytes(line: int, x_stride: int, taps: int, step: int, out: int, width: int) -> None:
-    """Most vectors of a mask come from a stretch of one class. Taps run in one direction."""
+    """Writes one row of a mask, with a fast path for a vector that comes from one class.
+
+    Taps run in one direction, so the first and the last of a vector bound what it reads.
+    """
     for start in range(0, width, LANES):
         stop = min(start + LANES, width)
         first = line + load(taps + start * step, int32) * x_stride
@@ -239,7 +245,8 @@ def _gather_bytes(line: int, x_stride: int, taps: int, step: int, out: int, widt
 def gather(operation_at: int, pixels_at: int, context_at: int) -> int:
     """Resizes a mask, which is whole in memory, by the first input of each row of taps."""
     operation, mask = record(operation_at, WINDOWED, 0), record(pixels_at, PIXELS, 0)
-    context, width = record(context_at, CONTEXT, 0), operation.width
+    context = record(context_at, CONTEXT, 0)
+    width = operation.width
     source, x_stride, y_stride = mask.address, mask.x_stride, mask.y_stride
     first, across, across_stride = make_taps(operation.x, operation.mask_filter, context)
     second, down, down_stride = make_taps(operation.y, operation.mask_filter, context)

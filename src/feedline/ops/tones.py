@@ -1,5 +1,6 @@
 """Adjustments that map each channel through a curve. `plan/operations.py` defines them."""
 
+from collections.abc import Callable
 from typing import Any
 
 from numba import float64, int32, int64, uint8
@@ -22,25 +23,30 @@ from feedline.ops.levels import (
 )
 from feedline.plan.operations import ADJUSTMENT
 
+_Measured = tuple[float, float]  # what a curve needs to know about the image
+_Measure = Callable[[Record, int, _Measured], _Measured]
+_Curve = Callable[[Vec, float, _Measured], Vec]
+
 _Doubles = Vec(float64, COUNT)
 _TALLIES = 4  # neighbours are often equal, and would wait for each other on one counter
 
 
 @inlined
-def _nothing(source: Record, c: int, measured: Any) -> Any:
+def _nothing(source: Record, c: int, measured: _Measured) -> _Measured:
     return measured
 
 
-def _each_value(item: int, curve: Any, measure: Any = _nothing) -> EntryPoint:
-    """Applies `curve(values, amount, measured)`; `measure(source, c, last)` gives two numbers."""
+def _each_value(item: int, curve: _Curve, measure: _Measure = _nothing) -> EntryPoint:
+    """Makes a kernel that applies `curve(values, amount, measured)` to each colour channel.
+
+    `measure(source, c, last)` runs first, and is given what it found for the channel before.
+    """
     read, write = LEVELS[item].read, LEVELS[item].write
 
     def run(operation_at: int, pixels_at: int, context_at: int) -> int:
         amount, pixels = record(operation_at, ADJUSTMENT, 0).amount, record(pixels_at, PIXELS, 0)
-        context, source = (
-            record(context_at, CONTEXT, 0),
-            record(stack_bytes(PIXELS_BYTES), PIXELS, 0),
-        )
+        context = record(context_at, CONTEXT, 0)
+        source = record(stack_bytes(PIXELS_BYTES), PIXELS, 0)
         result = by_rows(pixels, context)
         assign(source, pixels)
         result = result or renew_alike(pixels, context)
@@ -61,12 +67,13 @@ def _each_value(item: int, curve: Any, measure: Any = _nothing) -> EntryPoint:
     return entry(run)
 
 
-def _blend(item: int, measure: Any) -> EntryPoint:
+def _blend(item: int, measure: _Measure) -> EntryPoint:
     white = LEVELS[item].white
 
     @inlined
-    def curve(values: Any, amount: float, measured: Any) -> Any:
-        return clamp((values - measured[0]) * amount + measured[0], 0, white)
+    def curve(values: Vec, amount: float, measured: _Measured) -> Vec:
+        other, _ = measured
+        return clamp((values - other) * amount + other, 0, white)
 
     return _each_value(item, curve, measure)
 
@@ -75,7 +82,7 @@ def _contrast(item: int) -> EntryPoint:
     read, grey = LEVELS[item].read, LEVELS[item].grey
 
     @inlined
-    def mean_grey(source: Record, c: int, measured: Any) -> Any:
+    def mean_grey(source: Record, c: int, measured: _Measured) -> _Measured:
         if c > 0:
             return measured
         total, step = splat(0, _Doubles), source.c_stride if source.channels >= 3 else 0
@@ -101,7 +108,7 @@ def _solarize(item: int) -> EntryPoint:
     white = LEVELS[item].white
 
     @inlined
-    def curve(values: Any, amount: float, measured: Any) -> Any:
+    def curve(values: Vec, amount: float, measured: _Measured) -> Vec:
         # Rounded up first, because float32 could round a threshold down onto a level.
         threshold = -(-amount // 1) if item == 1 else amount
         return where_less(values, threshold, values, splat(white, Floats) - values)
@@ -113,7 +120,7 @@ def _lift_darks(item: int) -> EntryPoint:
     white = LEVELS[item].white
 
     @inlined
-    def curve(values: Any, amount: float, measured: Any) -> Any:
+    def curve(values: Vec, amount: float, measured: _Measured) -> Vec:
         return where_less(values, white / 2, minimum(values + amount, white), values)
 
     return _each_value(item, curve)
@@ -123,7 +130,7 @@ def _posterize(item: int) -> EntryPoint:
     span = 256.0 if item == 1 else 1.0
 
     @inlined
-    def curve(values: Any, amount: float, measured: Any) -> Any:
+    def curve(values: Vec, amount: float, measured: _Measured) -> Any:
         levels = 1 << int(amount)
         return truncated(clamp(values * (levels / span), 0, levels - 1)) * (span / levels)
 
@@ -134,7 +141,8 @@ def _autocontrast(item: int) -> EntryPoint:
     read, white = LEVELS[item].read, LEVELS[item].white
 
     @inlined
-    def stretch(source: Record, c: int, measured: Any) -> Any:
+    def stretch(source: Record, c: int, measured: _Measured) -> _Measured:
+        """The scale and the shift that take channel `c` from black to white."""
         plane = source.address + c * source.c_stride
         lows = highs = splat(lane(read(plane), 0), Floats)
         for y in range(source.height):
@@ -148,8 +156,9 @@ def _autocontrast(item: int) -> EntryPoint:
         return (white / (high - low), -low * (white / (high - low))) if high > low else (1.0, 0.0)
 
     @inlined
-    def curve(values: Any, amount: float, measured: Any) -> Any:
-        exact = convert(values, _Doubles) * measured[0] + measured[1]  # Pillow's are doubles
+    def curve(values: Vec, amount: float, measured: _Measured) -> Vec:
+        scale, shift = measured
+        exact = convert(values, _Doubles) * scale + shift  # Pillow's are doubles
         if item == 1:
             return convert(convert(exact, Ints), Floats)
         return clamp(convert(exact, Floats), 0, white)

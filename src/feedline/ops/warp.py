@@ -1,6 +1,7 @@
 """Affine warps that interpolate. `plan/operations.py` defines them."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from numba import float32, float64, int32, uint8
@@ -15,6 +16,7 @@ from feedline.jit.vector import Vec, clamp, convert, high_half, join, low_half, 
 from feedline.ops.common import CONTEXT, by_rows, renew, swap_axes
 from feedline.ops.levels import COUNT, LEVELS, Floats, Ints, lane_numbers
 from feedline.plan.operations import PREMULTIPLY, UNPREMULTIPLY, WARP
+from feedline.plan.warps import Matrix, matrix_of
 
 _MARGIN = 2  # repeated pixels around the source, which is as far as a tap reaches
 NUDGE = 1e-3  # keeps float32's error from truncating a whole level to the one below
@@ -27,78 +29,77 @@ _unweave = shuffle(lambda *_: [4 * x + c for c in range(4) for x in range(COUNT)
 
 
 @inlined
-def _linear(d: Any) -> Any:
+def _linear(d: Any) -> tuple[Any, ...]:
     """The taps' weights at `d` past a pixel's centre, for a number or a vector."""
     return d * -1 + 1, d
 
 
 @inlined
-def _cubic(d: Any) -> Any:
+def _cubic(d: Any) -> tuple[Any, ...]:
     square, less = d * d, d - 1
     return d * less * less * -1, square * (d - 2) + 1, d - square * less, square * less
 
 
 @inlined
-def _halves_added(values: Any) -> Any:
+def _halves_added(values: Vec) -> Vec:
     return low_half(values, values) + high_half(values, values)
 
 
 @inlined
-def _two_weights(at: int) -> Any:
+def _two_weights(at: int) -> Vec:
     return join(splat(load(at, float32), _Pixel), splat(load(at + 4 * COUNT, float32), _Pixel))
 
 
 @inlined
-def _across_two(column: Any, weights: int) -> Any:
+def _across_two(column: Vec, weights: int) -> Vec:
     return _halves_added(column * _two_weights(weights))
 
 
 @inlined
-def _across_four(column: Any, weights: int) -> Any:
+def _across_four(column: Vec, weights: int) -> Vec:
     spread = join(_two_weights(weights), _two_weights(weights + 8 * COUNT))
     return _halves_added(_halves_added(column * spread))
 
 
 @kernel
-def _inside(matrix: Any, y: int, count: int, width: int, height: int) -> tuple[int, int]:
+def _inside(matrix: Matrix, y: int, count: int, width: int, height: int) -> tuple[int, int]:
     """The stretch of a row of `count` outputs whose places lie in a source of this size."""
-    a, b, c, d, e, f = matrix
+    xx, xy, x0, yx, yy, y0 = matrix
     start, last = 0, count - 1
-    across, down = b * (y + 0.5), e * (y + 0.5)
+    across, down = xy * (y + 0.5), yy * (y + 0.5)
     while start <= last and not (
-        0 <= a * (start + 0.5) + across + c < width and 0 <= d * (start + 0.5) + down + f < height
+        0 <= xx * (start + 0.5) + across + x0 < width
+        and 0 <= yx * (start + 0.5) + down + y0 < height
     ):
         start += 1
     while start <= last and not (
-        0 <= a * (last + 0.5) + across + c < width and 0 <= d * (last + 0.5) + down + f < height
+        0 <= xx * (last + 0.5) + across + x0 < width and 0 <= yx * (last + 0.5) + down + y0 < height
     ):
         last -= 1
     return start, last + 1
 
 
-def _slider(item: int, taps: int) -> Any:
+def _slider(item: int, taps: int) -> Callable[[Matrix, int, Record, Record], int]:
     _, read, write, _ = LEVELS[item]
-    weigh, nudge = _linear if taps == 2 else _cubic, NUDGE if item == 1 else 0.0
+    weigh = _linear if taps == 2 else _cubic
+    nudge = NUDGE if item == 1 else 0.0
 
     @inlined
-    def slide(matrix: Any, fill: int, pixels: Record, context: Record) -> int:
+    def slide(matrix: Matrix, fill: int, pixels: Record, context: Record) -> int:
         """Shears and shifts along the rows, each of which has one set of weights."""
         result = by_rows(pixels, context)
-        source, y_stride, c_stride, width = (
-            pixels.address,
-            pixels.y_stride,
-            pixels.c_stride,
-            pixels.width,
-        )
+        source, y_stride, c_stride = pixels.address, pixels.y_stride, pixels.c_stride
+        width = pixels.width
         line = take(context.scratch, item * (width + 2 * _MARGIN)) + item * _MARGIN
         # Stretches start anywhere, so a row needs room for a vector past its end.
         result = result or renew(pixels, context, width + COUNT, pixels.height, item)
         if result:
             return result
         pixels.width = width
+        _, xy, x0, _, _, _ = matrix
         for y in range(pixels.height):
             start, stop = _inside(matrix, y, width, width, pixels.height)
-            shift = matrix[1] * (y + 0.5) + matrix[2]
+            shift = xy * (y + 0.5) + x0
             whole = math.floor(shift)
             weights, first = weigh(shift - whole), line + (whole + 1 - taps // 2) * item
             for c in range(pixels.channels):
@@ -122,26 +123,23 @@ def _slider(item: int, taps: int) -> Any:
     return slide
 
 
-def _sampler(item: int, taps: int) -> Any:
+def _sampler(item: int, taps: int) -> Callable[[Matrix, Record, Record, Record], int]:
     kind, write = uint8 if item == 1 else float32, LEVELS[item].write
     stored, row, row_floats = Vec(kind, COUNT), Vec(kind, 4 * taps), Vec(float32, 4 * taps)
     weigh, across = (_linear, _across_two) if taps == 2 else (_cubic, _across_four)
-    nudge, size = NUDGE if item == 1 else 0.0, 4 * item
+    nudge = NUDGE if item == 1 else 0.0
+    size = 4 * item  # of an interleaved pixel
 
     @inlined
     def interleave(pixels: Record, first: int, pitch: int) -> None:
-        """Four channels side by side and a margin all round, so that one load has a row of taps."""
+        """Interleaves four channels inside a margin, so that one load gets a row of taps."""
         width, height, last = pixels.width, pixels.height, pixels.channels - 1
-        second, third, fourth = (
-            min(1, last) * pixels.c_stride,
-            min(2, last) * pixels.c_stride,
-            last * pixels.c_stride,
-        )
+        second = min(1, last) * pixels.c_stride
+        third = min(2, last) * pixels.c_stride
+        fourth = last * pixels.c_stride
         for y in range(-_MARGIN, height + _MARGIN):
-            line, out = (
-                pixels.address + min(max(y, 0), height - 1) * pixels.y_stride,
-                first + y * pitch,
-            )
+            line = pixels.address + min(max(y, 0), height - 1) * pixels.y_stride
+            out = first + y * pitch
             for x in range(0, width, COUNT):
                 at = line + x * item
                 front = join(load(at, stored), load(at + second, stored))
@@ -152,7 +150,7 @@ def _sampler(item: int, taps: int) -> Any:
                 copy(out + (width - 1 + i) * size, out + (width - 1) * size, size)
 
     @inlined
-    def locate(places: Any, length: int, out: int) -> None:
+    def locate(places: Vec, length: int, out: int) -> None:
         """Stores vectors of each first tap, counted from the margin, and of each tap's weight."""
         places = clamp(places, 0, length) + (_MARGIN + 0.5 - taps // 2)
         whole = convert(places, Ints)
@@ -162,9 +160,13 @@ def _sampler(item: int, taps: int) -> Any:
             store(out + 4 * COUNT * (t + 1), weights[t])
 
     @inlined
-    def sample(matrix: Any, warp: Record, pixels: Record, context: Record) -> int:
-        """Bounds: places are cut to the image, and taps reach no further than the margin."""
-        result, width, height = by_rows(pixels, context), pixels.width, pixels.height
+    def sample(matrix: Matrix, warp: Record, pixels: Record, context: Record) -> int:
+        """The general warp.
+
+        Bounds: places are cut to the image, and taps reach no further than the margin.
+        """
+        result = by_rows(pixels, context)
+        width, height = pixels.width, pixels.height
         pitch = (width + 2 * _MARGIN + COUNT) * size
         corner = take(context.scratch, pitch * (height + 2 * _MARGIN))
         line = take(context.scratch, 16 * (warp.width + COUNT))
@@ -174,13 +176,14 @@ def _sampler(item: int, taps: int) -> Any:
         if renew(pixels, context, warp.width, warp.height, item):
             return status.NO_ROOM
         columns, rows, planes = stack_bytes(_TABLE), stack_bytes(_TABLE), stack_bytes(_TABLE)
+        xx, xy, x0, yx, yy, y0 = matrix
         colour = convert(load(warp.fill, _Fill), _Pixel)
         for y in range(warp.height):
             start, stop = _inside(matrix, y, warp.width, width, height)
             for x in range(start, stop, COUNT):
                 centres = convert(lane_numbers(), _Doubles) + (x + 0.5)
-                locate(centres * matrix[0] + (matrix[1] * (y + 0.5) + matrix[2]), width, columns)
-                locate(centres * matrix[3] + (matrix[4] * (y + 0.5) + matrix[5]), height, rows)
+                locate(centres * xx + (xy * (y + 0.5) + x0), width, columns)
+                locate(centres * yx + (yy * (y + 0.5) + y0), height, rows)
                 for i in range(COUNT):
                     at = (
                         corner + pointer(rows, int32)[i] * pitch + pointer(columns, int32)[i] * size
@@ -208,9 +211,9 @@ def _sampler(item: int, taps: int) -> Any:
 @inlined
 def only_slides(warp: Record, pixels: Record) -> bool:
     """Whether it shears or shifts along one axis, and does nothing else."""
-    m = warp.matrix
-    unscaled = m[0] == m[4] == 1 and warp.width == pixels.width and warp.height == pixels.height
-    return unscaled and (m[3] == m[5] == 0 or m[1] == m[2] == 0)
+    xx, xy, x0, yx, yy, y0 = matrix_of(warp)
+    unscaled = xx == yy == 1 and warp.width == pixels.width and warp.height == pixels.height
+    return unscaled and (yx == y0 == 0 or xy == x0 == 0)
 
 
 def _warp(item: int, taps: int) -> EntryPoint:
@@ -218,21 +221,24 @@ def _warp(item: int, taps: int) -> EntryPoint:
 
     def run(operation_at: int, pixels_at: int, context_at: int) -> int:
         warp, pixels = record(operation_at, WARP, 0), record(pixels_at, PIXELS, 0)
-        context, arguments = record(context_at, CONTEXT, 0), (operation_at, pixels_at, context_at)
-        m, has_alpha = warp.matrix, pixels.channels == 4 and item == 1
+        context = record(context_at, CONTEXT, 0)
+        arguments = (operation_at, pixels_at, context_at)
+        matrix = matrix_of(warp)
+        has_alpha = pixels.channels == 4 and item == 1
         result = dispatch(context.kernels, PREMULTIPLY, arguments) if has_alpha else status.OK
         if result:
             return result
         if only_slides(warp, pixels):
-            sideways = m[3] == m[5] == 0
+            _, xy, x0, yx, _, y0 = matrix
+            sideways = yx == y0 == 0
             if not sideways:
                 swap_axes(pixels)
-            slope, shift = (m[1], m[2]) if sideways else (m[3], m[5])
+            slope, shift = (xy, x0) if sideways else (yx, y0)
             result = slide((1.0, slope, shift, 0.0, 1.0, 0.0), warp.fill, pixels, context)
             if not sideways:
                 swap_axes(pixels)
         else:
-            result = sample((m[0], m[1], m[2], m[3], m[4], m[5]), warp, pixels, context)
+            result = sample(matrix, warp, pixels, context)
         return result or (dispatch(context.kernels, UNPREMULTIPLY, arguments) if has_alpha else 0)
 
     return entry(run)

@@ -1,19 +1,29 @@
 """Affine warps that copy values, for images of either type and for masks."""
 
 import math
-from typing import Any
 
 from numba import float32, float64, int32, int64, uint8
 
 from feedline.codecs.pixels import PIXELS
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined
-from feedline.jit.memory import Record, copy, fill, load, pointer, record, stack_bytes, store
+from feedline.jit.memory import (
+    Pointer,
+    Record,
+    copy,
+    fill,
+    load,
+    pointer,
+    record,
+    stack_bytes,
+    store,
+)
 from feedline.jit.scratch import take
 from feedline.ops.common import CONTEXT, renew
 from feedline.plan.operations import MASK_FILL, WARP
+from feedline.plan.warps import matrix_of
 
-BITS = 16
+BITS = 16  # after the point, in a place
 
 
 @inlined
@@ -22,8 +32,11 @@ def _fixed(value: float) -> int:
 
 
 @inlined
-def step_for(value: float, count: int) -> int:
-    """Cut so that `count` of them cannot overflow. One so large leaves any image at once."""
+def fixed_stride(value: float, count: int) -> int:
+    """A fixed-point stride, limited so that `count` of them cannot overflow.
+
+    The limit changes no pixel, because a stride that large leaves any image at once.
+    """
     limit = (1 << 61) // count
     return min(max(_fixed(value), -limit), limit)
 
@@ -31,34 +44,32 @@ def step_for(value: float, count: int) -> int:
 @inlined
 def row_start(warp: Record, y: int, down: float) -> tuple[int, int]:
     """Where a row begins in the source, less what the tables of columns add."""
-    m = warp.matrix
-    a, b, c, d, e, f = m[0], m[1], m[2], m[3], m[4], m[5]
-    if b == 0 and d == 0:
+    xx, xy, x0, yx, yy, y0 = matrix_of(warp)
+    if xy == 0 and yx == 0:
         return 0, math.floor(min(max(down, -1.0), 1e9)) << BITS
-    left, top = _fixed(c + a * 0.5 + b * 0.5), _fixed(f + d * 0.5 + e * 0.5)
-    return left + y * step_for(b, warp.height), top + y * step_for(e, warp.height)
+    left, top = _fixed(x0 + xx * 0.5 + xy * 0.5), _fixed(y0 + yx * 0.5 + yy * 0.5)
+    return left + y * fixed_stride(xy, warp.height), top + y * fixed_stride(yy, warp.height)
 
 
 @inlined
-def fill_columns(warp: Record, xs: Any) -> None:
-    a, upright = warp.matrix[0], warp.matrix[1] == warp.matrix[3] == 0
-    across, step = warp.matrix[2] + a * 0.5, step_for(a, warp.width)
+def fill_columns(warp: Record, xs: Pointer[int]) -> None:
+    """Writes what each column of the output adds to the x of its place in the source."""
+    xx, xy, x0, yx, _, _ = matrix_of(warp)
+    upright = xy == yx == 0
+    across, step = x0 + xx * 0.5, fixed_stride(xx, warp.width)
     for x in range(warp.width):  # without a turn, Pillow adds its steps up in doubles
         xs[x] = math.floor(min(max(across, -1.0), 1e9)) << BITS if upright else x * step
-        across += a
+        across += xx
 
 
 @entry
 def warp(operation_at: int, pixels_at: int, context_at: int) -> int:
     """Bounds: places move one way along a row, so all between two that are inside are inside."""
     warp, pixels = record(operation_at, WARP, 0), record(pixels_at, PIXELS, 0)
-    context, width, value = record(context_at, CONTEXT, 0), warp.width, stack_bytes(4)
-    source, x_stride, y_stride, c_stride = (
-        pixels.address,
-        pixels.x_stride,
-        pixels.y_stride,
-        pixels.c_stride,
-    )
+    context = record(context_at, CONTEXT, 0)
+    width, value = warp.width, stack_bytes(4)
+    source = pixels.address
+    x_stride, y_stride, c_stride = pixels.x_stride, pixels.y_stride, pixels.c_stride
     right, bottom, old_item = pixels.width << BITS, pixels.height << BITS, pixels.item
     ignore = int(load(warp.fill + 8 * MASK_FILL, float64))
     item = 4 if context.is_mask and not 0 <= ignore <= 255 else old_item
@@ -66,12 +77,13 @@ def warp(operation_at: int, pixels_at: int, context_at: int) -> int:
     if renew(pixels, context, width, warp.height, item):
         return status.NO_ROOM
     xs, offsets = pointer(columns, int64), pointer(columns + 8 * width, int64)
-    a, rise = warp.matrix[0], step_for(warp.matrix[3], width)
-    down = warp.matrix[5] + warp.matrix[4] * 0.5
+    xx, _, _, yx, yy, y0 = matrix_of(warp)
+    rise = fixed_stride(yx, width)
+    down = y0 + yy * 0.5
     fill_columns(warp, xs)
     for y in range(warp.height):
         left, top = row_start(warp, y, down)
-        down += warp.matrix[4]
+        down += yy
         start, stop = 0, width
         while start < stop and not (
             0 <= left + xs[start] < right and 0 <= top + start * rise < bottom
@@ -84,12 +96,10 @@ def warp(operation_at: int, pixels_at: int, context_at: int) -> int:
         for x in range(start, stop):
             column, row = int32(left + xs[x] >> BITS), int32(top + x * rise >> BITS)
             offsets[x] = column * x_stride + row * y_stride
-        unbroken = a == 1 and rise == 0 and x_stride == item == old_item and start < stop
+        unbroken = xx == 1 and rise == 0 and x_stride == item == old_item and start < stop
         for c in range(pixels.channels):
-            plane, out = (
-                source + c * c_stride,
-                pixels.address + c * pixels.c_stride + y * pixels.y_stride,
-            )
+            plane = source + c * c_stride
+            out = pixels.address + c * pixels.c_stride + y * pixels.y_stride
             colour = load(warp.fill + 8 * c, float64)
             if item == 1:
                 fill(out, ignore if context.is_mask else int(min(max(colour, 0.0), 255.0)), width)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-# Inside its box a sample takes its partner's values. If `keep` is below 1 there is no box, and it
-# becomes `keep * own + (1 - keep) * partner`, rounded on uint8. Partners' values are those from
-# before any mixing, and each sample is the partner of exactly one, perhaps itself.
+# Inside its box, a sample takes its partner's values. If `keep` is below 1 there is no box, and the
+# sample becomes `keep * own + (1 - keep) * partner`, rounded on uint8. The partner's values are
+# those from before any mixing. Each sample is the partner of exactly one sample, perhaps itself.
 MIX = np.dtype(
     [
         ("partner", "i8"),
@@ -19,6 +19,7 @@ MIX = np.dtype(
 
 
 def unmixed(count: int) -> np.ndarray:
+    """Records that leave each of `count` samples as it is."""
     mixes = np.zeros(count, MIX)
     mixes["partner"], mixes["keep"] = np.arange(count), 1
     return mixes

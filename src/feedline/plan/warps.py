@@ -8,7 +8,13 @@ from feedline.plan.operations import ON_FLOATS, WARP, WARP_BICUBIC, WARP_BILINEA
 from feedline.plan.plan import append
 from feedline.plan.weights import BILINEAR, NEAREST
 
-Matrix = tuple[float, float, float, float, float, float]
+Matrix = tuple[float, float, float, float, float, float]  # xx, xy, x0, yx, yy, y0
+
+
+@inlined
+def matrix_of(operation: Record) -> Matrix:
+    stored = operation.matrix
+    return stored[0], stored[1], stored[2], stored[3], stored[4], stored[5]
 
 
 @kernel
@@ -16,8 +22,11 @@ def warp(plan: Record, matrix: Matrix, width: int, height: int, filter: int, fil
     """Adds one operation, whose result has this size."""
     plan.width, plan.height = width, height
     plan.box_count = 0  # a box is not a box once it is turned
-    kind = WARP_BILINEAR if filter == BILINEAR else WARP_BICUBIC
-    kind = WARP_NEAREST if filter == NEAREST else kind if plan.item == 1 else kind + ON_FLOATS
+    kind = WARP_NEAREST
+    if filter != NEAREST:
+        kind = WARP_BILINEAR if filter == BILINEAR else WARP_BICUBIC
+        if plan.item != 1:
+            kind += ON_FLOATS
     operation = append(plan, kind, WARP)
     operation.mask_kind, operation.fill = WARP_NEAREST, fill
     for i in range(6):
@@ -26,13 +35,13 @@ def warp(plan: Record, matrix: Matrix, width: int, height: int, filter: int, fil
 
 @inlined
 def _tidy(value: float) -> float:
-    """To 15 decimals, so that quarter turns are exact."""
+    """Rounds to 15 decimals, so that quarter turns are exact."""
     return round(value * 1e15) / 1e15
 
 
 @kernel
 def rotation(degrees: float, x: float, y: float) -> Matrix:
-    """Anticlockwise about (x, y)."""
+    """The matrix that turns an image anticlockwise about (x, y)."""
     angle = -math.radians(degrees % 360.0)
     cos, sin = _tidy(math.cos(angle)), _tidy(math.sin(angle))
     return cos, sin, cos * -x + sin * -y + x, -sin, cos, sin * x + cos * -y + y

@@ -1,6 +1,6 @@
-"""Which inputs each output of a resize is made from, and with what weights.
+"""The taps of a resize: the inputs that each output is made from, and their weights.
 
-Pillow's filters are here, and TensorFlow's in `legacy_weights`.
+Pillow's filters are here, and TensorFlow's in `tf1_weights`.
 """
 
 import math
@@ -31,6 +31,7 @@ def _sinc(x: float) -> float:
 
 @inlined
 def _response(filter: int, offset: float) -> float:
+    """The filter's weight at `offset` from its centre, before weights are scaled to sum to 1."""
     x = abs(offset)
     if filter == BILINEAR:
         return max(1.0 - x, 0.0)
@@ -52,6 +53,7 @@ def _radius(axis: Record, filter: int) -> float:
 
 @inlined
 def _inputs(axis: Record, output: int, radius: float) -> tuple[float, int, int]:
+    """An output's centre in the input, its first input, and the one after its last."""
     centre = (output + 0.5) * (axis.length / axis.scaled)
     return centre, max(int(centre - radius + 0.5), 0), min(int(centre + radius + 0.5), axis.length)
 
@@ -91,6 +93,7 @@ def tap_bytes(axis: Record, filter: int) -> int:
 
 @inlined
 def _row(axis: Record, taps: int, pitch: int, i: int) -> Pointer[int]:
+    """The row of taps for output `i`. A reversed axis stores its rows backwards."""
     return pointer(taps + 4 * pitch * (axis.count - 1 - i if axis.reversed else i), int32)
 
 
@@ -124,10 +127,12 @@ def _fill_filtered(axis: Record, filter: int, taps: int, pitch: int) -> None:
 
 @inlined
 def _fill_legacy(axis: Record, filter: int, taps: int, pitch: int) -> None:
+    """Places beyond an edge repeat the input at the edge, so their weights are added to it."""
     for i in range(axis.count):
         first, stop = legacy.inputs(axis, filter, axis.first + i)
         low, high = legacy.within(axis, first), legacy.within(axis, stop - 1) + 1
-        row, previous = _row(axis, taps, pitch, i), -1
+        row = _row(axis, taps, pitch, i)
+        previous = -1
         row[0], row[1] = placed(axis, low, high), high - low
         for place in range(first, stop):
             weight = legacy.weight(axis, filter, axis.first + i, place) * (1 << PRECISION)

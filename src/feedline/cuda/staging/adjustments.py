@@ -35,6 +35,7 @@ _TABLE_BYTES = 256 * operations.MOST_CHANNELS
 
 @inlined
 def _measure(builder: Record, number: int, size: int) -> int:
+    """Adds a task that measures the image into `size` bytes, and returns where those are."""
     task = add_task(builder, number, builder.pixels.width * builder.pixels.height)
     task.extra = work(builder, size)
     return task.extra
@@ -42,10 +43,8 @@ def _measure(builder: Record, number: int, size: int) -> int:
 
 @entry
 def scale(operation_at: int, builder_at: int) -> int:
-    scaling, builder = (
-        record(operation_at, operations.SCALING, 0),
-        record(builder_at, UPLOAD_BUILDER, 0),
-    )
+    scaling = record(operation_at, operations.SCALING, 0)
+    builder = record(builder_at, UPLOAD_BUILDER, 0)
     item = 1 if scaling.kind == operations.TO_BYTES else 4
     carry(add_change(builder, _SCALE, scaling.width, scaling.height, item), scaling)
     return status.OK
@@ -53,11 +52,11 @@ def scale(operation_at: int, builder_at: int) -> int:
 
 @entry
 def adjust(operation_at: int, builder_at: int) -> int:
-    operation, builder = (
-        record(operation_at, operations.ADJUSTMENT, 0),
-        record(builder_at, UPLOAD_BUILDER, 0),
-    )
-    item, channels, number, extra = builder.pixels.item, builder.pixels.channels, _CURVE, 0
+    operation = record(operation_at, operations.ADJUSTMENT, 0)
+    builder = record(builder_at, UPLOAD_BUILDER, 0)
+    item, channels = builder.pixels.item, builder.pixels.channels
+    number = _CURVE
+    extra = 0
     kind = operation.kind if item == 1 else operation.kind - operations.ON_FLOATS
     if kind in (operations.CONTRAST, operations.AUTOCONTRAST):
         extra = _measure(builder, _SUMMARISE, _SUMMARY_BYTES)
@@ -77,11 +76,10 @@ def adjust(operation_at: int, builder_at: int) -> int:
 
 @entry
 def adjust_floats(operation_at: int, builder_at: int) -> int:
-    operation, builder = (
-        record(operation_at, operations.ADJUSTING, 0),
-        record(builder_at, UPLOAD_BUILDER, 0),
-    )
-    kind, width, height, extra = operation.kind, operation.width, operation.height, 0
+    operation = record(operation_at, operations.ADJUSTING, 0)
+    builder = record(builder_at, UPLOAD_BUILDER, 0)
+    kind, width, height = operation.kind, operation.width, operation.height
+    extra = 0
     if kind == operations.FLOAT_CONTRAST:
         extra = _measure(builder, _SUMMARISE, _SUMMARY_BYTES)
     mixes = kind in (operations.FLOAT_SATURATION, operations.FLOAT_HUE, operations.FLOAT_GREY)
@@ -97,11 +95,9 @@ def adjust_floats(operation_at: int, builder_at: int) -> int:
 
 @entry
 def gaussian(operation_at: int, builder_at: int) -> int:
-    """Down into float32, and then across."""
-    blur, builder = (
-        record(operation_at, operations.GAUSSIAN, 0),
-        record(builder_at, UPLOAD_BUILDER, 0),
-    )
+    """Blurs down into float32, and then across."""
+    blur = record(operation_at, operations.GAUSSIAN, 0)
+    builder = record(builder_at, UPLOAD_BUILDER, 0)
     for is_down, radius, item in ((1, blur.y_radius, 4), (0, blur.x_radius, builder.pixels.item)):
         weights = reserve(builder, 4 * (radius + 1))
         if weights == 0:
@@ -114,10 +110,8 @@ def gaussian(operation_at: int, builder_at: int) -> int:
 
 @entry
 def boxes(operation_at: int, builder_at: int) -> int:
-    blur, builder = (
-        record(operation_at, operations.BOXES, 0),
-        record(builder_at, UPLOAD_BUILDER, 0),
-    )
+    blur = record(operation_at, operations.BOXES, 0)
+    builder = record(builder_at, UPLOAD_BUILDER, 0)
     for i in range(2 * operations.BOX_PASSES):
         one = details(add_alike(builder, _BOX), BLUR_PASS)
         one.is_down, one.radius = i >= operations.BOX_PASSES, blur.radius
@@ -127,7 +121,8 @@ def boxes(operation_at: int, builder_at: int) -> int:
 
 @entry
 def erase(operation_at: int, builder_at: int) -> int:
-    erasure, builder = record(operation_at, ERASURE, 0), record(builder_at, UPLOAD_BUILDER, 0)
+    erasure = record(operation_at, ERASURE, 0)
+    builder = record(builder_at, UPLOAD_BUILDER, 0)
     task = add_alike(builder, _ERASE)
     carry(task, erasure)
     task.extra = send(builder, address(_NOISE), _NOISE_BYTES) if erasure.noisy else 0

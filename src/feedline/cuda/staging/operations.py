@@ -22,7 +22,7 @@ from feedline.jit.memory import Record, address, load, pointer, record
 from feedline.jit.table import dispatch
 from feedline.ops.common import CONTEXT, FILL_TAPS, mirror, narrow_to_reach
 from feedline.ops.warp import only_slides
-from feedline.ops.warp_nearest import fill_columns, row_start, step_for
+from feedline.ops.warp_nearest import fill_columns, fixed_stride, row_start
 from feedline.plan.operations import (
     MOST_CHANNELS,
     ON_FLOATS,
@@ -33,6 +33,7 @@ from feedline.plan.operations import (
     WARP_BILINEAR,
     WINDOWED,
 )
+from feedline.plan.warps import matrix_of
 from feedline.plan.weights import NEAREST, tap_bytes, tap_pitch
 
 _WORDS, _FLOATS = number_of("resample.words"), number_of("resample.floats")
@@ -44,10 +45,8 @@ _FILL_BYTES = 8 * MOST_CHANNELS
 
 @entry
 def slice_pixels(operation_at: int, builder_at: int) -> int:
-    operation, pixels = (
-        record(operation_at, WINDOWED, 0),
-        record(builder_at, UPLOAD_BUILDER, 0).pixels,
-    )
+    operation = record(operation_at, WINDOWED, 0)
+    pixels = record(builder_at, UPLOAD_BUILDER, 0).pixels
     narrow_to_reach(pixels, operation)
     mirror(pixels, operation.x.reversed != 0, operation.y.reversed != 0)
     return status.OK
@@ -55,7 +54,9 @@ def slice_pixels(operation_at: int, builder_at: int) -> int:
 
 @kernel
 def _resample_axis(builder: Record, operation: Record, origin: int, is_down: int) -> int:
-    axis, filter, pixels = operation.y if is_down else operation.x, operation.filter, builder.pixels
+    """Adds the task for one pass of a resize, and uploads its taps."""
+    axis = operation.y if is_down else operation.x
+    filter, pixels = operation.filter, builder.pixels
     taps, pitch = reserve(builder, tap_bytes(axis, filter)), tap_pitch(axis, filter)
     if taps == 0:
         return UPLOAD_FULL
@@ -63,10 +64,12 @@ def _resample_axis(builder: Record, operation: Record, origin: int, is_down: int
     result = dispatch(kernels, FILL_TAPS, (address(axis), filter, builder.upload + taps))
     width, height = (pixels.width, axis.count) if is_down else (axis.count, pixels.height)
     number, item = (_WORDS, 1) if operation.kind == RESAMPLE else (_FLOATS, 4)
-    rows, most = details(add_change(builder, number, width, height, item), ROWS_OF_TAPS), 0
+    rows = details(add_change(builder, number, width, height, item), ROWS_OF_TAPS)
+    most = 0  # the taps in the longest row
     for i in range(axis.count):
         most = max(most, load(builder.upload + taps + 4 * pitch * i + 4, int32))
-    rows.taps, rows.pitch, rows.most, rows.origin, rows.is_down = taps, pitch, most, origin, is_down
+    rows.taps, rows.pitch, rows.most = taps, pitch, most
+    rows.origin, rows.is_down = origin, is_down
     return result
 
 
@@ -78,8 +81,10 @@ def _add_if(condition: bool, builder: Record, number: int) -> None:
 
 @entry
 def resample(operation_at: int, builder_at: int) -> int:
-    operation, builder = record(operation_at, WINDOWED, 0), record(builder_at, UPLOAD_BUILDER, 0)
+    operation = record(operation_at, WINDOWED, 0)
+    builder = record(builder_at, UPLOAD_BUILDER, 0)
     origin = narrow_to_reach(builder.pixels, operation)
+    # The passes go in the same order as on the CPU, so that both round alike.
     first = int(operation.kind == RESAMPLE_TO_FLOAT and not builder.in_columns)
     if operation.kind == RESAMPLE:
         as_words(builder)
@@ -94,7 +99,8 @@ def resample(operation_at: int, builder_at: int) -> int:
 
 @entry
 def pad(operation_at: int, builder_at: int) -> int:
-    padding, builder = record(operation_at, PADDING, 0), record(builder_at, UPLOAD_BUILDER, 0)
+    padding = record(operation_at, PADDING, 0)
+    builder = record(builder_at, UPLOAD_BUILDER, 0)
     task = add_change(builder, _PAD, padding.width, padding.height, builder.pixels.item)
     carry(task, padding)
     details(task, PADDING).fill = send(builder, padding.fill, _FILL_BYTES)
@@ -103,31 +109,36 @@ def pad(operation_at: int, builder_at: int) -> int:
 
 @entry
 def warp_nearest(operation_at: int, builder_at: int) -> int:
-    warp, builder = record(operation_at, WARP, 0), record(builder_at, UPLOAD_BUILDER, 0)
+    """Uploads the CPU's own tables of places, so that both devices pick the same pixels."""
+    warp = record(operation_at, WARP, 0)
+    builder = record(builder_at, UPLOAD_BUILDER, 0)
     task = add_change(builder, _NEAREST, warp.width, warp.height, builder.pixels.item)
     places = details(task, WARP_PLACES)
-    places.columns, places.rows = (
-        reserve(builder, 16 * warp.width),
-        reserve(builder, 16 * warp.height),
-    )
+    places.columns = reserve(builder, 16 * warp.width)
+    places.rows = reserve(builder, 16 * warp.height)
     places.fill = send(builder, warp.fill, _FILL_BYTES)
     if places.fill == 0:
         return UPLOAD_FULL
     columns = pointer(builder.upload + places.columns, int64)
     fill_columns(warp, columns)
-    for x in range(warp.width - 1, -1, -1):
-        columns[2 * x], columns[2 * x + 1] = columns[x], x * step_for(warp.matrix[3], warp.width)
-    rows, down = pointer(builder.upload + places.rows, int64), warp.matrix[5] + warp.matrix[4] * 0.5
+    _, _, _, yx, yy, y0 = matrix_of(warp)
+    rise = fixed_stride(yx, warp.width)
+    for x in range(warp.width - 1, -1, -1):  # spreads them out in place, into (x, y) pairs
+        columns[2 * x], columns[2 * x + 1] = columns[x], x * rise
+    rows = pointer(builder.upload + places.rows, int64)
+    down = y0 + yy * 0.5
     for y in range(warp.height):
         rows[2 * y], rows[2 * y + 1] = row_start(warp, y, down)
-        down += warp.matrix[4]
+        down += yy
     return status.OK
 
 
 @entry
 def warp(operation_at: int, builder_at: int) -> int:
-    warp, builder = record(operation_at, WARP, 0), record(builder_at, UPLOAD_BUILDER, 0)
-    pixels, is_linear = builder.pixels, warp.kind in (WARP_BILINEAR, WARP_BILINEAR + ON_FLOATS)
+    warp = record(operation_at, WARP, 0)
+    builder = record(builder_at, UPLOAD_BUILDER, 0)
+    pixels = builder.pixels
+    is_linear = warp.kind in (WARP_BILINEAR, WARP_BILINEAR + ON_FLOATS)
     number = _SLIDE if only_slides(warp, pixels) else _BILINEAR if is_linear else _BICUBIC
     has_alpha = pixels.channels == 4 and pixels.item == 1
     _add_if(has_alpha, builder, _PREMULTIPLY)
