@@ -8,7 +8,7 @@ from PIL import Image, ImageEnhance, ImageFilter
 
 import feedline as fl
 from feedline import transforms as T
-from feedline.plan.operations import ADJUSTMENT, BRIGHTNESS, GAUSSIAN, HUE
+from feedline.plan.operations import ADJUSTMENT, BRIGHTNESS, CONTRAST, GAUSSIAN, HUE, SATURATION
 from tests.support.images import noise, photo
 from tests.support.loading import pipeline_of, through
 
@@ -134,7 +134,8 @@ def test_jitter_draws_every_order_and_uniform_amounts():
     assert len(orders) == 24
     assert stats.chisquare(list(orders.values())).pvalue > 1e-3
     drawn = np.concatenate(plans)
-    for kind, (low, high) in enumerate([(0, 2.5), (0.6, 1.4), (0.2, 0.3)], BRIGHTNESS):
+    ranges = {BRIGHTNESS: (0, 2.5), CONTRAST: (0.6, 1.4), SATURATION: (0.2, 0.3)}
+    for kind, (low, high) in ranges.items():
         amounts = drawn["amount"][drawn["kind"] == kind]
         assert stats.kstest(amounts, "uniform", (low, high - low)).pvalue > 1e-3
     assert stats.kstest(drawn["amount"][drawn["kind"] == HUE], "uniform", (-0.1, 0.2)).pvalue > 1e-3
