@@ -77,7 +77,7 @@ def test_slurms_shells_and_scripts_are_told_from_its_tasks(
     step, has_terminal, shell_options, shard
 ):
     """The processes are laid out as Slurm 22.05 lays them out. The variables never differ."""
-    program = "from feedline.loader import ranks; print(tuple(ranks.resolve('auto')))"
+    program = "from feedline.distributed import ranks; print(tuple(ranks.resolve('auto')))"
     script = f'export SLURM_TASK_PID=$$; set {shell_options}; {sys.executable} -c "{program}"; true'
     daemon = (
         "import os, subprocess\n"
