@@ -65,5 +65,5 @@ class _Simulated(device.Device):
 def install():
     """From now on, `device="interpreter"` is the simulation."""
     simulated = _Simulated()
-    device._Lane.wait = lambda lane: simulated.sleep_until_done()
+    device._Stream.wait = lambda stream: simulated.sleep_until_done()
     device.open_device = lambda name: simulated

@@ -202,20 +202,24 @@ def staging(setup):
     from feedline.cuda.backend import GpuBackend
     from feedline.cuda.device import Device
     from feedline.engine.engine import Engine
+    from feedline.runtime.request import BatchRequest
+    from feedline.runtime.rows import Rows
+    from feedline.runtime.workspace import Runtime
 
     data, steps = fl.open(setup.photos), fl.recipes.imagenet(train=True)
     epochs_of(fl.Loader(data, steps, BATCH))()
     engine, device, found = Engine(data, steps), Device(torch.device("cpu")), []
     for name, store in (("later", engine.seek_store), ("first", SeekStore(None, b"empty"))):
-        executor, rounds = GpuBackend(device, engine.pipeline, store.address), []
-        worker = executor.hire()
+        runtime, rounds = Runtime(engine.pipeline, data.schema, store.address), []
+        backend = GpuBackend(runtime, device)
         store.open()
         for seed in range(6):
-            began = time.thread_time()
-            for rows in np.split(np.arange(len(data)), range(BATCH, len(data), BATCH)):
-                keys = rows + seed * len(data)
-                executor.job(data.samples(rows), keys, [len(rows)], BATCH, 0).work(worker)
-            rounds.append((time.thread_time() - began, worker.take_counts()[0]))
+            with runtime.workspace() as workspace:
+                began = time.thread_time()
+                for rows in np.split(np.arange(len(data)), range(BATCH, len(data), BATCH)):
+                    request = BatchRequest(rows, rows + seed * len(data))
+                    backend.start(Rows(runtime, [request], data), 0).work(workspace)
+                rounds.append((time.thread_time() - began, workspace.take_counts().seconds))
         store.close()
         seconds, stages = min(rounds, key=lambda timed: timed[0])
         parts = ", ".join(f"{stage} {1e6 * s / len(data):.0f}" for stage, s in stages.items())

@@ -15,7 +15,7 @@ from feedline.cache.location import CacheOption
 from feedline.datasets.core.columns import encode
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.schema import Schema
-from feedline.engine.assembly import BatchRequest, Result
+from feedline.engine.assembly import Result
 from feedline.engine.engine import Engine
 from feedline.engine.stand_ins import zeros_in_shape
 from feedline.errors import ConfigError
@@ -24,6 +24,7 @@ from feedline.ops.write import ITEM_BYTES
 from feedline.order.sampling import Order
 from feedline.order.sharding import BatchSchedule, Shard
 from feedline.plan.pipeline import Pipeline
+from feedline.runtime.request import BatchRequest
 from feedline.transforms import arguments
 from feedline.transforms.base import StepsLike, Transform, as_steps
 from feedline.type_hints import Batch, DtypeLike, Layout, OnError

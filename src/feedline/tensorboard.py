@@ -16,9 +16,10 @@ from PIL import Image, ImageDraw
 from feedline import transforms as T
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.records.originals import originals
-from feedline.engine.assembly import BatchRequest
 from feedline.engine.engine import Engine
 from feedline.errors import ConfigError, SampleError
+from feedline.plan.placement import kept_fractions
+from feedline.runtime.request import BatchRequest
 from feedline.transforms import arguments
 from feedline.transforms.base import StepsLike, as_steps
 from feedline.type_hints import Batch
@@ -97,7 +98,7 @@ class SummaryWriter:
         source, _ = _run(one, [T.Decode(channels=3)], step)
         _, height, width, _ = source.shape
         plan, _ = cropping.pipeline.draw(0, height, width, step, original.boxes)
-        (x0, y0), (x1, y1) = (np.array([[0], [1]]) - plan["box_shift"]) / plan["box_scale"]
+        x0, y0, x1, y1 = kept_fractions(plan["placement"])
         for tag, images in {
             "image_with_bounding_boxes": _with_boxes(source[0], original.boxes),
             "images_with_distorted_bounding_box": _with_boxes(source[0], [(y0, x0, y1, x1)]),

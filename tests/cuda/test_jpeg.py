@@ -130,9 +130,9 @@ def test_a_wrong_index_stays_in_bounds(monkeypatch):
     data = coarse(16, 32, restart_marker_blocks=2, quality=10, subsampling=0)
     loader = fl.Loader(fl.open([data]), (), 1, device=DEVICE)
     (first,) = loader
-    from feedline.cuda import job, records
+    from feedline.cuda import backend, records
 
-    def scrambled(device, block, *rest, run=job.send_block):
+    def scrambled(device, block, *rest, run=backend.send_block):
         memory = block.memory
         upload = memory[: records.UPLOAD.itemsize].view(records.UPLOAD)[0]
         task = memory[upload["tasks"] :][: 2 * records.TASK.itemsize].view(records.TASK)[1]
@@ -142,7 +142,7 @@ def test_a_wrong_index_stays_in_bounds(monkeypatch):
         memory[scan["data"] :][:128] = noise(1, 128, 0)
         run(device, block, *rest)
 
-    monkeypatch.setattr(job, "send_block", scrambled)
+    monkeypatch.setattr(backend, "send_block", scrambled)
     (second,) = by_the_kernels(loader)
     assert (
         second["image"].shape == first["image"].shape and (second["image"] != first["image"]).any()

@@ -19,11 +19,13 @@ pytest.importorskip("triton")
 import feedline as fl
 from feedline import transforms as T
 from feedline.codecs import pillow
-from feedline.cuda import blocks, device, job, records, self_test
+from feedline.cuda import backend, blocks, device, records, self_test
 from feedline.cuda.failure import KernelFailure
 from feedline.cuda.staging import registry
+from feedline.datasets.schema import IMAGES
 from feedline.errors import BadSample
 from feedline.plan import operations
+from feedline.runtime.batches import Batches
 from tests.support.gpu import (
     DEVICE,
     INTERPRETED,
@@ -64,20 +66,20 @@ def test_a_padded_batch_has_copies_in_place_of_its_failures():
     assert len(compare(tiny_dataset(7, bad=(2, 6)), [T.CenterCrop(4)], 3, **options).errors) == 2
 
 
-def test_a_batch_is_split_to_fit_the_lane(monkeypatch, waves):
-    monkeypatch.setattr(blocks, "LANE_BYTES", 20_000)
+def test_a_batch_is_split_to_fit_the_stream(monkeypatch, waves):
+    monkeypatch.setattr(blocks, "STREAM_BYTES", 20_000)
     compare(tiny_dataset(8), [T.Resize(12)])
     assert 2 < len(waves) < 8 and max(waves) <= 20_000
 
 
-def test_an_upload_larger_than_a_lane_gets_memory_of_its_own(monkeypatch, waves):
-    monkeypatch.setattr(blocks, "LANE_BYTES", 100)
+def test_an_upload_larger_than_a_stream_gets_memory_of_its_own(monkeypatch, waves):
+    monkeypatch.setattr(blocks, "STREAM_BYTES", 100)
     compare(tiny_dataset(2), [T.Resize(12)])
     assert len(waves) == 2 and min(waves) > 100
 
 
 def test_a_batch_is_split_to_fit_its_blocks(monkeypatch, waves):
-    monkeypatch.setattr(job, "_MOST_BLOCK_BYTES", 1)
+    monkeypatch.setattr(backend, "_MOST_BLOCK_BYTES", 1)
     compare(fl.open([LARGER_THAN_THE_SMALLEST_BLOCK] * 3), ())
     assert len(waves) == 3
 
@@ -89,9 +91,9 @@ def test_a_usual_batch_goes_in_one_wave_and_its_pinned_memory_is_used_again(monk
     assert len(waves) == 3 and len(pinned) == 1
 
 
-def test_an_image_too_large_for_a_lane_is_left_to_the_cpu(monkeypatch, waves):
-    monkeypatch.setattr(job, "LANE_BYTES", 40_000)
-    monkeypatch.setattr(job, "_FIRST_ROOM", 256)
+def test_an_image_too_large_for_a_stream_is_left_to_the_cpu(monkeypatch, waves):
+    monkeypatch.setattr(backend, "STREAM_BYTES", 40_000)
+    monkeypatch.setattr(backend, "_FIRST_ROOM", 256)
     gpu = compare(fl.open([encoded(photo(120, 130))]), [T.Pad(1), T.Resize(8)])
     assert gpu.stats.decoded_on_gpu == 0 and max(waves) < 4000
 
@@ -99,37 +101,37 @@ def test_an_image_too_large_for_a_lane_is_left_to_the_cpu(monkeypatch, waves):
 def test_a_row_that_waits_for_a_block_is_not_read_again(monkeypatch, tmp_path):
     (path := tmp_path / "only.png").write_bytes(LARGER_THAN_THE_SMALLEST_BLOCK)
     loader, wanted = (fl.Loader(fl.open(tmp_path), (), 1, device=d) for d in (DEVICE, "cpu"))
-    wanted, plain = list(wanted), job.Shared.block
+    wanted, plain = list(wanted), backend.GpuBackend.block
 
     def block(shared, rows, least):
         if least:
             path.unlink()
         return plain(shared, rows, least)
 
-    monkeypatch.setattr(job, "_ROW_BYTES", 1)
-    monkeypatch.setattr(job.Shared, "block", block)
+    monkeypatch.setattr(backend, "_ROW_BYTES", 1)
+    monkeypatch.setattr(backend.GpuBackend, "block", block)
     assert_same(by_the_kernels(loader), wanted)
     assert not path.exists()
 
 
 def test_rows_larger_than_usual_still_share_a_wave(monkeypatch, waves):
-    monkeypatch.setattr(job, "_ROW_BYTES", 1)
+    monkeypatch.setattr(backend, "_ROW_BYTES", 1)
     compare(fl.open([LARGER_THAN_THE_SMALLEST_BLOCK] * 3), (), threads=1)
     assert len(waves) == 1
 
 
 def test_a_loader_may_be_made_in_inference_mode():
-    """The trial then runs in that mode, and its lane is used later by threads that are not."""
+    """The self-test then runs in that mode, and threads that are not use its stream later."""
     gpu = device.open_device(DEVICE)
     gpu.free()
-    with torch.inference_mode(), gpu.lane():
+    with torch.inference_mode(), gpu.stream():
         assert not gpu.memory(1).is_inference()
 
 
 def test_an_operation_without_a_twin_runs_on_the_cpu_and_is_counted(monkeypatch):
     lacking = registry.HAS_STAGER.copy()
     lacking[operations.SOLARIZE] = 0
-    monkeypatch.setattr(job, "HAS_STAGER", lacking)
+    monkeypatch.setattr(backend, "HAS_STAGER", lacking)
     dataset = fl.open([encoded(photo(20, 20, seed)) for seed in range(2)])
     gpu = compare(dataset, [T.Resize(15), T.RandomSolarize(99, 1), T.Resize(9)])
     assert gpu.stats.ran_on_cpu == {"solarize": 2}
@@ -161,7 +163,7 @@ def test_without_a_recent_triton_the_cpu_makes_the_batches(monkeypatch, caplog, 
 
 
 @pytest.fixture
-def short_trial(monkeypatch):
+def short_self_test(monkeypatch):
     if INTERPRETED:
         monkeypatch.setattr(self_test, "SIDE", 9)
         monkeypatch.setattr(self_test, "DRAWS", 1)
@@ -171,31 +173,32 @@ def short_trial(monkeypatch):
     monkeypatch.setattr(self_test, "_verdicts", {})
 
 
-def test_the_trial_passes_and_notices_wrong_pixels_and_errors(short_trial, kernels):
+def test_the_self_test_passes_and_notices_wrong_pixels_and_errors(short_self_test, kernels):
     gpu, pipeline = device.open_device(DEVICE), pipeline_of([T.Resize(5), T.MixUp(num_classes=2)])
-    assert self_test.fault(gpu, pipeline, False) is None
+    assert self_test.fault(gpu, pipeline, IMAGES) is None
     kernels[records.number_of("idct.accurate")] = kernels[records.number_of("idct.fast")]
-    assert "differ from the CPU's" in self_test.fault(gpu, pipeline, False)
+    assert "differ from the CPU's" in self_test.fault(gpu, pipeline, IMAGES)
     kernels[records.number_of("idct.accurate")] = NO_KERNEL
-    assert "cannot be compiled or run (KernelFailure" in self_test.fault(gpu, pipeline, False)
+    assert "cannot be compiled or run (KernelFailure" in self_test.fault(gpu, pipeline, IMAGES)
 
 
 @pytest.mark.parametrize("back_to_bytes", [False, True])
-def test_the_trial_allows_a_rare_level_only_where_floats_become_bytes(
-    short_trial, monkeypatch, back_to_bytes
+def test_the_self_test_allows_a_rare_level_only_where_floats_become_bytes(
+    short_self_test, monkeypatch, back_to_bytes
 ):
     gpu = device.open_device(DEVICE)
-    self_test._verdicts[gpu], plain = None, job.GpuJob.arrays
+    self_test._verdicts[gpu], plain = None, Batches.take
 
     def one_level_off(*given):
         outputs = plain(*given)
-        outputs[0].images.view(-1)[0] ^= 1
+        if torch.is_tensor(outputs[0]["image"]):
+            outputs[0]["image"].view(-1)[0] ^= 1
         return outputs
 
-    monkeypatch.setattr(job.GpuJob, "arrays", one_level_off)
+    monkeypatch.setattr(Batches, "take", one_level_off)
     floats = [T.ToDtype("float32", True), T.RandomContrast(0.5, 1.5), T.ToDtype("uint8", True)]
     pipeline = pipeline_of([T.Resize(8), *floats * back_to_bytes])
-    assert (self_test.fault(gpu, pipeline, False) is None) == back_to_bytes
+    assert (self_test.fault(gpu, pipeline, IMAGES) is None) == back_to_bytes
 
 
 @pytest.mark.parametrize("mixes", [False, True])
@@ -204,7 +207,7 @@ def test_kernels_that_fail_in_mid_pass_cost_one_notice_and_no_batch(kernels, cap
     options = {"shuffle": True, "threads": 2, "on_error": "skip"}
     dataset = tiny_dataset(60, bad=(17, 41))
     gpu, cpu = (fl.Loader(dataset, steps, 2, device=d, **options) for d in (DEVICE, "cpu"))
-    gpu._engine.executor.most_rows = lambda: 0  # so that not all batches are made ahead
+    gpu._engine.scheduler.backend.most_rows = lambda: 0  # so that not all batches are made ahead
     batches = iter(gpu)
     first = next(batches)
     assert gpu.stats.gpu_fallback is None
@@ -346,7 +349,7 @@ def test_without_room_to_work_in_the_cpu_makes_the_batches():
     loader.close()
     gc.collect()
     torch.cuda.empty_cache()
-    allowed = torch.cuda.memory_reserved() + device.LANE_BYTES * 0.9
+    allowed = torch.cuda.memory_reserved() + device.STREAM_BYTES * 0.9
     torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
     try:
         assert_same(list(loader), list(fl.Loader(loader.dataset, loader.steps, 20, device="cpu")))
@@ -370,3 +373,11 @@ def test_the_last_gpu_can_be_named():
     name = f"cuda:{torch.cuda.device_count() - 1}"
     (batch,) = fl.Loader(tiny_dataset(2), AUGMENTING, 2, device=name)
     assert batch["image"].device == batch["label"].device == torch.device(name)
+
+
+@pytest.mark.parametrize(("layout", "dtype"), [("CHW", "uint8"), ("HWC", "bfloat16")])
+def test_padded_batches_and_their_geometry_are_the_cpus(layout, dtype):
+    sizes = (9, 5), (4, 12), (7, 7)
+    pairs = [(encoded(photo(*size)), encoded(noise(*size, 0) % 3, "PNG")) for size in sizes]
+    steps = [T.RandomHorizontalFlip(), T.PadBatch(4, fill=7), T.ReportGeometry()]
+    compare(fl.open(pairs), [*steps, T.Decode(check_masks=False)], layout=layout, dtype=dtype)

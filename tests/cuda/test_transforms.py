@@ -156,6 +156,8 @@ CASES = {
         for layout in ("CHW", "HWC", "channels_last")
         for dtype in ("uint8", "float32", "float16", "bfloat16")
     },
+    "PadBatch": Case([T.Resize(5)], before=[T.PadBatch(4, fill=9)], masks=True),
+    "ReportGeometry": Case([T.RandomCrop(5), T.RandomRotation(9)], before=[T.ReportGeometry()]),
 }
 
 

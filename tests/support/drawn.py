@@ -3,9 +3,9 @@
 import numpy as np
 
 import feedline as fl
-from feedline.engine.assembly import BatchRequest
 from feedline.engine.engine import Engine
 from feedline.plan.pipeline import Builder, Pipeline
+from feedline.runtime.request import BatchRequest
 from feedline.transforms.base import as_steps
 
 

@@ -1,4 +1,4 @@
-"""Our JPEG decoder called directly, as the executor calls it, and Pillow as its oracle."""
+"""Our JPEG decoder called directly, as the row kernel calls it, and Pillow as its oracle."""
 
 import io
 import re

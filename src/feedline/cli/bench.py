@@ -73,10 +73,12 @@ def bench(
 
 
 def _verify(shared: Shared, device: str) -> None:
-    from feedline.engine.device_output import Delivery
+    from feedline.engine.device_output import DeviceOutput
     from feedline.plan.pipeline import Options
 
-    if not Delivery(device, Options()).gpu:  # It also explains a device that cannot be used.
+    if not DeviceOutput(
+        device, Options(), ()
+    ).gpu:  # It also explains a device that cannot be used.
         raise ConfigError(f"--verify checks an NVIDIA GPU, not {device}. Pass --device cuda.")
     from feedline.diagnostics.gpu.verify import environment, verify
 

@@ -1,66 +1,80 @@
-"""Makes the jobs and the workers of one pipeline, and keeps their memory between passes."""
+"""The backend that decodes and transforms on the processor."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from feedline.datasets.samples import Samples
-from feedline.plan.pipeline import Pipeline
-from feedline.runtime.batches import Output, Shape
+from feedline.cpu.kernels import BLOCK, BLOCK_FULL, run_rows, write_parked
+from feedline.jit import status
+from feedline.jit.kernel import address_of
+from feedline.ops import registry
+from feedline.runtime.batches import Allocator, Batches, Pool
 from feedline.runtime.buffers import BufferPool
-from feedline.runtime.job import Job
-from feedline.runtime.workspace import Workspace
+from feedline.runtime.rows import Rows
+from feedline.runtime.workspace import Runtime, Workspace
 
-_JOB_BYTES = 64 << 20  # small batches are made together up to this much
+_JOB_BYTES = 64 << 20  # Small batches are made together up to this much.
+_LARGEST_BLOCK = 32 << 20  # for parked views, unless one row needs more
+_KEPT_BLOCKS = 64
+_BYTE = np.dtype(np.uint8)
 
 
-class Executor:
-    _job_type: Any = Job
+class CpuBackend:
+    """A `Backend` whose batches are NumPy arrays, in memory from `new_pool`."""
 
-    def __init__(self, pipeline: Pipeline, seek_store: int, pixel_cache: int = 0) -> None:
-        self.pipeline, self._seek_store, self._pixel_cache = pipeline, seek_store, pixel_cache
-        self._fixed = [pipeline.fixed_shape(i) for i in range(len(pipeline.rows_per_sample))]
-        self.outputs: list[Output] = []
-        self.pool: Any = BufferPool  # where batches' memory comes from; set before the first job
-        self._idle: list[Workspace] = []
+    on_gpu = False
 
-    def job(
-        self, samples: Samples, keys: np.ndarray, batch_sizes: Sequence[int], chunk: int, keep: int
-    ) -> Job:
-        if not self.outputs:
-            self.outputs = self._make_outputs(samples.layers[1:] != ())
-        job = self._job_type(self.pipeline, self.outputs, samples, keys, batch_sizes, chunk, keep)
-        job.record["pixel_cache"] = self._pixel_cache
-        return job
+    def __init__(self, runtime: Runtime, new_pool: Callable[[], Pool] = BufferPool) -> None:
+        self.runtime, self.allocator = runtime, Allocator(runtime, new_pool)
+        self._blocks: defaultdict[int, BufferPool] = defaultdict(BufferPool)  # by their size
 
-    def bytes_per_sample(self) -> int:
-        """In the batch; 0 while that is unknown."""
-        return sum(output.bytes_per_sample() for output in self.outputs)
+    def start(self, rows: Rows, keep: int) -> "CpuJob":
+        return CpuJob(rows, Batches(rows, self.allocator, keep), self._blocks)
 
-    def most_rows(self) -> int:
-        """The samples up to which small batches are made in one job; 0 while that is unknown."""
-        sample = self.bytes_per_sample()
-        return sample and _JOB_BYTES // sample
-
-    def hire(self) -> Workspace:
-        try:
-            return self._idle.pop()
-        except IndexError:
-            return Workspace(self.pipeline.options, self._seek_store)
-
-    def dismiss(self, workspace: Workspace) -> None:
-        self._idle.append(workspace)
+    def most_rows(self) -> int | None:
+        return _JOB_BYTES // self.allocator.row_bytes if self.allocator.row_bytes else None
 
     def free(self) -> None:
-        self._idle.clear()
-        for output in self.outputs:
-            output.clear()
+        self.runtime.free()
+        self.allocator.clear()
+        self._blocks.clear()
 
-    def _make_outputs(self, has_masks: bool) -> list[Output]:
-        options, outputs = self.pipeline.options, []
-        known = not (has_masks and options.whole_masks)
-        for rows, fixed in zip(self.pipeline.rows_per_sample, self._fixed, strict=True):
-            shape = Shape(*fixed, *fixed[: 2 * has_masks]) if fixed and known else Shape()
-            outputs.append(Output(rows, options.dtype, options.layout, shape, self.pool))
-        return outputs
+
+class CpuJob:
+    """A `BatchJob`. Its threads write straight into each batch whose shape is fixed."""
+
+    on_gpu = False
+
+    def __init__(
+        self, rows: Rows, batches: Batches, block_pools: defaultdict[int, BufferPool]
+    ) -> None:
+        self.rows, self.batches, self._block_pools = rows, batches, block_pools
+        self._is_allocated = batches.allocate_fixed()
+        self._blocks: list[np.ndarray] = []
+
+    def work(self, workspace: Workspace) -> None:
+        self.rows.run(workspace, partial(self._run_rows, np.zeros(1, BLOCK)))
+
+    def finish(self, workspace: Workspace) -> None:
+        if self.rows.is_cancelled:  # Some rows may never have been planned.
+            raise InterruptedError
+        if self._blocks or not self._is_allocated:
+            self.batches.allocate_planned()
+            arguments = self.rows.record, workspace.array, len(self.rows)
+            while self._blocks and write_parked(*arguments) == status.UNCOMPILED:
+                registry.TABLE.fill()
+            self._blocks.clear()
+
+    def _run_rows(self, block: np.ndarray, workspace: Workspace, cursor: np.ndarray) -> int:
+        while (result := run_rows(self.rows.record, workspace.array, cursor, block)) == BLOCK_FULL:
+            wanted = int(block["wanted"][0])
+            if wanted > _LARGEST_BLOCK:
+                memory = np.empty(wanted, _BYTE)
+            else:  # There is room for all rows like this one. Untouched pages cost nothing.
+                size = min(1 << (wanted * len(self.rows)).bit_length(), _LARGEST_BLOCK)
+                memory = self._block_pools[size].take((size,), _BYTE, _KEPT_BLOCKS)
+            self._blocks.append(memory)
+            block[0] = address_of(memory), address_of(memory) + memory.nbytes, 0
+        return result

@@ -1,4 +1,4 @@
-"""The owner of a loader's cache of decoded pixels. `cached` has its kernel."""
+"""The owner of a loader's cache of decoded pixels. `pixel_cache_kernel` has its kernel."""
 
 import hashlib
 from dataclasses import replace
@@ -12,10 +12,7 @@ from feedline.cache.eviction import cache_limit
 from feedline.cpu.pixel_cache_kernel import CACHE, PIECE_BYTES, cached_row
 from feedline.errors import ConfigError
 from feedline.jit.kernel import address_of
-from feedline.ops.write import writer_slot
-from feedline.plan.operations import MOST_CHANNELS
 from feedline.plan.pipeline import Pipeline, Step
-from feedline.runtime.rows import run_rows
 from feedline.storage.keyed_store import KeyedStore
 
 _PACKAGE = Path(__file__).parents[1]
@@ -30,7 +27,9 @@ class PixelCache(KeyedStore):
         size, on_disk = options.cached_bytes, options.cached_on_disk
         if on_disk:
             _check_disk(root, size)
-        shaping = replace(options, cached_bytes=0, same_draws=False, dtype=None, layout="")
+        shaping = replace(
+            options, cached_bytes=0, same_draws=False, dtype=None, layout="", padding=None
+        )
         described = [shaping, *[(step.transform, step.settings.tobytes()) for step in steps]]
         namespace = identity + repr(described).encode() + (_code_digest() if on_disk else b"")
         try:
@@ -47,16 +46,13 @@ class PixelCache(KeyedStore):
                 f"This machine cannot set aside {size / 1e9:g} GB for CachePixels. "
                 "Ask for less, or pass where='disk'."
             ) from None
-        self._program = pipeline.programs[:1].copy()
-        self._program["count"] = len(steps)
         self._cache = np.zeros(1, CACHE)
-        self._cache["store"], self._cache["program"] = self.address, address_of(self._program)
-        planar = [writer_slot(1, "uint8", 1), writer_slot(4, "float32", 1)]
-        self._cache["writers"] = np.repeat(planar, MOST_CHANNELS)
+        self._cache["store"], self._cache["program"] = self.address, pipeline.programs[0]
+        self._cache["program"]["count"] = len(steps)
         self.record_address = address_of(self._cache)
 
     def open(self) -> None:
-        self._cache["cached_row"], self._cache["run_rows"] = cached_row.address, run_rows.address
+        self._cache["cached_row"] = cached_row.address
         self._cache["full"] = 0
         super().open()
 

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from feedline.cuda.device import LANE_BYTES, Device
+from feedline.cuda.device import STREAM_BYTES, Device
 from feedline.cuda.launcher import launch
 from feedline.cuda.records import BLOCK, KERNELS, LAUNCH, WAVE
 from feedline.cuda.staging.waves import keep_seek_results, lay_out_wave, room_for
@@ -26,16 +26,16 @@ def send_block(
     device: Device,
     block: Block,
     levels: int,
-    targets: np.ndarray,
+    job: np.ndarray,
     seek_store: int,
     doubted: np.ndarray,
 ) -> None:
-    """In a lane: queues the block's work, keeps the indexes found, and marks `doubted` rows."""
+    """Inside `stream`: queues the block's work, keeps its indexes, and marks `doubted` rows."""
     device.hold(block)
     start, _, _, filled, needed = block.record.item()
     launches = np.empty(levels * len(KERNELS), LAUNCH)
-    places = address_of(launches), address_of(targets)
-    end, usual = start + filled, min(needed, LANE_BYTES)
+    places = address_of(launches), address_of(job)
+    end, usual = start + filled, min(needed, STREAM_BYTES)
     size = usual
     while start < end:
         wave = np.array([(start, end, size, levels, *places, 0, 0, 0, 0)], WAVE)

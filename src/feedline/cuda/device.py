@@ -1,7 +1,7 @@
 """The GPU: choosing it, its streams and its memory. All the loader's calls to torch.cuda are here.
 
-Work is queued on a *lane*, and whoever leaves a lane waits until that work is done. So a batch is
-complete before anyone is given it, and no memory goes back to an allocator while it is in use.
+Work is queued inside `Device.stream`, and whoever leaves that waits until the work is done. So a
+batch is complete before anyone is given it, and no memory goes back to an allocator while in use.
 """
 
 import os
@@ -20,10 +20,10 @@ from feedline.cuda.failure import KernelFailure
 from feedline.cuda.records import KERNELS
 from feedline.errors import ConfigError
 
-LANES = 3  # so that one batch's upload and launches overlap the kernels of two others
-LANE_BYTES = 304 << 20  # Batches of 256 ImageNet photos need up to 285 MiB.
+STREAMS = 3  # so that one batch's upload and launches overlap the kernels of two others
+STREAM_BYTES = 304 << 20  # Batches of 256 ImageNet photos need up to 285 MiB.
 INTERPRETER = "interpreter"
-_SMALL_BYTES = 16 << 20  # all that a lane takes until it needs more
+_SMALL_BYTES = 16 << 20  # all that a stream takes until it needs more
 _SMALL_TENSOR = 1 << 20  # torch packs tensors up to this size into blocks of 2 MiB.
 _OLDEST_CAPABILITY = 8, 0  # that Triton supports
 _devices: dict[torch.device, "Device"] = {}
@@ -32,13 +32,15 @@ _devices: dict[torch.device, "Device"] = {}
 class Device:
     """With `place` on the CPU, this stands in for a GPU under Triton's interpreter."""
 
+    stream_count = STREAMS
+
     def __init__(self, place: torch.device) -> None:
         self.place, self.is_gpu = place, place.type == "cuda"
         self.kernels: list[Any] = []  # in the order of `KERNELS`, once they are compiled
-        self._lanes: queue.LifoQueue[_Lane] = queue.LifoQueue()
+        self._streams: queue.LifoQueue[_Stream] = queue.LifoQueue()
         self._held, self._loading = threading.local(), threading.Lock()
-        for _ in range(LANES):
-            self._lanes.put(_Lane(place))
+        for _ in range(STREAMS):
+            self._streams.put(_Stream(place))
         # torch keeps freed memory by stream, so batches all come from one.
         self._batches = torch.cuda.Stream(place) if self.is_gpu else None
 
@@ -66,54 +68,54 @@ class Device:
         return memory.numpy()
 
     @contextmanager
-    def lane(self) -> Iterator[None]:
-        """Makes a free lane's stream the current one, and waits for it at the end."""
-        lane = self._held.lane = self._lanes.get()
+    def stream(self) -> Iterator[None]:
+        """Makes a free stream the current one, and waits for it at the end."""
+        stream = self._held.stream = self._streams.get()
         try:
             # Memory that was made in a caller's inference mode could not be written outside it.
-            with self._chosen(), self._on(lane.stream), torch.inference_mode(False):
+            with self._chosen(), self._on(stream.queue), torch.inference_mode(False):
                 try:
                     yield
                 finally:
-                    lane.wait()
+                    stream.wait()
         finally:
-            lane.in_use.clear()
-            self._lanes.put(lane)
+            stream.in_use.clear()
+            self._streams.put(stream)
 
     def hold(self, memory: Any) -> None:
-        """In a lane: keeps memory that queued work will use, until the lane ends."""
-        self._held.lane.in_use.append(memory)
+        """Inside `stream`: keeps memory that queued work will use, until the stream ends."""
+        self._held.stream.in_use.append(memory)
 
     def wait(self) -> None:
-        """In a lane: sleeps until the lane's own work is done."""
-        self._held.lane.wait()
+        """Inside `stream`: sleeps until the stream's own work is done."""
+        self._held.stream.wait()
 
     def memory(self, size: int) -> torch.Tensor:
-        """In a lane: working memory, which is the same at every call unless it has to grow."""
-        lane = self._held.lane
-        if lane.memory is not None and size <= lane.memory.numel():
-            return lane.memory
-        size = _SMALL_BYTES if size <= _SMALL_BYTES else max(size, LANE_BYTES)
+        """Inside `stream`: working memory, which stays the same unless it has to grow."""
+        stream = self._held.stream
+        if stream.memory is not None and size <= stream.memory.numel():
+            return stream.memory
+        size = _SMALL_BYTES if size <= _SMALL_BYTES else max(size, STREAM_BYTES)
         try:
             memory = torch.empty(size, dtype=torch.uint8, device=self.place)
         except torch.cuda.OutOfMemoryError as error:
             raise KernelFailure(f"there is no room for {size >> 20} MiB to work in") from error
-        if size <= LANE_BYTES:
-            lane.memory = memory
+        if size <= STREAM_BYTES:
+            stream.memory = memory
         return memory
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-        """In a lane: a tensor for a batch."""
+        """Inside `stream`: a tensor for a batch."""
         with self._on(self._batches):
             tensor = torch.empty(shape, dtype=dtype, device=self.place)
         # That stream is from torch's pool, so others may have work queued on it. In deterministic
         # mode, so does `empty`.
-        self._held.lane.follow(self._batches)
+        self._held.stream.follow(self._batches)
         self.hold(tensor)  # An error may drop its batch while kernels are still queued to write it.
         return tensor
 
     def upload(self, array: np.ndarray) -> torch.Tensor:
-        """In a lane: a copy on the GPU."""
+        """Inside `stream`: a copy on the GPU."""
         self.hold(array)
         source = torch.from_numpy(array)
         if self.is_gpu and array.nbytes <= _SMALL_TENSOR:  # This takes the GIL a third as often.
@@ -126,10 +128,10 @@ class Device:
             tensor.record_stream(torch.cuda.current_stream(self.place.index))
 
     def free(self) -> None:
-        """Hands the idle lanes' memory back to torch."""
-        with self._lanes.mutex:
-            for lane in self._lanes.queue:
-                lane.memory = None
+        """Hands the idle streams' memory back to torch."""
+        with self._streams.mutex:
+            for stream in self._streams.queue:
+                stream.memory = None
 
     def _chosen(self) -> Any:
         return torch.cuda.device(self.place.index) if self.is_gpu else nullcontext()
@@ -148,27 +150,27 @@ class Device:
             torch.cuda.set_stream(before)
 
 
-class _Lane:
-    """A stream with its working memory. In the interpreter, there is no stream to wait for."""
+class _Stream:
+    """A CUDA stream with its working memory. The interpreter has none to wait for."""
 
     def __init__(self, place: torch.device) -> None:
-        self.stream: Any = None
+        self.queue: Any = None
         self.memory: torch.Tensor | None = None
         self.in_use: list[Any] = []
         if place.type == "cuda":
-            self.stream = torch.cuda.Stream(place, priority=-1)
+            self.queue = torch.cuda.Stream(place, priority=-1)
             self._done, self._allocated = torch.cuda.Event(blocking=True), torch.cuda.Event()
 
     def follow(self, other: Any) -> None:
         """Has later work wait for what is queued on another stream."""
         if other is not None:
             self._allocated.record(other)
-            self._allocated.wait(self.stream)
+            self._allocated.wait(self.queue)
 
     def wait(self) -> None:
-        """Sleeps, without the GIL, until the lane's work is done."""
-        if self.stream is not None:
-            self._done.record(self.stream)
+        """Sleeps, without the GIL, until the stream's work is done."""
+        if self.queue is not None:
+            self._done.record(self.queue)
             self._done.synchronize()
 
 

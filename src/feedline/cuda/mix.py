@@ -1,4 +1,4 @@
-"""The twin of `cpu.mixing.mix`."""
+"""Mixes the samples of a finished batch on the GPU, as `ops.mix` does on the CPU."""
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ _TYPES = torch.uint8, torch.float32, torch.float16, torch.int16, torch.int64
 
 
 def mix(batch: torch.Tensor, mixes: np.ndarray) -> None:
-    """In a lane. `batch` is contiguous: [samples, planes, height, width, values in a pixel]."""
+    """Must be called inside `Device.stream`. `batch` is as in `ops.mix.mix`."""
     cycles, size = _cycles(mixes["partner"].tolist()), batch[0].numel()
     if not cycles:
         return

@@ -10,7 +10,6 @@ import numpy as np
 
 from feedline.codecs.pixels import PIXELS
 from feedline.plan.operations import MOST_CHANNELS, OPERATION
-from feedline.plan.pipeline import DTYPES
 
 WORK = 1 << 44
 
@@ -114,10 +113,11 @@ WARP_PLACES = _words("columns", "rows", "fill")
 # What `measure.summarise` leaves in a task's `extra`.
 SUMMARY = _words(*[(name, MOST_CHANNELS) for name in ("mean", "low", "high")], "grey", kind="f8")
 
-FLOAT32 = DTYPES.index("float32")
 WRITING = np.dtype(
     [
-        ("slot", "i8"),  # in the job's table of targets
+        ("slot", "i8"),  # its number in the job, by which `lay_out_wave` finds the next two
+        ("batch_width", "i8"),
+        ("batch_plane", "i8"),  # the pixels of one image in the batch, with any padding
         ("dtype", "i8"),
         ("interleaved", "i8"),
         ("scale", "f8", MOST_CHANNELS),
@@ -193,12 +193,9 @@ STAGE = _words(
     "most_work",  # for one row
     "most_tasks",
     "least_on_cpu",  # one of the three below
-    "dtype",  # -1 for the type that the plan leaves
-    "interleaved",
-    "shapes",  # a `Shape` for each row and view
     "on_cpu",  # for each row, an int64: which of the three the CPU did
     "lacking",  # likewise: an operation that the GPU lacks, or NO_KIND
-    "twins",  # a byte for each kind of operation: whether the GPU has it
+    "has_stager",  # a byte for each kind of operation: whether the GPU has it
     "stagers",  # the table of entry points that add their tasks
 )
 NOTHING, DECODING, EVERYTHING = range(3)
@@ -213,7 +210,7 @@ WAVE = _words(
     "size",  # of its memory on the GPU: uploads, tasks, seek results and work, in that order
     "levels",
     "launches",  # room for a LAUNCH for each level and kernel
-    "targets",  # for each row and view, the addresses of its image and mask in the batch
+    "job",  # the address of the JOB, which has each slot's place in its batch
     # `lay_out_wave` sets the rest.
     "stop",  # the address after the wave's last upload
     "needed",  # on the GPU, by its uploads and by the next one if that did not fit

@@ -8,18 +8,19 @@ import numpy as np
 from PIL import Image
 
 from feedline.codecs.seek_store import SeekStore
-from feedline.cpu.backend import Executor
+from feedline.cpu.backend import CpuBackend
 from feedline.cuda import mix
 from feedline.cuda.backend import GpuBackend
 from feedline.cuda.device import Device
-from feedline.datasets.core.fetch import point_at_bytes
-from feedline.datasets.samples import Samples
+from feedline.datasets.schema import IMAGES_WITH_MASKS, Schema
 from feedline.ops import mix as cpu_mixing
 from feedline.plan.mixing import MIX
 from feedline.plan.operations import TO_BYTES
 from feedline.plan.pipeline import Builder, Pipeline
-from feedline.runtime.batches import Arrays
-from feedline.storage.spans import SPAN
+from feedline.runtime.backend import run_now
+from feedline.runtime.batches import Output
+from feedline.runtime.request import BatchRequest, GivenSources
+from feedline.runtime.workspace import Runtime
 from feedline.transforms import Normalize, RandomHorizontalFlip, RandomResizedCrop
 
 SIDE = 280  # of the images, which then have several groups of pieces
@@ -42,27 +43,28 @@ _SAVED_AS: tuple[tuple[str, str, dict[str, Any]], ...] = (
 _verdicts: dict[Device, str | None] = {}
 
 
-def obstacle(device: Device, pipeline: Pipeline, has_masks: bool) -> str | None:
+def obstacle(device: Device, pipeline: Pipeline, schema: Schema) -> str | None:
     """Why this pipeline cannot run on the GPU, if it cannot."""
-    steps = [step.transform for view in pipeline.views for step in view.steps if step.function]
-    if steps:
-        return f"{steps[0]!r} has no kernel for the GPU"
+    if (step := pipeline.first_python_step) is not None:
+        return f"{step!r} has no kernel for the GPU"
     if pipeline.later:
         return f"steps follow {pipeline.batch_steps[-1]!r}, which has to be the last on the GPU"
-    # The interpreter would take minutes over the trial.
-    return device.obstacle() or (fault(device, pipeline, has_masks) if device.is_gpu else None)
+    # The interpreter would take minutes over the self-test.
+    return device.obstacle() or (fault(device, pipeline, schema) if device.is_gpu else None)
 
 
-def fault(device: Device, pipeline: Pipeline, has_masks: bool) -> str | None:
+def fault(device: Device, pipeline: Pipeline, schema: Schema) -> str | None:
     """What went wrong with the usual steps, which are tried once in a process, or with these."""
     try:
         if device not in _verdicts:
             builder = Builder()
             builder.extend([RandomResizedCrop(40), RandomHorizontalFlip(), Normalize([0.4], [0.2])])
-            _verdicts[device] = _compare(device, Pipeline(builder), True, 1, decodes=True)
+            _verdicts[device] = _compare(
+                device, Pipeline(builder), IMAGES_WITH_MASKS, 1, decodes=True
+            )
         height, width, *_ = pipeline.fixed_shape(0) or (SIDE, SIDE)
         draws = DRAWS if height * width * len(pipeline.views) <= _MANY_PIXELS else 1
-        found = _verdicts[device] or _compare(device, pipeline, has_masks, draws, decodes=False)
+        found = _verdicts[device] or _compare(device, pipeline, schema, draws, decodes=False)
         return found or (_compare_mixing(device) if pipeline.batch_steps else None)
     except Exception as error:  # whatever Triton, its compilers or the driver raise
         last_line = str(error).strip().rpartition("\n")[2]
@@ -90,41 +92,29 @@ def _files() -> tuple[list[bytes], bytes]:
     return images, saved(photo.convert("L"), "PNG", {})
 
 
-def _spans(files: list[bytes]) -> np.ndarray:
-    spans = np.zeros(len(files), SPAN)
-    point_at_bytes(spans, dict(enumerate(files)))
-    return spans
-
-
 def _compare(
-    device: Device, pipeline: Pipeline, has_masks: bool, draws: int, decodes: bool
+    device: Device, pipeline: Pipeline, schema: Schema, draws: int, decodes: bool
 ) -> str | None:
     """Makes the batch without seek indexes, and again with those that the GPU found."""
-    (images, mask), store = _files(), SeekStore(None, b"trial")
-    images, masks = images * draws, [mask] * len(images) * draws
-    on_cpu, on_gpu = Executor(pipeline, 0), GpuBackend(device, pipeline, store.address)
-    keys, worker = np.arange(len(images)), on_gpu.hire()
-
-    def start(executor: Executor) -> Any:
-        samples = Samples(_spans(images), *([_spans(masks)] if has_masks else []))
-        job = executor.job(samples, keys, [1] * len(keys), len(keys), 0)  # their sizes may differ
-        job.work(executor.hire())
-        return job
-
-    expected = start(on_cpu)
-    rows = [row for row in range(len(keys)) if row not in expected.failures]
-    wanted = [expected.arrays(row, worker) for row in rows]
-    odd_shares = [_ODD_SHARE * _truncates_floats(pipeline, row) for row in rows]
+    (images, mask), store = _files(), SeekStore(None, b"self-test")
+    masks = [[mask] * len(images)] * (len(schema.layers) - 1)
+    sources, schema = GivenSources(images, *masks), Schema(schema.layers)
+    on_gpu = GpuBackend(Runtime(pipeline, schema, store.address), device)
+    # Each image is a batch of its own, since their sizes may differ.
+    keys = np.arange(len(images) * draws)[:, None]
+    requests = [BatchRequest(key % len(images), key, sources=sources) for key in keys]
+    expected = run_now(CpuBackend(Runtime(pipeline, schema)), requests)
+    rows = [row for row in range(len(keys)) if row not in expected.rows.failures]
+    wanted = [expected.batches.take(row) for row in rows]
+    odd_shares = [_ODD_SHARE if _truncates_floats(pipeline, row) else 0 for row in rows]
     store.open()
     try:
         for _ in range(2):
-            job = start(on_gpu)
-            with device.lane():
-                decoded, _ = job.launch(worker)
-                made = [job.arrays(row, None) for row in rows]
-                if not all(map(_agree, made, wanted, odd_shares)):
+            with device.stream():
+                job = run_now(on_gpu, requests)
+                if not all(map(_agree, map(job.batches.take, rows), wanted, odd_shares)):
                     return "its pixels differ from the CPU's on a built-in batch"
-            if decodes and decoded != sum(kind == "JPEG" for _, kind, _ in _SAVED_AS):
+            if decodes and job.decoded_on_gpu != sum(kind == "JPEG" for _, kind, _ in _SAVED_AS):
                 return "it does not decode the built-in JPEGs"
     finally:
         store.close()
@@ -136,7 +126,7 @@ def _compare_mixing(device: Device) -> str | None:
     values = np.random.default_rng(0).uniform(1, 255, (len(mixes), 2, 11, 30, 1))
     for dtype in (np.uint8, np.float32, np.float16, np.int16):
         batch: Any = (values + 0x4000 * (dtype is np.int16)).astype(dtype)  # bfloat16's 2 to 8
-        with device.lane():
+        with device.stream():
             mix.mix(tensor := device.upload(batch), mixes)
             cpu_mixing.mix(batch, mixes)
             if not close(tensor.cpu().numpy(), batch):
@@ -153,12 +143,12 @@ def _truncates_floats(pipeline: Pipeline, key: int) -> bool:
     return False
 
 
-def _agree(made: list[Arrays], wanted: list[Arrays], odd_share: float) -> bool:
-    for (images, masks), expected in zip(list[Any](made), wanted, strict=True):
-        if not close(images.cpu().numpy(), expected.images, odd_share):
-            return False
-        if expected.masks is not None and not close(masks.cpu().numpy(), expected.masks):
-            return False
+def _agree(made: list[Output], wanted: list[Output], odd_share: float) -> bool:
+    for output, expected in zip(made, wanted, strict=True):
+        for name, values in output.items():
+            on_host = values if isinstance(values, np.ndarray) else values.cpu().numpy()
+            if not close(on_host, expected[name], odd_share if name == "image" else 0):
+                return False
     return True
 
 

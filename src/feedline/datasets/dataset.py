@@ -13,7 +13,7 @@ from feedline.datasets.core.open_args import class_names
 from feedline.datasets.core.read_raw import read_raw
 from feedline.datasets.description import described, summary
 from feedline.datasets.samples import Samples
-from feedline.datasets.schema import Schema
+from feedline.datasets.schema import Layer, Schema
 from feedline.datasets.source import Source, digest
 from feedline.datasets.views import relabel, selection
 from feedline.datasets.views.base import Selected
@@ -107,6 +107,10 @@ class Dataset:
     def key(self, index: int) -> str:
         """The sample's file or record."""
         return self.source.key(self._position(index))
+
+    def layer_key(self, index: int, layer: Layer) -> str | None:
+        """The file of a layer such as the sample's mask, if it has one of its own."""
+        return self.source.layer_key(self._position(index), layer)
 
     def samples(self, indices: np.ndarray) -> Samples:
         """Where these samples are, for the loader."""

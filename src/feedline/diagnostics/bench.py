@@ -4,6 +4,7 @@ import copy
 import itertools
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
@@ -16,11 +17,12 @@ from PIL import Image, ImageChops, ImageDraw
 
 from feedline.datasets.dataset import Dataset
 from feedline.diagnostics.viewing import EngineOptions, random_keys, spread_over
-from feedline.engine.assembly import BatchRequest
 from feedline.engine.engine import Engine
 from feedline.engine.stats import Stats
 from feedline.errors import DataError
 from feedline.ops import registry
+from feedline.runtime.buffers import BufferPool
+from feedline.runtime.request import BatchRequest
 from feedline.transforms import arguments
 from feedline.transforms.base import StepsLike
 from feedline.type_hints import DeviceLike
@@ -69,8 +71,21 @@ def bench(
     The seek index is a new one in a temporary folder, so the cache has no say in the result.
     """
     timed = partial(_timed, arguments.count("batch_size", batch_size), options.get("device"))
+    pools: defaultdict[int, BufferPool] = defaultdict(BufferPool)
+
+    def new_engine(index_cache: str) -> Engine:
+        """Each has a seek index of its own, but they all use the same memory for batches."""
+        numbers = itertools.count()
+        return Engine(
+            dataset,
+            steps,
+            index_cache=index_cache,
+            new_pool=lambda: pools[next(numbers)],
+            **options,
+        )
+
     with tempfile.TemporaryDirectory() as scratch:
-        warming = Engine(dataset, steps, index_cache=f"{scratch}/warming", **options)
+        warming = new_engine(f"{scratch}/warming")
         most = max(_SAMPLES_A_THREAD * warming.threads, _FEWEST_SAMPLES)
         chosen = spread_over(dataset, most + _WARMING_SAMPLES, 0)
         chosen, spare = chosen[:most], chosen[-_WARMING_SAMPLES:]
@@ -80,8 +95,7 @@ def bench(
         again = itertools.repeat(spare)
         timed(warming, again, min(seconds, _WARMING_SECONDS), progress("Warming memory", None))
         for attempt in _until_no_kernel_loads():
-            engine = Engine(dataset, steps, index_cache=f"{scratch}/{attempt}", **options)
-            engine.executor.outputs = warming.executor.outputs
+            engine = new_engine(f"{scratch}/{attempt}")
             first, seen, error = timed(
                 engine, [chosen], seconds, progress("First epoch", len(chosen))
             )

@@ -18,12 +18,12 @@ from feedline.diagnostics.viewing import (
     spread_over,
     viewing_engine,
 )
-from feedline.engine.assembly import BatchRequest
 from feedline.errors import BadSample, SampleError
 from feedline.jit.kernel import entry
 from feedline.plan.operations import AFFINE, SCALING, TO_BYTES
 from feedline.plan.pipeline import Builder, Pipeline, Step, View
 from feedline.plan.plan import NEVER
+from feedline.runtime.request import BatchRequest
 from feedline.transforms.base import StepsLike, Transform, as_steps
 from feedline.type_hints import Batch
 

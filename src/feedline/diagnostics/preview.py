@@ -15,7 +15,7 @@ from feedline import transforms as T
 from feedline.audit.masks import audit_masks
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.records.originals import Original, originals
-from feedline.diagnostics.sampled_plans import Drawn, draw
+from feedline.diagnostics.sampled_plans import draw
 from feedline.diagnostics.survey import class_name
 from feedline.diagnostics.text import visible
 from feedline.diagnostics.viewing import (
@@ -28,11 +28,12 @@ from feedline.diagnostics.viewing import (
     thumbnails,
     viewing_engine,
 )
-from feedline.engine.assembly import BatchRequest
 from feedline.engine.engine import Engine
 from feedline.errors import ConfigError, SampleError
 from feedline.plan.pipeline import Pipeline, Step
+from feedline.plan.placement import kept_fractions
 from feedline.plan.plan import turns
+from feedline.runtime.request import BatchRequest
 from feedline.transforms import arguments
 from feedline.transforms.base import StepsLike, as_steps
 from feedline.transforms.geometry import IGNORE
@@ -127,7 +128,9 @@ def _add_results(rows: list[_Row], engine: Engine, keys: np.ndarray) -> Iterator
                 zip(views, itertools.cycle(plans[index]))
             ):
                 caption = label or f"{values.shape[1]}x{values.shape[0]}"
-                row.results.append(_Result(values, mask, _window(drawn), caption, view))
+                row.results.append(
+                    _Result(values, mask, kept_fractions(drawn.plan["placement"]), caption, view)
+                )
             del row.results[_MOST_RESULTS:]
 
 
@@ -165,11 +168,6 @@ def _undone(values: np.ndarray, steps: list[Step]) -> np.ndarray:
             elif isinstance(step, T.ReverseChannels):
                 values = values[..., ::-1]
     return np.nan_to_num(values.astype(np.float32))
-
-
-def _window(drawn: Drawn) -> np.ndarray:
-    ends = (np.array([[0], [1]]) - drawn.plan["box_shift"]) / drawn.plan["box_scale"]
-    return np.sort(ends, axis=0).clip(0, 1).ravel()
 
 
 def _boxes(dataset: Dataset, index: int, orientation: int) -> list[np.ndarray]:

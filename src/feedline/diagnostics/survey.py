@@ -1,126 +1,35 @@
 """Reads and decodes every sample once, on all cores, and keeps a few numbers for each."""
 
-import ctypes
 import sys
-import threading
-from collections import Counter, deque
-from collections.abc import Callable, Generator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
-from functools import partial
+from collections import Counter
+from collections.abc import Callable
+from contextlib import closing
 
 import numpy as np
 from PIL import Image
 
 from feedline import transforms as T
-from feedline.codecs import decoding, reasons
-from feedline.codecs.pillow_open import opened
+from feedline.cache.location import cache_root
+from feedline.codecs import decoding
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.source import UNLABELLED
-from feedline.diagnostics.survey_kernels import (
-    NOTE,
-    SUMS_LANES,
-    SURVEY,
-    add_pixels,
-    padded,
-    survey_rows,
-)
+from feedline.diagnostics.survey_backend import SAME_FORMAT, SurveyBackend, SurveyJob, Totals
+from feedline.diagnostics.survey_kernels import NOTE
 from feedline.diagnostics.viewing import built
-from feedline.distributed.cores import fair_share
-from feedline.errors import BadSample
-from feedline.jit import status
-from feedline.jit.kernel import address_of
+from feedline.engine.scheduler import Scheduler
+from feedline.engine.stores import Stores
 from feedline.ops.masks import WIDE_IDS
 from feedline.plan.pipeline import Pipeline
-from feedline.runtime.job import Job
-from feedline.runtime.workspace import Workspace
-from feedline.transforms import arguments
+from feedline.runtime.request import BatchRequest
+from feedline.runtime.workspace import Runtime
 
-_FEWEST_ROWS, _PREPARED_ROWS = 4, 64
-_MOST_ROWS = 256  # whose values a uint16 can add up
+_ROWS_IN_A_REQUEST = 32
 _FORMAT_OF_DECODER = {
     decoding.JPEG_BASELINE: "JPEG",
     decoding.JPEG_PROGRESSIVE: "JPEG",
     decoding.PNG_DECODE: "PNG",
     decoding.WEBP_DECODE: "WEBP",
 }
-_SAME_FORMAT = {"MPO": "JPEG", "DIB": "BMP"}
-
-
-class SurveyJob(Job):
-    """Some rows, of which a `NOTE` is taken."""
-
-    def __init__(
-        self, pipeline: Pipeline, dataset: Dataset, indices: np.ndarray, keys: np.ndarray
-    ) -> None:
-        super().__init__(pipeline, (), dataset.samples(indices), keys, (), _PREPARED_ROWS, 0)
-        self.notes, self.survey = np.zeros(len(indices), NOTE), np.zeros(1, SURVEY)
-        self.survey["notes"] = address_of(self.notes)
-        self.foreign: dict[int, tuple[str, str]] = {}  # the format and why Pillow has the file
-        self.foreign_masks: dict[int, tuple[str, str]] = {}
-
-    def _advance(self, workspace: Workspace, cursor: np.ndarray) -> int:
-        return workspace.run(self, cursor, partial(self._kernel, workspace))
-
-    def _kernel(self, workspace: Workspace, *records: np.ndarray) -> int:
-        result = survey_rows(self.survey, *records)
-        if result == status.NEEDS_PILLOW:
-            with suppress(BadSample):  # the workspace is about to meet the same
-                self._note_foreign(workspace)
-        return result
-
-    def _note_foreign(self, workspace: Workspace) -> None:
-        row, is_mask = int(workspace.record["row"]), workspace.record["context"]["is_mask"]
-        span = (self.samples.layers[1] if is_mask else self.samples.layers[0])[row]  # type: ignore[index]
-        if span["shape"][2]:
-            return
-        with opened(ctypes.string_at(int(span["data"]), int(span["length"]))) as image:
-            kind = _SAME_FORMAT.get(str(image.format), str(image.format))
-        reason = int(workspace.record["mask" if is_mask else "image"]["decoding"]["reason"])
-        words = reasons.WORDS.get(kind, {}).get(reason, f"{kind} has no fast decoder")
-        (self.foreign_masks if is_mask else self.foreign)[row] = kind, words
-
-
-class _Block(SurveyJob):
-    """Samples that follow one another."""
-
-    def __init__(self, pipeline: Pipeline, survey: "Survey", rows: range) -> None:
-        dataset, indices = survey.dataset, np.arange(rows.start, rows.stop)
-        super().__init__(pipeline, dataset, indices, indices)
-        self.start, self.names = rows.start, dataset.source.relative_keys(indices)
-        self.survey["add_pixels"] = add_pixels.address if survey.adds_pixels else 0
-
-
-class _Tally:
-    """One thread's workspace, and the totals that it has yet to add to the survey's."""
-
-    _adding = threading.Lock()
-
-    def __init__(self, pipeline: Pipeline, survey: "Survey") -> None:
-        self._workspace, self._survey, self._rows = Workspace(pipeline.options, 0), survey, 0
-        channels, height, width = survey.planes.shape
-        self._totals: dict[str, np.ndarray] = {
-            "mask_counts": np.zeros_like(survey.mask_counts),
-            "sums": np.zeros((channels, 2, SUMS_LANES), np.int64),
-            "planes": np.zeros((channels, height, padded.py_func(width)), np.uint16),
-        }
-
-    def run(self, block: _Block) -> None:
-        if self._rows + len(block.notes) > _MOST_ROWS:
-            self.hand_in()
-        self._rows += len(block.notes)
-        for name, totals in self._totals.items():
-            block.survey[name] = address_of(totals) if totals.size else 0
-        block.work(self._workspace)
-
-    def hand_in(self) -> None:
-        survey, self._rows = self._survey, 0
-        with self._adding:
-            survey.mask_counts += self._totals["mask_counts"]
-            survey.sums += self._totals["sums"].sum(axis=2)
-            survey.planes += self._totals["planes"][..., : survey.planes.shape[2]]
-        for totals in self._totals.values():
-            totals.fill(0)
 
 
 class Survey:
@@ -153,11 +62,9 @@ class Survey:
         self.adds_pixels = mean_size is not None
         self._format_of = Image.registered_extensions()
         steps = [T.Decode(channels=channels), *([T.Resize(mean_size)] if self.planes.size else [])]
-        threads = fair_share() if threads is None else arguments.count("threads", threads)
-        with closing(self._blocks(Pipeline(built(steps)), threads)) as blocks:
-            for block in blocks:
-                self._add(block)
-                advance(len(block.notes))
+        runtime = Runtime(Pipeline(built(steps)), dataset.schema)
+        totals = Totals(self.mask_counts, self.sums, self.planes)
+        self._read_all(SurveyBackend(runtime, totals, self.adds_pixels), threads, advance)
 
     @property
     def loaded(self) -> np.ndarray:
@@ -176,56 +83,49 @@ class Survey:
         found |= zip(labels.tolist(), counts.tolist(), strict=True)
         return [(class_name(self.dataset, label), found[label]) for label in sorted(found)]
 
-    def _blocks(self, pipeline: Pipeline, threads: int) -> Generator[_Block, None, None]:
-        tallies: dict[int, _Tally] = {}
+    def _read_all(
+        self, backend: SurveyBackend, threads: int | None, advance: Callable[[int], None]
+    ) -> None:
+        count = len(self.dataset)
+        starts = range(0, count, _ROWS_IN_A_REQUEST)
+        parts = (np.arange(start, min(start + _ROWS_IN_A_REQUEST, count)) for start in starts)
+        requests = (BatchRequest(indices, keys=indices) for indices in parts)
+        scheduler = Scheduler(backend, Stores(cache_root()), threads, 2, SurveyJob.finish)
+        with closing(scheduler.begin(requests, self.dataset)) as reading:
+            while scheduled := reading.next_job():
+                self._add(scheduled.job)
+                advance(len(scheduled.job.rows))
+        backend.free()
 
-        def run(block: _Block) -> None:
-            if (thread := threading.get_ident()) not in tallies:
-                tallies[thread] = _Tally(pipeline, self)
-            tallies[thread].run(block)
-
-        running: deque[tuple[_Block, Future[None]]] = deque()
-        start, count = 0, len(self.dataset)
-        with ThreadPoolExecutor(threads, "feedline") as pool:
-            try:
-                while running or start < count:
-                    while start < count and len(running) < 3 * threads:
-                        # Smaller towards the end, so that the threads finish together.
-                        size = min(max((count - start) // (4 * threads), _FEWEST_ROWS), _MOST_ROWS)
-                        rows = range(start, min(start + size, count))
-                        block, start = _Block(pipeline, self, rows), rows.stop
-                        running.append((block, pool.submit(run, block)))
-                    running[0][1].result()
-                    with closing(running[0][0].samples):
-                        yield running.popleft()[0]
-            finally:
-                for block, _ in running:
-                    block.cancel()
-        for tally in tallies.values():
-            tally.hand_in()
-
-    def _add(self, block: _Block) -> None:
-        start, decoders = block.start, block.notes["decoder"]
-        self.notes[start : start + len(decoders)] = block.notes
-        for row in sorted(block.failures):
-            self.failures[start + row] = sys.intern(str(block.failures[row]))
-        rows = np.flatnonzero(block.notes["width"])
+    def _add(self, job: SurveyJob) -> None:
+        """The job's samples follow one another in the dataset."""
+        start, decoders, failures = (
+            int(job.rows.indices[0]),
+            job.notes["decoder"],
+            job.rows.failures,
+        )
+        names = self.dataset.source.relative_keys(job.rows.indices)
+        self.notes[start : start + len(decoders)] = job.notes
+        for row in sorted(failures):
+            self.failures[start + row] = sys.intern(str(failures[row]))
+        rows = np.flatnonzero(job.notes["width"])
         kinds = [_FORMAT_OF_DECODER.get(slot, "pixels in memory") for slot in decoders.tolist()]
-        for row, (_, words) in block.foreign_masks.items():
-            self.slow[start + row] = f"its mask: {words}" if row not in block.failures else ""
+        for layer, declined in zip(self.dataset.schema.layers[1:], job.declined[1:], strict=True):
+            for row, (_, words) in declined.items():
+                self.slow[start + row] = "" if row in failures else f"its {layer.name}: {words}"
         for row in rows.tolist():
-            kind, words = block.foreign.get(row, (kinds[row], ""))
+            kind, words = job.declined[0].get(row, (kinds[row], ""))
             self.formats[start + row] = kind
             if words:
                 self.slow[start + row] = words
             if decoders[row] >= 0 or words:
-                self.misnamed[start + row] = self._named_format(block.names[row], kind) != kind
+                self.misnamed[start + row] = self._named_format(names[row], kind) != kind
         if len(rows):
-            self._add_labels(start + rows, block.samples.columns(rows).get("label"))
+            self._add_labels(start + rows, job.rows.samples.columns(rows).get("label"))
 
     def _named_format(self, name: str, otherwise: str) -> str:
         named = self._format_of.get(name[name.rfind(".") :].lower(), otherwise)
-        return _SAME_FORMAT.get(named, named)
+        return SAME_FORMAT.get(named, named)
 
     def _add_labels(self, indices: np.ndarray, labels: object) -> None:
         if not isinstance(labels, np.ndarray):

@@ -6,16 +6,16 @@ from numba import int16, int32, int64, uint8
 from feedline.codecs.pixels import PIXELS, PIXELS_BYTES
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined
+from feedline.jit.libc import nanoseconds
 from feedline.jit.memory import Record, address, call, load, prefetch, record, stack_bytes, store
 from feedline.jit.target import WIDTH
 from feedline.jit.vector import Vec, convert, pair_products, splat, view, where_less
 from feedline.ops.common import LANES, assign, by_rows, run_operations, swap_axes
 from feedline.ops.masks import count_ids
 from feedline.runtime.decoding import decode_source
-from feedline.runtime.records import JOB, VIEW_STATE, WORKSPACE
-from feedline.runtime.rows import claim_row, plan_row
+from feedline.runtime.planning import charge, claim_row, plan_row, span_of
+from feedline.runtime.records import DECODING, JOB, WORKSPACE, plan_of, source_of
 from feedline.storage.checksum import checksum
-from feedline.storage.spans import SPAN
 
 # What is noted of one sample. Sizes are as stored, and a decoder is a slot of `codecs.decoding`.
 NOTE = np.dtype(
@@ -34,7 +34,6 @@ SUMS_LANES = WIDTH // 4
 SURVEY = np.dtype(
     [
         ("notes", "i8"),  # the address of a NOTE for each row
-        ("plans_only", "i8"),  # hand each row over as soon as it is planned
         ("mask_counts", "i8"),  # an int64 for each of `masks.WIDE_IDS`
         ("add_pixels", "i8"),  # the address of that kernel, or 0; it adds to the next two
         ("sums", "i8"),  # int64 [channels, 2, SUMS_LANES]: of the values, and of their squares
@@ -113,7 +112,7 @@ def _add_plane(pixels: Record, c: int, planes: int) -> None:
 def add_pixels(survey_at: int, workspace_at: int) -> int:
     """Adds nothing unless it succeeds, since a row that fails here is run again."""
     survey, workspace = record(survey_at, SURVEY, 0), record(workspace_at, WORKSPACE, 0)
-    whole, plan = workspace.image.decoding.pixels, record(workspace.states, VIEW_STATE, 0).plan
+    whole, plan = source_of(workspace, 0).decoding.pixels, plan_of(workspace, 0)
     small, context = record(stack_bytes(PIXELS_BYTES), PIXELS, 0), workspace.context
     assign(small, whole)
     if abs(whole.y_stride) == 1:  # a JPEG comes by columns, which add up as well as rows do
@@ -134,37 +133,38 @@ def add_pixels(survey_at: int, workspace_at: int) -> int:
 @inlined
 def _survey_row(job: Record, workspace: Record, survey: Record) -> int:
     result, orientation, window = plan_row(job, workspace)
-    note, span = record(survey.notes, NOTE, workspace.row), record(job.images, SPAN, workspace.row)
-    # At the first sight of the bytes: a row that comes back from Pillow is not read again.
+    note, span = record(survey.notes, NOTE, workspace.row), span_of(job, workspace, 0)
+    # This is done at the first sight of the bytes, since a row back from Pillow is not read again.
     if result in (status.OK, status.NEEDS_PILLOW) and not note.bytes:
         note.checksum, note.bytes = checksum(span.data, span.length), span.length
-    if result or survey.plans_only:
-        return result or status.NEEDS_PYTHON
+    if result:
+        return result
     # A decoder checks a whole file whatever the window, so one pixel is enough to find damage.
-    result = decode_source(
-        workspace.image, orientation, window if survey.add_pixels else (0, 0, 1, 1)
-    )
-    mask, decoding = workspace.mask.decoding.pixels, workspace.image.decoding
-    if job.masks:
+    image = source_of(workspace, 0)
+    result = decode_source(image, orientation, window if survey.add_pixels else (0, 0, 1, 1))
+    mask, decoding = source_of(workspace, 1).decoding.pixels, image.decoding
+    if survey.mask_counts:
         result = result or by_rows(mask, workspace.context)
     if survey.add_pixels:
         result = result or call(survey.add_pixels, (address(survey), address(workspace)))
     if result:
         return result
-    if job.masks:
+    if survey.mask_counts:
         count_ids(mask, survey.mask_counts, _NO_ID)
     note.width, note.height = decoding.width, decoding.height
     note.orientation = decoding.orientation
-    note.decoder = -1 if workspace.image.given.address else decoding.decoder
+    note.decoder = -1 if image.given.address else decoding.decoder
     return status.OK
 
 
 @entry
 def survey_rows(survey_at: int, job_at: int, workspace_at: int, cursor_at: int) -> int:
-    """As `rows.run_rows`."""
+    """Runs the row in hand and then the cursor's. A row whose status is not OK stays in hand."""
     job, workspace = record(job_at, JOB, 0), record(workspace_at, WORKSPACE, 0)
+    workspace.clock = nanoseconds()
     while claim_row(job, workspace, cursor_at):
         result = _survey_row(job, workspace, record(survey_at, SURVEY, 0))
+        charge(workspace, DECODING)
         if result:
             return result
         workspace.row = -1

@@ -9,10 +9,10 @@ from PIL import Image
 from feedline import transforms as T
 from feedline.cache.location import CacheOption
 from feedline.datasets.dataset import Dataset
-from feedline.engine.assembly import BatchRequest
 from feedline.engine.engine import Engine
 from feedline.errors import SampleError
 from feedline.plan.pipeline import Builder
+from feedline.runtime.request import BatchRequest
 from feedline.transforms import arguments
 from feedline.transforms.base import StepsLike, as_steps
 from feedline.transforms.geometry import IGNORE

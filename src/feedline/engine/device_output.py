@@ -1,111 +1,96 @@
-"""Where batches are made, and how they are handed over: as NumPy arrays or as torch tensors."""
+"""How batches are handed over: as NumPy arrays, or as torch tensors on a device."""
 
-import logging
 import re
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
+from types import ModuleType
+from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 
-from feedline.cpu.backend import Executor
-from feedline.engine.stats import Stats
 from feedline.errors import ConfigError
-from feedline.plan.pipeline import Options, Pipeline
-from feedline.runtime.buffers import BufferPool
+from feedline.plan.pipeline import Options
+from feedline.runtime.batches import Array
+from feedline.type_hints import Batch, DeviceLike
 
-_log = logging.getLogger("feedline")
+if TYPE_CHECKING:
+    from feedline.cuda.device import Device
 
 
-class Delivery:
-    """`gpu` is set for a CUDA device, whose batches go through `send` on a loader's thread."""
+class DeviceOutput:
+    """`gpu` is set for a CUDA device, whose batches go through `upload` before `hand_over`."""
 
-    def __init__(self, device: Any, options: Options) -> None:
-        self._options, self._torch, self._is_mps = options, None, False
-        self.gpu: Any = None
-        self.senders = 0
+    def __init__(self, device: DeviceLike | None, options: Options, names: Collection[str]) -> None:
+        """`names` are those that hold a list of arrays if the steps give several outputs."""
+        self.names, self._options = names, options
+        self.name = f"cuda:{device}" if type(device) is int else str(device)
+        self.gpu: Device | None = None
+        self.is_mps = self.name.startswith("mps")
+        self._torch: ModuleType | None = None
         if device is None:
             if options.dtype == "bfloat16":
                 _numpy_bfloat16()
             return
-        name = self._name = f"cuda:{device}" if type(device) is int else str(device)
-        if not re.fullmatch(r"(cpu|mps)(:0)?|cuda(:(0|[1-9]\d?))?|interpreter", name):
+        if not re.fullmatch(r"(cpu|mps)(:0)?|cuda(:(0|[1-9]\d?))?|interpreter", self.name):
             raise ConfigError(
                 f"device must be None, 'cpu', 'cuda', 'cuda:N' or 'mps', not {device!r}."
             )
         self._torch = import_torch(device)
-        if name.startswith("mps"):
-            self._is_mps = True
-            if not self._torch.backends.mps.is_available():
-                raise ConfigError(
-                    "device='mps' cannot be used: PyTorch finds no Apple GPU. Pass device='cpu'."
-                )
-        elif not name.startswith("cpu"):
-            from feedline.cuda.device import LANES, open_device
+        if self.is_mps and not self._torch.backends.mps.is_available():
+            raise ConfigError(
+                "device='mps' cannot be used: PyTorch finds no Apple GPU. Pass device='cpu'."
+            )
+        if not self.name.startswith(("cpu", "mps")):
+            from feedline.cuda.device import open_device
 
-            self.gpu, self.senders = open_device(name), LANES
+            self.gpu = open_device(self.name)
 
-    def executor(
-        self, pipeline: Pipeline, has_masks: bool, stores: tuple[int, int], stats: Stats
-    ) -> Executor:
-        """The GPU's, unless `stats.gpu_fallback` is given the reason why it cannot be."""
-        if not self.gpu:
-            if self._is_mps:
-                stats.gpu_fallback = "there are no kernels for Apple's GPUs"
-            return Executor(pipeline, *stores)
-        from feedline.cuda.backend import GpuBackend
-        from feedline.cuda.self_test import obstacle
+    @property
+    def gives_tensors(self) -> bool:
+        return self._torch is not None
 
-        if reason := obstacle(self.gpu, pipeline, has_masks):
-            return self.cpu_executor(pipeline, stores, stats, reason)
-        stats.gpu = self._name
-        return GpuBackend(self.gpu, pipeline, *stores)
+    def stream(self) -> AbstractContextManager[None]:
+        assert self.gpu is not None
+        return self.gpu.stream()
 
-    def cpu_executor(
-        self, pipeline: Pipeline, stores: tuple[int, int], stats: Stats, reason: str
-    ) -> Executor:
-        """In place of the GPU's: it makes batches in pinned memory, for `send` to copy."""
-        stats.gpu, stats.gpu_fallback = None, reason
-        _log.warning(
-            "feedline: batches are made on the CPU and copied to the GPU, because %s", reason
+    def upload(self, batch: Batch) -> Batch:
+        """Must be called inside `stream`."""
+        assert self.gpu is not None
+        return self._moved(batch, self.gpu.upload)
+
+    def hand_over(self, batch: Batch) -> Batch:
+        """Must be called on the consumer's thread."""
+        if self.is_mps:  # That backend is not safe for threads.
+            batch = self._moved(batch, _to_mps)
+        if self.gives_tensors:
+            batch = self.each_value(batch, self._handed_over)
+        images = batch["image"]
+        several = isinstance(images, list)
+        return batch | {"image": [*map(self._shown, images)] if several else self._shown(images)}
+
+    def each_value(self, batch: Batch, change: Callable[[object], object]) -> Batch:
+        """Changes each field, or each of its outputs if it has several."""
+        return {
+            name: [*map(change, values)]
+            if name in self.names and isinstance(values, list)
+            else change(values)
+            for name, values in batch.items()
+        }
+
+    def _moved(self, batch: Batch, move: Callable[[np.ndarray], Array]) -> Batch:
+        """The indices stay on the host."""
+        moved = self.each_value(
+            batch | {"index": None}, lambda values: move(values) if is_numeric(values) else values
         )
-        executor = Executor(pipeline, *stores)
-        executor.pool = partial(BufferPool, self.gpu.pinned)
-        return executor
+        return moved | {"index": batch["index"]}
 
-    def send(self, batch: dict[str, Any]) -> dict[str, Any]:
-        """In a lane: the batch on the GPU."""
-        return self._each(batch, self.gpu.upload)
-
-    def hand_over(self, batch: dict[str, Any]) -> dict[str, Any]:
-        """On the consumer's thread."""
-        torch = self._torch
-        if torch is None:
-            return batch | {"image": map_views(self._arranged, batch["image"])}
-        if self._is_mps:  # whose backend is not safe for threads, and has no float64
-            batch = self._each(batch, self._to_mps)
-        batch = {name: map_views(self._tensor, values, name) for name, values in batch.items()}
-        return batch | {"image": map_views(self._arranged, batch["image"])}
-
-    def _each(self, batch: dict[str, Any], move: Any) -> dict[str, Any]:
-        def moved(values: Any) -> Any:
-            return move(values) if is_numeric(values) else values
-
-        return {n: v if n == "index" else map_views(moved, v, n) for n, v in batch.items()}
-
-    def _to_mps(self, values: np.ndarray) -> Any:
-        tensor = self._tensor(values)
-        return (tensor.float() if values.dtype == np.float64 else tensor).to("mps")
-
-    def _tensor(self, values: Any) -> Any:
-        """Lists, and arrays of text, stay as they are."""
-        torch: Any = self._torch
-        if is_numeric(values):
-            return torch.from_numpy(values)
-        if self.gpu and isinstance(values, torch.Tensor):
+    def _handed_over(self, values: object) -> object:
+        if self.gpu and self._torch and isinstance(values, self._torch.Tensor):
             self.gpu.lend(values)
-        return values
+        return as_tensor(values)
 
-    def _arranged(self, images: Any) -> Any:
+    def _shown(self, images: Array) -> Array:
+        """Gives stored images the layout and the type that were asked for, without a copy."""
         if self._options.layout == "channels_last":
             images = images.swapaxes(1, 3).swapaxes(2, 3)
         if self._options.dtype == "bfloat16":
@@ -113,17 +98,30 @@ class Delivery:
         return images
 
 
-def is_numeric(values: Any) -> bool:
+def is_numeric(values: object) -> TypeGuard[np.ndarray]:
     return isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
 
 
-def map_views(function: Any, values: Any, name: str = "image") -> Any:
-    """Images and masks are lists where the steps give several outputs."""
-    several = name in ("image", "mask") and isinstance(values, list)
-    return [*map(function, values)] if several else function(values)
+def as_tensor(values: object) -> object:
+    """Shares an array of numbers with a tensor. Lists and arrays of text stay as they are."""
+    import torch
+
+    if is_numeric(values):
+        return torch.from_numpy(values)
+    if isinstance(values, np.ndarray) and values.dtype.name == "bfloat16":
+        return torch.from_numpy(values.view(np.int16)).view(torch.bfloat16)
+    return values
 
 
-def _numpy_bfloat16() -> Any:
+def _to_mps(values: np.ndarray) -> Array:
+    import torch
+
+    tensor = torch.from_numpy(values)
+    # Apple's GPUs have no float64.
+    return (tensor.float() if values.dtype == np.float64 else tensor).to("mps")
+
+
+def _numpy_bfloat16() -> type:
     try:
         from ml_dtypes import bfloat16
     except ImportError as error:
@@ -133,7 +131,7 @@ def _numpy_bfloat16() -> Any:
     return bfloat16
 
 
-def import_torch(device: Any) -> Any:
+def import_torch(device: DeviceLike | None) -> ModuleType:
     try:
         import torch
     except ImportError as error:

@@ -1,231 +1,275 @@
-"""Indices in, batches out, in order and ahead of time."""
+"""Turns requests into batches. Every interface that makes batches does it through an `Engine`."""
 
 import gc
-import math
+import logging
 import os
-import time
 import weakref
-from collections import Counter, deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
 from functools import partial
-from itertools import chain, islice
-from typing import Any
-
-import numpy as np
 
 from feedline.cache.location import CacheOption, cache_root
 from feedline.codecs.seek_store import SeekStore
+from feedline.cpu.backend import CpuBackend
 from feedline.cpu.pixel_cache import PixelCache
 from feedline.cuda.failure import KernelFailure
 from feedline.datasets.dataset import Dataset
-from feedline.distributed.cores import fair_share
-from feedline.engine.assembly import BatchRequest, Result
-from feedline.engine.device_output import Delivery
+from feedline.datasets.schema import Schema
+from feedline.engine.assembly import Assembler, Ready, Result
+from feedline.engine.device_output import DeviceOutput
 from feedline.engine.mixing import Mixing
-from feedline.engine.scheduled_job import Work
-from feedline.engine.scheduler import Pass
+from feedline.engine.scheduler import Pass, Scheduler
 from feedline.engine.stats import PassClock, Stats
-from feedline.engine.thread_pool import Task
+from feedline.engine.stores import Stores
+from feedline.engine.thread_pool import ScheduledJob
 from feedline.errors import ConfigError
 from feedline.jit.kernel import kernels_in
 from feedline.plan.pipeline import Builder, Pipeline
+from feedline.runtime.backend import Backend, BatchJob, run_now
+from feedline.runtime.batches import Pool, output_names
+from feedline.runtime.buffers import BufferPool
+from feedline.runtime.request import BatchRequest
+from feedline.runtime.workspace import Runtime, Workspace
 from feedline.storage.keyed_store import KeyedStore
 from feedline.transforms import arguments
-from feedline.transforms.base import as_steps
+from feedline.transforms.base import StepsLike, as_steps
+from feedline.type_hints import DeviceLike, DtypeLike, Layout
 
-_TURN_SECONDS = 0.05  # that a thread should work between two waits for the GIL
-_JOB_BATCHES = 256
-_MOST_STAGED_JOBS = 16  # Each holds pinned memory, so more threads than this share them.
-_CHUNK_ROWS = 64  # the most whose bytes one thread has prepared at once
-_BLOCKED_SHARE = 0.25  # of the threads' time, from which more of them hide the storage's delay
-_SPARES_A_THREAD, _MOST_SPARES = 3, 24
+_log = logging.getLogger("feedline")
 
 
 class Engine:
-    """Checks its arguments when it is made, and holds no thread or file between passes."""
+    """Runs a list of steps, ahead of time on threads (`run`) or at once (`run_now`).
+
+    Given a `Schema` in place of a dataset, it takes its sources from each request. It checks its
+    arguments when it is made, and holds no thread or file between calls.
+    """
 
     def __init__(
         self,
-        dataset: Dataset,
-        steps: Any,
+        data: Dataset | Schema,
+        steps: StepsLike,
         *,
         threads: int | None = None,
         prefetch: int = 2,
-        device: Any = None,
-        dtype: Any = None,
-        layout: str | None = None,
+        device: DeviceLike | None = None,
+        dtype: DtypeLike | None = None,
+        layout: Layout | None = None,
         cache: CacheOption = None,
-        index_cache: CacheOption = None,  # another place for the seek index alone
+        index_cache: CacheOption = None,
+        new_pool: Callable[[], Pool] = BufferPool,
     ) -> None:
-        if not isinstance(dataset, Dataset):
-            raise ConfigError(f"Expected a dataset from feedline.open, not {type(dataset)}.")
-        self.dataset, self.stats, self.cache = dataset, Stats(), cache_root(cache)
-        self.threads = fair_share() if threads is None else arguments.count("threads", threads)
-        self._may_add_threads = threads is None
-        self._prefetch = arguments.count("prefetch", prefetch)
-        builder = Builder()
-        builder.extend(as_steps(steps))
+        """`index_cache` moves the seek index alone. `new_pool` gives the CPU's batches memory."""
+        if not isinstance(data, Dataset | Schema):
+            raise ConfigError(f"Expected a dataset from feedline.open, not {type(data)}.")
+        self.stats, self.cache = Stats(), cache_root(cache)
+        self.schema = data if isinstance(data, Schema) else data.schema
+        builder = _built(steps, self.schema, dtype, layout)
+        self._dataset = None if isinstance(data, Schema) else data
         for view in builder.dataset_views:
-            self.dataset = view(self.dataset)
-        if dtype is not None:
-            builder.options.dtype = arguments.dtype_name(dtype)
-        if layout is not None:
-            builder.options.layout = arguments.one_of("layout", layout, arguments.LAYOUTS)
-        if dataset.has_masks:  # which a JPEG that is decoded smaller would no longer fit
-            builder.options.draft = 0, 0
-        self.delivery = Delivery(device, builder.options)
+            self._dataset = view(self.dataset)
+        identity, count = (b"given", 0) if isinstance(data, Schema) else (data.identity, len(data))
         index_root = self.cache if index_cache is None else cache_root(index_cache)
-        self.seek_store = SeekStore(index_root, dataset.identity, len(dataset))
+        self.seek_store = SeekStore(index_root, identity, count)
+        names = output_names(self.schema, builder.options)
+        self._refuse_fields_named(names)
+        self.output = DeviceOutput(device, builder.options, names)
         with kernels_in(self.cache):
             self.pipeline = Pipeline(builder)
-            self.mixing = Mixing(self.pipeline, self.dataset) if builder.batch_steps else None
-            self.stores: list[KeyedStore] = [self.seek_store]
+            stores: list[KeyedStore] = [self.seek_store]
             pixel_cache = 0
             if builder.options.cached_bytes:
-                pixels = PixelCache(self.cache, self.pipeline, dataset.identity, len(dataset))
-                self.stores.append(pixels)
+                stores.append(pixels := PixelCache(self.cache, self.pipeline, identity, count))
                 pixel_cache = pixels.record_address
-            self._store_addresses = self.seek_store.address, pixel_cache
-            self.executor = self.delivery.executor(
-                self.pipeline, dataset.has_masks, self._store_addresses, self.stats
+            self._runtime = Runtime(
+                self.pipeline, self.schema, self.seek_store.address, pixel_cache
             )
-        self._has_device = device is not None
-        self._row_seconds = 0.0  # of one thread; 0 until measured
-        self._passes: weakref.WeakSet[Pass] = weakref.WeakSet()
+            self._mixing = Mixing(self._runtime, self._dataset) if builder.batch_steps else None
+            backend = self._first_backend(new_pool)
+        self._stores, self._stores_held_by = Stores(self.cache, stores), 0
+        self._assembler, gpu = Assembler(self._mixing, self.output), self.output.gpu
+        self.scheduler: Scheduler[BatchJob, Ready] = Scheduler(
+            backend,
+            self._stores,
+            threads,
+            prefetch,
+            finish=self._assembler.finish,
+            upload=self._assembler.upload if gpu else None,
+            uploaders=gpu.stream_count if gpu else 0,
+        )
+
+    @property
+    def dataset(self) -> Dataset:
+        """The dataset as the steps see it. Some of them change its labels."""
+        if self._dataset is None:
+            raise ConfigError("This needs a dataset, but each request brings its own sources.")
+        return self._dataset
+
+    @property
+    def threads(self) -> int:
+        return self.scheduler.threads
+
+    @threads.setter
+    def threads(self, count: int) -> None:
+        self.scheduler.threads = count
 
     def run(self, requests: Iterable[BatchRequest | None]) -> Generator[Result, None, None]:
-        """One pass. Closing or dropping the generator stops its threads.
+        """One pass, in the order of the requests. Closing or dropping it stops its threads.
 
         A None says that no request is ready: a job is made of those so far, and more are asked for
         later. If no job is under way then, the pass ends.
         """
-        waiting, clock = iter(requests), PassClock(self.stats)
-        current = self._begin_pass()
-        try:
-            self._fill(current, waiting)
-            while current.tasks:
-                task, began = current.tasks[0], time.perf_counter()
-                if (work := self._next_work(current)) is None:
-                    current, waiting = self._begin_again(current, waiting)
-                    del task
-                    gc.collect()  # The failed jobs' tracebacks hold their memory on the GPU.
-                    self.delivery.gpu.free()
-                    self._fill(current, waiting)
-                    continue
-                self._count(work)
-                self._count_wait(task, began, clock)
-                if self._may_add_threads and work.share_blocked() > _BLOCKED_SHARE:
-                    spares = min(_SPARES_A_THREAD * self.threads, _MOST_SPARES)
-                    current.grow_to(self.threads + spares)
-                self._fill(current, waiting)
-                for batch in range(len(work.requests)):
-                    with clock.charging("transfer" if self._has_device else None):
-                        ready = [self._hand_over(work.take(batch))]
+        clock = PassClock(self.stats)
+        with closing(self.scheduler.begin(requests, self._dataset)) as current:
+            while scheduled := self._next_job(current):
+                self._count(scheduled, current.waited, clock)
+                for number in range(len(scheduled.job.rows.requests)):
+                    # It is popped from a list, so that this frame does not keep it alive.
+                    ready = [self._take(scheduled, number, clock)]
                     with clock.charging("consumer"):
-                        yield ready.pop()  # so that this frame does not keep the batch alive
+                        yield ready.pop()
                     current.check_open()
-                if current.process != os.getpid():  # a fork has the jobs, but not their threads
-                    current, waiting = self._begin_again(current, waiting)
-                    self._fill(current, waiting)
+
+    def run_now(self, requests: Sequence[BatchRequest]) -> list[Result]:
+        """Makes the batches on the calling thread, and leaves `stats` alone.
+
+        The requests must have the same sources.
+        """
+        is_held = self._stores_held_by == os.getpid()
+        if is_held:
+            self._stores.refresh()
+        else:
+            self._stores.open()
+        try:
+            return self._run_now(requests)
+        except KernelFailure as failure:
+            self._fall_back(failure)
+            return self._run_now(requests)
         finally:
-            current.end()
+            if not is_held:
+                self._stores.close()
+
+    def hold_stores(self) -> None:
+        """Keeps the cache's files open in this process, since opening outlasts a small batch."""
+        if self._stores_held_by != os.getpid():
+            self._stores.open()
+            self._stores_held_by = os.getpid()
+            weakref.finalize(self, _close_in, os.getpid(), self._stores)
 
     def close(self) -> None:
         """Stops every pass, and gives back the memory that is kept for the next."""
-        for running in list(self._passes):
-            running.end()
-        self.executor.free()
-        if self.mixing:
-            self.mixing.free()
-        if self.delivery.gpu:
-            self.delivery.gpu.free()
+        self.scheduler.close()
+        self.scheduler.backend.free()
+        if self._mixing:
+            self._mixing.free()
+        if self.output.gpu:
+            self.output.gpu.free()
 
-    def _begin_pass(self) -> Pass:
-        current = Pass(self.executor, self.stores, self.cache, self.threads, self.delivery.senders)
-        self._passes.add(current)
-        return current
+    def _run_now(self, requests: Sequence[BatchRequest]) -> list[Result]:
+        ready: Ready = {}
 
-    def _begin_again(
-        self, old: Pass, waiting: Iterator[BatchRequest | None]
-    ) -> tuple[Pass, Iterator[BatchRequest | None]]:
-        """A new pass, which first makes the batches that the old one has not delivered."""
-        unmade = [request for task in old.tasks for request in task.work.requests]
-        old.end()
-        return self._begin_pass(), chain(unmade, waiting)
+        def finish(job: BatchJob, workspace: Workspace) -> None:
+            ready.update(self._assembler.finish(job, workspace))
+            if self.output.gpu:
+                ready.update(self._assembler.upload(job, workspace, ready))
 
-    def _next_work(self, current: Pass) -> Work | None:
-        """None if the GPU's kernels have failed, after which the CPU makes all jobs."""
-        try:
-            return current.next_work()
-        except KernelFailure as failure:
-            if self.stats.gpu:  # Another pass of this engine may have been here first.
-                reason = f"the kernels failed during a pass ({failure})"
-                self.executor = self.delivery.cpu_executor(
-                    self.pipeline, self._store_addresses, self.stats, reason
-                )
-            return None
+        with kernels_in(self.cache):
+            job = run_now(self.scheduler.backend, requests, self._dataset, finish)
+            return [self._assembler.take(job, ready, number) for number in range(len(requests))]
 
-    def _count_wait(self, task: Task, began: float, clock: PassClock) -> None:
-        work: Work = task.work
-        self.stats.seconds_waited += time.perf_counter() - began
-        if self.delivery.gpu:  # what came after the threads' work was the upload and the GPU's
-            clock.charge("transfer", max(work.sent_at - max(task.done_at, began), 0))
-        finishing: Any = Counter({"augmenting": task.done_at - task.worked_at})  # mostly mixing
-        self.stats.seconds.update(finishing)
-        clock.share_rest(sum((turn for turn, _ in work.turns), finishing))
-
-    def _fill(self, current: Pass, waiting: Iterator[BatchRequest | None]) -> None:
-        """Submits jobs until every thread has a long turn in hand and another job waits."""
-        while current.process == os.getpid() and self._has_room(current.tasks):
-            try:
-                first = next(waiting)
-            except StopIteration:
-                return current.submitted_all()
-            if first is None:
-                return
-            size, turn = len(first.indices), self._rows_in_a_turn()
-            together = min(turn, self.executor.most_rows()) // size
-            more = islice(waiting, max(min(together, _JOB_BATCHES) - 1, 0))
-            requests: list[BatchRequest] = [
-                first,
-                *iter(partial(next, more, None), None),
-            ]  # to a None
-            sizes = [len(request.indices) for request in requests]
-            fewest = math.ceil(self.threads / _MOST_STAGED_JOBS) if self.stats.gpu else 1
-            hands = min(max(round(sum(sizes) / turn), fewest), self.threads)
-            chunk = min(
-                math.ceil(sum(sizes) / hands), turn if self._row_seconds else 8, _CHUNK_ROWS
+    def _refuse_fields_named(self, names: Sequence[str]) -> None:
+        fields = self._dataset.fields if self._dataset is not None else []
+        if taken := [name for name in names if name in fields]:
+            raise ConfigError(
+                f"The steps add {taken[0]!r} to each batch, but the dataset has a field of that "
+                "name. Open it without that field."
             )
-            keep = len(requests) * (max(self._prefetch, len(current.tasks) + 1) + 2)
-            indices = np.concatenate([request.indices for request in requests], dtype=np.int64)
-            keys = np.concatenate([request.keys for request in requests], dtype=np.int64)
-            with kernels_in(self.cache):
-                job = self.executor.job(self.dataset.samples(indices), keys, sizes, chunk, keep)
-            work = Work(job, requests, self.dataset, self.mixing, self.delivery)
-            current.submit(Task(work, hands))
 
-    def _has_room(self, tasks: deque[Task]) -> bool:
-        if tasks and not self.executor.bytes_per_sample():
-            return False  # until the first job has shown what shape to allocate
-        spare_hands = sum(task.hands for task in tasks) - (tasks[-1].hands if tasks else 0)
-        ahead = sum(len(task.work.requests) for task in tasks)
-        return spare_hands < self.threads + self.delivery.senders or ahead < self._prefetch
+    def _first_backend(self, new_pool: Callable[[], Pool]) -> Backend[BatchJob]:
+        if (gpu := self.output.gpu) is None:
+            if self.output.is_mps:
+                self.stats.gpu_fallback = "there are no kernels for Apple's GPUs"
+            return CpuBackend(self._runtime, new_pool)
+        from feedline.cuda.backend import GpuBackend
+        from feedline.cuda.self_test import obstacle
 
-    def _rows_in_a_turn(self) -> int:
-        return max(int(_TURN_SECONDS / self._row_seconds), 1) if self._row_seconds else 1
+        if reason := obstacle(gpu, self.pipeline, self.schema):
+            return self._backend_in_place_of_gpu(reason)
+        self.stats.gpu = self.output.name
+        return GpuBackend(self._runtime, gpu)
 
-    def _hand_over(self, result: Result) -> Result:
+    def _backend_in_place_of_gpu(self, reason: str) -> CpuBackend:
+        """It makes batches in pinned memory, from which they are uploaded."""
+        assert self.output.gpu is not None
+        self.stats.gpu, self.stats.gpu_fallback = None, reason
+        _log.warning(
+            "feedline: batches are made on the CPU and copied to the GPU, because %s", reason
+        )
+        return CpuBackend(self._runtime, partial(BufferPool, self.output.gpu.pinned))
+
+    def _fall_back(self, failure: KernelFailure) -> None:
+        if self.scheduler.backend.on_gpu:  # Another pass of this engine may have been here first.
+            reason = f"the kernels failed during a pass ({failure})"
+            self.scheduler.backend = self._backend_in_place_of_gpu(reason)
+
+    def _next_job(self, current: Pass[BatchJob, Ready]) -> ScheduledJob[BatchJob, Ready] | None:
+        """If the GPU's kernels fail, the CPU makes this job and all later ones."""
+        try:
+            return current.next_job()
+        except KernelFailure as failure:
+            self._fall_back(failure)
+        current.start_over()
+        gc.collect()  # The failed jobs' tracebacks hold their memory on the GPU.
+        assert self.output.gpu is not None
+        self.output.gpu.free()
+        return current.next_job()
+
+    def _take(
+        self, scheduled: ScheduledJob[BatchJob, Ready], number: int, clock: PassClock
+    ) -> Result:
+        with clock.charging("transfer" if self.output.gives_tensors else None):
+            result = self._assembler.take(scheduled.job, scheduled.outcome, number)
         self.stats.batches += 1
         self.stats.samples += result.request.samples - len(result.errors)
         self.stats.skipped += len(result.errors)
-        result.batch = self.delivery.hand_over(result.batch)
         return result
 
-    def _count(self, work: Work) -> None:
-        for seconds, by_pillow in work.turns:
-            self.stats.seconds.update(seconds)
-            self.stats.decoded_by_pillow += by_pillow
-        self.stats.decoded_on_gpu += work.gpu_counts[0]
-        self.stats.ran_on_cpu.update(work.gpu_counts[1])
-        measured = sum(seconds.total() for seconds, _ in work.turns) / work.job.bounds[-1]
-        self._row_seconds = (measured + (self._row_seconds or measured)) / 2
+    def _count(
+        self, scheduled: ScheduledJob[BatchJob, Ready], wait: tuple[float, float], clock: PassClock
+    ) -> None:
+        """Adds a finished job, and the consumer's wait for it, to the statistics."""
+        stats, (began, ended) = self.stats, wait
+        # Finishing a job is mostly mixing, and writing the views that were parked.
+        worked = {"augmenting": scheduled.finished_at - scheduled.worked_at}
+        for turn in scheduled.turns:
+            for stage, seconds in turn.seconds.items():
+                worked[stage] = worked.get(stage, 0) + seconds
+            stats.decoded_by_pillow += turn.decoded_by_pillow
+            stats.decoded_on_gpu += turn.decoded_on_gpu
+            stats.ran_on_cpu.update(turn.ran_on_cpu)
+        stats.seconds.update(worked)
+        stats.seconds_waited += ended - began
+        if self.output.gpu:  # What came after the threads' work was the upload and the GPU's.
+            uploading = scheduled.uploaded_at - max(scheduled.finished_at, began)
+            clock.charge("transfer", max(uploading, 0))
+        clock.share_rest(worked)
+
+
+def _built(
+    steps: StepsLike, schema: Schema, dtype: DtypeLike | None, layout: Layout | None
+) -> Builder:
+    builder = Builder()
+    builder.extend(as_steps(steps))
+    options = builder.options
+    if dtype is not None:
+        options.dtype = arguments.dtype_name(dtype)
+    if layout is not None:
+        options.layout = arguments.one_of("layout", layout, arguments.LAYOUTS)
+    if len(schema.layers) > 1 or schema.coordinates or options.reports_geometry:
+        options.draft = 0, 0  # Those would not fit a JPEG that is decoded smaller.
+    return builder
+
+
+def _close_in(process: int, stores: Stores) -> None:
+    if process == os.getpid():
+        stores.close()

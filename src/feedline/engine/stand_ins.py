@@ -1,21 +1,19 @@
-"""A batch that has to be delivered, although none of its samples loaded."""
-
-from contextlib import closing
-from dataclasses import replace
-from typing import Any
+"""Batches that have to be delivered, although none of their samples loaded."""
 
 import numpy as np
 
-from feedline.engine.assembly import BatchRequest, Result, emptied
+from feedline.engine.assembly import Result, emptied
 from feedline.engine.engine import Engine
 from feedline.errors import DataError
+from feedline.runtime.request import BatchRequest
+from feedline.type_hints import Batch
 
 _TRIES = 64  # samples, spread over the dataset
 
 
-def stand_in(result: Result, engine: Engine) -> dict[str, Any]:
+def stand_in(result: Result, engine: Engine) -> Batch:
     """A batch of the same size, whose rows all hold a sample that loads, and are not valid."""
-    batch = _sound_batch(result.request, engine)
+    batch = _batch_that_loads(result.request, engine)
     if batch is None:
         first = engine.dataset.key(int(result.request.indices[0]))
         raise DataError(
@@ -26,44 +24,35 @@ def stand_in(result: Result, engine: Engine) -> dict[str, Any]:
     return batch | {"valid": ~batch["valid"]}
 
 
-def zeros_in_shape(result: Result, engine: Engine) -> dict[str, Any]:
-    """The result's batch; or, if it lacks a shape, zeros in that of a sample which does load."""
+def zeros_in_shape(result: Result, engine: Engine) -> Batch:
+    """The result's batch. If that lacks a shape, zeros in the shape of a sample that loads."""
     batch = result.batch
-    if result.all_failed and _shapeless(batch) and (sound := _sound_batch(result.request, engine)):
-        zeros = {name: _zeroed(name, values) for name, values in sound.items()}
-        return zeros | {"index": batch["index"]}
-    return batch
+    if not (result.all_failed and _is_shapeless(batch)):
+        return batch
+    if (model := _batch_that_loads(result.request, engine)) is None:
+        return batch
+    return engine.output.each_value(model, _zeroed) | {"index": batch["index"]}
 
 
-def _sound_batch(request: BatchRequest, engine: Engine) -> dict[str, Any] | None:
+def _batch_that_loads(request: BatchRequest, engine: Engine) -> Batch | None:
     """The search starts from the request, so that no one sample stands in for all that fail."""
-    count, counted = len(engine.dataset), replace(engine.stats)
+    count = len(engine.dataset)
     spread = np.unique(np.linspace(1, count, _TRIES).astype(np.int64))
-    try:
-        for index in (request.indices[0] + spread) % count:
-            indices = np.full_like(request.indices, index)
-            same = BatchRequest(indices, request.keys, np.ones(len(indices), bool))
-            with closing(engine.run([same])) as results:
-                trial = next(results)
-            if not trial.errors:
-                return trial.batch
-    finally:
-        # The trials are not delivered, but a fallback to the CPU during one lasts.
-        counted.gpu, counted.gpu_fallback = engine.stats.gpu, engine.stats.gpu_fallback
-        vars(engine.stats).update(vars(counted))
+    for index in (request.indices.flat[0] + spread) % count:
+        indices, valid = np.full_like(request.indices, index), np.ones(len(request.keys), bool)
+        (trial,) = engine.run_now([BatchRequest(indices, request.keys, valid, size=request.size)])
+        if not trial.errors:
+            return trial.batch
     return None
 
 
-def _shapeless(values: Any) -> bool:
+def _is_shapeless(values: object) -> bool:
     if isinstance(values, dict):
-        return any(map(_shapeless, values.values()))
+        return any(map(_is_shapeless, values.values()))
     if isinstance(values, list):
-        return not values or any(map(_shapeless, values))
+        return not values or any(map(_is_shapeless, values))
     return values is None or 0 in getattr(values, "shape", ())
 
 
-def _zeroed(name: str, values: Any) -> Any:
-    if isinstance(values, list):
-        of_views = name in ("image", "mask")
-        return [_zeroed(name, value) if of_views else emptied(value) for value in values]
-    return np.zeros_like(values)
+def _zeroed(values: object) -> object:
+    return [*map(emptied, values)] if isinstance(values, list) else np.zeros_like(values)

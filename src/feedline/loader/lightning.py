@@ -7,11 +7,9 @@ import sys
 from collections.abc import Iterator
 from itertools import islice, pairwise
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from feedline.engine.device_output import is_numeric, map_views
+from feedline.engine.device_output import DeviceOutput, as_tensor
 from feedline.loader.progress import Position, TrackedBatch
 
 _PACKAGES = "lightning.pytorch.", "pytorch_lightning."
@@ -62,17 +60,10 @@ def lagging(batches: Iterator[TrackedBatch], start: Position) -> Iterator[Tracke
         start = position
 
 
-def as_tensors(batches: Iterator[TrackedBatch]) -> Iterator[TrackedBatch]:
+def as_tensors(batches: Iterator[TrackedBatch], output: DeviceOutput) -> Iterator[TrackedBatch]:
     """The batches as `device="cpu"` gives them."""
-    torch = sys.modules["torch"]
-
-    def tensor(values: Any) -> Any:
-        if isinstance(values, np.ndarray) and values.dtype.name == "bfloat16":
-            return torch.from_numpy(values.view(np.int16)).view(torch.bfloat16)
-        return torch.from_numpy(values) if is_numeric(values) else values
-
     for batch, position in batches:
-        yield {name: map_views(tensor, values, name) for name, values in batch.items()}, position
+        yield output.each_value(batch, as_tensor), position
 
 
 def _callers() -> Iterator[tuple[str | None, FrameType]]:

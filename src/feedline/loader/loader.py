@@ -15,7 +15,7 @@ from feedline.datasets.dataset import Dataset
 from feedline.distributed import ranks
 from feedline.distributed.cores import fair_share
 from feedline.distributed.job_store import job_store
-from feedline.engine.assembly import BatchRequest, Result
+from feedline.engine.assembly import Result
 from feedline.engine.engine import Engine
 from feedline.engine.stand_ins import stand_in
 from feedline.engine.stats import Stats
@@ -27,6 +27,7 @@ from feedline.loader.progress import Position, Progress, TrackedBatch
 from feedline.loader.state import read_state, write_state
 from feedline.order.sampling import Order
 from feedline.order.sharding import BatchSchedule, Shard
+from feedline.runtime.request import BatchRequest
 from feedline.transforms import arguments
 from feedline.transforms.base import StepsLike, as_steps
 from feedline.type_hints import Batch, DeviceLike, DtypeLike, Layout, OnError
@@ -271,7 +272,7 @@ class Loader:
         if needs.reads_ahead:
             batches = lightning.lagging(batches, start)
         if needs.tensors and self._engine_options["device"] is None:
-            batches = lightning.as_tensors(batches)
+            batches = lightning.as_tensors(batches, self._engine.output)
         if shard.world > 1 and (store := job_store()) and store.shard == shard:
             epoch = replace(schedule, stop=min(schedule.start + len(self.dataset), schedule.stop))
             batches = agreement.checked(batches, store, self, self._reading(start), len(epoch))

@@ -17,6 +17,7 @@ KERNELS = {kind: f"ops.{found.kernel}" for kind, found in enumerate(operations.D
     common.TRANSPOSE: "ops.arrange.transpose",
     common.FILL_TAPS: "plan.weights.fill_taps",
     common.WRITE_MASK: "ops.write.write_mask",
+    common.FILL_MARGINS: "ops.write.fill_margins",
     common.MAP_MASK: "ops.masks.map_mask",
 }
 

@@ -17,22 +17,23 @@ from feedline.plan.operations import (
     WINDOWED,
     WINDOWED_KINDS,
 )
+from feedline.plan.placement import Matrix, inverse, matrix_at, move
 from feedline.plan.plan import PLAN, append, append_slice, last
 from feedline.plan.weights import NEAREST
 
-_CROP, _SCALE, _FLIP, _PAD = range(4)
+_CROP, _SCALE, _FLIP, _PAD, _FOLLOW_WARP, _FOLLOW_RESIZE = range(6)
 
 
 @inlined
 def crop(plan: Record, left: int, top: int, width: int, height: int) -> None:
     """Needs a window inside the image. Adds at most one operation, as all of these do."""
-    call(plan.geometry, (address(plan), _CROP, left, top, width, height, 0, 0))
+    call(plan.change_geometry, (address(plan), _CROP, left, top, width, height, 0, 0))
 
 
 @inlined
 def scale(plan: Record, width: int, height: int, kind: int, filter: int, mask_filter: int) -> None:
     """Resizes by a windowed operation of this kind."""
-    call(plan.geometry, (address(plan), _SCALE, width, height, kind, filter, mask_filter, 0))
+    call(plan.change_geometry, (address(plan), _SCALE, width, height, kind, filter, mask_filter, 0))
 
 
 @inlined
@@ -45,13 +46,26 @@ def resize(plan: Record, width: int, height: int, filter: int) -> None:
 @inlined
 def flip(plan: Record, axis: int) -> None:
     """Mirrors left and right (axis 0), or top and bottom (axis 1)."""
-    call(plan.geometry, (address(plan), _FLIP, axis, 0, 0, 0, 0, 0))
+    call(plan.change_geometry, (address(plan), _FLIP, axis, 0, 0, 0, 0, 0))
 
 
 @inlined
 def pad(plan: Record, left: int, top: int, right: int, bottom: int, mode: int, fill: int) -> None:
     """Needs amounts of 0 or more. `fill` is as in `PADDING`, and outlives the plan."""
-    call(plan.geometry, (address(plan), _PAD, left, top, right, bottom, mode, fill))
+    call(plan.change_geometry, (address(plan), _PAD, left, top, right, bottom, mode, fill))
+
+
+@inlined
+def follow_warp(plan: Record, matrix_at: int) -> None:
+    """Moves the placement after a warp, whose matrix maps its result back to its input."""
+    call(plan.change_geometry, (address(plan), _FOLLOW_WARP, matrix_at, 0, 0, 0, 0, 0))
+
+
+@inlined
+def follow_resize(plan: Record, width: int, height: int) -> None:
+    """Moves the placement after the image has been given this size outside the plan."""
+    if width != plan.width or height != plan.height:
+        call(plan.change_geometry, (address(plan), _FOLLOW_RESIZE, width, height, 0, 0, 0, 0))
 
 
 @inlined
@@ -113,39 +127,54 @@ def _stretch(axis: Record, size: int) -> None:
 
 
 @inlined
-def _reframe(plan: Record, axis: int, start: int, size: int, old_size: int) -> None:
-    plan.box_scale[axis] *= old_size / size
-    plan.box_shift[axis] = (plan.box_shift[axis] * old_size - start) / size
+def _scale(plan: Record, width: int, height: int, kind: int, filter: int, mask_filter: int) -> None:
+    if last(plan, WINDOWED).kind != SLICE:
+        append_slice(plan)
+    operation = last(plan, WINDOWED)
+    _stretch(operation.x, width)
+    _stretch(operation.y, height)
+    operation.width = plan.width = width
+    operation.height = plan.height = height
+    operation.kind, operation.filter = kind, filter
+    operation.mask_kind, operation.mask_filter = GATHER, mask_filter
+
+
+@inlined
+def _flip(plan: Record, axis: int) -> Matrix:
+    operation = _windowed(plan)
+    if axis == 0:
+        operation.x.reversed ^= 1
+        return -1.0, 0.0, float(plan.width), 0.0, 1.0, 0.0
+    operation.y.reversed ^= 1
+    return 1.0, 0.0, 0.0, 0.0, -1.0, float(plan.height)
+
+
+@inlined
+def _shifting(across: int, down: int) -> Matrix:
+    return 1.0, 0.0, float(across), 0.0, 1.0, float(down)
 
 
 @entry
 def change_geometry(
     plan_at: int, change: int, a: int, b: int, c: int, d: int, e: int, f: int
 ) -> int:
+    """`a` to `f` are the arguments of the function above that asks for this change."""
     plan = record(plan_at, PLAN, 0)
     if change == _CROP:
-        _reframe(plan, 0, a, c, plan.width)
-        _reframe(plan, 1, b, d, plan.height)
+        by = _shifting(-a, -b)
         if not _crop_under_padding(plan, a, b, c, d):
             _crop(plan, a, b, c, d)
-    elif change == _SCALE:
-        if last(plan, WINDOWED).kind != SLICE:
-            append_slice(plan)
-        operation = last(plan, WINDOWED)
-        _stretch(operation.x, a)
-        _stretch(operation.y, b)
-        operation.width = plan.width = a
-        operation.height = plan.height = b
-        operation.kind, operation.filter = c, d
-        operation.mask_kind, operation.mask_filter = GATHER, e
     elif change == _FLIP:
-        operation = _windowed(plan)
-        operation.x.reversed ^= 1 - a
-        operation.y.reversed ^= a
-        plan.box_scale[a], plan.box_shift[a] = -plan.box_scale[a], 1 - plan.box_shift[a]
+        by = _flip(plan, a)
+    elif change == _PAD:
+        by = _shifting(a, b)
+        _pad(plan, a, b, a + plan.width + c, b + plan.height + d, e, f)
+    elif change == _FOLLOW_WARP:
+        by = inverse(matrix_at(a))
     else:
-        width, height = a + plan.width + c, b + plan.height + d
-        _reframe(plan, 0, -a, width, plan.width)
-        _reframe(plan, 1, -b, height, plan.height)
-        _pad(plan, a, b, width, height, e, f)
+        by = a / plan.width, 0.0, 0.0, 0.0, b / plan.height, 0.0
+        if change == _SCALE:
+            _scale(plan, a, b, c, d, e)
+        plan.width, plan.height = a, b
+    move(plan.placement, by, plan.width, plan.height)
     return 0

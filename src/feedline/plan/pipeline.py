@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from feedline.codecs.pixels import MAX_PIXELS
 from feedline.errors import ConfigError
@@ -13,7 +14,7 @@ from feedline.jit.kernel import EntryPoint, address_of
 from feedline.plan.geometry import change_geometry
 from feedline.plan.operations import OPERATION
 from feedline.plan.plan import NEVER, PLAN, shape_of
-from feedline.plan.program import PROGRAM, STEP, draw_plan
+from feedline.plan.program import PROGRAM, STEP, TRIAL, draw_plan
 
 # Takes an [H, W, C] image, its mask or None, and a generator; returns the new image and mask.
 PixelFunction = Callable[
@@ -26,6 +27,15 @@ _TRIAL_SIZES = (3001, 4003), (5009, 3511)
 
 class Buildable(Protocol):
     def build(self, builder: "Builder") -> None: ...
+
+
+@dataclass(frozen=True)
+class Padding:
+    """How images of different sizes are padded into one batch."""
+
+    multiple: int  # of the batch's sides
+    fill: float
+    id_fill: int
 
 
 @dataclass
@@ -46,6 +56,8 @@ class Options:
     same_draws: bool = False  # on every pass
     dtype: str | None = None  # None is uint8 or float32, as the steps leave the image
     layout: str = "CHW"
+    padding: Padding | None = None
+    reports_geometry: bool = False
 
 
 @dataclass(eq=False)
@@ -179,21 +191,40 @@ class Pipeline:
             self.later = Pipeline(builder.later)
 
     def draw(
-        self, view: int, height: int, width: int, key: int = 0, boxes: Any = ()
+        self,
+        view: int,
+        height: int,
+        width: int,
+        key: int = 0,
+        boxes: ArrayLike = (),
+        requested: tuple[int, int] | None = None,
     ) -> tuple[np.void, np.ndarray]:
         """The `PLAN` and the operations for an image of this size, leaving out Python steps."""
         plan, operations = np.zeros(1, PLAN), np.zeros(self.most_operations, OPERATION)
         sides = np.array(boxes, np.float32, order="C").reshape(-1, 4)
-        shape = np.array(
-            [height, width, self.options.channels, address_of(sides), len(sides)], np.int64
-        )
-        count = draw_plan(plan, self.programs[view:], key, operations, shape)
+        image = height, width, self.options.channels
+        trial = np.array([(*image, address_of(sides), len(sides), *(requested or (0, 0)))], TRIAL)
+        count = draw_plan(plan, self.programs[view:], key, operations, trial)
         return plan[0], operations[:count]
 
-    def fixed_shape(self, output: int) -> tuple[int, int, int, int] | None:
-        """An output's height, width, channels and item size, if sources of any size give them."""
+    @property
+    def first_python_step(self) -> object | None:
+        """The first transform that is a Python function, if any is."""
+        steps = (step for view in self.views for step in view.steps if step.function)
+        return next((step.transform for step in steps), None)
+
+    def fixed_shape(
+        self, output: int, requested: tuple[int, int] | None = None
+    ) -> tuple[int, int, int, int] | None:
+        """An output's height, width, channels and item size, if two unlike sources agree on them.
+
+        A step that treats small images otherwise can still give another shape.
+        """
         view = [view.output for view in self.views].index(output)
-        plans = [self.draw(view, *size, key)[0] for key, size in enumerate(_TRIAL_SIZES)]
+        plans = [
+            self.draw(view, *size, key, requested=requested)[0]
+            for key, size in enumerate(_TRIAL_SIZES)
+        ]
         shapes = {shape_of(plan) for plan in plans}
         whatever_the_source = len(shapes) == 1 and all(plan["refused"] for plan in plans)
         for plan in () if any(step.function for step in self.views[view].steps) else plans:

@@ -1,39 +1,49 @@
 """One view of one sample: the operations drawn for it so far, and the image that they leave."""
 
+import ctypes
+
 import numpy as np
 from numba import float32
 
 from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import Record, address, fill, pointer, record
 from feedline.plan.operations import NO_KIND, OPERATION, SLICE, WINDOWED
+from feedline.plan.placement import PLACEMENT
 
 PLAN = np.dtype(
     [
+        # The image that the operations so far leave.
         ("width", "i8"),
         ("height", "i8"),
         ("channels", "i8"),
         ("item", "i8"),  # 1 for uint8, 4 for float32
+        ("placement", PLACEMENT),
         ("operations", "i8"),  # the address of room for as many as the steps said they need
-        ("count", "i8"),  # the first is always windowed, and says what has to be decoded
-        ("step", "i8"),  # where planning goes on
+        ("count", "i8"),  # The first is always windowed, and says what has to be decoded.
+        ("step", "i8"),  # the step at which planning goes on
         ("refused", "i8"),  # THIS_IMAGE or NEVER, from a step that cannot go on; or minus a status
-        ("changes_left", "i8"),  # to a user's fused step
-        ("geometry", "i8"),  # the address of `geometry.change_geometry`
-        ("mask", "i8"),  # the address of the mask's PIXELS before any operation, or 0
-        # With a mask: the executor's table of kernels and their context, for steps that look at it.
+        ("changes_left", "i8"),  # how many more a user's fused step may ask for
+        ("change_geometry", "i8"),  # the address of that entry point
+        # What the request says, for planners to read.
+        ("batch_height", "i8"),  # These two are 0 unless the request fixes a size.
+        ("batch_width", "i8"),
+        ("source", "i8"),  # which of its row's sources this is, from 0
+        ("calls", "i8"),  # the address of the `given.CALL`s for this view
+        ("call_count", "i8"),
+        # For steps that look at the mask: its PIXELS before any operation, or 0 if there is none,
+        # and the CPU's table of kernels with their context.
+        ("mask", "i8"),
         ("kernels", "i8"),
         ("context", "i8"),
-        ("boxes", "i8"),  # the sample's, as its span has them
+        # The boxes that guide a crop, as the sample's span has them.
+        ("boxes", "i8"),
         ("box_count", "i8"),
-        ("orientation", "i8"),  # the EXIF turn that the image was given, and its boxes need
-        # A place p (0..1) in the upright source is now at p * box_scale + box_shift; x, then y.
-        ("box_scale", "f8", 2),
-        ("box_shift", "f8", 2),
+        ("orientation", "i8"),  # The image has been turned by this, and those boxes have not.
     ],
     align=True,
 )
-THIS_IMAGE = 1  # an error of the sample
-NEVER = 2  # no file could help, so it is raised when the loader is made
+THIS_IMAGE = 1  # This is an error of the sample.
+NEVER = 2  # No file could help, so this is raised when the loader is made.
 
 _OPERATION_BYTES = OPERATION.itemsize
 
@@ -62,10 +72,10 @@ def last(plan: Record, layout: np.dtype) -> Record:
 @kernel
 def append_slice(plan: Record) -> None:
     """Adds a windowed operation that changes nothing yet."""
-    view = append(plan, SLICE, WINDOWED)
-    view.mask_kind = SLICE
-    view.x.length = view.x.scaled = view.x.count = plan.width
-    view.y.length = view.y.scaled = view.y.count = plan.height
+    whole = append(plan, SLICE, WINDOWED)
+    whole.mask_kind = SLICE
+    whole.x.length = whole.x.scaled = whole.x.count = plan.width
+    whole.y.length = whole.y.scaled = whole.y.count = plan.height
 
 
 @inlined
@@ -84,9 +94,19 @@ def turns(orientation: int) -> tuple[bool, bool, bool]:
 
 @inlined
 def _moved(plan: Record, axis: int, low: float, high: float) -> tuple[float, float]:
-    low = low * plan.box_scale[axis] + plan.box_shift[axis]
-    high = high * plan.box_scale[axis] + plan.box_shift[axis]
+    """Takes two shares of the source's side to shares of the view's. Needs no warp before it."""
+    placement, side = plan.placement, plan.height if axis else plan.width
+    source_side = placement.source_height if axis else placement.source_width
+    scale = placement.matrix[4 * axis] * source_side / side
+    shift = placement.matrix[2 + 3 * axis] / side
+    low, high = low * scale + shift, high * scale + shift
     return max(min(low, high), 0.0), min(max(low, high), 1.0)
+
+
+def stored_boxes(plan: np.void) -> np.ndarray:
+    """A float32 [count, 4] copy. The memory that the plan points to must still be in use."""
+    stored = ctypes.string_at(int(plan["boxes"]), 16 * int(plan["box_count"]))
+    return np.frombuffer(stored, np.float32).reshape(-1, 4)
 
 
 @kernel

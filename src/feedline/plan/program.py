@@ -1,11 +1,11 @@
 """The steps of one view as an array, and the kernel that draws a plan from them."""
 
 import numpy as np
-from numba import int64
 
 from feedline.jit.kernel import entry, inlined
-from feedline.jit.memory import Record, call, pointer, record
+from feedline.jit.memory import Record, call, record
 from feedline.order.random import fold
+from feedline.plan.placement import place_whole
 from feedline.plan.plan import PLAN, restart
 
 STEP = np.dtype(
@@ -24,21 +24,36 @@ PROGRAM = np.dtype(
         ("steps", "i8"),
         ("count", "i8"),
         ("most_operations", "i8"),
-        ("geometry", "i8"),
+        ("change_geometry", "i8"),  # the address of that entry point
         ("whole_mask", "i8"),  # whether the operations leave the mask alone
     ],
     align=True,
 )
 
 
+# What `draw_plan` plans for: a uint8 image, its boxes, and the size that its request fixes.
+TRIAL = np.dtype(
+    [
+        (name, "i8")
+        for name in (
+            "height",
+            "width",
+            "channels",
+            "boxes",
+            "box_count",
+            "batch_height",
+            "batch_width",
+        )
+    ]
+)
+
+
 @inlined
-def begin(plan: Record, program: Record, operations: int) -> None:
-    """Sets a plan to the first step, for a sample with no mask, boxes or turn."""
-    plan.operations, plan.geometry = operations, program.geometry
-    plan.step = plan.mask = plan.boxes = plan.box_count = 0
-    plan.orientation = 1
-    for axis in range(2):
-        plan.box_scale[axis], plan.box_shift[axis] = 1.0, 0.0
+def begin(plan: Record, program: Record, operations: int, width: int, height: int) -> None:
+    """Sets a plan to the first step, for an upright source of this size."""
+    plan.operations, plan.change_geometry = operations, program.change_geometry
+    plan.step, plan.orientation = 0, 1
+    place_whole(plan.placement, width, height)
 
 
 @inlined
@@ -56,19 +71,14 @@ def draw(plan_at: int, program: Record, key: int) -> None:
 
 
 @entry
-def draw_plan(plan_at: int, program_at: int, key: int, operations: int, shape_at: int) -> int:
-    """Plans a whole program for a uint8 image, passing over Python steps.
-
-    `shape_at` has five int64s: its height, width and channels, its boxes' address and their count.
-    """
-    plan, program, shape = (
-        record(plan_at, PLAN, 0),
-        record(program_at, PROGRAM, 0),
-        pointer(shape_at, int64),
-    )
-    begin(plan, program, operations)
-    plan.boxes, plan.box_count = shape[3], shape[4]
-    restart(plan, shape[1], shape[0], shape[2], 1)
+def draw_plan(plan_at: int, program_at: int, key: int, operations: int, trial_at: int) -> int:
+    """Plans a whole program into a zeroed plan, passing over Python steps."""
+    plan, program = record(plan_at, PLAN, 0), record(program_at, PROGRAM, 0)
+    trial = record(trial_at, TRIAL, 0)
+    begin(plan, program, operations, trial.width, trial.height)
+    plan.boxes, plan.box_count = trial.boxes, trial.box_count
+    plan.batch_height, plan.batch_width = trial.batch_height, trial.batch_width
+    restart(plan, trial.width, trial.height, trial.channels, 1)
     while plan.step < program.count and not plan.refused:
         draw(plan_at, program, key)
         plan.step += 1

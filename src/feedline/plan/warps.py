@@ -3,12 +3,12 @@
 import math
 
 from feedline.jit.kernel import inlined, kernel
-from feedline.jit.memory import Record
+from feedline.jit.memory import Record, address
+from feedline.plan.geometry import follow_warp
 from feedline.plan.operations import ON_FLOATS, WARP, WARP_BICUBIC, WARP_BILINEAR, WARP_NEAREST
+from feedline.plan.placement import Matrix
 from feedline.plan.plan import append
 from feedline.plan.weights import BILINEAR, NEAREST
-
-Matrix = tuple[float, float, float, float, float, float]  # xx, xy, x0, yx, yy, y0
 
 
 @inlined
@@ -21,7 +21,7 @@ def matrix_of(operation: Record) -> Matrix:
 def warp(plan: Record, matrix: Matrix, width: int, height: int, filter: int, fill: int) -> None:
     """Adds one operation, whose result has this size."""
     plan.width, plan.height = width, height
-    plan.box_count = 0  # a box is not a box once it is turned
+    plan.box_count = 0  # A box that has been turned no longer guides a crop.
     kind = WARP_NEAREST
     if filter != NEAREST:
         kind = WARP_BILINEAR if filter == BILINEAR else WARP_BICUBIC
@@ -31,6 +31,7 @@ def warp(plan: Record, matrix: Matrix, width: int, height: int, filter: int, fil
     operation.mask_kind, operation.fill = WARP_NEAREST, fill
     for i in range(6):
         operation.matrix[i] = matrix[i]
+    follow_warp(plan, address(operation.matrix))
 
 
 @inlined

@@ -1,91 +1,341 @@
-"""The arrays that one output of a pipeline fills: their shape, their type and their memory."""
+"""The arrays that a job fills: their shapes, their types and their memory.
 
-from typing import Any, NamedTuple
+The CPU allocates a batch at once if its request or its steps fix its shape, and no step is a Python
+function. Otherwise the rows are planned first, and their shapes decide the batch's.
+"""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
+from numba import int64, uint8
 
-from feedline.errors import ConfigError
-from feedline.ops.write import ITEM_BYTES, writer_slot
+from feedline.codecs.pixels import MAX_PIXELS
+from feedline.datasets.schema import Schema
+from feedline.errors import ConfigError, MixedSizes
+from feedline.jit.kernel import address_of, brief_entry
+from feedline.jit.memory import load, pointer, record
+from feedline.ops.write import ITEM_BYTES, stored_value
+from feedline.plan.pipeline import DTYPES, Options
+from feedline.plan.placement import PLACEMENT
 from feedline.runtime.memory_bounds import machine_bytes
+from feedline.runtime.records import ID_BYTES, JOB, SLOT, TARGET, slot_number
+from feedline.runtime.rows import Rows
+from feedline.runtime.workspace import Runtime
 
-_MASK_TYPE = np.dtype(np.int64)
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Array: TypeAlias = "np.ndarray | Tensor"
+# The arrays of one output of a batch, by name. Images are as they lie in memory, whatever layout
+# is shown later, and bfloat16 is held as int16.
+Output: TypeAlias = dict[str, Array]
+
+
+class Pool(Protocol):
+    """Where the memory of one array of each batch comes from."""
+
+    def take(self, shape: tuple[int, ...], dtype: np.dtype, keep: int) -> Array:
+        """An uninitialised array. About `keep` of them are needed at once."""
+
+    def clear(self) -> None: ...
 
 
 class Shape(NamedTuple):
-    """Of one view as its plan leaves it. Zeros stand for what is not known, or for no mask."""
+    """The shape of one layer of one view, as its plan leaves it."""
 
     height: int = 0
     width: int = 0
     channels: int = 0
     item: int = 0
-    mask_height: int = 0
-    mask_width: int = 0
-
-    def __str__(self) -> str:
-        kind = "uint8" if self.item == 1 else "float32"
-        mask = f", its mask {self.mask_width}x{self.mask_height}" if self.mask_width else ""
-        return f"{self.width}x{self.height} ({self.channels} channels of {kind}{mask})"
 
 
-class Arrays(NamedTuple):
-    """One output of one batch. `images` is as it lies in memory; bfloat16 is held as int16."""
-
-    images: np.ndarray
-    masks: np.ndarray | None
+Shapes = tuple[Shape, ...]  # one for each layer
 
 
-class Output:
-    def __init__(
-        self, rows_per_sample: int, dtype: str | None, layout: str, shape: Shape, pool: Any
-    ) -> None:
-        """`pool()` makes something like a `BufferPool`."""
-        self.rows_per_sample, self._dtype, self._interleaved = (
-            rows_per_sample,
-            dtype,
-            layout != "CHW",
-        )
-        self.expected = self.latest = shape
-        self._images, self._masks = pool(), pool()
+class Allocator:
+    """Gives out the arrays of a pipeline's batches. It lasts from job to job."""
 
-    def learn(self, shape: Shape) -> None:
-        """Expects the shape that a batch came out in, unless every batch has a shape of its own."""
-        settled = shape == self.latest or self.expected == self.latest
-        self.expected, self.latest = shape if settled else Shape(), shape
+    def __init__(self, runtime: Runtime, new_pool: Callable[[], Pool]) -> None:
+        self._pipeline, self._layers = runtime.pipeline, runtime.schema.layers
+        self._options = runtime.pipeline.options
+        self._outputs = range(len(self._pipeline.rows_per_sample))
+        self._pools = [[new_pool() for _ in self._layers] for _ in self._outputs]
+        self._has_python_step = self._pipeline.first_python_step is not None
+        self._likely_by_size: dict[tuple[int, int] | None, list[Shapes | None]] = {}
+        # This only sizes later jobs. It is what a row took in the latest batch of each output.
+        self._row_bytes = [
+            self._bytes_of(output, shapes or ()) for output, shapes in enumerate(self.fixed(None))
+        ]
 
-    def dtype(self, shape: Shape) -> str:
-        return self._dtype or ("float32" if shape.item == 4 else "uint8")
+    @property
+    def row_bytes(self) -> int:
+        """The memory that a row takes in a batch, or 0 while that is unknown."""
+        return sum(self._row_bytes)
 
-    def bytes_per_sample(self) -> int:
-        return self._bytes_of(self.latest)
+    def fixed(self, size: tuple[int, int] | None) -> list[Shapes | None]:
+        """For each output, the shapes that it has whatever the sources are, if it has such."""
+        likely = self._likely(size)
+        return [None for _ in likely] if self._has_python_step else likely
 
-    def _bytes_of(self, shape: Shape) -> int:
-        image = shape.height * shape.width * shape.channels * ITEM_BYTES[self.dtype(shape)]
-        return self.rows_per_sample * (image + 8 * shape.mask_height * shape.mask_width)
+    def padded(self, shape: Shape, size: tuple[int, int] | None) -> Shape:
+        """The shape of a batch whose largest row has this shape, and whose request this size."""
+        if size is not None:
+            return Shape(*size, shape.channels, shape.item)
+        multiple = self._options.padding.multiple if self._options.padding else 1
+        height, width = (side + -side % multiple for side in shape[:2])
+        return Shape(height, width, shape.channels, shape.item)
 
-    def form(self, shape: Shape) -> tuple[int, ...]:
-        """The `FORM` of a view that has this shape."""
-        if not shape.item:
-            return (*shape, 0, 0)
-        dtype, together = self.dtype(shape), shape.channels if self._interleaved else 1
-        scaling_writer = 0 if dtype == "uint8" else writer_slot(1, dtype, together)
-        return (*shape, writer_slot(shape.item, dtype, together), scaling_writer)
+    def refuse_if_too_large(self, rows: int, size: tuple[int, int] | None) -> None:
+        """With a Python step, rows would fill the memory before `allocate` could refuse them."""
+        for output, shapes in enumerate(self._likely(size) if self._has_python_step else ()):
+            if shapes is not None:
+                self._check_size(output, shapes, rows)
 
-    def allocate(self, shape: Shape, samples: int, has_masks: bool, keep: int) -> Arrays:
-        if (size := samples * self._bytes_of(shape)) > machine_bytes():
-            raise ConfigError(
-                f"A batch of {samples} samples of {shape} takes {size / 1e9:,.1f} GB, and this "
-                f"machine has {machine_bytes() / 1e9:,.1f}. Lower batch_size or the steps' size."
-            )
-        rows, dtype = samples * self.rows_per_sample, self.dtype(shape)
-        plane, channels = (shape.height, shape.width), shape.channels
-        images = self._images.take(
-            (rows, *plane, channels) if self._interleaved else (rows, channels, *plane),
-            np.dtype("int16" if dtype == "bfloat16" else dtype),
-            keep,
-        )
-        mask_shape = rows, shape.mask_height, shape.mask_width
-        return Arrays(images, self._masks.take(mask_shape, _MASK_TYPE, keep) if has_masks else None)
+    def allocate(self, output: int, shapes: Shapes, rows: int, keep: int) -> Output:
+        self._check_size(output, shapes, rows)
+        self._row_bytes[output] = self._bytes_of(output, shapes) or self._row_bytes[output]
+        count, arrays = rows * self._pipeline.rows_per_sample[output], {}
+        for layer, pool, shape in zip(self._layers, self._pools[output], shapes, strict=True):
+            plane, dtype = shape[:2], self.dtype(shape.item)
+            if layer.holds_ids:
+                each: tuple[int, ...] = plane
+            elif self._options.layout == "CHW":
+                each = shape.channels, *plane
+            else:
+                each = *plane, shape.channels
+            stored = "int64" if layer.holds_ids else "int16" if dtype == "bfloat16" else dtype
+            arrays[layer.name] = pool.take((count, *each), np.dtype(stored), keep)
+        return arrays
+
+    def dtype(self, item: int) -> str:
+        """The type of a batch's images, if their plans leave values of this size."""
+        return self._options.dtype or ("float32" if item == 4 else "uint8")
+
+    def describe(self, shapes: Shapes) -> str:
+        image, *others = shapes
+        parts = [f"{image.channels} channels of {'uint8' if image.item == 1 else 'float32'}"]
+        for layer, shape in zip(self._layers[1:], others, strict=True):
+            parts.append(f"its {layer.name} {shape.width}x{shape.height}")
+        return f"{image.width}x{image.height} ({', '.join(parts)})"
 
     def clear(self) -> None:
-        self._images.clear()
-        self._masks.clear()
+        for pools in self._pools:
+            for pool in pools:
+                pool.clear()
+
+    def _check_size(self, output: int, shapes: Shapes, rows: int) -> None:
+        row_bytes = self._bytes_of(output, shapes)
+        if max(shape.height * shape.width for shape in shapes) > MAX_PIXELS:
+            raise ConfigError(
+                f"A batch of {self.describe(shapes)} is over the limit of {MAX_PIXELS:,} pixels "
+                "for an image. Resize the images in a step."
+            )
+        if rows * row_bytes > machine_bytes():
+            raise ConfigError(
+                f"A batch of {rows} samples of {self.describe(shapes)} takes "
+                f"{rows * row_bytes / 1e9:,.1f} GB, and this machine has "
+                f"{machine_bytes() / 1e9:,.1f}. Lower batch_size or the steps' size."
+            )
+
+    def _likely(self, size: tuple[int, int] | None) -> list[Shapes | None]:
+        """For each output, the shapes that it has unless a Python step changes them."""
+        if size not in self._likely_by_size:
+            self._likely_by_size[size] = [self._likely_shapes(i, size) for i in self._outputs]
+        return self._likely_by_size[size]
+
+    def _likely_shapes(self, output: int, size: tuple[int, int] | None) -> Shapes | None:
+        found = self._pipeline.fixed_shape(output, size)
+        has_whole_masks = len(self._layers) > 1 and self._options.whole_masks
+        if found is None or has_whole_masks:
+            return None
+        if self._options.padding and size is None:  # Any row may turn out to be the largest.
+            return None
+        image = self.padded(Shape(*found), size)
+        return image, *(Shape(image.height, image.width, 1, ID_BYTES) for _ in self._layers[1:])
+
+    def _bytes_of(self, output: int, shapes: Shapes) -> int:
+        total = 0
+        for layer, shape in zip(self._layers, shapes, strict=False):
+            item = ID_BYTES if layer.holds_ids else ITEM_BYTES[self.dtype(shape.item)]
+            total += math.prod(shape[:3]) * item
+        return total * self._pipeline.rows_per_sample[output]
+
+
+class Batches:
+    """The batches of one job. Kernels note each slot's shape here, and look up its target."""
+
+    def __init__(self, rows: Rows, allocator: Allocator, keep: int) -> None:
+        self._rows, self._allocator, self._keep = rows, allocator, keep
+        pipeline, self._layers = rows.runtime.pipeline, rows.runtime.schema.layers
+        self._pipeline, options = pipeline, pipeline.options
+        views, layers = len(pipeline.views), len(self._layers)
+        self._slots = np.empty((len(rows), views, layers), SLOT)
+        self._targets = _zeros((len(rows.requests), views, layers), TARGET)
+        self.placements = _zeros((len(rows) * rows.runtime.tracks_geometry, views), PLACEMENT)
+        # These three are by the numbers of the request and of the output.
+        self._arrays: dict[tuple[int, int], Output] = {}
+        self._array_shapes: dict[tuple[int, int], Shapes] = {}
+        self._errors: dict[tuple[int, int], MixedSizes] = {}
+        job = rows.record[0]
+        job["slots"], job["targets"] = address_of(self._slots), address_of(self._targets)
+        job["placements"] = address_of(self.placements) if self.placements.size else 0
+        job["dtype"] = DTYPES.index(options.dtype) if options.dtype else -1
+        job["interleaved"] = options.layout != "CHW"
+        if padding := options.padding:
+            job["pads"], job["id_fill"] = 1, padding.id_fill
+            fills = (stored_value(padding.fill, allocator.dtype(item)) for item in (1, 4))
+            job["image_fills"] = [int(fill.view(f"u{fill.itemsize}")) for fill in fills]
+
+    def allocate_fixed(self) -> bool:
+        """Allocates what is known before any row is planned. Returns whether that is all."""
+        for number, request in enumerate(self._rows.requests):
+            self._allocator.refuse_if_too_large(request.indices.size, request.size)
+            for output, shapes in enumerate(self._allocator.fixed(request.size)):
+                if shapes is not None:
+                    self._allocate(number, output, shapes)
+        return len(self._arrays) == len(self._rows.requests) * len(self._pipeline.rows_per_sample)
+
+    def allocate_planned(self) -> list[tuple[slice, Output]]:
+        """Allocates whatever does not yet have the shapes that its rows were planned to.
+
+        Returns those outputs, each with the job's rows that go in it.
+        """
+        allocated = []
+        for output in range(len(self._pipeline.rows_per_sample)):
+            views = np.array([view.output == output for view in self._pipeline.views])
+            for number in range(len(self._rows.requests)):
+                shapes = self._planned_shapes(number, output, views)
+                if isinstance(shapes, MixedSizes):
+                    self._errors[number, output] = shapes
+                    continue
+                self._errors.pop((number, output), None)  # The odd row may have failed since.
+                if shapes != self._array_shapes.get((number, output)):
+                    rows = slice(*self._rows.bounds[number : number + 2])
+                    allocated.append((rows, self._allocate(number, output, shapes)))
+        return allocated
+
+    def take(self, number: int) -> list[Output]:
+        """The outputs of a finished request, which the job then holds no longer."""
+        outputs = []
+        for output in range(len(self._pipeline.rows_per_sample)):
+            if error := self._errors.pop((number, output), None):
+                raise error
+            outputs.append(self._arrays.pop((number, output)) | self._geometry(number, output))
+        return outputs
+
+    def _allocate(self, number: int, output: int, shapes: Shapes) -> Output:
+        start, stop = self._rows.bounds[number : number + 2]
+        arrays = self._allocator.allocate(output, shapes, stop - start, self._keep)
+        if earlier := self._arrays.get((number, output)):
+            # A layer that keeps its shape may have been written already.
+            for name, old, new in zip(
+                earlier, self._array_shapes[number, output], shapes, strict=True
+            ):
+                if old == new:
+                    arrays[name] = earlier[name]
+        self._array_shapes[number, output], self._arrays[number, output] = shapes, arrays
+        per_row = self._pipeline.rows_per_sample[output]
+        for layer, (array, shape) in enumerate(zip(arrays.values(), shapes, strict=True)):
+            first = address_of(array) if isinstance(array, np.ndarray) else array.data_ptr()
+            size = array.nbytes // len(array)
+            for view, place in enumerate(self._pipeline.row_in_sample):
+                if self._pipeline.views[view].output == output:
+                    target = *shape, first + place * size, per_row * size
+                    self._targets[number, view, layer] = target
+        return arrays
+
+    def _planned_shapes(self, number: int, output: int, views: np.ndarray) -> Shapes | MixedSizes:
+        rows, size = self._rows, self._rows.requests[number].size
+        found = np.empty(2 + 2 * len(self._layers), np.int64)
+        count = _compare_slots(rows.record, *rows.bounds[number : number + 2], views, found)
+        first, odd, *largest = found.tolist()
+        if count == 0:  # No row has loaded.
+            return self._allocator.fixed(size)[output] or tuple(Shape() for _ in self._layers)
+        if count == 2:
+            return MixedSizes(
+                f"The images of a batch differ after the steps: {self._describe(first)}, but "
+                f"{self._describe(odd)}. Add a step that gives one size, such as "
+                "Resize((height, width)), CenterCrop or PadBatch, or use batch_size=1."
+            )
+        shapes = [
+            shape._replace(height=height, width=width)
+            for shape, height, width in zip(
+                self._shapes_of(first), largest[::2], largest[1::2], strict=True
+            )
+        ]
+        padded = tuple(self._allocator.padded(shape, size) for shape in shapes)
+        for shape, whole in zip(shapes, padded, strict=True):
+            is_larger = shape.height > whole.height or shape.width > whole.width
+            if is_larger or (shape != whole and not self._pipeline.options.padding):
+                return MixedSizes(
+                    f"The batch with {rows.key(first // len(views))} was to be "
+                    f"{whole.width}x{whole.height}, but the steps give "
+                    f"{shape.width}x{shape.height}."
+                )
+        return padded
+
+    def _shapes_of(self, view_of_row: int) -> Shapes:
+        slots = self._slots.reshape(-1, len(self._layers))[view_of_row]
+        return tuple(Shape(*slot[:4]) for slot in slots.tolist())
+
+    def _describe(self, view_of_row: int) -> str:
+        key = self._rows.key(view_of_row // len(self._pipeline.views))
+        return f"{key} is {self._allocator.describe(self._shapes_of(view_of_row))}"
+
+    def _geometry(self, number: int, output: int) -> Output:
+        """The arrays that follow the layers in `output_names`. Failed rows hold anything."""
+        options = self._pipeline.options
+        if not (options.padding or options.reports_geometry):
+            return {}
+        rows = slice(*self._rows.bounds[number : number + 2])
+        views = [view.output == output for view in self._pipeline.views]
+        slots = self._slots[rows, views, 0].ravel()
+        arrays: Output = {"size": np.stack([slots["height"], slots["width"]], axis=1)}
+        if options.reports_geometry:
+            placed = self.placements[rows, views].ravel()
+            arrays["original_size"] = np.stack([placed["source_height"], placed["source_width"]], 1)
+            arrays["matrix"] = placed["matrix"].astype(np.float32).reshape(-1, 2, 3)
+        return arrays
+
+
+def output_names(schema: Schema, options: Options) -> tuple[str, ...]:
+    """The names in each `Output`. A batch has lists under them if there are several outputs."""
+    names = schema.layer_names
+    if options.reports_geometry:
+        return *names, "size", "original_size", "matrix"
+    return (*names, "size") if options.padding else names
+
+
+def _zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """`np.zeros` would give up the GIL."""
+    return np.ndarray(shape, dtype, bytearray(dtype.itemsize * math.prod(shape)))
+
+
+@brief_entry
+def _compare_slots(job_at: int, start: int, stop: int, views: int, found_at: int) -> int:
+    """Looks at the views whose byte in `views` is set, in the rows that loaded.
+
+    `found` gets the first of them, then one that cannot share a batch with it, each as
+    `row * job.views + view`; the result is how many of those two exist. After them it gets each
+    layer's largest height and width. This is a kernel because NumPy would give up the GIL.
+    """
+    job, found, count = record(job_at, JOB, 0), pointer(found_at, int64), 0
+    for i in range(2 * job.layers):
+        found[2 + i] = 0
+    for row in range(start, stop):
+        for view in range(0 if load(job.failed + row, uint8) else job.views):
+            if not load(views + view, uint8):
+                continue
+            found[count], count = row * job.views + view, 1
+            for layer in range(job.layers):
+                slot = record(job.slots, SLOT, slot_number(job, row, view, layer))
+                first = record(job.slots, SLOT, found[0] * job.layers + layer)
+                same_size = slot.height == first.height and slot.width == first.width
+                same_type = slot.channels == first.channels and slot.item == first.item
+                if not (same_type and (same_size or job.pads)):
+                    return 2
+                found[2 + 2 * layer] = max(found[2 + 2 * layer], slot.height)
+                found[3 + 2 * layer] = max(found[3 + 2 * layer], slot.width)
+    return count

@@ -1,42 +1,65 @@
-"""The records that the row kernel and Python share."""
+"""The records that Python and the row kernels share.
+
+Here a *row* is one source of a job, so a request with k sources for each sample has k times as
+many. A *slot* is one layer of one view of one row.
+"""
 
 import numpy as np
 
+from feedline.datasets.schema import MOST_LAYERS
+from feedline.jit.kernel import inlined, kernel
+from feedline.jit.memory import Record, record
 from feedline.ops.common import CONTEXT
 from feedline.plan.plan import PLAN
 from feedline.runtime.decoding import SOURCE
 
-# What a view's place in the batch holds. A view that comes out otherwise is handed to Python.
-FORM = np.dtype(
+# One request of a job.
+REQUEST = np.dtype(
     [
-        ("height", "i8"),
+        ("start", "i8"),  # its first row in the job
+        ("height", "i8"),  # the size that it fixes, or zeros
         ("width", "i8"),
-        ("channels", "i8"),
-        ("item", "i8"),  # as the plan leaves it
-        ("mask_height", "i8"),
-        ("mask_width", "i8"),
-        ("writer", "i8"),
-        ("scaling_writer", "i8"),  # takes uint8 and the plan's last AFFINE; 0 if there is none
+        ("sources", "i8"),  # for each sample
+        ("calls", "i8"),  # the addresses of the two arrays of its `GivenPlans`, or zeros
+        ("call_bounds", "i8"),
     ],
     align=True,
 )
 
+# The shape that a slot came out in. Ids have one channel and an item of 8.
+_SHAPE = [("height", "i8"), ("width", "i8"), ("channels", "i8"), ("item", "i8")]
+SLOT = np.dtype([*_SHAPE, ("parked", "i8")], align=True)  # `parked` is 0, or see `cpu.kernels`
+ID_BYTES = 8
+
+# The memory that one view's layer has in one batch. It is all zeros until that is allocated.
+TARGET = np.dtype([*_SHAPE, ("address", "i8"), ("row_stride", "i8")], align=True)
+
 JOB = np.dtype(
     [
-        ("images", "i8"),  # the address of a SPAN for each row
-        ("masks", "i8"),  # likewise, or 0
+        # `Rows` sets these.
+        ("spans", "i8", MOST_LAYERS),  # for each layer, the address of a SPAN for each row
+        ("layers", "i8"),
         ("keys", "i8"),  # an int64 for each row
-        ("failed", "i8"),  # a byte for each row, set for those to pass over
-        ("targets", "i8"),  # for each row and view, the addresses of the image and of the mask
-        ("forms", "i8"),  # a FORM for each view
+        ("failed", "i8"),  # a byte for each row, which is set for those to pass over
+        ("requests", "i8"),
+        ("request_count", "i8"),
         ("programs", "i8"),  # a PROGRAM for each view
         ("views", "i8"),
         ("upright", "i8"),
+        ("turn_masks", "i8"),
         ("read_span", "i8"),
-        ("plain_writers", "i8"),  # the address of `output.PLAIN_WRITERS`
-        ("cancelled", "i8"),
         ("mask_tables", "i8"),  # 0, or for each row the address of a `masks.TABLE` or 0
-        ("pixel_cache", "i8"),  # 0, or the address of a `cached.CACHE`
+        ("pixel_cache", "i8"),  # 0, or the address of a `pixel_cache_kernel.CACHE`
+        ("cancelled", "i8"),
+        # `Batches` sets these.
+        ("slots", "i8"),  # a SLOT for each row, view and layer
+        ("targets", "i8"),  # a TARGET for each request, view and layer
+        ("placements", "i8"),  # 0, or a PLACEMENT for each row and view
+        ("dtype", "i8"),  # a place in `pipeline.DTYPES`, or -1 for the type that the plan leaves
+        ("interleaved", "i8"),
+        ("pads", "i8"),
+        ("image_fills", "i8", 2),  # the padding's bits, if the plan leaves uint8 and if float32
+        ("id_fill", "i8"),
     ],
     align=True,
 )
@@ -47,12 +70,8 @@ CURSOR = np.dtype([("next", "i8"), ("stop", "i8")], align=True)
 VIEW_STATE = np.dtype(
     [
         ("plan", PLAN),
-        # For a view that is handed to Python: its [H, W, C] image and int64 mask, in scratch.
-        ("image", "i8"),
-        ("mask", "i8"),
-        ("mask_height", "i8"),
-        ("mask_width", "i8"),
-        ("mask_item", "i8"),
+        # 0, or the address of a PIXELS for each layer of a view that waits for a Python step.
+        ("paused", "i8"),
     ],
     align=True,
 )
@@ -63,17 +82,66 @@ STORAGE, DECODING, AUGMENTING = range(3)
 WORKSPACE = np.dtype(
     [
         ("context", CONTEXT),
-        ("image", SOURCE),
-        ("mask", SOURCE),
+        ("sources", "i8"),  # the address of a SOURCE for each layer
         ("row", "i8"),  # the row in hand, which the next call runs again; or -1
-        ("resumed", "i8"),  # 0, or the PLAN of the one view that goes on from the given pixels
-        ("cached", "i8"),  # 0, or the PLAN that left the pixels which the pixel cache has given
-        ("cache_key", "i8"),
-        ("view_number", "i8"),  # that view, or the one that was refused
+        ("layer", "i8"),  # the layer that a status is about
+        ("view_number", "i8"),  # the view that was refused, or the one that is resumed
         ("states", "i8"),  # the address of a VIEW_STATE for each view
+        # 0, or the PLAN that left the sources' pixels, from which planning goes on. Those pixels
+        # come from a Python step if `is_resumed`, and from the pixel cache otherwise.
+        ("earlier_plan", "i8"),
+        ("is_resumed", "i8"),
+        ("cache_key", "i8"),
         ("clock", "i8"),
-        ("nanoseconds", "i8", 3),
-        ("turn_masks", "i8"),  # as in `Options`
+        ("nanoseconds", "i8", len(STAGES)),
     ],
     align=True,
 )
+
+
+@inlined
+def source_of(workspace: Record, layer: int) -> Record:
+    return record(workspace.sources, SOURCE, layer)
+
+
+@inlined
+def plan_of(workspace: Record, view: int) -> Record:
+    return record(workspace.states, VIEW_STATE, view).plan
+
+
+@inlined
+def request_of(job: Record, row: int) -> int:
+    """The number of the request that a row belongs to."""
+    low, high = 0, job.request_count
+    while high - low > 1:
+        middle = (low + high) // 2
+        if record(job.requests, REQUEST, middle).start <= row:
+            low = middle
+        else:
+            high = middle
+    return low
+
+
+@inlined
+def slot_number(job: Record, row: int, view: int, layer: int) -> int:
+    return (row * job.views + view) * job.layers + layer
+
+
+@inlined
+def target_of(job: Record, slot: int) -> Record:
+    each = job.views * job.layers
+    return record(job.targets, TARGET, request_of(job, slot // each) * each + slot % each)
+
+
+@kernel
+def address_in_batch(job: Record, slot: int) -> int:
+    """Where a planned slot is to be written, or 0 if its target has no place for that shape."""
+    shape, target = record(job.slots, SLOT, slot), target_of(job, slot)
+    if job.pads:
+        fits = shape.height <= target.height and shape.width <= target.width
+    else:
+        fits = shape.height == target.height and shape.width == target.width
+    fits &= shape.channels == target.channels and shape.item == target.item
+    row = slot // (job.views * job.layers)
+    first_row = record(job.requests, REQUEST, request_of(job, row)).start
+    return target.address + (row - first_row) * target.row_stride if fits else 0

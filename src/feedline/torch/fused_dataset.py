@@ -13,21 +13,23 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 from PIL import Image
+from torch.utils.data import get_worker_info
 
 from feedline import transforms as T
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.open import open as open_dataset
 from feedline.datasets.tables.python_lists import from_samples
-from feedline.engine.assembly import BatchRequest
+from feedline.distributed.cores import fair_share
 from feedline.engine.engine import Engine
 from feedline.errors import MixedSizes
 from feedline.plan.pipeline import Builder
+from feedline.runtime.buffers import BufferPool
+from feedline.runtime.request import BatchRequest
 from feedline.torch.introspection import Unfused
 from feedline.torch.known_datasets import StoredData, stored_data_of
-from feedline.torch.on_demand import OnDemand
 from feedline.torch.rules import PILLOW, TV_IMAGE
 from feedline.torch.translation import Translation
-from feedline.type_hints import DeviceLike
+from feedline.type_hints import Batch, DeviceLike, Layout
 
 _SAMPLED_ROWS = 32
 # What one call of the engine costs, and what Pillow takes to open a file, in the bytes of JPEG
@@ -128,14 +130,14 @@ class FusedDataset:
         self.leaves: list[Leaf] = []
         self.fused, self._first = first.translation.fused, first
         self._engines: list[tuple[object, Engine]] = []
-        self._on_demand: OnDemand | None = None
+        self._process = 0  # the one in which `_batches` has set its engine up
         self._singly = self._warm = False
 
     def __getstate__(self) -> dict[str, object]:
         """Engines hold addresses, so a copy makes its own."""
         return {name: x for name, x in vars(self).items() if name != "dataset"} | {
             "_engines": [],
-            "_on_demand": None,
+            "_process": 0,
         }
 
     def takes(self, leaf: Leaf) -> bool:
@@ -175,10 +177,9 @@ class FusedDataset:
             if made_for == wanted:
                 return engine
         steps = [_AsPillow(self._first.stored.channels), *self.fused.steps, *later]
-        layout = "HWC" if self.fused.form.kind == PILLOW else "CHW"
-        engine = Engine(self.dataset, steps, device=device, layout=layout)
-        if pinned:
-            engine.executor.pool = _PinnedPool
+        layout: Layout = "HWC" if self.fused.form.kind == PILLOW else "CHW"
+        pool = _PinnedPool if pinned else BufferPool
+        engine = Engine(self.dataset, steps, device=device, layout=layout, new_pool=pool)
         # The first serves `images`. Of the others, only the latest is likely to be used again.
         self._engines[1:] = []
         self._engines.append((wanted, engine))
@@ -216,12 +217,8 @@ class FusedDataset:
             BatchRequest(rows[i : i + size], keys[i : i + size], np.ones(size, bool))
             for i in range(0, len(rows), size)
         ]
-        if self._on_demand is None or self._on_demand.process != os.getpid():
-            self._on_demand = OnDemand(self.engine())
         try:
-            batches = self._on_demand.batches(
-                requests, len(rows) >= _SHARED_FROM * self.fewest_rows
-            )
+            batches = self._batches(requests, len(rows) >= _SHARED_FROM * self.fewest_rows)
         except MixedSizes:  # A later transform or the collate_fn may allow for this.
             if self._singly:
                 raise
@@ -233,6 +230,15 @@ class FusedDataset:
         loaded = np.concatenate([batch["valid"] for batch in batches]).tolist()
         images = [x if ok else None for x, ok in zip(chain(*made), loaded, strict=True)]
         return images, stacks[0] if as_tensor and len(stacks) == 1 and all(loaded) else None
+
+    def _batches(self, requests: list[BatchRequest], is_worth_threads: bool) -> list[Batch]:
+        engine = self.engine()
+        if self._process != os.getpid():
+            self._process, worker = os.getpid(), get_worker_info()
+            engine.threads = math.ceil(fair_share() / (worker.num_workers if worker else 1))
+        engine.hold_stores()
+        run = engine.run if is_worth_threads and engine.threads > 1 else engine.run_now
+        return [result.batch for result in run(requests)]
 
 
 def as_tensors(images: Pixels | list[np.ndarray]) -> Images:

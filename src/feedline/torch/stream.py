@@ -16,8 +16,9 @@ from torch.utils.data._utils.pin_memory import pin_memory
 from torch.utils.data.dataloader import _BaseDataLoaderIter, _MultiProcessingDataLoaderIter
 
 from feedline.distributed.cores import fair_share
-from feedline.engine.assembly import BatchRequest, Result
+from feedline.engine.assembly import Result
 from feedline.errors import MixedSizes
+from feedline.runtime.request import BatchRequest
 from feedline.torch.dataset_analysis import DatasetAnalysis, Piece
 from feedline.torch.fused_dataset import as_tensors
 from feedline.torch.introspection import full_name

@@ -4,6 +4,8 @@ from feedline.transforms.arguments import InterpolationMode as InterpolationMode
 from feedline.transforms.base import Lambda as Lambda
 from feedline.transforms.base import StepsLike as StepsLike
 from feedline.transforms.base import Transform as Transform
+from feedline.transforms.batching import PadBatch as PadBatch
+from feedline.transforms.batching import ReportGeometry as ReportGeometry
 from feedline.transforms.colour import ColorJitter as ColorJitter
 from feedline.transforms.colour import GaussianBlur as GaussianBlur
 from feedline.transforms.colour import Grayscale as Grayscale

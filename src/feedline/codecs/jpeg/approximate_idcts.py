@@ -1,7 +1,5 @@
 """The IDCTs that are used only on request. They are called like `idct.accurate_idct`."""
 
-from typing import Any
-
 import numpy as np
 from numba import int16, uint8, uint16, uint32
 
@@ -55,7 +53,7 @@ def _fast_pass(r: Vectors) -> Vectors:
 
 
 @inlined
-def _level(value: Vec) -> Any:
+def _level(value: Vec) -> Vec:
     return (value >> 5) + 128
 
 

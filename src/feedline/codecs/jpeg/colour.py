@@ -5,8 +5,6 @@ before they are used, so nothing but the tiles and the result leaves the first-l
 Vector loops run past the end of a column, into room that is left for that.
 """
 
-from typing import Any
-
 from numba import int16, int32, int64, uint8
 
 from feedline.codecs.decoding import DECODING
@@ -83,7 +81,7 @@ def _shorts(at: int) -> Vec:
 
 
 @inlined
-def _mixed(near: int, far: int, y: int) -> Any:
+def _mixed(near: int, far: int, y: int) -> Vec:
     return _shorts(near + y) * 3 + _shorts(far + y)
 
 

@@ -5,7 +5,6 @@ checks beforehand that a block could come from a real image, so that no IDCT ove
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numba import float32, int16, int32, uint16
@@ -149,7 +148,7 @@ def _butterflies(p04: Vec, p26: Vec, p13: Vec, p57: Vec, added: int) -> Vectors:
 
 
 @inlined
-def descaled(a: Vec, b: Vec, shift: int) -> Any:
+def descaled(a: Vec, b: Vec, shift: int) -> Vec:
     """Shifts two int32 vectors right, and makes them the even and odd lanes of an int16 one."""
     if shift > 16:
         return _alternate(view(a >> 16, Shorts), view(b, Shorts)) >> shift - 16

@@ -33,10 +33,13 @@ def to_bfloat16(values):
 def _write(memory, task, x, y, i):
     channels, dtype = number(task + T.source_channels), number(task + W.dtype)
     out, interleaved = tl.load(task + T.target), number(task + W.interleaved) != 0
+    pixel = y * number(task + W.batch_width) + x
     for c in range(channels):
         values = value_at(memory, task, x, y, c) * real(task + W.scale + c)
         values += real(task + W.shift + c)
-        place = tl.where(interleaved, i * channels + c, c * number(task + T.size) + i)
+        place = tl.where(
+            interleaved, pixel * channels + c, c * number(task + W.batch_plane) + pixel
+        )
         if dtype == DTYPE.float32:
             tl.store(out.to(tl.pointer_type(tl.float32)) + place, values)
         elif dtype == DTYPE.uint8:
@@ -58,7 +61,8 @@ def _write_mask(memory, task, x, y, i):
         ids = tl.load(at(memory, task + T.source_address, tl.uint8) + i).to(tl.int64)
     else:
         ids = tl.load(at(memory, task + T.source_address, tl.int64) + i)
-    tl.store(tl.load(task + T.target).to(tl.pointer_type(tl.int64)) + i, ids)
+    pixel = y * number(task + W.batch_width) + x
+    tl.store(tl.load(task + T.target).to(tl.pointer_type(tl.int64)) + pixel, ids)
 
 
 @kernel()

@@ -35,6 +35,7 @@ from feedline.jit.scratch import SCRATCH, take
 from feedline.jit.table import dispatch
 from feedline.jit.vector import Vec
 from feedline.ops.common import WRITE_MASK, assign, narrow, narrow_to_reach, run_operations
+from feedline.ops.write import batch_dtype, copy_interleaved
 from feedline.plan.operations import (
     AFFINE,
     KINDS,
@@ -48,8 +49,16 @@ from feedline.plan.operations import (
 from feedline.plan.plan import turns
 from feedline.plan.weights import reach
 from feedline.runtime.decoding import as_whole_image, decode_source, set_window
-from feedline.runtime.records import AUGMENTING, DECODING, JOB, VIEW_STATE, WORKSPACE
-from feedline.runtime.rows import charge, claim_row, plain_writer, plan_row
+from feedline.runtime.planning import charge, claim_row, plan_row
+from feedline.runtime.records import (
+    AUGMENTING,
+    DECODING,
+    JOB,
+    WORKSPACE,
+    plan_of,
+    slot_number,
+    source_of,
+)
 
 FIRST_LEVEL = 8  # of a view's own tasks; decoding has those below
 _WRITE, _WRITE_MASK = number_of("output.write"), number_of("output.write_mask")
@@ -59,7 +68,7 @@ _CLAIMED, _FILLED, _NEEDED = (BLOCK.fields[name][1] for name in ("claimed", "fil
 
 
 @kernel
-def _upload(job: Record, context: Record, builder: Record, pixels: Record, is_mask: int) -> int:
+def _upload(context: Record, builder: Record, pixels: Record, is_mask: int) -> int:
     """Makes the builder's image a copy of these pixels. Masks of int32 are sent as int64."""
     width, height, channels, sent = pixels.width, pixels.height, pixels.channels, builder.pixels
     item = 8 if is_mask and pixels.item == 4 else pixels.item
@@ -71,17 +80,18 @@ def _upload(job: Record, context: Record, builder: Record, pixels: Record, is_ma
     sent.x_stride, sent.y_stride, sent.c_stride = channels * item, width * channels * item, item
     out = builder.upload + sent.address
     if item == 8:
-        return dispatch(context.kernels, WRITE_MASK, (address(pixels), address(context), out))
-    writer = plain_writer(job, pixels)
-    return dispatch(context.kernels, writer, (0, address(pixels), address(context), out))
+        return dispatch(
+            context.kernels, WRITE_MASK, (address(pixels), address(context), out, width)
+        )
+    return copy_interleaved(pixels, context, out)
 
 
 @kernel
-def _add_writing(stage: Record, builder: Record, number: int, slot: int) -> Record:
+def _add_writing(job: Record, builder: Record, number: int, slot: int) -> Record:
     task = add_task(builder, number, builder.pixels.width * builder.pixels.height)
     task.level, task.width = -1, builder.pixels.width  # the last level, for every view alike
     writing = details(task, WRITING)
-    writing.slot, writing.interleaved = slot, stage.interleaved
+    writing.slot, writing.interleaved = slot, job.interleaved
     return writing
 
 
@@ -89,7 +99,7 @@ def _add_writing(stage: Record, builder: Record, number: int, slot: int) -> Reco
 def _lacking(stage: Record, plan: Record) -> int:
     """How many operations there are up to the last that the GPU does not have."""
     for i in range(plan.count, 0, -1):
-        if not load(stage.twins + record(plan.operations, OPERATION, i - 1).kind, uint8):
+        if not load(stage.has_stager + record(plan.operations, OPERATION, i - 1).kind, uint8):
             return i
     return 0
 
@@ -106,15 +116,15 @@ def _share_of_cpu(stage: Record, plan: Record, on_cpu: int) -> int:
 
 
 @inlined
-def _upload_view(job: Record, workspace: Record, builder: Record, plan: Record, count: int) -> int:
+def _upload_view(workspace: Record, builder: Record, plan: Record, count: int) -> int:
     pixels, first = (
         record(stack_bytes(PIXELS_BYTES), PIXELS, 0),
         record(plan.operations, WINDOWED, 0),
     )
-    assign(pixels, workspace.image.decoding.pixels)
+    assign(pixels, source_of(workspace, 0).decoding.pixels)
     result = run_operations(plan, count, pixels, workspace.context, 0)
     left, top = narrow_to_reach(pixels, first) if count == 0 else (0, 0)
-    result = result or _upload(job, workspace.context, builder, pixels, 0)
+    result = result or _upload(workspace.context, builder, pixels, 0)
     narrow(builder.pixels, -left, -top, builder.pixels.width, builder.pixels.height)
     return result
 
@@ -123,9 +133,9 @@ def _upload_view(job: Record, workspace: Record, builder: Record, plan: Record, 
 def _stage_view(
     job: Record, workspace: Record, stage: Record, builder: Record, view: int, on_cpu: int
 ) -> int:
-    plan, slot = record(workspace.states, VIEW_STATE, view).plan, workspace.row * job.views + view
+    plan, slot = plan_of(workspace, view), slot_number(job, workspace.row, view, 0)
     done = _share_of_cpu(stage, plan, on_cpu) if on_cpu else 0
-    result = _upload_view(job, workspace, builder, plan, done) if on_cpu else status.OK
+    result = _upload_view(workspace, builder, plan, done) if on_cpu else status.OK
     final = record(plan.operations, SCALING, plan.count - 1)
     scales = final.kind == AFFINE and done < plan.count
     builder.level = FIRST_LEVEL
@@ -135,21 +145,17 @@ def _stage_view(
         result = result or dispatch(stage.stagers, operation.kind, arguments)
     if result:
         return result
-    writing = _add_writing(stage, builder, _WRITE, 2 * slot)
-    writing.dtype = stage.dtype if stage.dtype >= 0 else records.FLOAT32 * (plan.item == 4)
+    writing = _add_writing(job, builder, _WRITE, slot)
+    writing.dtype = batch_dtype(job.dtype, plan.item)
     for c in range(MOST_CHANNELS):
         writing.scale[c] = final.scale[c] if scales else 1.0
         writing.shift[c] = final.shift[c] if scales else 0.0
-    shape = pointer(stage.shapes + 48 * slot, int64)
-    shape[0], shape[1], shape[2], shape[3] = plan.height, plan.width, plan.channels, plan.item
-    shape[4] = shape[5] = 0
-    if job.masks:
-        mask = record(stack_bytes(PIXELS_BYTES), PIXELS, 0)
-        assign(mask, workspace.mask.decoding.pixels)
-        result = run_operations(plan, plan.count, mask, workspace.context, 1)
-        result = result or _upload(job, workspace.context, builder, mask, 1)
-        _add_writing(stage, builder, _WRITE_MASK, 2 * slot + 1)
-        shape[4], shape[5] = mask.height, mask.width
+    ids = record(stack_bytes(PIXELS_BYTES), PIXELS, 0)
+    for layer in range(1, job.layers):
+        assign(ids, source_of(workspace, layer).decoding.pixels)
+        result = result or run_operations(plan, plan.count, ids, workspace.context, 1)
+        result = result or _upload(workspace.context, builder, ids, 1)
+        _add_writing(job, builder, _WRITE_MASK, slot + layer)
     return result
 
 
@@ -188,9 +194,9 @@ def _stage_row(job: Record, workspace: Record, stage: Record, builder: Record, o
     result, orientation, window = plan_row(job, workspace)
     if result or not _begin(workspace, stage, builder):
         return result or status.NO_ROOM
-    source, lacking = workspace.image, NO_KIND
+    source, lacking = source_of(workspace, 0), NO_KIND
     for view in range(job.views):
-        plan = record(workspace.states, VIEW_STATE, view).plan
+        plan = plan_of(workspace, view)
         count = _lacking(stage, plan)
         if count:
             lacking = record(plan.operations, OPERATION, count - 1).kind

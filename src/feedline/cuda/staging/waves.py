@@ -4,7 +4,7 @@ Laying out gives each upload its place, and sorts the tasks into launches. For e
 seek index, the results either give one, or say that the file failed the GPU's checks.
 """
 
-from numba import int64, uint8
+from numba import uint8
 
 from feedline.codecs.jpeg.seek_index import POINT, write_index
 from feedline.codecs.seek_store import keep_index
@@ -26,6 +26,7 @@ from feedline.jit.bits import bit_count, shift_right
 from feedline.jit.kernel import entry, inlined
 from feedline.jit.memory import Record, address, copy, fill, load, record, store
 from feedline.jit.vector import Vec, lanes_equal
+from feedline.runtime.records import JOB, address_in_batch, target_of
 
 _KERNELS, _CHECK = len(KERNELS), number_of("huffman.decode_and_check")
 _TASK_BYTES, _LAUNCH_BYTES = TASK.itemsize, LAUNCH.itemsize
@@ -80,8 +81,8 @@ def _drop_empty_launches(wave: Record) -> int:
 def lay_out_wave(wave_at: int) -> int:
     """Writes the tasks of a wave at `wave.end`, launch by launch. Returns the number of launches.
 
-    It takes the uploads from `wave.start` on that fit `wave.size`, which may be none. A view whose
-    entry in `wave.targets` is 0 is not written.
+    It takes the uploads from `wave.start` on that fit `wave.size`, which may be none. A slot that
+    has no place in a batch is not written.
 
     Bounds: each upload has claimed room for its tasks after the block's last upload.
     """
@@ -107,7 +108,12 @@ def lay_out_wave(wave_at: int) -> int:
                 _placed(task.extra, place, work),
             )
             if task.level < 0:
-                task.target = load(wave.targets + 8 * details(task, WRITING).slot, int64)
+                writing = details(task, WRITING)
+                job = record(wave.job, JOB, 0)
+                target = target_of(job, writing.slot)
+                task.target = address_in_batch(job, writing.slot)
+                writing.batch_width = target.width
+                writing.batch_plane = target.width * target.height
                 task.size = task.size if task.target else 0
             elif task.kernel == _CHECK:
                 details(task, SCAN).seek_results = seek_results

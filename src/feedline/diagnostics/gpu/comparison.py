@@ -8,9 +8,9 @@ import numpy as np
 from feedline.cuda.self_test import close
 from feedline.datasets.dataset import Dataset
 from feedline.diagnostics.viewing import random_keys
-from feedline.engine.assembly import BatchRequest
 from feedline.engine.engine import Engine
 from feedline.engine.stats import Stats
+from feedline.runtime.request import BatchRequest
 from feedline.transforms.base import StepsLike
 from feedline.type_hints import DtypeLike, Layout
 

@@ -10,10 +10,9 @@ from numba import float32
 from feedline.jit.kernel import entry, inlined
 from feedline.jit.memory import Record, pointer, record
 from feedline.order.random import below, fold
-from feedline.plan.boxes import stored_boxes
 from feedline.plan.geometry import crop
 from feedline.plan.pipeline import Builder
-from feedline.plan.plan import PLAN, THIS_IMAGE, box
+from feedline.plan.plan import PLAN, THIS_IMAGE, box, stored_boxes
 from feedline.plan.settings import (
     RANGE,
     draw_in,

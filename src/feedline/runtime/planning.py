@@ -1,0 +1,254 @@
+"""The first half of every backend's row kernel: take a row, read it, open it and plan its views.
+
+A row whose status is not OK stays in hand. Python attends to the status, and the row starts again.
+"""
+
+from numba import int64, uint8
+
+from feedline.codecs.pixels import MAX_PIXELS
+from feedline.jit import status
+from feedline.jit.kernel import inlined, kernel
+from feedline.jit.libc import nanoseconds
+from feedline.jit.memory import Record, address, call, copy, fetch_add, load, record
+from feedline.jit.scratch import SCRATCH, take
+from feedline.jit.table import dispatch
+from feedline.ops.common import MAP_MASK
+from feedline.ops.masks import TABLE
+from feedline.plan.geometry import follow_resize
+from feedline.plan.given import CALL
+from feedline.plan.limits import too_large
+from feedline.plan.operations import NO_KIND, OPERATION, WINDOWED
+from feedline.plan.placement import PLACEMENT
+from feedline.plan.plan import PLAN, restart
+from feedline.plan.program import PROGRAM, begin, draw
+from feedline.plan.weights import reach
+from feedline.runtime.decoding import decode_source, open_source, turn_upright, upright_size
+from feedline.runtime.records import (
+    AUGMENTING,
+    CURSOR,
+    DECODING,
+    ID_BYTES,
+    REQUEST,
+    SLOT,
+    STORAGE,
+    VIEW_STATE,
+    plan_of,
+    request_of,
+    slot_number,
+    source_of,
+)
+from feedline.storage.spans import SPAN
+
+Window = tuple[int, int, int, int]  # left, top, width, height
+
+_PLAN_BYTES, _PLACEMENT_BYTES, _CALL_BYTES = PLAN.itemsize, PLACEMENT.itemsize, CALL.itemsize
+_STATE_BYTES, _OPERATION_BYTES = VIEW_STATE.itemsize, OPERATION.itemsize
+
+
+@kernel
+def charge(workspace: Record, stage: int) -> None:
+    """Counts the time since the last call towards a stage."""
+    now = nanoseconds()
+    workspace.nanoseconds[stage] += now - workspace.clock
+    workspace.clock = now
+
+
+@inlined
+def claim_row(job: Record, workspace: Record, cursor_at: int) -> bool:
+    """Makes sure that the workspace has a row in hand, unless none is left."""
+    while workspace.row < 0:
+        row = fetch_add(cursor_at, 1)
+        if row >= record(cursor_at, CURSOR, 0).stop or job.cancelled:
+            return False
+        if not load(job.failed + row, uint8):
+            workspace.row, workspace.is_resumed = row, 0
+            for layer in range(job.layers):
+                source_of(workspace, layer).given.address = 0
+    return True
+
+
+@inlined
+def span_of(job: Record, workspace: Record, layer: int) -> Record:
+    return record(job.spans[layer], SPAN, workspace.row)
+
+
+@inlined
+def mask_table(job: Record, workspace: Record, layer: int) -> int:
+    """The address of the table that a layer of the row in hand has yet to go through, or 0."""
+    is_pending = job.mask_tables and layer == 1 and not workspace.is_resumed
+    return load(job.mask_tables + 8 * workspace.row, int64) if is_pending else 0
+
+
+@inlined
+def views_in_hand(job: Record, workspace: Record) -> tuple[int, int]:
+    """The range of views to run. A Python step resumes one at a time."""
+    return (
+        (workspace.view_number, workspace.view_number + 1)
+        if workspace.is_resumed
+        else (0, job.views)
+    )
+
+
+@inlined
+def _read_row(job: Record, workspace: Record) -> int:
+    """Passes over layers that Python has decoded, unless the pixel cache needs their checksums."""
+    for layer in range(job.layers):
+        source = source_of(workspace, layer)
+        source.ready = 0
+        if not source.given.address or (job.pixel_cache and not workspace.is_resumed):
+            workspace.layer, span = layer, span_of(job, workspace, layer)
+            result = call(job.read_span, (address(span), workspace.context.scratch))
+            if result:
+                return result
+    charge(workspace, STORAGE)
+    return status.OK
+
+
+@inlined
+def _load_ids(job: Record, workspace: Record, layer: int, orientation: int) -> int:
+    """Decodes a whole layer of ids, and turns it if it was drawn on the stored pixels."""
+    image, ids = source_of(workspace, 0), source_of(workspace, layer)
+    size, pixels = upright_size(ids, 1), ids.decoding.pixels
+    fits_stored = size == upright_size(image, 1)
+    fits_upright = size == upright_size(image, orientation)
+    if not (fits_stored or fits_upright or workspace.is_resumed):
+        return status.MASK_SIZE
+    result = decode_source(ids, 1, (0, 0, size[0], size[1]))
+    table = mask_table(job, workspace, layer)
+    if result == status.OK and (table or pixels.channels > 1):
+        arguments = address(pixels), address(workspace.context), table
+        result = dispatch(workspace.context.kernels, MAP_MASK, arguments)
+    turn_upright(pixels, orientation if fits_stored and (job.turn_masks or not fits_upright) else 1)
+    return result
+
+
+@inlined
+def open_row(job: Record, workspace: Record) -> tuple[int, int]:
+    """Opens the image and decodes the other layers. Returns a status and the EXIF orientation."""
+    orientation = 1
+    for layer in range(job.layers):
+        workspace.layer, source = layer, source_of(workspace, layer)
+        if layer:
+            table = mask_table(job, workspace, layer)
+            source.decoding.channels = 3 if table and record(table, TABLE, 0).by_colour else 0
+        result = open_source(source, span_of(job, workspace, layer))
+        if layer:
+            result = result or _load_ids(job, workspace, layer, orientation)
+        elif job.upright:
+            orientation = source.decoding.orientation
+        if result:
+            return result, 1
+    workspace.layer = 0
+    return status.OK, orientation
+
+
+@inlined
+def _take_from_request(job: Record, workspace: Record, plan: Record, view: int) -> None:
+    request = record(job.requests, REQUEST, request_of(job, workspace.row))
+    row = workspace.row - request.start
+    plan.batch_height, plan.batch_width = request.height, request.width
+    plan.source, plan.calls, plan.call_count = row % request.sources, 0, 0
+    if request.calls:
+        bounds = request.call_bounds + 8 * (row * job.views + view)
+        plan.calls = request.calls + _CALL_BYTES * load(bounds, int64)
+        plan.call_count = load(bounds + 8, int64) - load(bounds, int64)
+
+
+@inlined
+def plan_view(
+    job: Record, workspace: Record, plan: Record, program: Record, view: int, orientation: int
+) -> int:
+    """Draws one program's plan for the row in hand, whose sources are open."""
+    operations = take(workspace.context.scratch, program.most_operations * _OPERATION_BYTES)
+    if operations == 0:
+        return status.NO_ROOM
+    image, span = source_of(workspace, 0), span_of(job, workspace, 0)
+    width, height = upright_size(image, orientation)
+    if workspace.earlier_plan:
+        # Its addresses may be those of another process, so each is set again.
+        copy(address(plan), workspace.earlier_plan, _PLAN_BYTES)
+        plan.operations, plan.change_geometry = operations, program.change_geometry
+        pixels = image.given if workspace.is_resumed else image.decoding.pixels
+        channels, item = pixels.channels, pixels.item
+        follow_resize(plan, width, height)  # A Python step that changes the size counts as one.
+    else:
+        begin(plan, program, operations, width, height)
+        plan.orientation = orientation
+        channels, item = (span.shape[2], span.item) if span.item else (image.decoding.channels, 1)
+    if not workspace.is_resumed:
+        plan.boxes, plan.box_count = span.boxes, span.box_count
+    _take_from_request(job, workspace, plan, view)
+    # A mask that is delivered whole need not have the image's size, so steps cannot look at it.
+    has_mask = job.layers > 1 and not program.whole_mask
+    plan.mask = address(source_of(workspace, 1).decoding.pixels) if has_mask else 0
+    plan.kernels, plan.context = workspace.context.kernels, address(workspace.context)
+    restart(plan, width, height, channels, item)
+    draw(address(plan), program, load(job.keys + 8 * workspace.row, int64))
+    for i in range(plan.count):
+        if too_large(operations + i * _OPERATION_BYTES):
+            return status.TOO_LARGE
+        if program.whole_mask:
+            record(operations, OPERATION, i).mask_kind = NO_KIND
+    return status.REFUSED if plan.refused > 0 else -plan.refused
+
+
+@inlined
+def window_of(plan: Record) -> Window:
+    """The part of the upright image that a plan reads."""
+    first = record(plan.operations, WINDOWED, 0)
+    (left, width), (top, height) = reach(first.x, first.filter), reach(first.y, first.filter)
+    return left, top, width, height
+
+
+@inlined
+def _note_shapes(job: Record, workspace: Record, view: int) -> None:
+    """Tells the job's `Batches` the shapes that the view's plan leaves, and its placement."""
+    plan, is_whole = plan_of(workspace, view), record(job.programs, PROGRAM, view).whole_mask
+    for layer in range(job.layers):
+        slot = record(job.slots, SLOT, slot_number(job, workspace.row, view, layer))
+        slot.height, slot.width, slot.parked = plan.height, plan.width, 0
+        slot.channels, slot.item = (1, ID_BYTES) if layer else (plan.channels, plan.item)
+        if layer and is_whole:
+            pixels = source_of(workspace, layer).decoding.pixels
+            slot.height, slot.width = pixels.height, pixels.width
+    if job.placements:
+        placement = job.placements + (workspace.row * job.views + view) * _PLACEMENT_BYTES
+        copy(placement, address(plan.placement), _PLACEMENT_BYTES)
+
+
+@inlined
+def plan_row(job: Record, workspace: Record) -> tuple[int, int, Window]:
+    """Returns a status, the image's EXIF orientation, and the window that all views read."""
+    scratch, nothing, orientation = workspace.context.scratch, (0, 0, 0, 0), 1
+    record(scratch, SCRATCH, 0).used = 0
+    result, is_cached = _read_row(job, workspace), False
+    workspace.layer = workspace.layer if result else 0
+    if not workspace.is_resumed:
+        workspace.earlier_plan = 0
+        if job.pixel_cache and not result:
+            result = call(load(job.pixel_cache, int64), (address(job), address(workspace)))
+            is_cached = workspace.earlier_plan != 0
+    if not (result or is_cached):
+        result, orientation = open_row(job, workspace)
+    if result:
+        return result, 1, nothing
+    workspace.states = take(scratch, job.views * _STATE_BYTES)
+    if workspace.states == 0:
+        return status.NO_ROOM, 1, nothing
+    charge(workspace, DECODING)
+    left = top = MAX_PIXELS
+    right = bottom = 0
+    first_view, stop = views_in_hand(job, workspace)
+    for view in range(first_view, stop):
+        plan, program = plan_of(workspace, view), record(job.programs, PROGRAM, view)
+        result = plan_view(job, workspace, plan, program, view, orientation)
+        if result:
+            workspace.view_number = view
+            return result, 1, nothing
+        if job.slots:
+            _note_shapes(job, workspace, view)
+        x, y, width, height = window_of(plan)
+        left, top = min(left, x), min(top, y)
+        right, bottom = max(right, x + width), max(bottom, y + height)
+    charge(workspace, AUGMENTING)
+    return status.OK, orientation, (left, top, right - left, bottom - top)

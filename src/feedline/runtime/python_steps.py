@@ -1,0 +1,80 @@
+"""Runs the steps that are Python functions. The row kernel pauses a view at each of them."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from feedline.codecs.pixels import PIXELS
+from feedline.errors import BadSample
+from feedline.jit import status
+from feedline.jit.kernel import address_of
+from feedline.plan.operations import MOST_CHANNELS
+from feedline.plan.pipeline import Pipeline, Step
+from feedline.plan.plan import stored_boxes
+from feedline.runtime.workspace import Workspace
+
+
+@dataclass
+class _PausedView:
+    """A copy of a view that waits for a step, since scratch memory is used again."""
+
+    plan: np.ndarray  # one PLAN
+    layers: list[np.ndarray]  # each [H, W, C]
+    boxes: np.ndarray  # The plan points to these.
+
+
+def run_python_steps(
+    pipeline: Pipeline, workspace: Workspace, key: int, resume: Callable[[], int]
+) -> None:
+    """Takes the paused views of the row in hand to their ends. `resume` runs the row kernel."""
+    row = workspace.row
+    waiting = [_paused(workspace, view) for view in range(len(pipeline.views))]
+    results: dict[Step, list[np.ndarray]] = {}  # Views that share a step share its result.
+    for view, paused in enumerate(waiting):
+        while paused is not None:
+            workspace.record["row"] = row
+            step = pipeline.views[view].steps[int(paused.plan["step"][0])]
+            if step not in results:
+                began = time.perf_counter()
+                results[step] = _call(step, paused.layers, key, pipeline.options.whole_masks)
+                workspace.counts.seconds["functions"] += time.perf_counter() - began
+            paused.plan["step"] += 1
+            workspace.record["view_number"], workspace.record["is_resumed"] = view, 1
+            workspace.record["earlier_plan"] = address_of(paused.plan)
+            for layer, pixels in enumerate(results[step]):
+                workspace.give(layer, pixels)
+            paused = None if resume() == status.OK else _paused(workspace, view)
+
+
+def _paused(workspace: Workspace, view: int) -> _PausedView | None:
+    state = workspace.state(view)
+    if not state["paused"][0]:
+        return None
+    described = workspace.records_at(state["paused"][0], len(workspace.sources), PIXELS)
+    layers = [workspace.array_of(pixels, layer).copy() for layer, pixels in enumerate(described)]
+    plan = state["plan"].copy()
+    boxes = stored_boxes(plan[0])
+    plan["boxes"] = address_of(boxes)
+    return _PausedView(plan, layers, boxes)
+
+
+def _call(step: Step, layers: list[np.ndarray], key: int, whole_masks: bool) -> list[np.ndarray]:
+    assert step.function is not None
+    seed = np.array([key % (1 << 64), step.salt], np.uint64)
+    given_mask = layers[1][:, :, 0] if len(layers) > 1 else None
+    try:
+        generator = np.random.Generator(np.random.Philox(key=seed))
+        image, mask = step.function(layers[0], given_mask, generator)
+    except Exception as error:
+        raise BadSample(f"{step.transform!r} raised {error!r}") from error
+    # Kernels trust these, so they are checked here whatever the step has done about them.
+    fits = image.ndim == 3 and image.dtype in (np.uint8, np.float32)
+    if not (fits and image.size and image.shape[2] <= MOST_CHANNELS):
+        raise BadSample(f"{step.transform!r} returned {image.dtype} of shape {image.shape}")
+    if given_mask is None or whole_masks:
+        return [image, *layers[1:]]
+    if mask is None or mask.shape != image.shape[:2] or mask.dtype not in (np.uint8, np.int32):
+        raise BadSample(f"{step.transform!r} did not return an integer mask of the image's size")
+    return [image, mask[:, :, None]]

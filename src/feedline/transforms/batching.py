@@ -1,0 +1,41 @@
+"""Steps that say how images are put together in a batch. They may stand anywhere in the list."""
+
+from dataclasses import dataclass
+
+from feedline.plan.pipeline import Builder, Padding
+from feedline.transforms import arguments
+from feedline.transforms.base import Transform
+from feedline.transforms.geometry import IGNORE, fill_settings
+
+
+@dataclass(frozen=True, repr=False)
+class PadBatch(Transform):
+    """Pads each image at the right and the bottom to the largest of its batch.
+
+    The batch's sides are rounded up to a `multiple`. `fill` is in the batch's own values, after
+    any `Normalize`. `batch["size"]` gives each image's (height, width) without its padding.
+    """
+
+    multiple: int = 1
+    fill: float = 0
+    mask_fill: int = IGNORE
+
+    def __post_init__(self) -> None:
+        arguments.sides("multiple", arguments.count("multiple", self.multiple))
+        self._settle(fill=arguments.numbers("fill", self.fill, (1,))[0])
+        fill_settings(self.fill, self.mask_fill)
+
+    def build(self, builder: Builder) -> None:
+        builder.options.padding = Padding(self.multiple, self.fill, self.mask_fill)
+
+
+@dataclass(frozen=True, repr=False)
+class ReportGeometry(Transform):
+    """Adds "original_size", "size" and "matrix" to the batch, with an entry for each image.
+
+    The sizes are (height, width). The 2x3 matrix maps a place (x, y, 1) in the upright source to
+    its place in the output.
+    """
+
+    def build(self, builder: Builder) -> None:
+        builder.options.reports_geometry = True
