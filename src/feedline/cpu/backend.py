@@ -43,7 +43,7 @@ class CpuBackend:
 
 
 class CpuJob:
-    """A `BatchJob`. Its threads write straight into each batch whose shape is fixed."""
+    """A `BatchJob`. Its threads write straight into each batch whose shape was expected."""
 
     on_gpu = False
 
@@ -51,7 +51,7 @@ class CpuJob:
         self, rows: Rows, batches: Batches, block_pools: defaultdict[int, BufferPool]
     ) -> None:
         self.rows, self.batches, self._block_pools = rows, batches, block_pools
-        self._is_allocated = batches.allocate_fixed()
+        self._is_allocated = batches.allocate_expected()
         self._blocks: list[np.ndarray] = []
 
     def work(self, workspace: Workspace) -> None:

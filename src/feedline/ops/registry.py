@@ -18,6 +18,7 @@ KERNELS = {kind: f"ops.{found.kernel}" for kind, found in enumerate(operations.D
     common.FILL_TAPS: "plan.weights.fill_taps",
     common.WRITE_MASK: "ops.write.write_mask",
     common.FILL_MARGINS: "ops.write.fill_margins",
+    common.COPY_PLANES: "ops.write.write_planes",
     common.MAP_MASK: "ops.masks.map_mask",
 }
 

@@ -24,7 +24,7 @@ from feedline.jit.memory import (
 )
 from feedline.jit.table import dispatch
 from feedline.jit.vector import Vec, clamp, convert, join, shuffle
-from feedline.ops.common import CONTEXT, LANES, WRITERS, by_rows
+from feedline.ops.common import CONTEXT, COPY_PLANES, LANES, WRITERS, by_rows
 from feedline.plan.operations import MOST_CHANNELS, SCALING
 from feedline.plan.pipeline import DTYPES
 
@@ -75,10 +75,16 @@ def _point_at(pixels: Record, out: int, x_stride: int, y_stride: int, c_stride: 
     pixels.x_stride, pixels.y_stride, pixels.c_stride = x_stride, y_stride, c_stride
 
 
-@kernel
+@inlined
 def copy_planes(pixels: Record, context: Record, out: int) -> int:
     """Copies values of any type to `out` as [C, H, W], and points `pixels` at the copy."""
-    result = by_rows(pixels, context)
+    return dispatch(context.kernels, COPY_PLANES, (address(pixels), address(context), out))
+
+
+@entry
+def write_planes(pixels_at: int, context_at: int, out: int) -> int:
+    pixels = record(pixels_at, PIXELS, 0)
+    result = by_rows(pixels, record(context_at, CONTEXT, 0))
     if result:
         return result
     line, height = pixels.width * pixels.item, pixels.height

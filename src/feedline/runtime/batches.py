@@ -1,7 +1,7 @@
 """The arrays that a job fills: their shapes, their types and their memory.
 
-The CPU allocates a batch at once if its request or its steps fix its shape, and no step is a Python
-function. Otherwise the rows are planned first, and their shapes decide the batch's.
+A batch gets the shapes that its rows are planned to. Writing is quicker if it is allocated before
+that, so the CPU allocates the shapes that it expects. A row that does not fit them waits.
 """
 
 import math
@@ -62,22 +62,29 @@ class Allocator:
         self._options = runtime.pipeline.options
         self._outputs = range(len(self._pipeline.rows_per_sample))
         self._pools = [[new_pool() for _ in self._layers] for _ in self._outputs]
-        self._has_python_step = self._pipeline.first_python_step is not None
-        self._likely_by_size: dict[tuple[int, int] | None, list[Shapes | None]] = {}
+        self._by_size: dict[tuple[int, int], list[Shapes | None]] = {}
+        self._expected = [self._trial_shapes(output, None) for output in self._outputs]
+        self._latest = self._expected.copy()
         # This only sizes later jobs. It is what a row took in the latest batch of each output.
-        self._row_bytes = [
-            self._bytes_of(output, shapes or ()) for output, shapes in enumerate(self.fixed(None))
-        ]
+        self._row_bytes = [self._bytes_of(i, shapes or ()) for i, shapes in enumerate(self._latest)]
 
     @property
     def row_bytes(self) -> int:
         """The memory that a row takes in a batch, or 0 while that is unknown."""
         return sum(self._row_bytes)
 
-    def fixed(self, size: tuple[int, int] | None) -> list[Shapes | None]:
-        """For each output, the shapes that it has whatever the sources are, if it has such."""
-        likely = self._likely(size)
-        return [None for _ in likely] if self._has_python_step else likely
+    def expected(self, size: tuple[int, int] | None) -> list[Shapes | None]:
+        """For each output, the shapes that a request of this size is likely to get, if any are."""
+        if size is None:
+            return self._expected
+        if size not in self._by_size:
+            self._by_size[size] = [self._trial_shapes(output, size) for output in self._outputs]
+        return self._by_size[size]
+
+    def note_planned(self, output: int, shapes: Shapes) -> None:
+        """Expects the shapes that the latest two batches agree on, as in a set of one size."""
+        is_steady = self._latest[output] in (shapes, None) and not self._options.padding
+        self._expected[output], self._latest[output] = shapes if is_steady else None, shapes
 
     def padded(self, shape: Shape, size: tuple[int, int] | None) -> Shape:
         """The shape of a batch whose largest row has this shape, and whose request this size."""
@@ -86,12 +93,6 @@ class Allocator:
         multiple = self._options.padding.multiple if self._options.padding else 1
         height, width = (side + -side % multiple for side in shape[:2])
         return Shape(height, width, shape.channels, shape.item)
-
-    def refuse_if_too_large(self, rows: int, size: tuple[int, int] | None) -> None:
-        """With a Python step, rows would fill the memory before `allocate` could refuse them."""
-        for output, shapes in enumerate(self._likely(size) if self._has_python_step else ()):
-            if shapes is not None:
-                self._check_size(output, shapes, rows)
 
     def allocate(self, output: int, shapes: Shapes, rows: int, keep: int) -> Output:
         self._check_size(output, shapes, rows)
@@ -139,18 +140,14 @@ class Allocator:
                 f"{machine_bytes() / 1e9:,.1f}. Lower batch_size or the steps' size."
             )
 
-    def _likely(self, size: tuple[int, int] | None) -> list[Shapes | None]:
-        """For each output, the shapes that it has unless a Python step changes them."""
-        if size not in self._likely_by_size:
-            self._likely_by_size[size] = [self._likely_shapes(i, size) for i in self._outputs]
-        return self._likely_by_size[size]
-
-    def _likely_shapes(self, output: int, size: tuple[int, int] | None) -> Shapes | None:
+    def _trial_shapes(self, output: int, size: tuple[int, int] | None) -> Shapes | None:
+        """The shapes that the steps give to sources of any size, leaving out Python steps."""
         found = self._pipeline.fixed_shape(output, size)
         has_whole_masks = len(self._layers) > 1 and self._options.whole_masks
         if found is None or has_whole_masks:
             return None
-        if self._options.padding and size is None:  # Any row may turn out to be the largest.
+        # Any row may turn out to be the largest, and the rows already written would be lost.
+        if self._options.padding and size is None:
             return None
         image = self.padded(Shape(*found), size)
         return image, *(Shape(image.height, image.width, 1, ID_BYTES) for _ in self._layers[1:])
@@ -188,11 +185,10 @@ class Batches:
             fills = (stored_value(padding.fill, allocator.dtype(item)) for item in (1, 4))
             job["image_fills"] = [int(fill.view(f"u{fill.itemsize}")) for fill in fills]
 
-    def allocate_fixed(self) -> bool:
-        """Allocates what is known before any row is planned. Returns whether that is all."""
+    def allocate_expected(self) -> bool:
+        """Is called before any row is planned. Returns whether every output was allocated."""
         for number, request in enumerate(self._rows.requests):
-            self._allocator.refuse_if_too_large(request.indices.size, request.size)
-            for output, shapes in enumerate(self._allocator.fixed(request.size)):
+            for output, shapes in enumerate(self._allocator.expected(request.size)):
                 if shapes is not None:
                     self._allocate(number, output, shapes)
         return len(self._arrays) == len(self._rows.requests) * len(self._pipeline.rows_per_sample)
@@ -252,7 +248,9 @@ class Batches:
         count = _compare_slots(rows.record, *rows.bounds[number : number + 2], views, found)
         first, odd, *largest = found.tolist()
         if count == 0:  # No row has loaded.
-            return self._allocator.fixed(size)[output] or tuple(Shape() for _ in self._layers)
+            shapes_so_far = self._array_shapes.get((number, output))
+            unknown = tuple(Shape() for _ in self._layers)
+            return shapes_so_far or self._allocator.expected(size)[output] or unknown
         if count == 2:
             return MixedSizes(
                 f"The images of a batch differ after the steps: {self._describe(first)}, but "
@@ -274,6 +272,7 @@ class Batches:
                     f"{whole.width}x{whole.height}, but the steps give "
                     f"{shape.width}x{shape.height}."
                 )
+        self._allocator.note_planned(output, padded)
         return padded
 
     def _shapes_of(self, view_of_row: int) -> Shapes:
