@@ -117,9 +117,12 @@ class Dataset:
         # Some sources turn indices into addresses, so one out of range must never reach them.
         if len(indices) and not 0 <= indices.min() <= indices.max() < len(self):
             indices = self._rows(indices)
-        if self.one_hot_width is None:
-            return self.source.samples(indices)
-        return relabel.one_hot(self.source, indices, self.one_hot_width)
+        if self.one_hot_width is not None:
+            return relabel.one_hot(self.source, indices, self.one_hot_width)
+        samples = self.source.samples(indices)
+        if self.schema.objects is not None:
+            samples.objects = self.source.objects(indices)
+        return samples
 
     @overload
     def __getitem__(self, indices: int | np.integer) -> dict[str, Any]: ...

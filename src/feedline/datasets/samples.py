@@ -10,6 +10,7 @@ import numpy as np
 
 from feedline.datasets.core.columns import collated
 from feedline.datasets.core.mask_tables import MaskTable
+from feedline.datasets.objects.arrays import Objects
 from feedline.errors import BadSample
 from feedline.storage import spans
 
@@ -30,6 +31,8 @@ class Samples:
 
     # Preparing takes the GIL, so layouts that kernels can read unaided leave this off.
     needs_preparing = False
+    # Each row's objects, if the schema has any. They are here before any row is prepared.
+    objects: Objects | None = None
 
     def __init__(self, *layers: np.ndarray) -> None:
         self.layers = layers  # for each layer of the schema, a `SPAN` for each row
@@ -66,6 +69,7 @@ class _Wrapped(Samples):
         super().__init__(*inner.layers)
         self.failures, self.needs_preparing = inner.failures, inner.needs_preparing
         self.mask_tables, self._inner = inner.mask_tables, inner
+        self.objects = inner.objects
 
     def prepare(self, start: int, stop: int) -> None:
         self._inner.prepare(start, stop)

@@ -28,6 +28,19 @@ class Coordinates:
     kind: Literal["boxes", "points"]
 
 
+@dataclass(frozen=True)
+class ObjectSchema:
+    """What each object has besides its box and its label."""
+
+    keypoint_count: int = 0
+    # After a mirror, keypoint `k` is the one that was `flip_order[k]`. None if it is not known.
+    flip_order: tuple[int, ...] | None = None
+    instances: bool = False  # whether objects have masks, as polygons or run lengths
+    # Whether coordinates are those of the upright image, after its EXIF turn, or of the stored one.
+    # A stated size that fits only one of the two decides instead.
+    upright: bool = True
+
+
 IMAGE, MASK = Layer("image"), Layer("mask", holds_ids=True)
 
 
@@ -37,6 +50,7 @@ class Schema:
 
     layers: tuple[Layer, ...] = (IMAGE,)
     coordinates: tuple[Coordinates, ...] = ()
+    objects: ObjectSchema | None = None
 
     def __post_init__(self) -> None:
         further = self.layers[1:]

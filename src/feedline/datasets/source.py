@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from feedline.datasets.core.columns import Column, Texts
+from feedline.datasets.objects.arrays import Objects
 from feedline.datasets.samples import Samples
 from feedline.datasets.schema import IMAGES, MASK, Layer, Schema
 from feedline.errors import ConfigError
@@ -98,6 +99,10 @@ class Source(ABC):
     def labels(self) -> np.ndarray:
         """Every sample's label. A loader does not ask for these, so it may scan the data."""
         return np.full(len(self), UNLABELLED, np.int64)
+
+    def objects(self, indices: np.ndarray) -> Objects:
+        """The objects of these samples, if the schema has any. They are held in memory."""
+        raise ConfigError("This dataset has no objects. Open it with boxes=.")
 
     def faulty(self) -> np.ndarray:
         """For each sample, whether it is known to fail, in which case its label means nothing."""

@@ -146,3 +146,8 @@ def concatenated(parts: Sequence[Column]) -> Values:
     if len(arrays) == len(parts) and len({array.shape[1:] for array in arrays}) == 1:
         return np.concatenate(arrays)
     return [value for part in parts for value in part]
+
+
+def runs(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The ranges that have these starts and lengths, joined."""
+    return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())

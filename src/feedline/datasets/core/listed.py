@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from feedline.datasets.core.columns import Column, Columns, take
+from feedline.datasets.core.columns import Column, Columns, runs, take
 from feedline.datasets.samples import EditedSamples, Samples
 from feedline.datasets.source import UNLABELLED, Source, digest
 
@@ -91,8 +91,3 @@ class Listed(Source):
     def with_columns(self, samples: Samples, indices: np.ndarray) -> Samples:
         """Adds the labels and fields of these indices to samples that have only spans."""
         return EditedSamples(samples, indices, lambda _, chosen: self.columns(chosen))
-
-
-def runs(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The ranges that have these starts and lengths, joined."""
-    return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())

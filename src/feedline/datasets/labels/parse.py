@@ -15,8 +15,8 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from feedline.datasets.core.columns import Cells
-from feedline.datasets.core.listed import Labels, runs
+from feedline.datasets.core.columns import Cells, runs
+from feedline.datasets.core.listed import Labels
 from feedline.datasets.core.open_args import OpenArgs
 from feedline.datasets.source import UNLABELLED
 from feedline.errors import ConfigError, DataError

@@ -3,6 +3,7 @@
 import numpy as np
 
 from feedline.datasets.core.columns import Column, take
+from feedline.datasets.objects.arrays import Objects
 from feedline.datasets.samples import Samples
 from feedline.datasets.schema import Layer
 from feedline.datasets.source import Source, digest
@@ -38,6 +39,9 @@ class View(Source):
 
     def labels(self) -> np.ndarray:
         return self.inner.labels()
+
+    def objects(self, indices: np.ndarray) -> Objects:
+        return self.inner.objects(indices)
 
     def faulty(self) -> np.ndarray:
         return self.inner.faulty()
@@ -75,6 +79,9 @@ class Selected(View):
 
     def labels(self) -> np.ndarray:
         return self.inner.labels()[self.rows]
+
+    def objects(self, indices: np.ndarray) -> Objects:
+        return self.inner.objects(self.rows[indices])
 
     def faulty(self) -> np.ndarray:
         return self.inner.faulty()[self.rows]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from feedline.datasets.core.columns import Column, Columns, concatenated, take
+from feedline.datasets.objects.arrays import Objects
 from feedline.datasets.samples import Samples
 from feedline.datasets.schema import Layer
 from feedline.datasets.source import Source, digest
@@ -63,6 +64,13 @@ class Joined(Source):
     def labels(self) -> np.ndarray:
         return np.concatenate([part.labels() for part in self.parts])
 
+    def objects(self, indices: np.ndarray) -> Objects:
+        pieces = [(part.objects(own), rows) for part, rows, own in self._divide(indices)]
+        if len(pieces) < 2:
+            return pieces[0][0] if pieces else self.parts[0].objects(indices)
+        found, rows = zip(*pieces, strict=True)
+        return Objects.concatenate(found).take(np.argsort(np.concatenate(rows)))
+
     def faulty(self) -> np.ndarray:
         return np.concatenate([part.faulty() for part in self.parts])
 
@@ -88,6 +96,7 @@ def _refuse_unlike(first: Source, other: Source) -> None:
         )
     aspects: dict[str, Callable[[Source], object]] = {
         "masks": lambda source: source.has_masks,
+        "objects": lambda source: source.schema.objects,
         "fields": lambda source: sorted(source.fields),
     }
     if first.label_form and other.label_form:

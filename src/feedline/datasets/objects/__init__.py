@@ -1,0 +1,1 @@
+"""The objects of detection datasets: boxes, keypoints and instance masks."""
