@@ -35,7 +35,8 @@ def _sharpness(item: int) -> EntryPoint:
 
     def run(operation_at: int, pixels_at: int, context_at: int) -> int:
         """Bounds: a value before each line is read, and scratch memory has slack there."""
-        amount, pixels = record(operation_at, ADJUSTMENT, 0).amount, record(pixels_at, PIXELS, 0)
+        operation, pixels = record(operation_at, ADJUSTMENT, 0), record(pixels_at, PIXELS, 0)
+        amount, rounding = operation.amount, operation.rounding
         context = record(context_at, CONTEXT, 0)
         if min(pixels.width, pixels.height) < 3:
             return status.OK
@@ -56,7 +57,7 @@ def _sharpness(item: int) -> EntryPoint:
                     smooth = (box + own * 4) * (1 / 13)
                     if item == 1:
                         smooth = truncated(smooth + 0.5)
-                    write(out + x, clamp((own - smooth) * amount + smooth, 0, white))
+                    write(out + x, clamp((own - smooth) * amount + smooth, 0, white) + rounding)
                 copy(out, line, item)
                 copy(out + last, line + last, item)
         return status.OK

@@ -34,7 +34,8 @@ def _each_pixel(item: int, change: Callable[[Vec, Vec, Vec, float], Colour]) -> 
     read, write = LEVELS[item].read, LEVELS[item].write
 
     def run(operation_at: int, pixels_at: int, context_at: int) -> int:
-        amount, pixels = record(operation_at, ADJUSTMENT, 0).amount, record(pixels_at, PIXELS, 0)
+        operation, pixels = record(operation_at, ADJUSTMENT, 0), record(pixels_at, PIXELS, 0)
+        amount, rounding = operation.amount, operation.rounding
         context = record(context_at, CONTEXT, 0)
         if item == 1 and pixels.c_stride == 0:
             return status.OK
@@ -51,9 +52,9 @@ def _each_pixel(item: int, change: Callable[[Vec, Vec, Vec, float], Colour]) -> 
                 red, green, blue = change(
                     read(at), read(at + c_stride), read(at + 2 * c_stride), amount
                 )
-                write(out + x, red)
-                write(out + x + plane, green)
-                write(out + x + 2 * plane, blue)
+                write(out + x, red + rounding)
+                write(out + x + plane, green + rounding)
+                write(out + x + 2 * plane, blue + rounding)
         if pixels.channels == 4:
             copy_plane(pixels, 3, source + 3 * c_stride, y_stride)
         return status.OK

@@ -44,7 +44,8 @@ def _each_value(item: int, curve: _Curve, measure: _Measure = _nothing) -> Entry
     read, write = LEVELS[item].read, LEVELS[item].write
 
     def run(operation_at: int, pixels_at: int, context_at: int) -> int:
-        amount, pixels = record(operation_at, ADJUSTMENT, 0).amount, record(pixels_at, PIXELS, 0)
+        operation, pixels = record(operation_at, ADJUSTMENT, 0), record(pixels_at, PIXELS, 0)
+        amount, rounding = operation.amount, operation.rounding
         context = record(context_at, CONTEXT, 0)
         source = record(stack_bytes(PIXELS_BYTES), PIXELS, 0)
         result = by_rows(pixels, context)
@@ -59,7 +60,7 @@ def _each_value(item: int, curve: _Curve, measure: _Measure = _nothing) -> Entry
                 line = source.address + c * source.c_stride + y * source.y_stride
                 out = pixels.address + c * pixels.c_stride + y * pixels.y_stride
                 for x in range(0, length, COUNT * item):
-                    write(out + x, curve(read(line + x), amount, measured))
+                    write(out + x, curve(read(line + x), amount, measured) + rounding)
         if distinct_channels(pixels) == 4:
             copy_plane(pixels, 3, source.address + 3 * source.c_stride, source.y_stride)
         return status.OK
@@ -160,7 +161,7 @@ def _autocontrast(item: int) -> EntryPoint:
         scale, shift = measured
         exact = convert(values, _Doubles) * scale + shift  # Pillow's are doubles
         if item == 1:
-            return convert(convert(exact, Ints), Floats)
+            return convert(convert(exact + amount, Ints), Floats)
         return clamp(convert(exact, Floats), 0, white)
 
     return _each_value(item, curve, stretch)

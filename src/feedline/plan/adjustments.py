@@ -11,6 +11,7 @@ from feedline.plan.operations import (
     ADJUSTING,
     ADJUSTMENT,
     AFFINE,
+    AUTOCONTRAST,
     BOX_BITS,
     BOX_BLUR,
     BOX_PASSES,
@@ -35,6 +36,7 @@ LARGEST_AMOUNT = 1e6  # any level times this still fits an int32
 MOST_PER_ADJUSTMENT = 3  # operations that `adjust` may add
 BYTE_SCALE = 255.999  # torchvision's, which gives each level an equal share of 0..1
 _NEGLIGIBLE_SIGMAS = 5.5  # further out, a weight is below float32's precision
+_ABOVE_ROUNDING_ERROR = 1e-6  # With this added, truncating a quotient gives what `//` gives.
 _BLENDS = BRIGHTNESS, CONTRAST, SATURATION, SHARPNESS
 
 
@@ -96,7 +98,13 @@ def adjust(plan: Record, kind: int, amount: float) -> None:
     through_bytes = kind == EQUALIZE and plan.item != 1
     if through_bytes:
         to_bytes(plan, BYTE_SCALE)
-    append_for_item(plan, kind, ADJUSTMENT).amount = amount
+    is_rounded = plan.rounds_blends and plan.item == 1
+    adjustment = append_for_item(plan, kind, ADJUSTMENT)
+    adjustment.amount = amount
+    if kind == AUTOCONTRAST:
+        adjustment.amount = _ABOVE_ROUNDING_ERROR if is_rounded else 0.0
+    elif is_rounded and kind in _BLENDS:
+        adjustment.rounding = 0.5
     if kind == GREY:
         plan.channels = int(amount)
     if through_bytes:

@@ -127,6 +127,14 @@ def _stretch(axis: Record, size: int) -> None:
 
 
 @inlined
+def _goes_height_first(plan: Record, width: int, height: int, filter: int) -> bool:
+    """Pillow 13 does so if the height loses more than twice as many pixels as the width."""
+    has_two_passes = filter != NEAREST and width != plan.width
+    loses_more = plan.height - height > max(2 * (plan.width - width), 0)
+    return plan.may_resize_height_first != 0 and has_two_passes and loses_more
+
+
+@kernel
 def _scale(plan: Record, width: int, height: int, kind: int, filter: int, mask_filter: int) -> None:
     if last(plan, WINDOWED).kind != SLICE:
         append_slice(plan)
@@ -174,6 +182,8 @@ def change_geometry(
     else:
         by = a / plan.width, 0.0, 0.0, 0.0, b / plan.height, 0.0
         if change == _SCALE:
+            if c == RESAMPLE and _goes_height_first(plan, a, b, d):
+                _scale(plan, plan.width, b, c, d, e)
             _scale(plan, a, b, c, d, e)
         plan.width, plan.height = a, b
     move(plan.placement, by, plan.width, plan.height)

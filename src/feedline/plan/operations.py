@@ -143,7 +143,7 @@ UNPREMULTIPLY = _declare("unpremultiply", OPERATION, "values.unpremultiply", Non
 # Pillow's. On float32, which runs from 0 to 1, they are torchvision's for tensors. A fourth channel
 # is alpha, which only the blurs change. An image with fewer than three channels is grey.
 
-ADJUSTMENT = _record(("amount", "f8"))
+ADJUSTMENT = _record(("amount", "f8"), ("rounding", "f8"))
 
 
 def _adjustment(name: str, kernel: str, on_floats: str | None) -> int:
@@ -151,6 +151,7 @@ def _adjustment(name: str, kernel: str, on_floats: str | None) -> int:
 
 
 # The four blends give `other + amount * (x - other)` in float32, cut to the range and truncated.
+# `rounding` is added before truncating. It is 0 unless a later Pillow is being followed.
 # The other is black.
 BRIGHTNESS = _adjustment("brightness", "tones.brightness", "tones.brightness_floats")
 # The other is the mean of the image's grey, which is rounded on uint8.
@@ -169,7 +170,7 @@ SOLARIZE = _adjustment("solarize", "tones.solarize", "tones.solarize_floats")
 LIFT_DARKS = _adjustment("lift_darks", "tones.lift_darks", "tones.lift_darks_floats")
 # Keeps the highest `amount` bits.
 POSTERIZE = _adjustment("posterize", "tones.posterize", "tones.posterize_floats")
-# Stretches each channel over the whole range.
+# Stretches each channel over the whole range. On uint8, it adds `amount` before it truncates.
 AUTOCONTRAST = _adjustment("autocontrast", "tones.autocontrast", "tones.autocontrast_floats")
 # Flattens each channel's histogram. It takes uint8 only.
 EQUALIZE = _adjustment("equalize", "tones.equalize", None)

@@ -24,6 +24,9 @@ PLAN = np.dtype(
         ("refused", "i8"),  # THIS_IMAGE or NEVER, from a step that cannot go on; or minus a status
         ("changes_left", "i8"),  # how many more a user's fused step may ask for
         ("change_geometry", "i8"),  # the address of that entry point
+        # How Pillow 13 differs from 12. Both are 0 unless the step `LikePillow` has set them.
+        ("may_resize_height_first", "i8"),
+        ("rounds_blends", "i8"),
         # What the request says, for planners to read.
         ("batch_height", "i8"),  # These two are 0 unless the request fixes a size.
         ("batch_width", "i8"),

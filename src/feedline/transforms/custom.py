@@ -94,7 +94,7 @@ def _has_own_size(image: Record) -> bool:
 
 
 @inlined
-def _allows(image: Record, valid: bool) -> bool:
+def allows(image: Record, valid: bool) -> bool:
     """Counts a change, and refuses it unless it is valid, because kernels trust operations."""
     image.changes_left -= 1
     if image.changes_left < 0 or not valid or not _has_own_size(image):
@@ -107,7 +107,7 @@ def crop(image: Record, left: float, top: float, width: float, height: float) ->
     """Keeps a window, which must lie inside the image."""
     x, y, across, down = int(left), int(top), int(width), int(height)
     inside = 0 <= x < image.width and 0 <= y < image.height
-    if _allows(image, inside and 0 < across <= image.width - x and 0 < down <= image.height - y):
+    if allows(image, inside and 0 < across <= image.width - x and 0 < down <= image.height - y):
         geometry.crop(image, x, y, across, down)
 
 
@@ -115,19 +115,19 @@ def crop(image: Record, left: float, top: float, width: float, height: float) ->
 def resize(image: Record, width: float, height: float, filter: int) -> None:
     """Resizes as Pillow does. `filter` is NEAREST, BILINEAR or BICUBIC."""
     sized = 1 <= width <= LONGEST_SIDE and 1 <= height <= LONGEST_SIDE
-    if _allows(image, sized and NEAREST <= filter <= HAMMING):
+    if allows(image, sized and NEAREST <= filter <= HAMMING):
         geometry.resize(image, int(width), int(height), filter)
 
 
 @inlined
 def flip(image: Record, vertical: bool) -> None:
     """Mirrors top and bottom if `vertical`, and otherwise left and right."""
-    if _allows(image, True):
+    if allows(image, True):
         geometry.flip(image, 1 if vertical else 0)
 
 
 @inlined
 def adjust(image: Record, kind: int, amount: float) -> None:
     """`amount` is the factor, the hue's turn or the threshold; some kinds ignore it."""
-    if _allows(image, kind in _ADJUSTMENTS and abs(amount) <= LARGEST_AMOUNT):
+    if allows(image, kind in _ADJUSTMENTS and abs(amount) <= LARGEST_AMOUNT):
         adjustments.adjust(image, kind, float(amount))

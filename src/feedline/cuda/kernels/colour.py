@@ -38,7 +38,8 @@ def _kind_of(task):
 
 @triton.jit
 def blend(task, values, other):
-    return clamp((values - other) * real(task + A.amount) + other, 0.0, white_of(task))
+    blended = (values - other) * real(task + A.amount) + other
+    return clamp(blended + real(task + A.rounding), 0.0, white_of(task))
 
 
 @triton.jit
@@ -46,7 +47,7 @@ def _stretched(task, values, summary, c):
     low, high = tl.load(summary + M.low + c), tl.load(summary + M.high + c)
     gain = white_of(task).to(tl.float64) / tl.where(high > low, high - low, 1.0)
     exact = tl.where(high > low, values.to(tl.float64) * gain + -low * gain, values.to(tl.float64))
-    whole = exact.to(tl.int32).to(tl.float32)
+    whole = (exact + double(task + A.amount)).to(tl.int32).to(tl.float32)
     return tl.where(number(task + T.item) == 1, whole, clamp(exact.to(tl.float32), 0.0, 1.0))
 
 
