@@ -113,6 +113,7 @@ CASES = {
     "RandomAutocontrast": both_types(T.RandomAutocontrast(1)),
     "RandomBalancedCrop": Case([T.RandomBalancedCrop(8)], masks=True),
     "RandomBrightness": on_floats(T.RandomBrightness(0.3)),
+    "RandomChannelPermutation": both_types(*[T.RandomChannelPermutation()] * 2),
     "RandomChoice": Case([T.RandomChoice([T.Resize((6, 6)), T.CenterCrop(6)])] * 2),
     "RandomColorShift": on_floats(T.RandomColorShift(1)),
     "RandomContrast": on_floats(T.RandomContrast(0.5, 1.5), tolerance=ROUNDING),
@@ -123,8 +124,14 @@ CASES = {
     ),
     "RandomGrayscale": Case([T.RandomGrayscale(1)]),
     "RandomHorizontalFlip": Case([T.RandomHorizontalFlip(1)], masks=True),
+    "RandomHSV": both_types(T.RandomHSV(), T.RandomHSV(1, 1, 1)),
+    "RandomHSV/alpha": Case([T.RandomHSV(), T.RandomChannelPermutation()], [T.Decode(channels=4)]),
     "RandomHue": on_floats(T.RandomHue(0.5)),
     "RandomInvert": both_types(T.RandomInvert(1)),
+    "RandomPhotometricDistort": Case([T.RandomPhotometricDistort(p=1)] * 2),
+    "RandomPhotometricDistort/then floats": Case(
+        [[T.RandomPhotometricDistort(p=1), T.LegacyResize((9, 21))]]
+    ),
     "RandomPosterize": both_types(T.RandomPosterize(3, 1)),
     "RandomResizedCrop": Case([[T.RandomResizedCrop(9), T.RandomHorizontalFlip(1)]], masks=True),
     "RandomResizedCropAndInterpolation": Case(
@@ -139,6 +146,11 @@ CASES = {
     "Repeat": Case([T.Repeat(2, [T.RandomResizedCrop(6)])]),
     "Rescale": Case([T.Rescale(2, -1)]),
     "Resize": Case([T.Resize((20, 9), name) for name in FILTERS], masks=True),
+    "Resize/OpenCV": both_types(
+        T.Resize((20, 9), "opencv-linear"),
+        T.Compose([T.RandomVerticalFlip(1), T.Resize(30, "opencv-linear"), T.RandomCrop(9)]),
+        masks=True,
+    ),
     "Resize/shrinking on the CPU": Case([T.Resize(3)]),
     "ReverseChannels": both_types(T.ReverseChannels()),
     "SameDraws": Case([T.RandomCrop(5)], [T.SameDraws()], {"passes": 2}),

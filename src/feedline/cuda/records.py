@@ -26,8 +26,11 @@ KERNELS = (
     "memory.pack",
     "resample.words",
     "resample.floats",
+    "opencv.resize",
+    "opencv.hsv",
     "pad.pad",
     "values.scale",
+    "values.permute",
     "values.premultiply",
     "values.unpremultiply",
     "measure.summarise",
@@ -103,6 +106,7 @@ BLOCK = _words(
 )
 
 ROWS_OF_TAPS = _words("taps", "pitch", "most", "origin", "is_down")
+TAPS_OF_BOTH_AXES = _words("x_taps", "y_taps", "left", "top")
 
 # One pass of a blur. A bell has float32 `weights`, and a box has the rest of a `BOXES`.
 BLUR_PASS = _words("is_down", "radius", "weights", "inner", "outer")

@@ -1,7 +1,8 @@
 """Carries out a plan with Pillow, one call at a time. None of our kernels has a part in it.
 
 As in torchvision, NumPy does the padding and the arithmetic on floats. Where Pillow's versions
-differ (the order of resizing, blends and autocontrast), the result is Pillow 12's.
+differ (the order of resizing, blends and autocontrast), the result is Pillow 12's. NumPy also does
+OpenCV's resize, so that the steps after it can be compared. OpenCV's HSV has no equivalent here.
 """
 
 import ctypes
@@ -87,7 +88,7 @@ _ADJUSTMENTS: dict[int, Callable[[Image.Image, float], Image.Image]] = {
 }
 _OTHERS = {
     *(operations.PAD, operations.AFFINE, operations.TO_BYTES, operations.REVERSE_CHANNELS),
-    operations.BOX_BLUR,
+    *(operations.BOX_BLUR, operations.PERMUTE_CHANNELS, operations.RESAMPLE_OPENCV),
 }
 
 
@@ -144,6 +145,8 @@ def _apply(pixels: np.ndarray, kind: int, operation: np.void, is_mask: bool) -> 
     channels = pixels.shape[2]
     if kind < operations.WINDOWED_KINDS:
         window = operation.view(WINDOWED)
+        if kind == operations.RESAMPLE_OPENCV:
+            return _joined([_windowed(band, window, None) for band in _bands(pixels)])
         smoothing = Image.Resampling(0 if is_mask else int(window["filter"]))
         weighs = kind != operations.SLICE and smoothing != Image.Resampling.NEAREST
         with_alpha = weighs and _has_alpha(pixels)
@@ -154,6 +157,8 @@ def _apply(pixels: np.ndarray, kind: int, operation: np.void, is_mask: bool) -> 
         return _warped(pixels, operation.view(operations.WARP), _WARP_FILTERS[kind], is_mask)
     if kind == operations.REVERSE_CHANNELS:
         return pixels[..., ::-1]
+    if kind == operations.PERMUTE_CHANNELS:
+        return pixels[..., operation.view(operations.PERMUTATION)["order"][:channels]]
     if kind in (operations.AFFINE, operations.TO_BYTES):
         scale, shift = (operation.view(SCALING)[name][:channels] for name in ("scale", "shift"))
         values = (pixels * scale + shift).astype(np.float32)
@@ -168,12 +173,29 @@ def _apply(pixels: np.ndarray, kind: int, operation: np.void, is_mask: bool) -> 
     return np.dstack([adjusted, pixels[..., 3:kept]])
 
 
-def _windowed(band: Image.Image, window: np.void, smoothing: Image.Resampling) -> Image.Image:
-    x, y = window["x"], window["y"]
+def _windowed(
+    band: Image.Image, window: np.void, smoothing: Image.Resampling | None
+) -> Image.Image:
+    """Without a filter of Pillow's, it resizes as OpenCV does."""
+    width, height = int(window["x"]["scaled"]), int(window["y"]["scaled"])
     band = _cut(band, window, "start", "length", "mirrored")
-    band = band.resize((int(x["scaled"]), band.height), smoothing)
-    band = band.resize((band.width, int(y["scaled"])), smoothing)
+    if smoothing is None:
+        across = sum(_opencv_products(np.asarray(band).T, width)) >> 4
+        upper, lower = _opencv_products(np.transpose(across), height)
+        band = Image.fromarray(((upper >> 16) + (lower >> 16) + 2 >> 2).astype(np.uint8))
+    else:
+        band = band.resize((width, band.height), smoothing).resize((width, height), smoothing)
     return _cut(band, window, "first", "count", "reversed")
+
+
+def _opencv_products(rows: np.ndarray, count: int) -> list[np.ndarray]:
+    """For each of `count` new rows, the old rows before and after it times their weights."""
+    places = ((np.arange(count) + 0.5) * (1 / (count / len(rows))) - 0.5).astype(np.float32)
+    before, share = np.floor(places).astype(int), places[:, None] % 1
+    return [
+        rows.take(before + i, axis=0, mode="clip") * np.rint(weight * 2048).astype(np.int32)
+        for i, weight in enumerate((1 - share, share))
+    ]
 
 
 def _cut(band: Image.Image, window: np.void, start: str, length: str, mirror: str) -> Image.Image:

@@ -1,7 +1,7 @@
 """Adjustments that mix a pixel's channels. `plan/operations.py` defines them."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from numba import float64
 
@@ -20,24 +20,50 @@ from feedline.jit.vector import (
     where_less,
 )
 from feedline.ops.common import CONTEXT, by_rows, renew
-from feedline.ops.levels import COUNT, LEVELS, Colour, Floats, Ints, copy_plane, truncated
+from feedline.ops.levels import (
+    COUNT,
+    LEVELS,
+    Colour,
+    Floats,
+    Ints,
+    copy_plane,
+    in_stored_order,
+    truncated,
+)
 from feedline.plan.operations import ADJUSTMENT
 
 _Doubles = Vec(float64, COUNT)
+_Amount = TypeVar("_Amount")
 
 
-def _each_pixel(item: int, change: Callable[[Vec, Vec, Vec, float], Colour]) -> EntryPoint:
-    """Makes a kernel of `change(red, green, blue, amount)`, which must leave grey as it is.
+@inlined
+def _amount_of(operation_at: int) -> float:
+    return record(operation_at, ADJUSTMENT, 0).amount
 
-    The image must have at least three channels.
+
+@inlined
+def _blend_of(operation_at: int) -> tuple[float, float]:
+    operation = record(operation_at, ADJUSTMENT, 0)
+    return operation.amount, operation.rounding
+
+
+def each_pixel(
+    item: int,
+    change: Callable[[Vec, Vec, Vec, _Amount], Colour],
+    amount_of: Callable[[int], _Amount],
+    keeps_grey: bool = True,
+) -> EntryPoint:
+    """Makes a kernel of `change(red, green, blue, amount_of(operation))`.
+
+    The image must have at least three channels. `keeps_grey` lets it skip a grey image.
     """
     read, write = LEVELS[item].read, LEVELS[item].write
 
+    @inlined
     def run(operation_at: int, pixels_at: int, context_at: int) -> int:
-        operation, pixels = record(operation_at, ADJUSTMENT, 0), record(pixels_at, PIXELS, 0)
-        amount, rounding = operation.amount, operation.rounding
+        amount, pixels = amount_of(operation_at), record(pixels_at, PIXELS, 0)
         context = record(context_at, CONTEXT, 0)
-        if item == 1 and pixels.c_stride == 0:
+        if keeps_grey and item == 1 and pixels.c_stride == 0:
             return status.OK
         result = by_rows(pixels, context)
         source, y_stride, c_stride = pixels.address, pixels.y_stride, pixels.c_stride
@@ -52,29 +78,29 @@ def _each_pixel(item: int, change: Callable[[Vec, Vec, Vec, float], Colour]) -> 
                 red, green, blue = change(
                     read(at), read(at + c_stride), read(at + 2 * c_stride), amount
                 )
-                write(out + x, red + rounding)
-                write(out + x + plane, green + rounding)
-                write(out + x + 2 * plane, blue + rounding)
+                write(out + x, red)
+                write(out + x + plane, green)
+                write(out + x + 2 * plane, blue)
         if pixels.channels == 4:
             copy_plane(pixels, 3, source + 3 * c_stride, y_stride)
         return status.OK
 
-    return entry(run)
+    return in_stored_order(run)
 
 
 def _saturation(item: int) -> EntryPoint:
     grey_of, white = LEVELS[item].grey, LEVELS[item].white
 
     @inlined
-    def change(red: Vec, green: Vec, blue: Vec, amount: float) -> Colour:
-        grey = grey_of(red, green, blue)
+    def change(red: Vec, green: Vec, blue: Vec, blend: tuple[float, float]) -> Colour:
+        grey, (amount, rounding) = grey_of(red, green, blue), blend
         return (
-            clamp((red - grey) * amount + grey, 0, white),
-            clamp((green - grey) * amount + grey, 0, white),
-            clamp((blue - grey) * amount + grey, 0, white),
+            clamp((red - grey) * amount + grey, 0, white) + rounding,
+            clamp((green - grey) * amount + grey, 0, white) + rounding,
+            clamp((blue - grey) * amount + grey, 0, white) + rounding,
         )
 
-    return _each_pixel(item, change)
+    return each_pixel(item, change, _blend_of)
 
 
 @inlined
@@ -159,5 +185,5 @@ def _grey(item: int) -> EntryPoint:
 
 
 saturation, saturation_floats = _saturation(1), _saturation(4)
-hue, hue_floats = _each_pixel(1, _turn_bytes), _each_pixel(4, _turn_floats)
+hue, hue_floats = each_pixel(1, _turn_bytes, _amount_of), each_pixel(4, _turn_floats, _amount_of)
 grey, grey_floats = _grey(1), _grey(4)

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import float32, int32, uint8
 
-from feedline.jit.kernel import inlined
-from feedline.jit.memory import Record, address, copy, load, store
+from feedline.codecs.pixels import PIXELS
+from feedline.jit.kernel import EntryPoint, entry, inlined
+from feedline.jit.memory import Record, address, copy, load, record, store
 from feedline.jit.target import WIDTH
 from feedline.jit.vector import Vec, clamp, convert
-from feedline.ops.common import renew
+from feedline.ops.common import renew, swap_axes
+from feedline.plan.operations import MOST_CHANNELS
 
 COUNT = max(WIDTH // 2, 16)  # lanes; it divides `common.LANES`
 Bytes, Ints, Floats = Vec(uint8, COUNT), Vec(int32, COUNT), Vec(float32, COUNT)
@@ -74,6 +76,26 @@ LEVELS = {  # by the bytes in a value
     1: Levels(255.0, _read_bytes, _write_bytes, _grey_of_bytes),
     4: Levels(1.0, _read_floats, _write_floats, _grey_of_floats),
 }
+
+
+def in_stored_order(run: Callable[[int, int, int], int]) -> EntryPoint:
+    """Makes an entry point of an operation's kernel that would work as well on columns as on rows.
+
+    A decoded JPEG is stored by columns, which is also what a resize reads. Leaving it so saves
+    two transposes. Floats go by rows, so that their sums do not depend on how they are stored.
+    """
+
+    def run_along_lines(operation_at: int, pixels_at: int, context_at: int) -> int:
+        pixels = record(pixels_at, PIXELS, 0)
+        in_columns = pixels.item == 1 and abs(pixels.y_stride) <= MOST_CHANNELS
+        if in_columns:
+            swap_axes(pixels)
+        result = run(operation_at, pixels_at, context_at)
+        if in_columns:
+            swap_axes(pixels)
+        return result
+
+    return entry(run_along_lines)
 
 
 @inlined

@@ -17,6 +17,7 @@ from feedline.ops.levels import (
     Floats,
     Ints,
     copy_plane,
+    in_stored_order,
     lane_numbers,
     renew_alike,
     truncated,
@@ -43,6 +44,7 @@ def _each_value(item: int, curve: _Curve, measure: _Measure = _nothing) -> Entry
     """
     read, write = LEVELS[item].read, LEVELS[item].write
 
+    @inlined
     def run(operation_at: int, pixels_at: int, context_at: int) -> int:
         operation, pixels = record(operation_at, ADJUSTMENT, 0), record(pixels_at, PIXELS, 0)
         amount, rounding = operation.amount, operation.rounding
@@ -65,7 +67,7 @@ def _each_value(item: int, curve: _Curve, measure: _Measure = _nothing) -> Entry
             copy_plane(pixels, 3, source.address + 3 * source.c_stride, source.y_stride)
         return status.OK
 
-    return entry(run)
+    return in_stored_order(run)
 
 
 def _blend(item: int, measure: _Measure) -> EntryPoint:

@@ -88,6 +88,21 @@ def append_for_item(plan: Record, kind: int, layout: np.dtype) -> Record:
     return append(plan, kind if plan.item == 1 else kind + ON_FLOATS, layout)
 
 
+@inlined
+def begin_on_bytes(plan: Record) -> bool:
+    """Prepares for an operation that takes only uint8. Returns whether the image was float32."""
+    had_floats = plan.item != 1
+    to_bytes(plan, BYTE_SCALE)
+    return had_floats
+
+
+@inlined
+def end_on_bytes(plan: Record, had_floats: bool) -> None:
+    if had_floats:
+        for c in range(plan.channels):
+            rescale(plan, c, 1 / 255, 0.0)
+
+
 @kernel
 def adjust(plan: Record, kind: int, amount: float) -> None:
     """Adds an `ADJUSTMENT`, unless it would change nothing."""
@@ -95,9 +110,7 @@ def adjust(plan: Record, kind: int, amount: float) -> None:
         return
     if kind in _BLENDS and amount == 1 and plan.item == 1:  # on floats it would still clip
         return
-    through_bytes = kind == EQUALIZE and plan.item != 1
-    if through_bytes:
-        to_bytes(plan, BYTE_SCALE)
+    had_floats = kind == EQUALIZE and begin_on_bytes(plan)
     is_rounded = plan.rounds_blends and plan.item == 1
     adjustment = append_for_item(plan, kind, ADJUSTMENT)
     adjustment.amount = amount
@@ -107,9 +120,7 @@ def adjust(plan: Record, kind: int, amount: float) -> None:
         adjustment.rounding = 0.5
     if kind == GREY:
         plan.channels = int(amount)
-    if through_bytes:
-        for c in range(plan.channels):
-            rescale(plan, c, 1 / 255, 0.0)
+    end_on_bytes(plan, had_floats)
 
 
 @inlined

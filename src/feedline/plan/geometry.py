@@ -6,6 +6,7 @@ and not into each of them.
 
 from feedline.jit.kernel import entry, inlined, kernel
 from feedline.jit.memory import Record, address, call, record
+from feedline.plan.opencv_weights import OPENCV_LINEAR
 from feedline.plan.operations import (
     CONSTANT,
     GATHER,
@@ -13,6 +14,7 @@ from feedline.plan.operations import (
     PADDING,
     RESAMPLE,
     RESAMPLE_FLOAT,
+    RESAMPLE_OPENCV,
     SLICE,
     WINDOWED,
     WINDOWED_KINDS,
@@ -38,9 +40,10 @@ def scale(plan: Record, width: int, height: int, kind: int, filter: int, mask_fi
 
 @inlined
 def resize(plan: Record, width: int, height: int, filter: int) -> None:
-    """Resizes as Pillow does."""
+    """Resizes as Pillow does, or as OpenCV does if the filter is its own."""
     if width != plan.width or height != plan.height:
-        scale(plan, width, height, RESAMPLE if plan.item == 1 else RESAMPLE_FLOAT, filter, NEAREST)
+        on_bytes = RESAMPLE_OPENCV if filter == OPENCV_LINEAR else RESAMPLE
+        scale(plan, width, height, on_bytes if plan.item == 1 else RESAMPLE_FLOAT, filter, NEAREST)
 
 
 @inlined

@@ -88,6 +88,12 @@ GATHER = _declare("gather", WINDOWED, "resample.gather", None)
 RESAMPLE_TO_FLOAT = _declare(
     "resample_to_float", WINDOWED, "float_resample.resample_to_floats", "operations.resample"
 )
+# Resizes uint8 as OpenCV's `INTER_LINEAR` does, with weights out of 2048. The pass across drops 4
+# bits from its sum. The pass down drops 16 from each product, and rounds 2 more off their sum.
+# Alpha is a channel like any other.
+RESAMPLE_OPENCV = _declare(
+    "resample_opencv", WINDOWED, "opencv_resample.resample", "operations.resample_opencv"
+)
 WINDOWED_KINDS = len(DECLARATIONS)
 
 
@@ -174,6 +180,19 @@ POSTERIZE = _adjustment("posterize", "tones.posterize", "tones.posterize_floats"
 AUTOCONTRAST = _adjustment("autocontrast", "tones.autocontrast", "tones.autocontrast_floats")
 # Flattens each channel's histogram. It takes uint8 only.
 EQUALIZE = _adjustment("equalize", "tones.equalize", None)
+
+HSV_HUES = 180  # in a turn of OpenCV's 8-bit hue
+HSV_CHANGE = _record(("hue", "f8"), ("saturation", "f8"), ("value", "f8"))
+# Goes to OpenCV's 8-bit HSV and back, and takes uint8 only. It adds `hue`, a whole number below
+# HSV_HUES. It multiplies by `saturation` and `value`, which are multiples of 2 ** -16, and cuts and
+# truncates. The way back is that of OpenCV's vector code, which is in float32 and truncates.
+OPENCV_HSV = _declare("opencv_hsv", HSV_CHANGE, "opencv_hsv.change_hsv", "adjustments.recolour")
+
+PERMUTATION = _record(("order", "i8", MOST_CHANNELS))
+# Makes channel c of an image of either type from its channel `order[c]`.
+PERMUTE_CHANNELS = _declare(
+    "permute_channels", PERMUTATION, "channels.permute", "adjustments.recolour"
+)
 
 GAUSSIAN = _record(("sigma", "f8"), ("x_radius", "i8"), ("y_radius", "i8"))
 # The weights are exp(-(i / sigma) ** 2 / 2), scaled to sum to one. The border is reflected, and a

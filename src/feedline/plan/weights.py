@@ -1,6 +1,6 @@
 """The taps of a resize: the inputs that each output is made from, and their weights.
 
-Pillow's filters are here, and TensorFlow's in `tf1_weights`.
+Pillow's filters are here, TensorFlow's in `tf1_weights`, and OpenCV's in `opencv_weights`.
 """
 
 import math
@@ -9,7 +9,9 @@ from numba import float64, int32
 
 from feedline.jit.kernel import entry, inlined, kernel
 from feedline.jit.memory import Pointer, Record, pointer, record
+from feedline.plan import opencv_weights as opencv
 from feedline.plan import tf1_weights as legacy
+from feedline.plan.opencv_weights import OPENCV_LINEAR
 from feedline.plan.operations import AXIS
 
 NEAREST, LANCZOS, BILINEAR, BICUBIC, BOX, HAMMING = range(6)  # Pillow's numbers
@@ -71,6 +73,8 @@ def reach(axis: Record, filter: int) -> tuple[int, int]:
     if axis.length != axis.scaled and legacy.is_legacy(filter):
         low = legacy.within(axis, legacy.inputs(axis, filter, low)[0])
         high = legacy.within(axis, legacy.inputs(axis, filter, high - 1)[1] - 1) + 1
+    elif filter == OPENCV_LINEAR:
+        low, high = opencv.inputs(axis, low)[0], opencv.inputs(axis, high - 1)[1]
     elif axis.length != axis.scaled:
         radius = _radius(axis, filter)
         low, high = _inputs(axis, low, radius)[1], _inputs(axis, high - 1, radius)[2]
@@ -80,6 +84,8 @@ def reach(axis: Record, filter: int) -> tuple[int, int]:
 @inlined
 def tap_pitch(axis: Record, filter: int) -> int:
     """The int32s in a row of taps: first input, number of inputs, their weights, and one spare."""
+    if filter == OPENCV_LINEAR:
+        return opencv.TAP_PITCH
     if legacy.is_legacy(filter):
         return 2 + legacy.most_inputs(axis, filter)
     return 2 + min(2 * int(_radius(axis, filter)) + 3, axis.length + 1)
@@ -142,11 +148,26 @@ def _fill_legacy(axis: Record, filter: int, taps: int, pitch: int) -> None:
             previous = source
 
 
+@inlined
+def _fill_opencv(axis: Record, taps: int) -> None:
+    for i in range(axis.count):
+        low, high, share = opencv.inputs(axis, axis.first + i)
+        row, second = _row(axis, taps, opencv.TAP_PITCH, i), 0 if axis.mirrored else 1
+        row[0], row[1], row[2] = placed(axis, low, high), high - low, 1 << PRECISION
+        if high - low == 2:
+            row[2 + second] = round(share * (1 << PRECISION))
+            row[3 - second] = (1 << PRECISION) - row[2 + second]
+        at = opencv.BYTE_WEIGHTS
+        row[at + 1 - second], row[at + second] = opencv.byte_weights(share)
+
+
 @entry
 def fill_taps(axis_at: int, filter: int, taps: int) -> int:
     """Writes a row for each output, in the order of the result. Inputs stay within `reach`."""
     axis = record(axis_at, AXIS, 0)
-    if filter == NEAREST or axis.length == axis.scaled:
+    if filter == OPENCV_LINEAR:
+        _fill_opencv(axis, taps)
+    elif filter == NEAREST or axis.length == axis.scaled:
         _fill_nearest(axis, taps, tap_pitch(axis, filter))
     elif legacy.is_legacy(filter):
         _fill_legacy(axis, filter, taps, tap_pitch(axis, filter))

@@ -39,6 +39,9 @@ from feedline.transforms.options import SameDraws as SameDraws
 from feedline.transforms.output import Layout as Layout
 from feedline.transforms.output import Normalize as Normalize
 from feedline.transforms.output import ToDtype as ToDtype
+from feedline.transforms.photometric import RandomChannelPermutation as RandomChannelPermutation
+from feedline.transforms.photometric import RandomHSV as RandomHSV
+from feedline.transforms.photometric import RandomPhotometricDistort as RandomPhotometricDistort
 from feedline.transforms.policies.timm import TimmAutoAugment as TimmAutoAugment
 from feedline.transforms.policies.timm import TimmRandAugment as TimmRandAugment
 from feedline.transforms.policies.torchvision import AutoAugment as AutoAugment

@@ -10,6 +10,7 @@ import numpy as np
 
 from feedline.errors import ConfigError
 from feedline.plan import weights
+from feedline.plan.opencv_weights import OPENCV_LINEAR
 from feedline.plan.pipeline import DTYPES
 
 
@@ -38,6 +39,8 @@ FILTERS = {
     "box": weights.BOX,
     "hamming": weights.HAMMING,
 }
+OPENCV_FILTER = "opencv-linear"
+_ALL_FILTERS = {**FILTERS, OPENCV_FILTER: OPENCV_LINEAR}
 LAYOUTS = ("CHW", "HWC", "channels_last")
 
 
@@ -124,16 +127,16 @@ def one_of(name: str, value: _Choice, choices: Sequence[object]) -> _Choice:
 
 
 def filter_name(value: object) -> str:
-    """The key in `FILTERS` for an `Interpolation`."""
+    """The name of an `Interpolation`: a key in `FILTERS`, or `OPENCV_FILTER`."""
     plain = getattr(value, "value", value)
     names: dict[object, str] = {number: name for name, number in FILTERS.items()}
     names["nearest-exact"] = "nearest"  # Pillow's nearest is the exact one
     plain = plain.lower() if isinstance(plain, str) else plain
-    return str(one_of("interpolation", names.get(plain, plain), list(FILTERS)))
+    return str(one_of("interpolation", names.get(plain, plain), list(_ALL_FILTERS)))
 
 
 def filter_number(value: Interpolation) -> int:
-    return FILTERS[filter_name(value)]
+    return _ALL_FILTERS[filter_name(value)]
 
 
 def dtype_name(value: object) -> str:

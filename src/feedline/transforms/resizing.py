@@ -201,4 +201,7 @@ class RandomResizedCropAndInterpolation(Transform):
 
 def _settle_filter(step: Resize | RandomResizedCrop) -> None:
     step._settle(interpolation=arguments.filter_name(step.interpolation))
-    step._require(step.antialias is not False, "resizing is antialiased, as it is in Pillow")
+    step._require(
+        step.antialias is not False or step.interpolation == arguments.OPENCV_FILTER,
+        f'resizing is antialiased, as it is in Pillow, except by "{arguments.OPENCV_FILTER}"',
+    )

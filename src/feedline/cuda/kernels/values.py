@@ -1,4 +1,4 @@
-"""Operations that change each value on its own: scaling, the change of type, and alpha."""
+"""Operations that change each value on its own: scaling, type, channel order and alpha."""
 
 import triton
 import triton.language as tl
@@ -7,12 +7,13 @@ from feedline.cuda.kernels.tasks import (
     each_value,
     fields,
     kernel,
+    number,
     real,
     value_at,
 )
-from feedline.plan.operations import SCALING
+from feedline.plan.operations import PERMUTATION, SCALING
 
-S = fields(SCALING)
+S, P = fields(SCALING), fields(PERMUTATION)
 
 
 @triton.jit
@@ -24,6 +25,16 @@ def scaled_at(memory, task, x, y, c):
 @kernel()
 def scale(memory, tasks):
     each_value(memory, tasks, scaled_at)
+
+
+@triton.jit
+def _permuted(memory, task, x, y, c):
+    return value_at(memory, task, x, y, number(task + P.order + c))
+
+
+@kernel()
+def permute(memory, tasks):
+    each_value(memory, tasks, _permuted)
 
 
 @triton.jit

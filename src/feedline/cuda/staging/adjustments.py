@@ -28,6 +28,8 @@ _SUMMARISE, _FLATTEN = number_of("measure.summarise"), number_of("measure.flatte
 _CURVE, _MIX, _SHARPEN = (number_of(n) for n in ("colour.curve", "colour.mix", "blur.sharpen"))
 _FLOAT_CURVE, _FLOAT_MIX = number_of("float_colour.curve"), number_of("float_colour.mix")
 _BELL, _BOX = number_of("blur.bell"), number_of("blur.box")
+_HSV, _PERMUTE = number_of("opencv.hsv"), number_of("values.permute")
+_BY_ROWS = operations.EQUALIZE, operations.SHARPNESS, operations.GREY  # on the CPU
 _NOISE = noise_levels()
 _NOISE_BYTES, _SUMMARY_BYTES = _NOISE.nbytes, SUMMARY.itemsize
 _TABLE_BYTES = 256 * operations.MOST_CHANNELS
@@ -68,9 +70,21 @@ def adjust(operation_at: int, builder_at: int) -> int:
         number = _MIX
     elif kind == operations.GREY:
         number, channels = _MIX, int(operation.amount)
+    in_columns = builder.in_columns and item == 1 and kind not in _BY_ROWS
     task = add_remake(builder, number, operation.width, operation.height, channels, item)
     carry(task, operation)
-    task.extra = extra
+    task.extra, builder.in_columns = extra, in_columns
+    return status.OK
+
+
+@entry
+def recolour(operation_at: int, builder_at: int) -> int:
+    operation = record(operation_at, operations.OPERATION, 0)
+    builder = record(builder_at, UPLOAD_BUILDER, 0)
+    in_columns = builder.in_columns and builder.pixels.item == 1
+    number = _HSV if operation.kind == operations.OPENCV_HSV else _PERMUTE
+    carry(add_alike(builder, number), operation)
+    builder.in_columns = in_columns
     return status.OK
 
 

@@ -5,7 +5,13 @@ A stager is an entry point (operation, builder) that returns a status.
 
 from numba import int32, int64
 
-from feedline.cuda.records import ROWS_OF_TAPS, UPLOAD_FULL, WARP_PLACES, number_of
+from feedline.cuda.records import (
+    ROWS_OF_TAPS,
+    TAPS_OF_BOTH_AXES,
+    UPLOAD_FULL,
+    WARP_PLACES,
+    number_of,
+)
 from feedline.cuda.staging.upload import (
     UPLOAD_BUILDER,
     add_alike,
@@ -40,6 +46,7 @@ _WORDS, _FLOATS = number_of("resample.words"), number_of("resample.floats")
 _PREMULTIPLY, _UNPREMULTIPLY = number_of("values.premultiply"), number_of("values.unpremultiply")
 _PAD, _NEAREST, _SLIDE = number_of("pad.pad"), number_of("warp.nearest"), number_of("warp.slide")
 _BILINEAR, _BICUBIC = number_of("warp.bilinear"), number_of("warp.bicubic")
+_OPENCV_RESIZE = number_of("opencv.resize")
 _FILL_BYTES = 8 * MOST_CHANNELS
 
 
@@ -53,15 +60,23 @@ def slice_pixels(operation_at: int, builder_at: int) -> int:
 
 
 @kernel
+def _send_taps(builder: Record, axis: Record, filter: int) -> tuple[int, int]:
+    """Puts an axis's taps into the upload, and returns a status and their place."""
+    taps = reserve(builder, tap_bytes(axis, filter))
+    if taps == 0:
+        return UPLOAD_FULL, 0
+    kernels = record(builder.context, CONTEXT, 0).kernels
+    return dispatch(kernels, FILL_TAPS, (address(axis), filter, builder.upload + taps)), taps
+
+
+@kernel
 def _resample_axis(builder: Record, operation: Record, origin: int, is_down: int) -> int:
     """Adds the task for one pass of a resize, and uploads its taps."""
     axis = operation.y if is_down else operation.x
     filter, pixels = operation.filter, builder.pixels
-    taps, pitch = reserve(builder, tap_bytes(axis, filter)), tap_pitch(axis, filter)
-    if taps == 0:
-        return UPLOAD_FULL
-    kernels = record(builder.context, CONTEXT, 0).kernels
-    result = dispatch(kernels, FILL_TAPS, (address(axis), filter, builder.upload + taps))
+    (result, taps), pitch = _send_taps(builder, axis, filter), tap_pitch(axis, filter)
+    if result:
+        return result
     width, height = (pixels.width, axis.count) if is_down else (axis.count, pixels.height)
     number, item = (_WORDS, 1) if operation.kind == RESAMPLE else (_FLOATS, 4)
     rows = details(add_change(builder, number, width, height, item), ROWS_OF_TAPS)
@@ -70,7 +85,7 @@ def _resample_axis(builder: Record, operation: Record, origin: int, is_down: int
         most = max(most, load(builder.upload + taps + 4 * pitch * i + 4, int32))
     rows.taps, rows.pitch, rows.most = taps, pitch, most
     rows.origin, rows.is_down = origin, is_down
-    return result
+    return status.OK
 
 
 @inlined
@@ -95,6 +110,19 @@ def resample(operation_at: int, builder_at: int) -> int:
     result = result or _resample_axis(builder, operation, origin[1 - first], 1 - first)
     _add_if(has_alpha, builder, _UNPREMULTIPLY)
     return result
+
+
+@entry
+def resample_opencv(operation_at: int, builder_at: int) -> int:
+    operation = record(operation_at, WINDOWED, 0)
+    builder = record(builder_at, UPLOAD_BUILDER, 0)
+    left, top = narrow_to_reach(builder.pixels, operation)
+    task = add_change(builder, _OPENCV_RESIZE, operation.width, operation.height, 1)
+    taps = details(task, TAPS_OF_BOTH_AXES)
+    taps.left, taps.top = left, top
+    first_result, taps.x_taps = _send_taps(builder, operation.x, operation.filter)
+    second_result, taps.y_taps = _send_taps(builder, operation.y, operation.filter)
+    return first_result or second_result
 
 
 @entry

@@ -36,6 +36,7 @@ OPERATIONS: dict[str, list[list[T.Transform]]] = {
         [T.Resize(32, "bilinear")],
         [T.Resize(32, "bicubic")],
         [T.Resize(32, "lanczos")],
+        [T.RandomResizedCrop(32, interpolation="opencv-linear"), T.RandomVerticalFlip()],
         [_ALPHA, T.Pad(1), _SHRINK],
         [_NORMALIZE, _SHRINK],
         [T.Pad(1), T.LegacyResize((9, 21))],
@@ -61,6 +62,8 @@ OPERATIONS: dict[str, list[list[T.Transform]]] = {
             T.RandomEqualize(1),
             T.RandomInvert(1),
         ),
+        [T.RandomHSV(0.5)],
+        *_on_both_types(T.RandomChannelPermutation()),
         *_on_both_types(T.TimmRandAugment("rand-m9-n1-p1")),
     ],
     "float values": [
