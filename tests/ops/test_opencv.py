@@ -83,9 +83,9 @@ def changed_by_opencv(image, step, key):
     change = pipeline_of([step]).draw(0, *image.shape[:2], key)[1][-1].view(HSV_CHANGE)
     hue, saturation, value = cv2.split(cv2.cvtColor(image, cv2.COLOR_RGB2HSV))
     changed = (
-        (hue + change["hue"]) % 180,
-        saturation * change["saturation"],
-        value * change["value"],
+        (hue + change["hue_shift"]) % 180,
+        saturation * change["saturation_gain"],
+        value * change["value_gain"],
     )
     return cv2.cvtColor(np.dstack(changed).clip(0, 255).astype(np.uint8), cv2.COLOR_HSV2RGB)
 
@@ -116,8 +116,8 @@ def test_a_short_gain_gives_every_level_the_same_result():
 def test_hsv_draws_cover_their_ranges():
     pipeline = pipeline_of([T.RandomHSV()])
     changes = np.array([pipeline.draw(0, 8, 8, key)[1][-1] for key in range(500)]).view(HSV_CHANGE)
-    assert set(changes["hue"]) == {177, 178, 179, 0, 1, 2}
-    for name, spread in (("saturation", 0.7), ("value", 0.4)):
+    assert set(changes["hue_shift"]) == {177, 178, 179, 0, 1, 2}
+    for name, spread in (("saturation_gain", 0.7), ("value_gain", 0.4)):
         assert_allclose(
             np.quantile(changes[name], (0, 0.5, 1)) - 1, (-spread, 0, spread), atol=0.06
         )

@@ -88,7 +88,7 @@ def _changed(red: Vec, green: Vec, blue: Vec, change: _Change) -> Colour:
 @inlined
 def _change_of(operation_at: int) -> _Change:
     change = record(operation_at, HSV_CHANGE, 0)
-    return change.hue, change.saturation, change.value
+    return change.hue_shift, change.saturation_gain, change.value_gain
 
 
 change_hsv = each_pixel(1, _changed, _change_of, keeps_grey=False)

@@ -182,10 +182,10 @@ AUTOCONTRAST = _adjustment("autocontrast", "tones.autocontrast", "tones.autocont
 EQUALIZE = _adjustment("equalize", "tones.equalize", None)
 
 HSV_HUES = 180  # in a turn of OpenCV's 8-bit hue
-HSV_CHANGE = _record(("hue", "f8"), ("saturation", "f8"), ("value", "f8"))
-# Goes to OpenCV's 8-bit HSV and back, and takes uint8 only. It adds `hue`, a whole number below
-# HSV_HUES. It multiplies by `saturation` and `value`, which are multiples of 2 ** -16, and cuts and
-# truncates. The way back is that of OpenCV's vector code, which is in float32 and truncates.
+HSV_CHANGE = _record(("hue_shift", "f8"), ("saturation_gain", "f8"), ("value_gain", "f8"))
+# Goes to OpenCV's 8-bit HSV and back, and takes uint8 only. The shift is a whole number below
+# HSV_HUES. The gains are multiples of 2 ** -16, and their products are cut and truncated. The way
+# back is that of OpenCV's vector code, which is in float32 and truncates.
 OPENCV_HSV = _declare("opencv_hsv", HSV_CHANGE, "opencv_hsv.change_hsv", "adjustments.recolour")
 
 PERMUTATION = _record(("order", "i8", MOST_CHANNELS))

@@ -163,8 +163,10 @@ def _plan_hsv(plan_at: int, settings_at: int, key: int) -> int:
     if plan.channels >= 3:
         had_floats = begin_on_bytes(plan)
         change = append(plan, OPENCV_HSV, HSV_CHANGE)
-        change.hue = math.floor(between(key, 0, -1.0, 1.0) * spreads.hue * HSV_HUES) % HSV_HUES
-        change.saturation = _short_gain(1 + between(key, 1, -1.0, 1.0) * spreads.saturation)
-        change.value = _short_gain(1 + between(key, 2, -1.0, 1.0) * spreads.value)
+        change.hue_shift = (
+            math.floor(between(key, 0, -1.0, 1.0) * spreads.hue * HSV_HUES) % HSV_HUES
+        )
+        change.saturation_gain = _short_gain(1 + between(key, 1, -1.0, 1.0) * spreads.saturation)
+        change.value_gain = _short_gain(1 + between(key, 2, -1.0, 1.0) * spreads.value)
         end_on_bytes(plan, had_floats)
     return 0

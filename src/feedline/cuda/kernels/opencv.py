@@ -80,11 +80,11 @@ def _change_hsv(memory, task, x, y, i):
     chroma = value - tl.minimum(tl.minimum(red, green), blue)
     others = tl.where(green == value, blue - red + chroma * 2, red - green + chroma * 4)
     hue = _over(tl.where(red == value, green - blue, others), C.HSV_HUES // 6, chroma)
-    hue = (hue + real(task + H.hue).to(tl.int32) + C.HSV_HUES) % C.HSV_HUES
+    hue = (hue + real(task + H.hue_shift).to(tl.int32) + C.HSV_HUES) % C.HSV_HUES
     sixths = hue.to(tl.float32) * (6 / C.HSV_HUES)
-    saturation = _over(chroma, 255, value).to(tl.float32) * real(task + H.saturation)
+    saturation = _over(chroma, 255, value).to(tl.float32) * real(task + H.saturation_gain)
     saturation = truncated(tl.minimum(saturation, 255.0)) * (1 / 255)
-    value = truncated(tl.minimum(value * real(task + H.value), 255.0)) * (1 / 255)
+    value = truncated(tl.minimum(value * real(task + H.value_gain), 255.0)) * (1 / 255)
     red = _level(value, saturation, tl.minimum(sixths - 1, 5 - sixths))
     green = _level(value, saturation, tl.maximum(sixths - 3, 1 - sixths))
     blue = _level(value, saturation, tl.maximum(sixths - 5, 3 - sixths))
