@@ -49,6 +49,10 @@ class Dataset:
         parts = [f"{len(self):,} samples", f"{len(self.classes):,} classes"]
         if self.has_masks:
             parts.append("masks")
+        if objects := self.schema.objects:
+            parts.append("boxes")
+            parts += [f"{objects.keypoint_count} keypoints"] if objects.keypoint_count else []
+            parts += ["instance masks"] if objects.instances else []
         return f"<Dataset of {', '.join(parts + self.fields)}>"
 
     def __str__(self) -> str:
@@ -73,6 +77,11 @@ class Dataset:
             return 0
         labels = self.source.labels()
         return int(labels.max(initial=-1)) + 1 if labels.dtype.kind == "i" else 0
+
+    @property
+    def category_ids(self) -> np.ndarray:
+        """The id that the annotations give each class, so `category_ids[labels]` are raw ids."""
+        return np.array(self.source.category_ids or range(self.num_classes), np.int64)
 
     @property
     def labels(self) -> np.ndarray:
@@ -134,7 +143,7 @@ class Dataset:
         """A view, for a slice, indices or booleans.
 
         One index reads that sample: its "key", "label" and fields, and its "image" and any "mask"
-        as they are stored, which is as encoded bytes or as an array.
+        or "objects" as they are stored. An image is then encoded bytes or an array.
         """
         if isinstance(indices, Integral | int | np.integer):
             return self._read(self._position(int(indices)))
@@ -263,7 +272,7 @@ class Dataset:
     def one_hot(self, num_classes: int | None = None) -> "Dataset":
         """Labels as float32 rows, as wide as there are classes unless that is given."""
         width = self.num_classes if num_classes is None else num_classes
-        if self.source.label_form not in (None, ("i", ())):
+        if self.schema.objects is not None or self.source.label_form not in (None, ("i", ())):
             raise ConfigError(
                 "one_hot() needs one class for each sample, which these labels are not."
             )
@@ -301,7 +310,10 @@ class Dataset:
             if isinstance(raw, BadSample):
                 raise SampleError(self.key(index), str(raw), index)
             layers = dict(zip(self.schema.layer_names, raw.layers, strict=False))
-            return {"key": self.key(index), **layers, **raw.read_columns()}
+            sample = {"key": self.key(index), **layers, **raw.read_columns()}
+        if self.schema.objects is not None:
+            sample["objects"] = self.source.objects_of(index)
+        return sample
 
     def _select(self, rows: np.ndarray) -> "Dataset":
         weights = None if self.weights is None or len(rows) == 0 else self.weights[rows]

@@ -64,7 +64,9 @@ def summary(source: Source, classes: list[str]) -> list[tuple[str, str]]:
     facts = [("Layout", description.layout)] if description.layout else []
     if classes:
         facts.append(("Classes", abbreviate(classes)))
-    if description.labels == NO_LABELS or (source.class_count == 0 and not description.labels):
+    if source.schema.objects is not None:
+        facts.append(("Objects", f"from {description.labels}"))
+    elif description.labels == NO_LABELS or (source.class_count == 0 and not description.labels):
         facts.append(("Labels", "none, so every label is -1"))
     elif description.labels:
         facts.append(("Labels", f"from {description.labels}"))

@@ -3,8 +3,9 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from importlib import import_module
-from typing import Unpack
+from typing import Any, Unpack, cast
 
 from feedline.cache.location import CacheOption, cache_root
 from feedline.datasets.core.open_args import (
@@ -19,10 +20,12 @@ from feedline.datasets.core.open_args import (
 )
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.description import NO_LABELS, described, description_of
+from feedline.datasets.objects.options import ObjectOptions, Wanted
 from feedline.datasets.source import Source
 from feedline.datasets.views.relabel import FieldFunction, FieldsMapped, with_classes
 from feedline.errors import ConfigError, DataError
 from feedline.jit.kernel import kernels_in
+from feedline.storage import urls
 from feedline.storage.store import Storage
 
 # Modules of this package, asked in turn. Each has `recognise(args) -> Source | None`, which
@@ -40,7 +43,12 @@ _LAYOUTS = {
     "tables.user_source": "your own source",
 }
 
+_FOR_OBJECTS = "To read the objects that its annotations describe, pass boxes=True."
 _BATCH_KEYS = ("image", "label", "mask", "index", "valid")
+
+
+class Options(LayoutOptions, ObjectOptions, total=False):
+    """The arguments of `open` that only some data needs."""
 
 
 def open(
@@ -53,19 +61,22 @@ def open(
     mask: Role = None,
     fields: Iterable[str] | Mapping[str, FieldFunction | None] | None = None,
     *,
+    boxes: bool | str | Indexable | None = None,
+    keypoints: bool = False,
+    instances: bool = False,
     separator: str | None = None,
     header: bool | None = None,
     exclude: str | Iterable[str] = (),
     cache: CacheOption = None,
     storage_options: Mapping[str, object] | None = None,
     copy_gb: float | None = None,
-    **options: Unpack[LayoutOptions],
+    **options: Unpack[Options],
 ) -> Dataset:
     """Opens images where they are, recognising their layout.
 
-    `source` is a folder, a list file or table, record files, a glob, a URL, or a list of those;
-    or a DataFrame, a dict of columns, images in memory, or any object with `__len__` and
-    `__getitem__`.
+    `source` is a folder, a list file or table, an annotation file, record files, a glob, a URL, or
+    a list of those; or a DataFrame, a dict of columns, images in memory, or any object with
+    `__len__` and `__getitem__`.
 
     Args:
         root: The folder where a list's paths start.
@@ -74,6 +85,9 @@ def open(
         image, label, mask: The column, feature or folder that holds each. For a list in memory,
             `label` and `mask` give the values. `False` means no label, or no mask.
         fields: Other columns to deliver. A dict gives each a function for its values, or None.
+        boxes: True for the objects of a detection dataset, which an annotation file implies. It may
+            also name their column, or give a value for each image; see docs/annotations.md.
+        keypoints, instances: Whether objects come with their keypoints, and with their masks.
         separator: The character between the cells of a list file.
         header: Whether the first row of a list file names its columns.
         exclude: Endings of the names of images to leave out of folders and tars.
@@ -91,6 +105,9 @@ def open(
     if not isinstance(header, bool | None):
         raise ConfigError(f"header= is True if the first row names the columns, not {header!r}.")
     functions = _field_functions(fields)
+    others: dict[str, Any] = dict(options)
+    of_objects = {n: others.pop(n) for n in ObjectOptions.__annotations__ if n in others}
+    wanted = Wanted(boxes, keypoints, instances, **of_objects)
     args = OpenArgs(
         source=source_of(source),
         root=None if root is None else absolute(root),
@@ -105,12 +122,44 @@ def open(
         exclude=_endings(exclude),
         cache=cache_root(cache),
         storage=Storage(storage_options, copy_gb, cache),
-        options=options,
+        options=cast(LayoutOptions, others),
     )
     with kernels_in(args.cache):
-        found = recognise(args)
+        found = _open_source(args, wanted)
+    if "objects" in functions and found.schema.objects is not None:
+        raise ConfigError("A batch has its own 'objects', so a field cannot. Rename the column.")
     given = {name: function for name, function in functions.items() if function is not None}
     return Dataset(FieldsMapped(found, given) if given else found)
+
+
+def _open_source(args: OpenArgs, wanted: Wanted) -> Source:
+    if wanted.applies_to(args.source):
+        return import_module("feedline.datasets.objects.open").open_objects(args, wanted)
+    try:
+        found = recognise(args)
+    except DataError as error:
+        if _has_annotations(args, wanted):
+            error.args = (f"{error} {_FOR_OBJECTS}", *error.args[1:])
+        raise
+    has_no_labels = not found.has_masks and (found.class_count == 0 or len(found.classes) == 1)
+    if has_no_labels and description_of(found).unused and _has_annotations(args, wanted):
+        raise DataError(
+            f"{urls.public(args.source)} is a detection dataset. {_FOR_OBJECTS} "
+            "For the images alone, pass boxes=False."
+        )
+    return found
+
+
+def _has_annotations(args: OpenArgs, wanted: Wanted) -> bool:
+    """Whether a folder has objects, and the user has said nothing about its labels."""
+    from feedline.datasets.files.listing import is_folder
+    from feedline.datasets.objects.recognition import holds_annotations
+
+    unsaid = wanted.boxes is None and args.label is None and not args.mask and not args.fields
+    with suppress(DataError):
+        if unsaid and is_folder(args.source, args.storage):
+            return holds_annotations(args.source, args.split, args.storage)
+    return False
 
 
 def recognise(args: OpenArgs) -> Source:

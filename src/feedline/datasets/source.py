@@ -10,13 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from feedline.datasets.core.columns import Column, Texts
-from feedline.datasets.objects.arrays import Objects
+from feedline.datasets.objects.arrays import ImageObjects, Objects
 from feedline.datasets.samples import Samples
 from feedline.datasets.schema import IMAGES, MASK, Layer, Schema
 from feedline.errors import ConfigError
 from feedline.storage import spans
 
 UNLABELLED = -1
+NO_CATEGORY = -1  # the id of a class that stands for none of the annotations' own, or for several
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Source(ABC):
     classes: Sequence[str] = ()
     # For integer labels without names: the largest plus one, if that is known without a scan.
     class_count: int | None = None
+    # The id that the annotations give each class of objects. If empty, the ids are the labels.
+    category_ids: Sequence[int] = ()
     # The columns that `samples` delivers besides "label".
     fields: Sequence[str] = ()
     schema: Schema = IMAGES
@@ -103,6 +106,11 @@ class Source(ABC):
     def objects(self, indices: np.ndarray) -> Objects:
         """The objects of these samples, if the schema has any. They are held in memory."""
         raise ConfigError("This dataset has no objects. Open it with boxes=.")
+
+    def objects_of(self, index: int) -> ImageObjects:
+        """One sample's objects, for a user."""
+        with_masks = self.schema.objects is not None and self.schema.objects.instances
+        return self.objects(np.array([index])).of_image(0, with_masks)
 
     def faulty(self) -> np.ndarray:
         """For each sample, whether it is known to fail, in which case its label means nothing."""

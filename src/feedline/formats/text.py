@@ -22,7 +22,32 @@ def as_text(file: BinaryIO, encoding: str | None) -> io.TextIOWrapper:
             file, "utf-8-sig" if encoding is None else encoding, "surrogateescape"
         )
     except (LookupError, TypeError, ValueError):
-        raise ConfigError(f"encoding={encoding!r} is not the name of a text encoding.") from None
+        raise _unknown(encoding) from None
+
+
+def whole_text(data: bytes, name: str, encoding: str | None) -> str:
+    """All of a small file's text. Errors give the line that is not in the encoding."""
+    try:
+        text = data.decode(encoding or "utf-8").removeprefix("\ufeff")
+        if "\0" not in text:
+            return text
+        line = 1
+    except UnicodeDecodeError as error:
+        line = 1 + data.count(b"\n", 0, error.start)
+    except (LookupError, TypeError, ValueError):
+        raise _unknown(encoding) from None
+    raise _not_text(f"{name}, line {line}", encoding or "utf-8")
+
+
+def _unknown(encoding: object) -> ConfigError:
+    return ConfigError(f"encoding={encoding!r} is not the name of a text encoding.")
+
+
+def _not_text(place: str, encoding: str) -> DataError:
+    return DataError(
+        f"{place}: this is not {encoding.removesuffix('-sig')} text. "
+        "Save it as UTF-8, or name its encoding, as in encoding='utf-16'."
+    )
 
 
 def numbered_lines(text: io.TextIOWrapper, name: str, longest: int = MAX_LINE) -> Iterator[Line]:
@@ -38,10 +63,7 @@ def numbered_lines(text: io.TextIOWrapper, name: str, longest: int = MAX_LINE) -
                 )
             yield number, line.lstrip("\ufeff")  # as when two files were joined
     except UnicodeError:
-        raise DataError(
-            f"{name}, line {max(number, 1)}: this is not {text.encoding.removesuffix('-sig')} "
-            "text. Save it as UTF-8, or name its encoding, as in encoding='utf-16'."
-        ) from None
+        raise _not_text(f"{name}, line {max(number, 1)}", text.encoding) from None
 
 
 def is_undecoded(text: str) -> bool:

@@ -108,8 +108,14 @@ def choose_columns(schema: pa.Schema, args: OpenArgs, place: str) -> Choice:
     return Choice(pixels, label, classes, kind, args.fields or (), categorical)
 
 
-def stated_classes(schema: pa.Schema, label: str | None) -> list[str]:
-    return _class_names(_features(schema).get(label))
+def stated_classes(schema: pa.Schema, label: str | None, part: str | None = None) -> list[str]:
+    """The names of a column's classes, or of those in one part of its structs."""
+    feature = _features(schema).get(label)
+    while part and isinstance(feature, list | dict) and feature:
+        if isinstance(feature, dict) and part in feature:
+            return _class_names(feature[part])
+        feature = feature[0] if isinstance(feature, list) else feature.get("feature")
+    return _class_names(feature)
 
 
 def with_categories(choice: Choice, table: pa.Table) -> Choice:

@@ -17,6 +17,15 @@ if TYPE_CHECKING:
 
 
 def recognise(args: OpenArgs) -> Source | None:
+    if (dataset := chosen_dataset(args)) is None:
+        return None
+    from feedline.datasets.tables.arrow_dataset import open_dataset
+
+    return described(open_dataset(dataset, args), layout="a Hugging Face dataset")
+
+
+def chosen_dataset(args: OpenArgs) -> "datasets.Dataset | None":
+    """The dataset that the source and the split mean, if the source is Hugging Face's."""
     if isinstance(args.source, str) and _is_saved(args.source):
         place = args.source
         source = _loaded(args.source)
@@ -40,9 +49,7 @@ def recognise(args: OpenArgs) -> Source | None:
         return None
     elif args.split is not None:
         raise ConfigError("split= does not apply to one datasets.Dataset. Use dataset.split().")
-    from feedline.datasets.tables.arrow_dataset import open_dataset
-
-    return described(open_dataset(source, args), layout="a Hugging Face dataset")
+    return source
 
 
 def _is_saved(folder: str) -> bool:

@@ -17,7 +17,7 @@ class View(Source):
         self.identity, self.fields, self.schema = inner.identity, inner.fields, inner.schema
         self.classes, self.class_count = inner.classes, inner.class_count
         self.label_form, self.holds_labels = inner.label_form, inner.holds_labels
-        self.masks_have_void = inner.masks_have_void
+        self.masks_have_void, self.category_ids = inner.masks_have_void, inner.category_ids
 
     def __len__(self) -> int:
         return len(self.inner)

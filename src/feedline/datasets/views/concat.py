@@ -8,7 +8,7 @@ from feedline.datasets.core.columns import Column, Columns, concatenated, take
 from feedline.datasets.objects.arrays import Objects
 from feedline.datasets.samples import Samples
 from feedline.datasets.schema import Layer
-from feedline.datasets.source import Source, digest
+from feedline.datasets.source import NO_CATEGORY, Source, digest
 from feedline.errors import ConfigError, abbreviate
 from feedline.storage import spans
 
@@ -29,6 +29,9 @@ class Joined(Source):
         identities = sorted({part.identity for part in self.parts})
         self.identity = digest(*identities) if len(identities) > 1 else identities[0]
         self.classes, self.fields, self.schema = first.classes, first.fields, first.schema
+        ids = zip(*(p.category_ids or range(len(self.classes)) for p in self.parts), strict=True)
+        if any(part.category_ids for part in self.parts):
+            self.category_ids = [own[0] if len(set(own)) == 1 else NO_CATEGORY for own in ids]
         self.label_form = next((p.label_form for p in self.parts if p.label_form), None)
         self.holds_labels = all(part.holds_labels for part in self.parts)
         self.masks_have_void = all(part.masks_have_void for part in self.parts)

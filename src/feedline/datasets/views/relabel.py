@@ -2,16 +2,18 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from feedline.datasets.core.columns import Columns
+from feedline.datasets.core.columns import Columns, blocks
 from feedline.datasets.core.listed import Labels
 from feedline.datasets.core.mask_tables import MaskTable
+from feedline.datasets.objects.arrays import Objects
 from feedline.datasets.samples import EditedSamples, ExaminedSamples, Samples
-from feedline.datasets.source import UNLABELLED, Source, digest
+from feedline.datasets.source import NO_CATEGORY, UNLABELLED, Source, digest
 from feedline.datasets.views.base import View
 from feedline.errors import BadSample, ConfigError, DataError, abbreviate
 
@@ -61,6 +63,8 @@ class Renumbered(View):
         self.class_count = len(classes) or int(table.max(initial=-1)) + 1
         if holds_sets(inner):
             self.label_form = "f", (self.class_count,)
+        if self.schema.objects is not None:
+            self.category_ids = _moved_ids(inner, table, self.class_count)
 
     def samples(self, indices: np.ndarray) -> Samples:
         samples = self.inner.samples(indices)
@@ -70,6 +74,19 @@ class Renumbered(View):
 
     def labels(self) -> np.ndarray:
         return self._mapped(self.inner.labels(), range(len(self)))
+
+    def objects(self, indices: np.ndarray) -> Objects:
+        """Objects whose label becomes -1 are dropped."""
+        objects = self.inner.objects(indices)
+        labels = self._mapped(objects.labels, indices[objects.owners])
+        mapped = replace(objects, labels=labels)
+        return mapped.keep(labels >= 0) if (labels < 0).any() else mapped
+
+    def check(self) -> None:
+        """Raises, with the sample's key, if the table lacks a label that is in use."""
+        self.labels()
+        for indices in blocks(len(self)) if self.schema.objects else ():
+            self.objects(indices)
 
     def fingerprint(self) -> bytes:
         return digest(self.inner.fingerprint(), self._table)
@@ -103,6 +120,16 @@ class Renumbered(View):
             return new
         moved[rows[new >= 0], new[new >= 0]] = 1
         return moved
+
+
+def _moved_ids(inner: Source, table: np.ndarray, count: int) -> list[int]:
+    """The id of each new class: that of the one old class which became it."""
+    ids = np.full(count, NO_CATEGORY)
+    old = np.asarray(inner.category_ids or np.arange(len(table)))
+    new, firsts, counts = np.unique(table[: len(old)], return_index=True, return_counts=True)
+    alone = (new >= 0) & (counts == 1)
+    ids[new[alone]] = old[firsts[alone]]
+    return ids.tolist()
 
 
 def _unmapped(label: int) -> str:
@@ -193,7 +220,7 @@ def with_classes(source: Source, classes: list[str]) -> Source:
         )
     named = Renumbered(source, np.arange(len(classes)), classes)
     if (source.class_count or 0) > len(classes):
-        named.labels()  # raises, with the sample's key
+        named.check()
     return named
 
 
@@ -206,7 +233,8 @@ def mapped_labels(
     names = list(source.classes)
     if callable(mapping):
         used = np.unique(source.labels()).tolist() if not holds_sets(source) else []
-        old = range(count) if names or holds_sets(source) else [n for n in used if n >= 0]
+        every = names or holds_sets(source) or source.schema.objects
+        old = range(count) if every else [n for n in used if n >= 0]
         mapping = {number: mapping(number) for number in old}
     if not isinstance(mapping, Iterable):
         raise ConfigError(f"A label map is a dict, a sequence or a function, not {mapping!r:.60}.")
@@ -227,7 +255,7 @@ def mapped_labels(
         classes = [names[old] for old in np.argsort(table)]
     result = Renumbered(source, table, classes or ())
     if (table == ABSENT).any():
-        result.labels()  # raises if a sample has a label that the map lacks
+        result.check()
     return result
 
 

@@ -80,7 +80,7 @@ def subsample_rows(
             "subsample() takes a share above 0 and at most 1, or a count such as per_class=10."
         )
     labels = source.labels()
-    if labels.dtype.kind != "i" or labels.ndim > 1:
+    if source.schema.objects is not None or labels.dtype.kind != "i" or labels.ndim > 1:
         if by_count:
             class_labels(source, "per_class=")
         labels = np.zeros(len(source), np.int64)
@@ -101,6 +101,9 @@ def filter_rows(source: Source, keep: Predicate | None, wanted: Mapping[str, obj
             values = [given]
         if name == "label":
             numbers = [_class_number(source, value) for value in values]
+            if source.schema.objects is not None:
+                kept &= _has_objects_of(source, numbers)
+                continue
             labels = np.asarray(columns[name])
             kept &= labels[:, numbers].any(axis=1) if labels.ndim > 1 else np.isin(labels, numbers)
         else:
@@ -112,9 +115,17 @@ def filter_rows(source: Source, keep: Predicate | None, wanted: Mapping[str, obj
     return rows
 
 
+def _has_objects_of(source: Source, labels: list[int]) -> np.ndarray:
+    found = np.zeros(len(source), bool)
+    for indices in blocks(len(source)):
+        objects = source.objects(indices)
+        found[indices[objects.owners[np.isin(objects.labels, labels)]]] = True
+    return found
+
+
 def class_labels(source: Source, purpose: str) -> np.ndarray:
     labels = source.labels()
-    if labels.dtype.kind != "i" or labels.ndim > 1:
+    if source.schema.objects is not None or labels.dtype.kind != "i" or labels.ndim > 1:
         raise ConfigError(f"{purpose} needs one class for each sample, which these labels are not.")
     return labels
 
@@ -180,10 +191,14 @@ class _Row(Mapping[str, object]):
     def __getitem__(self, name: str) -> object:
         if name == "key" and name not in self._columns.source.fields:
             return self._columns.source.key(self._index)
+        if name == "objects" and self._columns.source.schema.objects is not None:
+            return self._columns.source.objects_of(self._index)
         return self._columns[name][self._index]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(dict.fromkeys(("key", "label", *self._columns.source.fields)))
+        source = self._columns.source
+        objects = ["objects"] if source.schema.objects else []
+        return iter(dict.fromkeys(("key", "label", *objects, *source.fields)))
 
     def __len__(self) -> int:
         return len(list(iter(self)))
