@@ -35,7 +35,7 @@ class Annotations:
     faults: dict[int, str]  # for each image whose annotations are unusable, the place and cause
     classes: list[str] = field(default_factory=list)  # none if the labels are bare numbers
     category_ids: list[int] = field(default_factory=list)  # none if they are the labels
-    flip_order: list[int] | None = None
+    flip_order: Sequence[int] | None = None
     left_out: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)  # on how the files were understood
     names: Texts | None = None  # of the images, if it is the annotations that list them

@@ -16,6 +16,7 @@ from feedline.formats.run_lengths import bounds_of_runs, read_runs
 MOST_COORDINATE = 1e6
 MOST_POINTS = 1 << 18  # in the polygons of one object
 MOST_KEYPOINTS = 4096
+MOST_CLASSES = 1 << 20
 MARGIN = 0.01  # by which a fraction may pass the image's edge, since tools round
 
 # Polygons, each as x and y in turn, or a mapping with "size" and "counts", as COCO has them.
@@ -54,7 +55,7 @@ class ObjectsBuilder:
         number: int,
         label: int,
         box: Sequence[float] | None,
-        iscrowd: int = 0,
+        iscrowd: int | None = 0,
         area: float | None = None,
         keypoints: Sequence[float] | None = None,
         segmentation: Segmentation = None,

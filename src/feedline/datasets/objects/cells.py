@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from feedline.datasets.objects.annotations import Annotations, by_name
-from feedline.datasets.objects.builder import ObjectsBuilder
+from feedline.datasets.objects.builder import MOST_CLASSES, ObjectsBuilder
 from feedline.datasets.objects.options import BoxFormat, Wanted
 from feedline.errors import DataError
 from feedline.formats.lists import INTEGER, is_missing
@@ -28,7 +28,6 @@ _KEYS = {
     "keypoints": ("keypoints",),
     "segmentation": ("segmentation",),
 }
-_MOST_LABEL = 1 << 31
 _UNNAMED = "object"  # the class, where there are no labels
 
 
@@ -129,7 +128,7 @@ class CellReader:
         text = str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
         if text not in self._labels:
             if INTEGER.fullmatch(text):
-                known = 0 <= int(text) < (len(self._classes) or _MOST_LABEL)
+                known = 0 <= int(text) < (len(self._classes) or MOST_CLASSES)
             else:
                 named = isinstance(value, str) and not is_missing(text)
                 known = text in self._classes if self._classes else named

@@ -23,6 +23,7 @@ from feedline.storage.stat import Stat
 
 _Value = TypeVar("_Value")
 
+_MALFORMED = msgspec.DecodeError, UnicodeError, RecursionError
 _SIDE = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
 _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
@@ -50,7 +51,7 @@ class _Owned(msgspec.Struct, gc=False):
 class _Box(_Owned):
     category_id: int
     bbox: list[float] | None = None
-    iscrowd: bool | int | None = 0
+    iscrowd: bool | int | None = False
     area: float | None = None
 
 
@@ -92,7 +93,7 @@ def parsed_json(file: Stat, args: OpenArgs, form: type[_Value], what: str) -> _V
         raise DataError(
             f"{name} is not {what}: {error}. If it is a table, save it as CSV or JSON Lines."
         ) from None
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+    except _MALFORMED as error:
         whole_text(data, name, None)  # raises, if the encoding is the cause
         at = re.search(r"\(byte (\d+)\)", str(error))
         line = 1 + data.count(b"\n", 0, int(at[1]) if at else len(data))
@@ -146,29 +147,25 @@ def _add_annotations(
     wanted: Wanted,
 ) -> list[object]:
     """Adds each annotation to its image's row. Returns the image ids of those that have no row."""
-    parse_owner, parse_box, parse_all = (
-        msgspec.json.Decoder(form, strict=False).decode for form in (_Owned, _Box, _Annotation)
-    )
+    parse_box = msgspec.json.Decoder(_Box, strict=False).decode
+    parse_all = msgspec.json.Decoder(_Annotation, strict=False).decode
     only_boxes = not (wanted.keypoints or wanted.instances)
     lengths = [3 * len(category.keypoints or ()) for category in categories]
     strays: list[object] = []
     for number, raw in enumerate(annotations):
-        keypoints = segmentation = cause = None
+        keypoints = segmentation = None
         try:
             if not only_boxes or not (item := parse_box(raw)).bbox:
                 item = parse_all(raw)
                 keypoints, segmentation = item.keypoints, item.segmentation
-        except (msgspec.DecodeError, UnicodeError) as error:
-            cause = str(error)
-            try:
-                item = parse_owner(raw)
-            except (msgspec.DecodeError, UnicodeError):
-                strays.append(f"none, in annotations[{number}]")
-                continue
+        except _MALFORMED as error:
+            if (row := rows.get(_owner(raw))) is None:
+                strays.append(f"that of annotations[{number}]")
+            else:
+                builder.fail(row, number, error)
+            continue
         if (row := rows.get(item.image_id)) is None:
             strays.append(item.image_id)
-        elif cause is not None:
-            builder.fail(row, number, cause)
         elif (label := labels.get(item.category_id)) is None:
             builder.fail(row, number, f"its category_id {item.category_id} is not a category")
         elif keypoints and wanted.keypoints and lengths[label] not in (0, len(keypoints)):
@@ -179,6 +176,14 @@ def _add_annotations(
                 row, number, label, item.bbox, item.iscrowd, item.area, keypoints, segmentation
             )
     return strays
+
+
+def _owner(raw: msgspec.Raw) -> int | str:
+    """The image id of a malformed annotation, or "" if not even that can be read."""
+    try:
+        return msgspec.json.decode(raw, type=_Owned, strict=False).image_id
+    except _MALFORMED:
+        return ""
 
 
 def _positions(ids: Sequence[int | str], what: str, name: str) -> dict[int | str, int]:

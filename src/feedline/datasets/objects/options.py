@@ -46,6 +46,11 @@ class Wanted:
         if self.flip_order is not None and not self.keypoints:
             raise ConfigError("flip_order= is about keypoints. Pass keypoints=True as well.")
 
+    @property
+    def column(self) -> str | None:
+        """The one column or feature that `boxes=` names."""
+        return self.boxes if isinstance(self.boxes, str) else None
+
     def applies_to(self, source: object) -> bool:
         """Whether objects were asked for, or the source is a file that can only hold those."""
         files = source[:1] if isinstance(source, list | tuple) else [source]

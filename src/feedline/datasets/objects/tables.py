@@ -79,9 +79,9 @@ class _Roles:
         self._columns, self._name = columns, name
         self._plain = {names.plain(column): i for i, column in enumerate(columns)}
         self.boxes, self.box_format = self._box_columns(wanted)
-        self.image = self._chosen(args.image, names.IMAGE_COLUMNS)
-        if self.image is None:
+        if (image := self._chosen(args.image, names.IMAGE_COLUMNS)) is None:
             raise self._unclear("names the images", "image=")
+        self.image = image
         self.label = self._chosen(args.label, (*names.LABEL_COLUMNS, "name"), self.image)
         self.split = self._chosen(None, names.SPLIT_COLUMNS)
         if args.split is not None and self.split is None:

@@ -22,7 +22,7 @@ from feedline.datasets.objects.annotations import (
     read_each,
     read_once,
 )
-from feedline.datasets.objects.builder import MARGIN, MOST_KEYPOINTS, ObjectsBuilder
+from feedline.datasets.objects.builder import MARGIN, MOST_CLASSES, MOST_KEYPOINTS, ObjectsBuilder
 from feedline.datasets.objects.images import Folders, locate, located
 from feedline.datasets.objects.options import Wanted, checked_flip_order
 from feedline.datasets.objects.recognition import CLASS_FILES, chosen_split, yaml_files
@@ -32,8 +32,6 @@ from feedline.formats.names import is_image
 from feedline.formats.text import whole_text
 from feedline.storage import urls
 from feedline.storage.stat import Stat
-
-MOST_CLASSES = 1 << 20
 
 _SPLITS = ("train", "val", "validation", "valid", "test", "minival")
 _MOST_YAML_BYTES = 1 << 24
@@ -295,7 +293,7 @@ def _read(
         builder.faults,
         classes=list(config.names.values()),
         category_ids=list(config.names),
-        flip_order=config.flip_order and list(config.flip_order),
+        flip_order=config.flip_order,
         left_out=counted("rows that repeat another", repeats),
     )
 
