@@ -34,6 +34,8 @@ from feedline.plan.operations import ADJUSTMENT
 
 _Doubles = Vec(float64, COUNT)
 _Amount = TypeVar("_Amount")
+_Change = Callable[[Vec, Vec, Vec, _Amount], Colour]
+_Line = Callable[[int, int, int, int, int, _Amount], None]
 
 
 @inlined
@@ -47,17 +49,40 @@ def _blend_of(operation_at: int) -> tuple[float, float]:
     return operation.amount, operation.rounding
 
 
+def _along_a_line(item: int, change: _Change[_Amount]) -> _Line[_Amount]:
+    read, write = LEVELS[item].read, LEVELS[item].write
+
+    @inlined
+    def line(
+        source: int, c_stride: int, out: int, plane: int, length: int, amount: _Amount
+    ) -> None:
+        for x in range(0, length, COUNT * item):
+            at = source + x
+            red, green, blue = change(
+                read(at), read(at + c_stride), read(at + 2 * c_stride), amount
+            )
+            write(out + x, red)
+            write(out + x + plane, green)
+            write(out + x + 2 * plane, blue)
+
+    return line
+
+
 def each_pixel(
     item: int,
-    change: Callable[[Vec, Vec, Vec, _Amount], Colour],
     amount_of: Callable[[int], _Amount],
+    change: _Change[_Amount],
+    then: _Change[_Amount] | None = None,
     keeps_grey: bool = True,
 ) -> EntryPoint:
     """Makes a kernel of `change(red, green, blue, amount_of(operation))`.
 
-    The image must have at least three channels. `keeps_grey` lets it skip a grey image.
+    `then` is a second pass over each line's result. Two short passes beat one long one, whose chain
+    of dependent instructions leaves the processor waiting. `keeps_grey` lets the kernel skip a grey
+    image. The image must have at least three channels.
     """
-    read, write = LEVELS[item].read, LEVELS[item].write
+    first, second = _along_a_line(item, change), _along_a_line(item, then or change)
+    has_second = then is not None
 
     @inlined
     def run(operation_at: int, pixels_at: int, context_at: int) -> int:
@@ -72,15 +97,10 @@ def each_pixel(
             return result
         plane, length = pixels.c_stride, pixels.width * item
         for y in range(pixels.height):
-            line, out = source + y * y_stride, pixels.address + y * pixels.y_stride
-            for x in range(0, length, COUNT * item):
-                at = line + x
-                red, green, blue = change(
-                    read(at), read(at + c_stride), read(at + 2 * c_stride), amount
-                )
-                write(out + x, red)
-                write(out + x + plane, green)
-                write(out + x + 2 * plane, blue)
+            out = pixels.address + y * pixels.y_stride
+            first(source + y * y_stride, c_stride, out, plane, length, amount)
+            if has_second:
+                second(out, plane, out, plane, length, amount)
         if pixels.channels == 4:
             copy_plane(pixels, 3, source + 3 * c_stride, y_stride)
         return status.OK
@@ -100,7 +120,7 @@ def _saturation(item: int) -> EntryPoint:
             clamp((blue - grey) * amount + grey, 0, white) + rounding,
         )
 
-    return each_pixel(item, change, _blend_of)
+    return each_pixel(item, _blend_of, change)
 
 
 @inlined
@@ -143,13 +163,17 @@ def _level(share: Vec) -> Vec:
 
 
 @inlined
-def _turn_bytes(red: Vec, green: Vec, blue: Vec, amount: float) -> Colour:
+def _turned_hsv_bytes(red: Vec, green: Vec, blue: Vec, amount: float) -> Colour:
     """Rounds wherever Pillow does, because one level of hue moves a colour by six levels."""
     sixths, saturation, value = _to_hsv(red, green, blue)
     turns = convert(sixths, _Doubles) * (1 / 6)
     hue = _level(convert(where_less(turns, 0, turns + 1, turns), Floats)) + int(amount * 255) & 255
-    saturation = convert(_level(saturation), Floats) * (1 / 255)
-    red, green, blue = _to_rgb(convert(hue, Floats) * (6 / 255), saturation, value)
+    return convert(hue, Floats), convert(_level(saturation), Floats), value
+
+
+@inlined
+def _from_hsv_bytes(hue: Vec, saturation: Vec, value: Vec, amount: float) -> Colour:
+    red, green, blue = _to_rgb(hue * (6 / 255), saturation * (1 / 255), value)
     return red + 0.5, green + 0.5, blue + 0.5
 
 
@@ -185,5 +209,6 @@ def _grey(item: int) -> EntryPoint:
 
 
 saturation, saturation_floats = _saturation(1), _saturation(4)
-hue, hue_floats = each_pixel(1, _turn_bytes, _amount_of), each_pixel(4, _turn_floats, _amount_of)
+hue = each_pixel(1, _amount_of, _turned_hsv_bytes, _from_hsv_bytes)
+hue_floats = each_pixel(4, _amount_of, _turn_floats)
 grey, grey_floats = _grey(1), _grey(4)

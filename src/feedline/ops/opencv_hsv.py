@@ -66,7 +66,8 @@ def _reciprocal(numerator: int, divisor: Vec) -> Vec:
 
 
 @inlined
-def _changed(red: Vec, green: Vec, blue: Vec, change: _Change) -> Colour:
+def _to_changed_hsv(red: Vec, green: Vec, blue: Vec, change: _Change) -> Colour:
+    """Writing the results as bytes then cuts and truncates them."""
     hue_shift, saturation_gain, value_gain = change
     value = maximum(maximum(red, green), blue)
     chroma = value - minimum(minimum(red, green), blue)
@@ -74,10 +75,13 @@ def _changed(red: Vec, green: Vec, blue: Vec, change: _Change) -> Colour:
     others = where_equal(green, value, blue - red + chroma * 2, red - green + chroma * 4)
     hue = where_equal(red, value, green - blue, others) * _reciprocal(HSV_HUES * _ONE // 6, chroma)
     hue = hue * (1 / _ONE) + (hue_shift + 0.5)
-    hue = truncated(where_less(hue, 0, hue + HSV_HUES, hue))
-    sixths = where_less(hue, HSV_HUES, hue, hue - HSV_HUES) * (6 / HSV_HUES)
-    saturation = truncated(minimum(saturation * saturation_gain, 255)) * (1 / 255)
-    value = truncated(minimum(value * value_gain, 255)) * (1 / 255)
+    hue = where_less(hue, 0, hue + HSV_HUES, where_less(hue, HSV_HUES, hue, hue - HSV_HUES))
+    return hue, saturation * saturation_gain, value * value_gain
+
+
+@inlined
+def _to_rgb(hue: Vec, saturation: Vec, value: Vec, change: _Change) -> Colour:
+    sixths, saturation, value = hue * (6 / HSV_HUES), saturation * (1 / 255), value * (1 / 255)
     return (
         _level(value, saturation, minimum(sixths - 1, splat(5, Floats) - sixths)),
         _level(value, saturation, maximum(sixths - 3, splat(1, Floats) - sixths)),
@@ -91,4 +95,4 @@ def _change_of(operation_at: int) -> _Change:
     return change.hue_shift, change.saturation_gain, change.value_gain
 
 
-change_hsv = each_pixel(1, _changed, _change_of, keeps_grey=False)
+change_hsv = each_pixel(1, _change_of, _to_changed_hsv, _to_rgb, keeps_grey=False)
