@@ -13,11 +13,13 @@ from timm.data import loader as original
 from feedline import transforms as T
 from feedline.engine.engine import Engine
 from feedline.errors import ConfigError
-from feedline.torch.dataset_analysis import DatasetAnalysis
+from feedline.torch.delivery import Delivery
 from feedline.torch.introspection import is_altered
-from feedline.torch.loader import DataLoader
-from feedline.torch.rules import name_of, timm_erasing
-from feedline.torch.stream import Collation
+from feedline.torch.known.analysis import DatasetAnalysis
+from feedline.torch.known.route import KnownRoute
+from feedline.torch.known.rules import name_of, timm_erasing
+from feedline.torch.known.stream import Collation
+from feedline.torch.loader import DataLoader, Routes
 from feedline.type_hints import Batch
 
 _CARRIED = "num_workers", "collate_fn", "pin_memory", "worker_init_fn", "persistent_workers"
@@ -70,23 +72,31 @@ class _Finished(tuple):
 
 
 class _Loader(DataLoader):
-    """Our DataLoader. Under timm's prefetcher it also mixes, normalises and erases."""
+    """Our DataLoader, which is told if it is under timm's prefetcher."""
 
     def __init__(
         self, *args: Any, prefetcher: original.PrefetchLoader | None = None, **kwargs: Any
     ) -> None:
-        self._prefetcher = prefetcher
-        self._finishing = prefetcher and _finishing_steps(prefetcher)
         super().__init__(*args, **kwargs)
+        if prefetcher is not None:
+            self._feedline = Routes(known=_PrefetchingRoute(prefetcher))
 
-    def _collation(self, analysis: DatasetAnalysis) -> Collation | None:
-        if self._prefetcher is None:
-            return super()._collation(analysis)
-        if not self._finishing or not analysis.is_whole or analysis.groups[0].fused.form.floats:
+
+class _PrefetchingRoute(KnownRoute):
+    """Our threads also do what timm's prefetcher would: they mix, normalise and erase."""
+
+    def __init__(self, prefetcher: original.PrefetchLoader) -> None:
+        super().__init__()
+        self._prefetcher, self._finishing = prefetcher, _finishing_steps(prefetcher)
+
+    def collation(
+        self, loader: torch.utils.data.DataLoader, analysis: DatasetAnalysis
+    ) -> Collation | None:
+        if not self._finishing or analysis.fused.fused_steps.form.floats:
             return None
-        if self.collate_fn is original.fast_collate:
+        if loader.collate_fn is original.fast_collate:
             return Collation(self._finishing, _with_targets)
-        if analysis.groups[0].has_class_numbers and (mixer := _mixer(self.collate_fn)):
+        if analysis.fused.has_class_numbers and (mixer := _mixer(loader.collate_fn)):
             if self._prefetcher.is_cuda:  # On a GPU, the engine runs no step after mixing.
                 return Collation((mixer,), self._finished_in_torch)
             return Collation((mixer, *self._finishing), _with_soft_labels)
@@ -99,17 +109,17 @@ class _Loader(DataLoader):
         prefetcher's own.
         """
         settings = self._prefetcher
-        assert settings is not None
         images = batch["image"].to(settings.img_dtype).sub_(settings.mean).div_(settings.std)
         if settings.random_erasing is not None:
             images = settings.random_erasing(images)
         return _Finished((images, batch["label"]))
 
-    def _engine(self, analysis: DatasetAnalysis, collation: Collation, pinned: bool) -> Engine:
-        if self._prefetcher is not None and self._prefetcher.is_cuda:
-            device = torch.empty(0, device=self._prefetcher.device).device
-            return analysis.groups[0].engine(collation.steps, device)
-        return super()._engine(analysis, collation, pinned)
+    def engine(
+        self, analysis: DatasetAnalysis, collation: Collation, delivery: Delivery, pinned: bool
+    ) -> Engine:
+        if self._prefetcher.is_cuda:
+            delivery = Delivery(self._prefetcher.device)
+        return super().engine(analysis, collation, delivery, pinned)
 
 
 class _MultiEpochsLoader(original.MultiEpochsDataLoader, _Loader):

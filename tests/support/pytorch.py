@@ -1,5 +1,8 @@
 """Our DataLoader beside PyTorch's."""
 
+import random
+
+import numpy as np
 import torch
 from PIL import Image
 from torch.utils import data
@@ -10,21 +13,10 @@ MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 ROUNDING = 2e-6  # we scale and shift in one step, and torch in three
 
 
-def resize_width_first(monkeypatch):
-    """Makes any Pillow resize as version 12 does."""
-    whole = Image.Image.resize
-
-    def resize(image, size, *args, **options):
-        return whole(
-            whole(image, (size[0], image.height), *args, **options), size, *args, **options
-        )
-
-    monkeypatch.setattr(Image.Image, "resize", resize)
-
-
 def epochs(loader, count=1, seed=0):
     """The batches, and then a draw that shows what became of torch's generator."""
     torch.manual_seed(seed)
+    random.seed(seed)
     return [[*loader] for _ in range(count)], torch.rand(1)
 
 
@@ -33,6 +25,10 @@ def assert_same(ours, theirs, atol=ROUNDING):
     if isinstance(theirs, list | tuple):
         for mine, other in zip(ours, theirs, strict=True):
             assert_same(mine, other, atol)
+    elif isinstance(theirs, dict):
+        assert_same([*ours.items()], [*theirs.items()], atol)
+    elif isinstance(theirs, np.ndarray):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
     elif torch.is_tensor(theirs):
         torch.testing.assert_close(ours, theirs, atol=atol, rtol=0)
     else:

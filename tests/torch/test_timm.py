@@ -9,11 +9,12 @@ pytest.importorskip("timm")
 import timm.data
 from timm.data import AugMixDataset, FastCollateMixup, ImageDataset
 from timm.data.auto_augment import auto_augment_transform, rand_augment_transform
+from torchvision.transforms import Compose, PILToTensor
 
 from feedline import transforms as T
 from feedline.plan.pipeline import Builder
 from feedline.timm import create_loader
-from feedline.torch.translation import Translation
+from feedline.torch.known.translation import Translation
 from tests.support.images import write_photos
 from tests.support.pytorch import ROUNDING, assert_same, epochs
 
@@ -62,7 +63,7 @@ def test_mixed_images_match_their_labels_until_mixup_is_turned_off(photos, mode,
     dataset.reader.samples = [(path, i) for i, (path, _) in enumerate(dataset.reader.samples)]
     plain = torch.cat([x for x, _ in create_loader(dataset, 24, 4, no_aug=True, device="cpu")])
     loader = create_loader(dataset, 24, 4, collate_fn=mixup, device="cpu")
-    loader.loader._prefetcher.is_cuda = as_on_a_gpu
+    loader.loader._feedline.known._prefetcher.is_cuda = as_on_a_gpu
     for enabled in True, False:
         loader.mixup_enabled = enabled
         images, labels = map(torch.cat, zip(*loader, strict=True))
@@ -72,7 +73,7 @@ def test_mixed_images_match_their_labels_until_mixup_is_turned_off(photos, mode,
         torch.testing.assert_close(images, blends, atol=0.6 / 255 / 0.224, rtol=0)
 
 
-def test_a_whole_recipe_runs_in_threads_and_repeats(photos, opened, advice):
+def test_a_whole_recipe_runs_in_threads_and_repeats(photos, opened):
     def run(seed):
         mixup = FastCollateMixup(0.8, 1.0, num_classes=3)
         recipe = {"auto_augment": "rand-m9-mstd0.5-inc1", "interpolation": "random"}
@@ -83,7 +84,7 @@ def test_a_whole_recipe_runs_in_threads_and_repeats(photos, opened, advice):
         return torch.cat([images for images, _ in epochs(loader, 1, seed)[0][0]])
 
     images = run(0)
-    assert not opened and not advice()
+    assert not opened
     assert (images == 0).flatten(1).any(1).all()  # erased last, so no blend has hidden it
     assert torch.equal(images, run(0)) and not torch.equal(images, run(1))
 
@@ -111,7 +112,7 @@ def test_a_policy_object_becomes_the_table_of_its_string(config):
     theirs = (rand_augment_transform if random else auto_augment_transform)(config)
     tables = []
     for step in (
-        *Translation(theirs, 3).fused.steps,
+        *Translation(Compose([theirs, PILToTensor()]), 3).fused.steps,
         (T.TimmRandAugment if random else T.TimmAutoAugment)(config),
     ):
         builder = Builder()

@@ -13,7 +13,7 @@ from torchvision.transforms import v2
 
 from feedline import transforms as T
 from feedline.torch import DataLoader
-from feedline.torch.translation import Translation
+from feedline.torch.known.translation import Translation
 from tests.support.pytorch import MEAN, ROUNDING, STD, assert_same, compare
 
 
@@ -44,7 +44,7 @@ def certain(v):
 
 
 def assert_fuses_alike(photos, transform, atol):
-    assert not Translation(transform, 3).rest
+    Translation(transform, 3)  # which raises unless all of it fuses
     folder = data.Subset(ImageFolder(photos, transform), [0, 5, 10])
     assert_same([*DataLoader(folder)], [*data.DataLoader(folder)], atol)
 
@@ -101,7 +101,7 @@ def test_random_arguments_carry_over(v):
 def test_erasing_bytes(photos, before):
     erasing = v2.RandomErasing(1, (0.25, 0.25), (1, 1), (1, 2, 3))
     transform = v2.Compose([v2.CenterCrop(20), *before, erasing, v2.ToImage()])
-    assert not Translation(transform, 3).rest
+    Translation(transform, 3)
     images, _ = next(iter(DataLoader(ImageFolder(photos, transform), 4)))
     erased = (images == torch.tensor([1, 2, 3])[:, None, None]).all(1)
     assert erased.sum((1, 2)).tolist() == [100] * 4
@@ -148,7 +148,7 @@ def with_one_policy():
     ],
     ids=lambda steps: "-".join(type(step).__name__ for step in steps),
 )
-def test_what_would_differ_is_left_to_torchvision(photos, steps, advice):
+def test_what_would_differ_is_left_to_torchvision(photos, steps, logged):
     transform = v1.Compose([v1.CenterCrop(30), *steps])
     compare(data.Subset(ImageFolder(photos, transform), [0, 5, 10]))
-    assert "cannot be fused" in advice()[0]
+    assert "threads" not in logged()[0]

@@ -31,29 +31,11 @@ def alike(folder, **options):
     return ours
 
 
-def kinds_and_batch(samples):
-    return [type(x).__name__ for x in (samples[0][0], *samples[0][0])], data.default_collate(
-        samples
-    )
-
-
-@pytest.mark.parametrize("options", [{}, {"num_workers": 1}, {"collate_fn": kinds_and_batch}])
-def test_views_fuse_and_equal_calling_them(photos, options, opened, advice):
+@pytest.mark.parametrize("options", [{}, {"num_workers": 1}])
+def test_views_fuse_and_equal_calling_them(photos, options, opened):
     loader = alike(ImageFolder(photos, certain()), **options)
     opened.clear()
-    assert len([*loader]) == 3 and not opened and not advice()
-
-
-def test_views_keep_their_type(photos, advice):
-    views = v1.Compose([v1.CenterCrop(9), Views(v2.ToImage(), v2.ToImage())])
-    alike(ImageFolder(photos, views), collate_fn=kinds_and_batch)
-    assert not advice()
-
-
-def test_views_in_a_loader_made_from_the_dataset(photos):
-    ours = DataLoader(ImageFolder(photos, certain()), 5)
-    rebuilt = data.DataLoader(ours.dataset, 5, num_workers=1, collate_fn=ours.collate_fn)
-    assert_same([*rebuilt], [*data.DataLoader(ImageFolder(photos, certain()), 5)])
+    assert len([*loader]) == 3 and not opened
 
 
 def test_one_transform_given_twice_draws_twice(photos):
@@ -72,18 +54,19 @@ def test_a_change_to_one_view_shows(photos):
 
 
 @pytest.mark.parametrize(
-    ("steps", "why"),
+    "steps",
     [
-        ([Views(view(9), view(9, lambda image: image.rotate(9)))], "Views around <lambda>"),
-        ([Views(view(9), view(9)), v2.RandomHorizontalFlip(1)], "after Views"),
-        ([Views(view(9), view(9)), torch.stack], "stack"),
-        ([Views(view(9), Views(view(8), view(7)))], "one tensor"),
-        ([v1.ToTensor(), Views(v1.Normalize(MEAN, STD, True), v2.Identity())], "on a tensor"),
+        [Views(view(9), view(9, lambda image: image.rotate(9)))],
+        [Views(view(9), view(9)), v2.RandomHorizontalFlip(1)],
+        [Views(view(9), view(9)), torch.stack],
+        [Views(view(9), Views(view(8), view(7)))],
+        [v1.ToTensor(), Views(v1.Normalize(MEAN, STD, True), v2.Identity())],
     ],
 )
-def test_what_would_differ_is_called(photos, steps, why, advice):
-    alike(ImageFolder(photos, v1.Compose([v1.CenterCrop(20), *steps])))
-    assert why in advice()[0]
+def test_what_would_differ_is_called(photos, steps, opened):
+    loader = alike(ImageFolder(photos, v1.Compose([v1.CenterCrop(20), *steps])))
+    opened.clear()
+    assert [*loader] and opened
 
 
 def test_wrong_arguments_fail_at_once():

@@ -58,8 +58,12 @@ class Engine:
         cache: CacheOption = None,
         index_cache: CacheOption = None,
         new_pool: Callable[[], Pool] = BufferPool,
+        seek_index: tuple[bytes, int] = (b"given", 0),
     ) -> None:
-        """`index_cache` moves the seek index alone. `new_pool` gives the CPU's batches memory."""
+        """`index_cache` moves the seek index alone. `new_pool` gives the CPU's batches memory.
+
+        Without a dataset, `seek_index` names the index and says about how many files it will have.
+        """
         if not isinstance(data, Dataset | Schema):
             raise ConfigError(f"Expected a dataset from feedline.open, not {type(data)}.")
         self.stats, self.cache = Stats(), cache_root(cache)
@@ -68,7 +72,7 @@ class Engine:
         self._dataset = None if isinstance(data, Schema) else data
         for view in builder.dataset_views:
             self._dataset = view(self.dataset)
-        identity, count = (b"given", 0) if isinstance(data, Schema) else (data.identity, len(data))
+        identity, count = seek_index if isinstance(data, Schema) else (data.identity, len(data))
         index_root = self.cache if index_cache is None else cache_root(index_cache)
         self.seek_store = SeekStore(index_root, identity, count)
         names = output_names(self.schema, builder.options)

@@ -16,7 +16,7 @@ _PLAIN = int, float, str, type(None), enum.Enum, torch.dtype
 
 
 class Unfused(Exception):
-    """Raised for a dataset or transform that must run its own code. The argument says why."""
+    """Raised for a dataset or transform that must run its own code."""
 
 
 def full_name(thing: object) -> str:

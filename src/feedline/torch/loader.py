@@ -1,26 +1,44 @@
-"""PyTorch's DataLoader, which takes the fast path wherever that gives the same batches."""
+"""PyTorch's DataLoader, and the choice between our two routes for any loader."""
 
-import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from multiprocessing.context import BaseContext
 from typing import Any, TypedDict, TypeVar, Unpack
 
 import torch
 from torch.utils import data
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from feedline.engine.engine import Engine
-from feedline.errors import ConfigError
-from feedline.torch.dataset_analysis import DatasetAnalysis
-from feedline.torch.known_datasets import unwrapped
-from feedline.torch.proxy import FastDataset, collate
-from feedline.torch.samplers import settled_batches
-from feedline.torch.seeding import own_rank
-from feedline.torch.stream import Collation, Stream, moved, stacked
+from feedline.torch.deferred.iterators import DeferredRoute
+from feedline.torch.delivery import Delivery
+from feedline.torch.known.route import KnownRoute
+from feedline.torch.report import Report
 from feedline.type_hints import DeviceLike
 
-_log = logging.getLogger("feedline")
 _Batch_co = TypeVar("_Batch_co", covariant=True)
+
+
+class Routes:
+    """What a loader keeps for both routes. It is stored on the loader, as `_feedline`."""
+
+    def __init__(self, device: DeviceLike | None = None, known: KnownRoute | None = None) -> None:
+        self.delivery, self.report = Delivery(device), Report()
+        self.known = known or KnownRoute()
+        self.deferred: DeferredRoute | None = None
+
+
+def fast_iterator(loader: data.DataLoader[Any]) -> Iterator[Any]:
+    """A fast iterator for any of PyTorch's loaders. It takes the place of `_get_iterator`."""
+    if "_feedline" not in vars(loader):
+        vars(loader)["_feedline"] = Routes()
+    routes: Routes = vars(loader)["_feedline"]
+    if (stream := routes.known.iterator(loader, routes.delivery)) is not None:
+        routes.report.log(
+            "the dataset and its transforms are known, so threads make whole batches. Random "
+            "transforms have PyTorch's distribution, and draws of their own."
+        )
+        return stream
+    if routes.deferred is None:
+        routes.deferred = DeferredRoute(loader, routes.delivery, routes.report)
+    return routes.deferred.iterator(loader)
 
 
 class _KeywordOptions(TypedDict, total=False):
@@ -58,103 +76,12 @@ class DataLoader(data.DataLoader[_Batch_co]):
         device: DeviceLike | None = None,
         **options: Unpack[_KeywordOptions],
     ) -> None:
-        self._target = _checked(device)
-        self._reported = ""
-        is_wrapped = isinstance(dataset, FastDataset)
-        analysis = dataset.current_analysis() if is_wrapped else DatasetAnalysis(dataset)
-        batched = batch_size is not None or batch_sampler is not None
-        if analysis.sees_any and batched:
-            dataset = dataset if is_wrapped else FastDataset(unwrapped(dataset), analysis)
-            collate_fn = collate if collate_fn in (None, data.default_collate) else collate_fn
         super().__init__(
             dataset, batch_size, shuffle, sampler, batch_sampler, num_workers, collate_fn,
             pin_memory, drop_last, timeout, worker_init_fn, multiprocessing_context, generator,
             **options,
         )  # fmt: skip
-        self._report(analysis)
-        if batched:
-            self._prepare(analysis)
-            if (collation := self._collation(analysis)) is not None:
-                self._engine(analysis, collation, pinned=False)
+        self._feedline = Routes(device)
 
-    def _get_iterator(self) -> Iterator[object]:
-        if isinstance(self.dataset, FastDataset) and self._auto_collation:
-            analysis = self.dataset.current_analysis()
-            self._report(analysis)
-            if self._collation(analysis) is not None and self._may_work_ahead():
-                return Stream(self, analysis)
-            self._prepare(analysis)
-            self.dataset.__dict__["_rank"] = own_rank(self.sampler)
-        batches = super()._get_iterator()
-        return batches if self._target is None else _Moved(batches, self._target)
-
-    def _may_work_ahead(self) -> bool:
-        """Without workers, PyTorch asks a sampler only when a batch is due."""
-        return bool(self.num_workers or settled_batches(self.batch_sampler))
-
-    def _collation(self, analysis: DatasetAnalysis) -> Collation | None:
-        """What replaces the collate_fn if our threads can make whole batches, and else None."""
-        plain = self.collate_fn in (collate, data.default_collate)
-        return Collation((), stacked) if plain and analysis.is_whole else None
-
-    def _engine(self, analysis: DatasetAnalysis, collation: Collation, pinned: bool) -> Engine:
-        if self._target is not None and self._target.type == "cuda":
-            return analysis.groups[0].engine(collation.steps, self._target)
-        if collation.steps:  # They may end in a type that NumPy lacks.
-            return analysis.groups[0].engine(collation.steps, "cpu")
-        return analysis.groups[0].engine(pinned=pinned)
-
-    def _prepare(self, analysis: DatasetAnalysis) -> None:
-        """Finds wrong arguments now, and does once what each worker would otherwise repeat."""
-        for group in analysis.groups:
-            group.engine()
-            if self.num_workers:
-                group.warm()
-
-    def _report(self, analysis: DatasetAnalysis) -> None:
-        """Logs why the loader is slow, once for each reason."""
-        slow_reason = analysis.slow_reason
-        if not self._auto_collation and not slow_reason:
-            slow_reason = (
-                "batch_size=None loads each sample at PyTorch's speed. "
-                "To make it fast, give a batch_size or a batch_sampler."
-            )
-        if not slow_reason and self._collation(analysis) and not self._may_work_ahead():
-            slow_reason = (
-                "This sampler may rely on being asked only when a batch is due, so none is made "
-                "ahead of time or on a GPU. To make it fast, give the loader some num_workers."
-            )
-        if slow_reason and slow_reason != self._reported:
-            _log.warning("feedline: %s", slow_reason)
-        self._reported = slow_reason
-
-
-class _Moved:
-    """One of PyTorch's iterators, with its batches on a device."""
-
-    def __init__(self, batches: _BaseDataLoaderIter, device: torch.device) -> None:
-        self._batches, self._device = batches, device
-
-    def __iter__(self) -> "_Moved":
-        return self
-
-    def __next__(self) -> object:
-        return moved(next(self._batches), self._device)
-
-    def __len__(self) -> int:
-        return len(self._batches)
-
-    def _reset(self, loader: DataLoader) -> None:
-        self._batches._reset(loader)
-
-
-def _checked(device: DeviceLike | None) -> torch.device | None:
-    if device is None:
-        return None
-    try:
-        return torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
-        raise ConfigError(
-            f"device={device!r} cannot be used: {str(error).splitlines()[0]}. "
-            "Name a device that this machine has, or leave device out."
-        ) from error
+    def _get_iterator(self) -> Iterator[Any]:
+        return fast_iterator(self)

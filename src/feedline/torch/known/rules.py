@@ -7,7 +7,7 @@ is given. It raises `Unfused` wherever that code would do anything else, or fail
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -38,14 +38,7 @@ Translated = tuple[list[T.Transform], ImageState]
 Rule = Callable[[Any, ImageState], Translated]
 
 
-class RegisteredRule(NamedTuple):
-    """A rule, and whether its transform uses random numbers."""
-
-    rule: Rule
-    draws: bool
-
-
-RULES: dict[str, RegisteredRule] = {}  # by `name_of`
+RULES: dict[str, Rule] = {}  # by `name_of`
 
 _PACKAGES = {
     "torchvision.transforms.v2.": "v2",
@@ -65,25 +58,25 @@ def name_of(transform: object) -> str:
     return next((f"{package}.{type(transform).__qualname__}" for package in short), "")
 
 
-def _rule(*names: str, draws: bool = False) -> Callable[[Rule], Rule]:
+def _rule(*names: str) -> Callable[[Rule], Rule]:
     """A name without a package is torchvision's in both versions."""
 
     def register(rule: Rule) -> Rule:
         for name in names:
             for full in [name] if "." in name else [f"v1.{name}", f"v2.{name}"]:
-                RULES[full] = RegisteredRule(rule, draws)
+                RULES[full] = rule
         return rule
 
     return register
 
 
-def _need(condition: object, why: str = "with these arguments") -> None:
+def _need(condition: object) -> None:
     if not condition:
-        raise Unfused(why)
+        raise Unfused
 
 
 def _need_pillow(form: ImageState) -> None:
-    _need(form.kind == PILLOW, "on a tensor")
+    _need(form.kind == PILLOW)
 
 
 def _is_v2(transform: object) -> bool:
@@ -115,7 +108,7 @@ def _filter(transform: Any, form: ImageState) -> str:
     name = arguments.filter_name(transform.interpolation)
     if form.kind != PILLOW:
         alike = name == "bilinear" or (name == "bicubic" and _is_v2(transform) and not form.floats)
-        _need(transform.antialias and alike, "on a tensor, with these arguments")
+        _need(transform.antialias and alike)
     return name
 
 
@@ -126,7 +119,7 @@ def _identity(transform: object, form: ImageState) -> Translated:
 
 @_rule("v2.RGB")
 def _rgb(transform: object, form: ImageState) -> Translated:
-    _need(form.channels == 3, "on a grey image")
+    _need(form.channels == 3)
     return [], form
 
 
@@ -134,7 +127,7 @@ def _rgb(transform: object, form: ImageState) -> Translated:
 def _to_tensor(transform: object, form: ImageState) -> Translated:
     name = name_of(transform)
     if form.kind != PILLOW:
-        _need(not name.startswith("v1."), "on a tensor")
+        _need(not name.startswith("v1."))
         return [], form
     if "PIL" in name:
         return [], replace(form, kind=TENSOR)
@@ -154,7 +147,7 @@ def _to_pure_tensor(transform: object, form: ImageState) -> Translated:
 
 @_rule("ConvertImageDtype", "v2.ToDtype")
 def _to_dtype(transform: Any, form: ImageState) -> Translated:
-    _need(form.kind != PILLOW, "on a Pillow image")
+    _need(form.kind != PILLOW)
     if transform.dtype == (torch.float32 if form.floats else torch.uint8):
         return [], form
     _need(transform.dtype == torch.float32)
@@ -164,10 +157,10 @@ def _to_dtype(transform: Any, form: ImageState) -> Translated:
 
 @_rule("Normalize")
 def _normalize(transform: Any, form: ImageState) -> Translated:
-    _need(form.floats, "before the image is a float tensor")
+    _need(form.floats)
     mean, std = (torch.as_tensor(x).tolist() for x in (transform.mean, transform.std))
     step = T.Normalize(mean, std)
-    _need(form.channels > 1 or len(step.mean) == len(step.std) == 1, "on a grey image")
+    _need(form.channels > 1 or len(step.mean) == len(step.std) == 1)
     return [step], form
 
 
@@ -181,7 +174,7 @@ def _center_crop(transform: Any, form: ImageState) -> Translated:
     return [T.CenterCrop(transform.size)], form
 
 
-@_rule("RandomResizedCrop", draws=True)
+@_rule("RandomResizedCrop")
 def _resized_crop(transform: Any, form: ImageState) -> Translated:
     settings = transform.size, transform.scale, _ratio(transform), _filter(transform, form)
     return [T.RandomResizedCrop(*settings)], form
@@ -193,7 +186,7 @@ def _pad(transform: Any, form: ImageState) -> Translated:
     return [T.Pad(transform.padding, _fill(transform, form), transform.padding_mode)], form
 
 
-@_rule("RandomCrop", draws=True)
+@_rule("RandomCrop")
 def _random_crop(transform: Any, form: ImageState) -> Translated:
     padding = arguments.numbers("padding", transform.padding or 0, (1, 2, 4), int)
     mode, fill = transform.padding_mode, _fill(transform, form)
@@ -205,7 +198,7 @@ def _random_crop(transform: Any, form: ImageState) -> Translated:
     return [T.RandomCrop(transform.size, padding, transform.pad_if_needed, fill, mode)], form
 
 
-@_rule("RandomHorizontalFlip", "RandomVerticalFlip", draws=True)
+@_rule("RandomHorizontalFlip", "RandomVerticalFlip")
 def _flip(transform: Any, form: ImageState) -> Translated:
     return [getattr(T, type(transform).__name__)(transform.p)], form
 
@@ -236,7 +229,7 @@ _ATTRIBUTES = {
 }
 
 
-@_rule(*_ATTRIBUTES, draws=True)
+@_rule(*_ATTRIBUTES)
 def _same_name(transform: Any, form: ImageState) -> Translated:
     _need_pillow(form)
     name = type(transform).__name__
@@ -245,21 +238,21 @@ def _same_name(transform: Any, form: ImageState) -> Translated:
         given["fill"] = _fill(transform, form)
     if name == "AutoAugment":
         table = transform._policies if _is_v2(transform) else transform.policies
-        _need(table == transform._get_policies(transform.policy), "with a policy of its own")
+        _need(table == transform._get_policies(transform.policy))
     return [getattr(T, name)(**given)], form
 
 
-@_rule("feedline.PillowBlur", draws=True)
+@_rule("feedline.PillowBlur")
 def _pillow_blur(transform: Any, form: ImageState) -> Translated:
     _need_pillow(form)
     return [T.PillowBlur(transform.radius)], form
 
 
-@_rule("RandomErasing", draws=True)
+@_rule("RandomErasing")
 def _erasing(transform: Any, form: ImageState) -> Translated:
-    _need(form.kind != PILLOW or _is_v2(transform), "on a Pillow image")
+    _need(form.kind != PILLOW or _is_v2(transform))
     noise = transform.value is None or isinstance(transform.value, str)
-    _need(form.floats or not noise, "with noise, on bytes")
+    _need(form.floats or not noise)
     value = "random" if noise else _colour(transform.value, form)
     return [T.RandomErasing(transform.p, transform.scale, _ratio(transform), value)], form
 
@@ -267,7 +260,7 @@ def _erasing(transform: Any, form: ImageState) -> Translated:
 @_rule("v1.ImageClassification")
 def _weights_preset(transform: Any, form: ImageState) -> Translated:
     _need_pillow(form)
-    _need(form.channels == 3, "on a grey image")
+    _need(form.channels == 3)
     steps = [
         T.Resize(transform.resize_size, transform.interpolation),
         T.CenterCrop(transform.crop_size),
@@ -276,7 +269,7 @@ def _weights_preset(transform: Any, form: ImageState) -> Translated:
     return steps, replace(form, kind=TENSOR, floats=True)
 
 
-@_rule("timm.RandomResizedCropAndInterpolation", draws=True)
+@_rule("timm.RandomResizedCropAndInterpolation")
 def _timm_resized_crop(transform: Any, form: ImageState) -> Translated:
     _need_pillow(form)
     window = transform.size, transform.scale, transform.ratio
@@ -307,9 +300,9 @@ def timm_erasing(transform: Any) -> T.Transform:
     return T.TimmRandomErasing(transform.probability, *areas, narrowest, widest, mode, *counts)
 
 
-@_rule("timm.RandomErasing", draws=True)
+@_rule("timm.RandomErasing")
 def _timm_erasing(transform: Any, form: ImageState) -> Translated:
-    _need(form.floats, "before the image is a float tensor")
+    _need(form.floats)
     return [timm_erasing(transform)], form
 
 
@@ -331,7 +324,7 @@ class _TimmPolicy(T.Transform):
         return "timm's policy"
 
 
-@_rule("timm.RandAugment", "timm.AutoAugment", draws=True)
+@_rule("timm.RandAugment", "timm.AutoAugment")
 def _timm_policy(transform: Any, form: ImageState) -> Translated:
     _need_pillow(form)
     if name_of(transform) == "timm.AutoAugment":

@@ -33,7 +33,7 @@ class StoredData:
 def stored_data_of(dataset: Any) -> StoredData:
     """What the dataset loads from. Raises `Unfused` unless its loading is the library's own."""
     if isinstance(dataset, IterableDataset) or getattr(dataset, "__getitems__", None):
-        raise Unfused("has its own loading code")
+        raise Unfused
     if has_method(dataset, "__getitem__", f"{_FOLDER}.DatasetFolder"):
         _require_plain(dataset, "samples", "loader")
         default = full_name(dataset.loader) == f"{_FOLDER}.default_loader"
@@ -41,51 +41,41 @@ def stored_data_of(dataset: Any) -> StoredData:
         if full_name(sys.modules[_FOLDER].pil_loader if default else dataset.loader) != (
             f"{_FOLDER}.pil_loader"
         ):
-            raise Unfused("has its own loader")
+            raise Unfused
         return StoredData(_listed(dataset.samples))
     if has_method(dataset, "__getitem__", "timm.data.dataset.ImageDataset"):
         _require_plain(dataset, "reader")
         if not has_method(dataset.reader, "__getitem__", _TIMM_READER):
-            raise Unfused("does not read a folder")
+            raise Unfused
         plain = not dataset.load_bytes and getattr(dataset, "additional_features", None) is None
         if not plain or dataset.input_img_mode not in _CHANNELS:
-            raise Unfused("gives more than an RGB or grey image and a target")
+            raise Unfused
         channels = _CHANNELS[dataset.input_img_mode]
         return StoredData(_listed(dataset.reader.samples), None, channels, True)
     if has_method(dataset, "__getitem__", "torchvision.datasets.cifar.CIFAR10"):
         _require_plain(dataset, "data", "targets")
         data = dataset.data
         if type(data) is not np.ndarray or data.dtype != np.uint8 or data.shape[3:] != (3,):
-            raise Unfused("does not hold RGB bytes")
+            raise Unfused
         # The same values, in the one array that both we and later edits will use.
         dataset.data = np.ascontiguousarray(data)
         return StoredData(None, dataset.data)
-    raise Unfused("has its own loading code")
+    raise Unfused
 
 
 def _require_plain(dataset: object, *names: str) -> None:
     """Refuses attributes that are properties, which could differ from sample to sample."""
     for name in (*names, "transform", "target_transform"):
         if name not in vars(dataset) or hasattr(getattr(type(dataset), name, None), "__set__"):
-            raise Unfused(f"computes its {name}")
+            raise Unfused
 
 
 def _listed(samples: Any) -> Sequence[Any]:
     if type(samples) not in (list, tuple, np.ndarray):
-        raise Unfused("computes its samples")
+        raise Unfused
     if not len(samples) or not isinstance(samples[0][0], str | bytes | os.PathLike):
-        raise Unfused("lists no files")
+        raise Unfused
     return samples
-
-
-class Wrapper:
-    """A dataset that stands in for the dataset `original`."""
-
-    original: Dataset
-
-
-def unwrapped(dataset: Dataset) -> Dataset:
-    return dataset.original if issubclass(type(dataset), Wrapper) else dataset
 
 
 def _is_subset(dataset: object) -> bool:
@@ -97,7 +87,6 @@ def _is_concat(dataset: object) -> bool:
 
 
 def leaves_of(dataset: Dataset) -> Iterator[Dataset]:
-    dataset = unwrapped(dataset)
     if _is_subset(dataset):
         yield from leaves_of(dataset.dataset)
     elif _is_concat(dataset):
@@ -111,7 +100,6 @@ def descend(
     dataset: Dataset, indices: Sequence[SupportsIndex], places: Sequence[int]
 ) -> Iterator[tuple[Dataset, list[int], Sequence[int]]]:
     """Each leaf that a batch draws on, the rows in it, and their places in the batch."""
-    dataset = unwrapped(dataset)
     if _is_subset(dataset):
         inner = dataset.indices
         yield from descend(dataset.dataset, [inner[index] for index in indices], places)

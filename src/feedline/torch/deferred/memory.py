@@ -1,0 +1,158 @@
+"""Memory for a fetch's tensors, which is used again because fresh pages cost more than decoding.
+
+In a worker it is shared memory, and a batch reaches the training loop without a copy. PyTorch
+would make new shared memory for each batch.
+"""
+
+import io
+import math
+import os
+import pickle
+import weakref
+from collections.abc import Callable
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import numpy as np
+import torch
+
+from feedline.runtime.buffers import POOLED_BYTES
+
+# A segment starts with two counts, of the tensors in it that the worker has sent and of those that
+# the loop has finished with. Each process writes only one of them.
+_SENT, _RETURNED = 0, 1
+_ALIGNMENT = 64
+_MOST_SEGMENTS = 64  # Each shared one keeps a file open.
+_IDLE_FETCHES = 3  # A segment that is free for longer than this is given back.
+
+_forks = 0
+_shared: "weakref.WeakValueDictionary[int, _Segment]" = weakref.WeakValueDictionary()  # by address
+
+
+class _Segment:
+    """The memory of one tensor at a time."""
+
+    def __init__(self, size: int, is_shared: bool) -> None:
+        self.size, self.idle_fetches, self.is_leased = size, 0, False
+        whole = size + _ALIGNMENT
+        if is_shared:  # `share_memory_` would first make and copy a private block.
+            self.memory = torch.empty(0, dtype=torch.uint8, device="cpu")
+            self.memory.set_(torch.UntypedStorage._new_shared(whole))
+        else:
+            self.memory = torch.empty(whole, dtype=torch.uint8, device="cpu")
+        self.counts = _counts_of(self.memory)
+        self.counts[:] = 0
+        self.start = self.memory.data_ptr() + _ALIGNMENT
+        if is_shared:
+            _shared[self.start] = self
+
+    @property
+    def is_free(self) -> bool:
+        return not self.is_leased and self.counts[_SENT] == self.counts[_RETURNED]
+
+
+class _Lease:
+    """The base of a tensor and of all its views. When the last of them goes, so does the lease."""
+
+    def __init__(self, start: int, size: int, on_end: Callable[[], None]) -> None:
+        self._on_end = on_end
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (start, False),
+            "shape": (size,),
+            "typestr": "|u1",
+        }
+
+    def __del__(self) -> None:
+        self._on_end()
+
+    def as_tensor(self, dtype: torch.dtype) -> torch.Tensor:
+        return torch.from_numpy(np.asarray(self)).view(dtype)
+
+
+class TensorPool:
+    """Gives uninitialised tensors. One thread at a time may use it."""
+
+    def __init__(self, is_shared: bool) -> None:
+        self._is_shared, self._segments = is_shared, list[_Segment]()
+
+    def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+        size = math.prod(shape) * dtype.itemsize
+        segment = self._take(size) if size >= POOLED_BYTES else None
+        if segment is None:
+            return torch.empty(shape, dtype=dtype, device="cpu")
+        segment.is_leased, segment.idle_fetches = True, 0
+        lease = _Lease(segment.start, size, lambda: setattr(segment, "is_leased", False))
+        return lease.as_tensor(dtype).view(shape).detach()
+
+    def end_fetch(self) -> None:
+        for segment in self._segments:
+            segment.idle_fetches += segment.is_free
+        self._segments = [s for s in self._segments if s.idle_fetches <= _IDLE_FETCHES]
+
+    def _take(self, size: int) -> _Segment | None:
+        fitting = [s for s in self._segments if size <= s.size <= 4 * size and s.is_free]
+        if fitting:
+            return min(fitting, key=lambda segment: segment.size)
+        # A script that keeps its batches fills the pool. Those segments now belong to it.
+        if len(self._segments) == _MOST_SEGMENTS:
+            if all(segment.is_leased for segment in self._segments):
+                return None
+            self._segments.remove(next(s for s in self._segments if not s.is_leased))
+        # Sizes are rounded up so that they recur. Pages that are never touched cost nothing.
+        step = 1 << size.bit_length() - 4
+        self._segments.append(_Segment(size + -size % step, self._is_shared))
+        return self._segments[-1]
+
+
+class Parcel:
+    """Goes through a worker's queue, and arrives as its contents."""
+
+    def __init__(self, contents: object) -> None:
+        self._contents = contents
+
+    def __reduce__(self) -> tuple[Callable[[bytes], object], tuple[bytes]]:
+        file = io.BytesIO()
+        _LendingPickler(file).dump(self._contents)
+        return pickle.loads, (file.getvalue(),)
+
+
+class _LendingPickler(ForkingPickler):
+    """Sends a tensor that lies in a shared segment as a place in that segment."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is not torch.Tensor or value.layout != torch.strided or value.is_nested:
+            return NotImplemented
+        storage = value.untyped_storage()
+        segment = _shared.get(storage.data_ptr()) if value.is_cpu else None
+        if segment is None or value.requires_grad:
+            return NotImplemented
+        segment.counts[_SENT] += 1
+        place = value.shape, value.stride(), value.storage_offset()
+        return _received, (segment.memory, storage.nbytes(), value.dtype, place)
+
+
+def _received(
+    memory: torch.Tensor, size: int, dtype: torch.dtype, place: tuple[Any, ...]
+) -> torch.Tensor:
+    forks = _forks
+
+    def give_back() -> None:
+        if forks == _forks:  # After a fork, another process may still be using the segment.
+            _counts_of(memory)[_RETURNED] += 1
+
+    lease = _Lease(memory.data_ptr() + _ALIGNMENT, size, give_back)
+    return lease.as_tensor(dtype).as_strided(*place).detach()
+
+
+def _counts_of(memory: torch.Tensor) -> np.ndarray:
+    return memory.numpy()[:16].view(np.int64)
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_count_fork)
