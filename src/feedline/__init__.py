@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from feedline.datasets.dataset import Dataset
     from feedline.datasets.open import open
     from feedline.loader.loader import Loader
+    from feedline.predictions import coco_results, to_source
     from feedline.type_hints import Batch
 
 __all__ = [
@@ -20,8 +21,10 @@ __all__ = [
     "FeedlineError",
     "Loader",
     "SampleError",
+    "coco_results",
     "open",
     "recipes",
+    "to_source",
     "transforms",
 ]
 
@@ -30,7 +33,9 @@ _HOMES = {
     "Batch": "feedline.type_hints",
     "Dataset": "feedline.datasets.dataset",
     "Loader": "feedline.loader.loader",
+    "coco_results": "feedline.predictions",
     "open": "feedline.datasets.open",
+    "to_source": "feedline.predictions",
 }
 
 

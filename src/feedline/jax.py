@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Generator
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 
 from feedline.cache.location import CacheOption
 from feedline.datasets.dataset import Dataset
 from feedline.distributed.ranks import ShardOption
+from feedline.engine.lists import each_array
 from feedline.errors import ConfigError, DataError
 from feedline.loader import loader
 from feedline.order.sharding import Shard
@@ -113,6 +115,10 @@ class Loader(loader.Loader):
         """One value of a batch, on the devices if it is a layer or a column of numbers."""
         if name in self.dataset.schema.layer_names:
             return jax.tree.map(self._put, values)  # an array, or one for each view
+        if name == "objects" and self.dataset.schema.objects:
+            return self._placed_objects(values)
+        if name in self._engine.output.names and isinstance(values, list):
+            return [self._placed(name, output) for output in values]
         if name == "index" or not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf":
             return values
         kept = values.astype(jax.dtypes.canonicalize_dtype(values.dtype), copy=False)
@@ -122,6 +128,12 @@ class Loader(loader.Loader):
                 "Turn on jax_enable_x64, or look the value up on the host by batch['index']."
             )
         return self._put(kept)
+
+    def _placed_objects(self, objects: object) -> object:
+        """Only `PadObjects` gives them a fixed shape. Other forms stay on the host."""
+        if self._engine.pipeline.options.object_form.arrangement != "padded":
+            return objects
+        return each_array(objects, partial(self._placed, "the objects' field"))
 
     def _put(self, array: np.ndarray) -> jax.Array:
         # JAX keeps a reference while it reads or shares the memory, so the pool cannot reuse it.

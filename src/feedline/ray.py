@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -124,6 +125,8 @@ class _Reader:
         for name, values in zeros_in_shape(result, engine).items():
             if name in self.dataset.schema.layer_names:
                 columns |= _by_sample(name, values, engine.pipeline.rows_per_sample)
+            elif name == "objects" and self.dataset.schema.objects:
+                columns |= _object_columns(values)
             else:
                 columns[name] = values
         if self.skips:
@@ -180,14 +183,23 @@ def _blocks(reference: "ray.ObjectRef", start: int, stop: int) -> Iterator[Block
 
 def _by_sample(
     name: str, outputs: np.ndarray | list[np.ndarray], rows_per_sample: list[int]
-) -> dict[str, np.ndarray]:
+) -> Batch:
     """A column for each view, in which a sample's crops share its row."""
+    if rows_per_sample == [1]:  # which may be the list of a `ListBatch`
+        return {name: outputs}
     columns = {}
     for i, array in enumerate(outputs if isinstance(outputs, list) else [outputs]):
         crops = rows_per_sample[i]
         shaped = array.reshape(-1, crops, *array.shape[1:]) if crops > 1 else array
         columns[f"{name}_{i}" if isinstance(outputs, list) else name] = shaped
     return columns
+
+
+def _object_columns(objects: Any) -> Batch:
+    """Arrow holds arrays of unequal shapes only in columns of their own, such as "boxes"."""
+    if isinstance(objects, dict):  # `PadObjects` has made them equal.
+        return {"valid_objects" if name == "valid" else name: x for name, x in objects.items()}
+    return {name: [image[name] for image in objects] for name in objects[0]}
 
 
 def _as_utf8(text: str) -> str:
@@ -216,7 +228,16 @@ def _check(dataset: Dataset, pipeline: Pipeline) -> None:
             f"{pipeline.batch_steps[0]!r} works across a batch, so rows would depend on how Ray "
             "divides the work. Leave it out."
         )
-    if pipeline.options.dtype == "bfloat16":
+    options = pipeline.options
+    if options.padding and options.padding.as_list and len(pipeline.views) > 1:
+        raise ConfigError("Ray's rows cannot hold several views from ListBatch. Give one size.")
+    if dataset.schema.objects and (
+        len(pipeline.views) > 1 or options.object_form.arrangement == "flat"
+    ):
+        raise ConfigError(
+            "A row of Ray's holds one image's objects, so leave out FlattenObjects and views."
+        )
+    if options.dtype == "bfloat16":
         raise ConfigError("Arrow has no bfloat16. Use float16, or cast where the model runs.")
     if taken := [name for name in _OWN_COLUMNS if name in dataset.fields]:
         raise ConfigError(

@@ -5,7 +5,16 @@ from typing import Any, Literal, Protocol, TypeAlias
 import numpy as np
 
 BatchKey: TypeAlias = Literal[
-    "image", "index", "label", "mask", "valid", "size", "original_size", "matrix"
+    "image",
+    "index",
+    "label",
+    "mask",
+    "valid",
+    "size",
+    "original_size",
+    "matrix",
+    "objects",
+    "padding_mask",
 ]
 
 # An editor offers the keys above, and `str` admits a dataset's own fields. A TypedDict would reject

@@ -12,6 +12,7 @@ from feedline.transforms import custom
 from tests.support.gpu import compare
 from tests.support.images import encoded, noise, photo
 from tests.support.masks import write_pairs
+from tests.support.objects import with_objects
 
 FLOATS = T.ToDtype("float32", scale=True)
 NORMALIZE = T.Normalize((0.4, 0.5, 0.6), (0.2, 0.3, 0.25))
@@ -28,10 +29,15 @@ class Case(NamedTuple):
     options: Any = None
     tolerance: float = 0
     masks: bool = False
+    objects: bool = False
 
 
 def both_types(*steps, **options):
     return Case([*steps, *[[FLOATS, step] for step in steps]], **options)
+
+
+def with_boxes(*steps, **options):
+    return Case([list(steps)], options=options, objects=True)
 
 
 def on_floats(*steps, **options):
@@ -170,6 +176,24 @@ CASES = {
     },
     "PadBatch": Case([T.Resize(5)], before=[T.PadBatch(4, fill=9)], masks=True),
     "ReportGeometry": Case([T.RandomCrop(5), T.RandomRotation(9)], before=[T.ReportGeometry()]),
+    "ConvertBoundingBoxFormat": with_boxes(T.ConvertBoundingBoxFormat("CXCYWH", True)),
+    "DetectionMixUp": with_boxes(T.Mosaic(9), T.DetectionMixUp()),
+    "DropCrowds": with_boxes(T.DropCrowds()),
+    "FixedSizeCrop": with_boxes(T.FixedSizeCrop((15, 9), 7)),
+    "FlattenObjects": with_boxes(T.FlattenObjects()),
+    "Letterbox": with_boxes(T.Letterbox(10), T.RandomVerticalFlip(1)),
+    "ListBatch": Case([[T.RandomSizeCrop(3, 12), T.ListBatch()]], masks=True),
+    "Mosaic": with_boxes(T.Mosaic(12), T.RandomHorizontalFlip(), T.RandomHSV(), passes=2),
+    "Mosaic/masks": Case([T.Mosaic(8, p=0.5)], options={"layout": "HWC", "passes": 2}, masks=True),
+    "PadObjects": with_boxes(T.PadObjects(3)),
+    "RandomBatchResize": with_boxes(T.RandomBatchResize([7, 20])),
+    "RandomIoUCrop": with_boxes(T.RandomIoUCrop(sampler_options=[0.1]), T.ListBatch()),
+    "RandomShortestSize": with_boxes(T.RandomShortestSize([5, 9]), T.PadBatch(padding_mask=True)),
+    "RandomSizeCrop": with_boxes(T.RandomSizeCrop(3, 12), T.PadBatch()),
+    "RandomZoomOut": with_boxes(T.RandomZoomOut((1, 2, 3), (2, 3), 1), T.Resize((12, 12))),
+    "SanitizeBoundingBoxes": with_boxes(T.SanitizeBoundingBoxes(4)),
+    "ScaleJitter": with_boxes(T.ScaleJitter(9, (0.5, 2)), T.ListBatch()),
+    "UntilEpoch": with_boxes(T.UntilEpoch(1, [T.RandomInvert(1)]), passes=2),
 }
 
 
@@ -184,6 +208,12 @@ def test_the_gpu_gives_what_the_cpu_gives(name, tmp_path):
     case = CASES[name]
     if case.masks:
         dataset = write_pairs(tmp_path, [noise(13, 17, 0, seed) % 5 for seed in range(2)])
+    elif case.objects:
+        triangle, boxes = [[2, 1, 12, 1, 2, 9]], [[2, 1, 12, 9], [9, 9, 11, 12]]
+        objects = {"boxes": boxes, "iscrowd": [0, 1], "segmentation": [triangle, []]}
+        files = [encoded(photo(13, 17)), encoded(noise(15, 14), "PNG")]
+        dataset = with_objects(files, [objects] * 2)
+        case = case._replace(before=[T.CenterCrop((13, 14))])
     else:
         images = noise(13, 17, 4) // 2 + 30, photo(13, 17)
         dataset = fl.open([encoded(image, "PNG") for image in images], label=np.arange(2))

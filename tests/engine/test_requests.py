@@ -1,7 +1,6 @@
 """What a request can specify: its sources, their layers and coordinates, its plans and its size."""
 
 import io
-import random
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +10,7 @@ from PIL import Image
 
 import feedline as fl
 from feedline import transforms as T
-from feedline.datasets.schema import IMAGE, IMAGES, MASK, Coordinates, Layer, Schema
+from feedline.datasets.schema import IMAGE, IMAGES, MASK, Layer, Schema
 from feedline.engine.engine import Engine
 from feedline.errors import MixedSizes
 from feedline.jit.kernel import entry
@@ -23,8 +22,6 @@ from feedline.plan.weights import BILINEAR
 from feedline.runtime.request import BatchRequest, GivenSources
 from feedline.transforms.given import FollowPlans
 from tests.support.images import encoded, noise, photo
-
-SHAPES = Schema((IMAGE, MASK), (Coordinates("boxes", "boxes"), Coordinates("points", "points")))
 
 
 def request_for(sources, indices, **options):
@@ -139,51 +136,6 @@ def test_every_layer_of_a_schema_follows_the_image():
     assert_array_equal(result.batch["instances"], result.batch["mask"] + 1000)
     with pytest.raises(fl.ConfigError, match="cannot follow"):
         Engine(schema, [lambda image: image])
-
-
-def drawn_boxes(rng, count):
-    """Masks that each have one rectangle, with that as a box and its centre as a point."""
-    images, masks, boxes = [], [], []
-    for _ in range(count):
-        height, width = rng.randint(90, 140), rng.randint(90, 140)
-        left, top = rng.randint(0, width - 50), rng.randint(0, height - 50)
-        right, bottom = left + rng.randint(25, 50), top + rng.randint(25, 50)
-        mask = np.zeros((height, width), np.uint8)
-        mask[top:bottom, left:right] = 1
-        images.append(encoded(photo(height, width)))
-        masks.append(encoded(mask, "PNG"))
-        boxes.append([[left, top, right, bottom]])
-    points = np.reshape(boxes, (count, 1, 2, 2)).mean(axis=2)
-    return GivenSources(images, masks, columns={"boxes": boxes, "points": points})
-
-
-CHAINS = [
-    [T.RandomCrop(70), T.RandomHorizontalFlip(), T.RandomRotation(40, expand=True)],
-    [T.RandomVerticalFlip(), T.RandomCrop(40), T.Pad((5, 9, 30, 20)), T.RandomScale((1, 1.5))],
-    [T.RandomResizedCrop((60, 80)), T.RandomAffine(0, (0.2, 0.2), (0.7, 1.3)), T.Pad(9)],
-    [T.Pad(60), T.RandomAffine(30, shear=15), T.Resize(150)],
-]
-
-
-@pytest.mark.parametrize("steps", CHAINS)
-def test_boxes_and_points_land_on_their_pixels_in_a_padded_batch(steps):
-    sources, hits = drawn_boxes(random.Random(0), 24), 0
-    engine = Engine(SHAPES, [*steps, T.PadBatch(8)])
-    (result,) = engine.run([request_for(sources, range(24))])
-    batch = result.batch
-    assert batch["mask"].shape[1:] == tuple(-(-batch["size"].max(axis=0) // 8) * 8)
-    for mask, (box,), (point,) in zip(batch["mask"], batch["boxes"], batch["points"], strict=True):
-        ys, xs = np.nonzero(mask == 1)
-        if not len(xs):
-            assert min(box[2:] - box[:2]) < 2
-            continue
-        # A sharp corner may cover no pixel's centre for a little way.
-        np.testing.assert_allclose(box, [xs.min(), ys.min(), xs.max() + 1, ys.max() + 1], atol=2)
-        if (box[:2] + 2 < point).all() and (point < box[2:] - 2).all():
-            under = mask[int(point[1]), int(point[0])]
-            assert under in (1, 255)  # A point that was cropped away lies on the fill.
-            hits += under == 1
-    assert hits > 3
 
 
 def test_a_batch_too_large_for_the_machine_is_refused_before_a_python_step_runs(monkeypatch):

@@ -36,6 +36,7 @@ from feedline.runtime.records import (
     VIEW_STATE,
     WORKSPACE,
     address_in_batch,
+    size_in_batch,
     slot_number,
     source_of,
     target_of,
@@ -80,17 +81,18 @@ def _write(job: Record, context: Record, number: int, pixels: Record, scaling: i
     target, out = target_of(job, number), address_in_batch(job, number)
     if not out:
         return status.OK
+    width, height = size_in_batch(job, number)
     if target.item == ID_BYTES:
         planes, together, item, fill = 1, 1, ID_BYTES, job.id_fill
-        ids = address(pixels), address(context), out, target.width
+        ids = address(pixels), address(context), out, width
         result = dispatch(context.kernels, WRITE_MASK, ids)
     else:
         dtype, fill = batch_dtype(job.dtype, target.item), job.image_fills[target.item // 4]
         planes, together = (1, target.channels) if job.interleaved else (target.channels, 1)
         item, writer = item_bytes(dtype), writer_slot(pixels.item, dtype, together)
-        image = scaling, address(pixels), address(context), out, target.width, target.height
+        image = scaling, address(pixels), address(context), out, width, height
         result = dispatch(context.kernels, writer, image)
-    if result or not job.pads:
+    if result or job.as_list or not job.pads:
         return result
     filled = pixels.width * together, pixels.height, target.width * together, target.height
     return dispatch(context.kernels, FILL_MARGINS, (out, planes, *filled, item, fill))
@@ -118,7 +120,7 @@ def _run_view(job: Record, workspace: Record, block: Record, view: int) -> int:
     if layers == 0:
         return status.NO_ROOM
     state.paused = layers if is_paused else 0
-    for layer in range(job.layers):
+    for layer in range(0 if plan.placement.tile.is_hidden else job.layers):
         pixels, last = (
             record(layers, PIXELS, layer),
             record(plan.operations, OPERATION, plan.count - 1),

@@ -119,7 +119,8 @@ class GpuJob:
         """Allocates each output whose shape has just become clear. Returns the rows of those."""
         allocated = self.batches.allocate_planned()
         # The kernels do not write the padding, so each batch is filled before they run.
-        if padding := self.rows.runtime.pipeline.options.padding:
+        padding = self.rows.runtime.pipeline.options.padding
+        if padding and not padding.as_list:
             for _, output in allocated:
                 images, *ids = output.values()
                 dtype = self._backend.allocator.dtype(images.itemsize)
@@ -130,8 +131,9 @@ class GpuJob:
 
     def _count(self, counts: Counts) -> None:
         on_cpu, lacking = self._on_cpu, self._lacking
-        if failed := list(self.rows.failures):
-            on_cpu, lacking = np.delete(on_cpu, failed), np.delete(lacking, failed)
+        if self.rows.failures or self.rows.runtime.pipeline.tiling:
+            loaded = self.rows.loaded
+            on_cpu, lacking = on_cpu[loaded], lacking[loaded]
         self.decoded_on_gpu = len(on_cpu) - int(np.count_nonzero(on_cpu))
         counts.decoded_on_gpu += self.decoded_on_gpu
         counts.ran_on_cpu.update(map(name_of, lacking[lacking != NO_KIND].tolist()))

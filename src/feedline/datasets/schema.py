@@ -1,7 +1,6 @@
-"""What a sample has that geometric steps must move: layers of pixels, and coordinates."""
+"""What a sample has that geometric steps must move: layers of pixels, and objects."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from feedline.errors import ConfigError
 
@@ -15,17 +14,6 @@ class Layer:
     name: str
     # Ids are resized by their nearest value, are never blended, and are delivered as int64.
     holds_ids: bool = False
-
-
-@dataclass(frozen=True)
-class Coordinates:
-    """A column with an array for each sample, in the pixels of the upright image.
-
-    Boxes are [n, 4] as (left, top, right, bottom), and points are [n, 2] as (x, y).
-    """
-
-    name: str
-    kind: Literal["boxes", "points"]
 
 
 @dataclass(frozen=True)
@@ -49,7 +37,6 @@ class Schema:
     """The first layer is the image that steps plan for. The others follow its geometry."""
 
     layers: tuple[Layer, ...] = (IMAGE,)
-    coordinates: tuple[Coordinates, ...] = ()
     objects: ObjectSchema | None = None
 
     def __post_init__(self) -> None:

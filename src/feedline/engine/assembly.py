@@ -4,18 +4,25 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
+from numba import int64
 
-from feedline.engine.coordinates import mapped_coordinates
 from feedline.engine.device_output import DeviceOutput
-from feedline.engine.mixing import Mixing
+from feedline.engine.lists import ImageList
+from feedline.engine.mixing import Mixing, Unmixed
+from feedline.engine.objects import ObjectFormatter
 from feedline.errors import MixedSizes, SampleError
+from feedline.jit.kernel import entry
+from feedline.jit.memory import fill, pointer
 from feedline.runtime.backend import BatchJob
 from feedline.runtime.batches import Array, Output
+from feedline.runtime.buffers import BufferPool
+from feedline.runtime.objects.moved import MovedObjects
 from feedline.runtime.request import BatchRequest
-from feedline.runtime.workspace import Workspace
+from feedline.runtime.workspace import Runtime, Workspace
 from feedline.type_hints import Batch
 
 _MOVED_AT_ONCE = 16
+_KEPT_MASKS = 8  # batches of padding masks
 
 Column: TypeAlias = np.ndarray | list[object]
 
@@ -40,15 +47,26 @@ class Assembler:
     The rest is left to the consumer's thread, where it is quicker because that holds the GIL.
     """
 
-    def __init__(self, mixing: Mixing | None, output: DeviceOutput) -> None:
-        self._mixing, self._output = mixing, output
+    def __init__(self, runtime: Runtime, mixing: Mixing | None, output: DeviceOutput) -> None:
+        self._mixing, self._output, self._options = mixing, output, output.options
+        self._format, self._padding_masks = (
+            ObjectFormatter(output.options.object_form),
+            BufferPool(),
+        )
+        self._layer_names = runtime.schema.layer_names
+        draws_masks = runtime.schema.objects is not None and runtime.schema.objects.instances
+        self._copies_pixels = bool(mixing) or draws_masks or "padding_mask" in output.names
+
+    def free(self) -> None:
+        self._format.free()
+        self._padding_masks.clear()
 
     def finish(self, job: BatchJob, workspace: Workspace) -> Ready:
         """Is called on the last thread that worked on the job."""
         if job.on_gpu:
             return {}
         job.finish(workspace)
-        return self._assemble_all(job, {}) if job.rows.failures or self._mixing else {}
+        return self._assemble_all(job, {}) if job.rows.failures or self._copies_pixels else {}
 
     def upload(self, job: BatchJob, workspace: Workspace, ready: Ready) -> Ready:
         """Leaves every batch complete on the GPU, whichever backend has made it."""
@@ -79,61 +97,110 @@ class Assembler:
             outputs = job.batches.take(number)
         except MixedSizes as error:  # It is raised when its turn comes, after the earlier batches.
             return error.with_traceback(None)
-        rows = np.arange(start, stop).reshape(request.indices.shape)
+        rows = np.arange(start, stop).reshape(len(request.keys), -1)
+        # One error is enough for a mosaic, whose other sources are not samples of this batch.
         failed = sorted(row for row in job.rows.failures if start <= row < stop)
+        each, valid = request.sources_per_row, request.valid
+        if request.partners is not None:
+            failed = [*{(row - start) // each: row for row in reversed(failed)}.values()][::-1]
         loaded = None
         if failed:
             loaded = np.ones(len(rows), bool)
-            loaded[(np.array(failed) - start) // request.sources_per_row] = False
-        index, keys = request.indices.copy(), request.keys
+            loaded[(np.array(failed) - start) // each] = False
+        index, keys, epochs = request.indices.copy(), request.keys, request.row_epochs
         copied = None  # for each row, the row that it is to be a copy of
         if loaded is None:
-            columns = _columns(job, rows)
-        elif request.valid is None:
-            columns, index, keys = _columns(job, rows[loaded]), index[loaded], keys[loaded]
+            columns = _columns(job, request, rows)
+        elif valid is None:
+            rows, index, keys, epochs = rows[loaded], index[loaded], keys[loaded], epochs[loaded]
+            columns = _columns(job, request, rows)
             outputs = [{n: _without(x, loaded) for n, x in output.items()} for output in outputs]
         elif request.copies and loaded.any():
-            copied = _rows_to_copy(loaded, request.valid)
-            columns, index = _columns(job, rows[copied]), index[copied]
+            copied = _rows_to_copy(loaded, valid)
+            rows, index = rows[copied], index[copied]
+            columns = _columns(job, request, rows)
             _fill_failures(outputs, loaded, copied)
         else:
-            columns = {n: _spread(x, loaded) for n, x in _columns(job, rows[loaded]).items()}
+            found = _columns(job, request, rows[loaded])
+            columns = {name: _spread(values, loaded) for name, values in found.items()}
+            rows = np.where(loaded[:, None], rows, -1)
             _fill_failures(outputs, loaded, None)
         columns = {"index": index} | columns
-        if request.valid is not None:
-            columns["valid"] = request.valid.copy() if loaded is None else request.valid & loaded
+        if valid is not None:
+            columns["valid"] = valid.copy() if loaded is None else valid & loaded
+        objects = job.batches.objects(rows)
         if self._mixing and any(0 in output["image"].shape for output in outputs):
             outputs = []  # Nothing loaded, so the form that later steps would give is unknown.
         elif self._mixing:
-            outputs = self._mixing.apply(outputs, columns, keys, job.rows.sources)
-            if loaded is not None and request.valid is not None:  # Mixing passed over those rows.
+            mixed = Unmixed(outputs, objects, columns, keys, epochs, job.rows.sources)
+            outputs, objects = self._mixing.apply(mixed)
+            if loaded is not None and valid is not None:  # Mixing passed over those rows.
                 _fill_failures(outputs, loaded, copied)
                 if copied is not None and isinstance(labels := columns.get("label"), np.ndarray):
                     columns["label"] = labels[copied]
+                if copied is not None:
+                    objects = [part.of_samples(copied) for part in objects]
+        errors = [job.rows.error(r) for r in failed if valid is None or valid[(r - start) // each]]
+        batch = self._layers_and_objects(outputs, objects) | columns
+        return Result(request, batch, errors, loaded is not None and not loaded.any())
+
+    def _layers_and_objects(self, outputs: list[Output], objects: list[MovedObjects]) -> Batch:
+        """Each name has an array, or a list of them if there are several outputs."""
+        finished: list[Batch] = [{**output} for output in outputs]
+        for number, output in enumerate(finished):
+            images = output["image"]
+            height, width = images.shape[2:] if self._options.layout == "CHW" else images.shape[1:3]
+            if "padding_mask" in self._output.names:
+                output["padding_mask"] = self._padding_mask(output["size"], height, width)
+            if self._options.padding and self._options.padding.as_list:
+                output |= {name: self._as_list(name, output) for name in self._layer_names}
+            if objects:
+                output["objects"] = self._format(objects[number], (height, width))
         batch: Batch = {}
         for name in self._output.names:
-            arrays = [output[name] for output in outputs]
+            arrays = [output[name] for output in finished]
             batch[name] = arrays[0] if len(arrays) == 1 else arrays
-        each, valid = request.sources_per_row, request.valid
-        errors = [job.rows.error(r) for r in failed if valid is None or valid[(r - start) // each]]
-        return Result(request, batch | columns, errors, loaded is not None and not loaded.any())
+        return batch
+
+    def _as_list(self, name: str, output: Batch) -> ImageList:
+        rows, sizes = output[name], output["size"].tolist()
+        if name != "image":
+            return ImageList(rows, [*map(tuple, sizes)])
+        if self._options.layout == "CHW":
+            return ImageList(rows, [(rows.shape[1], *size) for size in sizes])
+        return ImageList(rows, [(*size, rows.shape[3]) for size in sizes])
+
+    def _padding_mask(self, sizes: np.ndarray, height: int, width: int) -> np.ndarray:
+        masks = self._padding_masks.take((len(sizes), height, width), np.dtype(bool), _KEPT_MASKS)
+        _mark_padding(masks, sizes, *masks.shape)
+        return masks
 
 
-def _columns(job: BatchJob, rows: np.ndarray) -> dict[str, Column]:
-    """The label and the fields of these rows. With k sources in a row, each has k entries."""
-    flat = rows.ravel()
-    columns: dict[str, Column] = job.rows.samples.columns(flat)
-    for coordinates in job.rows.runtime.schema.coordinates:
-        stored, placements = columns[coordinates.name], job.batches.placements[flat]
-        columns[coordinates.name] = mapped_coordinates(coordinates, stored, placements)
-    if rows.ndim == 1:
-        return columns
+@entry
+def _mark_padding(masks: int, sizes_at: int, count: int, height: int, width: int) -> int:
+    """Bounds: no image is larger than its batch."""
+    sizes = pointer(sizes_at, int64)
+    for i in range(count):
+        for y in range(height):
+            line, used = (
+                masks + (i * height + y) * width,
+                sizes[2 * i + 1] if y < sizes[2 * i] else 0,
+            )
+            fill(line, 0, used)
+            fill(line + used, 1, width - used)
+    return 0
+
+
+def _columns(job: BatchJob, request: BatchRequest, rows: np.ndarray) -> dict[str, Column]:
+    """The label and the fields of these samples. With k indices in a row, each has k entries."""
+    if request.indices.ndim == 1:
+        return job.rows.samples.columns(np.ascontiguousarray(rows[:, 0]))
     each = rows.shape[1]
     return {
         name: values.reshape(*rows.shape, *values.shape[1:])
         if isinstance(values, np.ndarray)
         else [values[i : i + each] for i in range(0, len(values), each)]
-        for name, values in columns.items()
+        for name, values in job.rows.samples.columns(rows.ravel()).items()
     }
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 
+from feedline.engine.lists import divided, each_array
 from feedline.errors import ConfigError
 from feedline.plan.pipeline import Options
 from feedline.runtime.batches import Array
@@ -22,7 +23,7 @@ class DeviceOutput:
 
     def __init__(self, device: DeviceLike | None, options: Options, names: Collection[str]) -> None:
         """`names` are those that hold a list of arrays if the steps give several outputs."""
-        self.names, self._options = names, options
+        self.names, self.options = names, options
         self.name = f"cuda:{device}" if type(device) is int else str(device)
         self.gpu: Device | None = None
         self.is_mps = self.name.startswith("mps")
@@ -64,16 +65,14 @@ class DeviceOutput:
             batch = self._moved(batch, _to_mps)
         if self.gives_tensors:
             batch = self.each_value(batch, self._handed_over)
-        images = batch["image"]
-        several = isinstance(images, list)
-        return batch | {"image": [*map(self._shown, images)] if several else self._shown(images)}
+        if self.options.padding or "objects" in self.names:
+            batch = batch | {name: divided(batch[name]) for name in self.names}
+        return batch | {"image": each_array(batch["image"], self._shown)}
 
     def each_value(self, batch: Batch, change: Callable[[object], object]) -> Batch:
-        """Changes each field, or each of its outputs if it has several."""
+        """Changes each field. Outputs, lists of images and objects are changed array by array."""
         return {
-            name: [*map(change, values)]
-            if name in self.names and isinstance(values, list)
-            else change(values)
+            name: each_array(values, change) if name in self.names else change(values)
             for name, values in batch.items()
         }
 
@@ -91,9 +90,9 @@ class DeviceOutput:
 
     def _shown(self, images: Array) -> Array:
         """Gives stored images the layout and the type that were asked for, without a copy."""
-        if self._options.layout == "channels_last":
-            images = images.swapaxes(1, 3).swapaxes(2, 3)
-        if self._options.dtype == "bfloat16":
+        if self.options.layout == "channels_last":
+            images = images.swapaxes(-3, -1).swapaxes(-2, -1)
+        if self.options.dtype == "bfloat16":
             return images.view(self._torch.bfloat16 if self._torch else _numpy_bfloat16())
         return images
 

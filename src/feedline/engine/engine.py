@@ -6,6 +6,7 @@ import os
 import weakref
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 from feedline.cache.location import CacheOption, cache_root
@@ -91,7 +92,7 @@ class Engine:
             self._mixing = Mixing(self._runtime, self._dataset) if builder.batch_steps else None
             backend = self._first_backend(new_pool)
         self._stores, self._stores_held_by = Stores(self.cache, stores), 0
-        self._assembler, gpu = Assembler(self._mixing, self.output), self.output.gpu
+        self._assembler, gpu = Assembler(self._runtime, self._mixing, self.output), self.output.gpu
         self.scheduler: Scheduler[BatchJob, Ready] = Scheduler(
             backend,
             self._stores,
@@ -124,6 +125,8 @@ class Engine:
         later. If no job is under way then, the pass ends.
         """
         clock = PassClock(self.stats)
+        if self.pipeline.tiling:
+            requests = (request and self._with_partners(request) for request in requests)
         with closing(self.scheduler.begin(requests, self._dataset)) as current:
             while scheduled := self._next_job(current):
                 self._count(scheduled, current.waited, clock)
@@ -139,6 +142,7 @@ class Engine:
 
         The requests must have the same sources.
         """
+        requests = [*map(self._with_partners, requests)]
         is_held = self._stores_held_by == os.getpid()
         if is_held:
             self._stores.refresh()
@@ -164,10 +168,23 @@ class Engine:
         """Stops every pass, and gives back the memory that is kept for the next."""
         self.scheduler.close()
         self.scheduler.backend.free()
+        self._assembler.free()
         if self._mixing:
             self._mixing.free()
         if self.output.gpu:
             self.output.gpu.free()
+
+    def _with_partners(self, request: BatchRequest) -> BatchRequest:
+        """Draws the further sources of any mosaics from the rows' keys."""
+        if self.pipeline.tiling is None:
+            return request
+        if request.sources is not None or request.indices.ndim > 1:
+            raise ConfigError(f"{self.pipeline.tiling!r} draws its own sources from a dataset.")
+        with kernels_in(self.cache):
+            drawn = self.pipeline.tiling.partners(
+                request.keys, request.row_epochs, len(self.dataset)
+            )
+        return replace(request, partners=drawn)
 
     def _run_now(self, requests: Sequence[BatchRequest]) -> list[Result]:
         ready: Ready = {}
@@ -264,14 +281,26 @@ def _built(
 ) -> Builder:
     builder = Builder()
     builder.extend(as_steps(steps))
+    if schema.objects is None:
+        _refuse_steps_for_objects(builder)
     options = builder.options
     if dtype is not None:
         options.dtype = arguments.dtype_name(dtype)
     if layout is not None:
         options.layout = arguments.one_of("layout", layout, arguments.LAYOUTS)
-    if len(schema.layers) > 1 or schema.coordinates or options.reports_geometry:
+    if len(schema.layers) > 1 or schema.objects or options.reports_geometry:
         options.draft = 0, 0  # Those would not fit a JPEG that is decoded smaller.
     return builder
+
+
+def _refuse_steps_for_objects(builder: Builder) -> None:
+    for step in (step.transform for view in builder.views for step in view.steps):
+        if reason := step.without_objects():
+            raise ConfigError(
+                f"{step!r} {reason}, but the dataset has no objects. Open it with boxes=True."
+            )
+    if builder.later:
+        _refuse_steps_for_objects(builder.later)
 
 
 def _close_in(process: int, stores: Stores) -> None:

@@ -1,5 +1,7 @@
 """The steps that mix a batch's samples, and any steps that are written after them."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from feedline.cpu.backend import CpuBackend
@@ -11,9 +13,22 @@ from feedline.plan.mixing import unmixed
 from feedline.plan.pipeline import Builder
 from feedline.runtime.backend import run_now
 from feedline.runtime.batches import Array, Output
+from feedline.runtime.objects.moved import MovedObjects
+from feedline.runtime.objects.returned import stored_again
 from feedline.runtime.request import BatchRequest, GivenSources, Sources
 from feedline.runtime.workspace import Runtime
 from feedline.type_hints import Batch
+
+
+class Unmixed(NamedTuple):
+    """A batch as the steps that mix take it."""
+
+    outputs: list[Output]
+    objects: list[MovedObjects]  # for each output, if the schema has any
+    columns: Batch
+    keys: np.ndarray
+    epochs: np.ndarray
+    sources: Sources
 
 
 class Mixing:
@@ -30,11 +45,16 @@ class Mixing:
         for mixer in mixers:
             if mixer.blends and any(layer.holds_ids for layer in schema.layers):
                 raise ConfigError(f"{mixer!r} would blend masks, which hold ids. Use CutMix.")
-            if runtime.tracks_geometry or pipeline.options.padding:
+            if pipeline.options.reports_geometry or pipeline.options.padding:
                 raise ConfigError(
                     f"{mixer!r} puts two images in one, so it cannot be used with PadBatch, "
-                    "ReportGeometry or coordinates, which describe one."
+                    "ListBatch or ReportGeometry, which describe one."
                 )
+            if schema.objects and not mixer.joins_objects:
+                raise ConfigError(f"{mixer!r} mixes labels, and not objects. Use DetectionMixUp.")
+        if pipeline.later and pipeline.later.tiling:
+            raise ConfigError(f"{pipeline.later.tiling!r} cannot follow {self._steps[-1]!r}.")
+        self._mixes_labels = bool(mixers) and schema.objects is None
         counts = {mixer.num_classes for mixer in mixers} - {None}
         if len(counts) > 1:
             raise ConfigError(f"The steps that mix disagree on num_classes: {sorted(counts)}.")
@@ -47,23 +67,30 @@ class Mixing:
             if pipeline.later.batch_steps:
                 self._later = Mixing(later, dataset, depth + 1, outputs)
 
-    def apply(
-        self, outputs: list[Output], batch: Batch, keys: np.ndarray, sources: Sources
-    ) -> list[Output]:
+    def apply(self, unmixed_batch: Unmixed) -> tuple[list[Output], list[MovedObjects]]:
         """Mixes the outputs in place and replaces the batch's labels. Returns the final outputs."""
+        outputs, objects, batch, keys, epochs, sources = unmixed_batch
         if batch["index"].ndim > 1:
             raise ConfigError(f"{self._steps[0]!r} cannot mix rows that have several sources.")
         rng = np.random.default_rng([int(keys[0]) % (1 << 64), self._depth])
         count = len(keys)
         valid = np.flatnonzero(batch["valid"]) if "valid" in batch else np.arange(count)
-        labels = self._soft_labels(batch, valid, sources)
+        labels = self._soft_labels(batch, valid, sources) if self._mixes_labels else None
         height, width = self._by_sample(outputs[0]["image"], count).shape[2:4]
         for step in self._steps:
             picked = step.pick(rng)
             for mixer in picked if len(valid) else ():
                 mixes, shares = unmixed(count), np.ones((count, 1), np.float32)
-                mixes[valid], shares[valid, 0] = mixer.draw(rng, len(valid), height, width)
-                mixes["partner"][valid] = valid[mixes["partner"][valid]]
+                rows = (
+                    valid if mixer.until_epoch is None else valid[epochs[valid] < mixer.until_epoch]
+                )
+                if not len(rows):
+                    continue
+                mixes[rows], shares[rows, 0] = mixer.draw(rng, len(rows), height, width)
+                mixes["partner"][rows] = rows[mixes["partner"][rows]]
+                if objects:
+                    partners = np.where(mixes["keep"] < 1, mixes["partner"], np.arange(count))
+                    objects = [part.joined(partners) for part in objects]
                 for output in outputs:
                     images, *id_layers = output.values()
                     _mix_scaled(self._by_sample(images, count), mixes, height, width)
@@ -73,18 +100,21 @@ class Mixing:
                     flat = labels.reshape(count, -1)
                     flat += (1 - shares) * (flat[mixes["partner"]] - flat)
             # A batch that is left unmixed still has the labels that the loss expects.
-            smoothing = max(mixer.label_smoothing for mixer in picked or step.members())
+            smoothing = max((m.label_smoothing for m in picked or step.members()), default=0)
             if smoothing and labels is not None and labels.ndim == 2:
                 labels[valid] = labels[valid] * (1 - smoothing) + smoothing / labels.shape[1]
         if labels is not None:
             batch["label"] = labels
         if self._backends:
-            outputs = [
-                made
-                for number, output in enumerate(outputs)
-                for made in self._run_later_steps(number, output, batch["index"], keys, sources)
+            made = [
+                self._run_later_steps(number, objects[number] if objects else None, unmixed_batch)
+                for number in range(len(outputs))
             ]
-        return self._later.apply(outputs, batch, keys, sources) if self._later else outputs
+            outputs = [output for later, _ in made for output in later]
+            objects = [part for _, later in made for part in later]
+        if self._later:
+            return self._later.apply(unmixed_batch._replace(outputs=outputs, objects=objects))
+        return outputs, objects
 
     def free(self) -> None:
         for backend in self._backends:
@@ -112,21 +142,24 @@ class Mixing:
         return rows
 
     def _run_later_steps(
-        self, number: int, output: Output, index: np.ndarray, keys: np.ndarray, sources: Sources
-    ) -> list[Output]:
+        self, number: int, objects: MovedObjects | None, batch: Unmixed
+    ) -> tuple[list[Output], list[MovedObjects]]:
         """Takes each image of one output as a source of its own."""
-        images, *id_layers = output.values()
+        images, *id_layers = batch.outputs[number].values()
+        index, keys, sources = batch.columns["index"], batch.keys, batch.sources
         each = len(images) // len(keys)
-        mixed = GivenSources(images, *(ids.astype(np.int32)[..., None] for ids in id_layers))
+        layers = images, *(ids.astype(np.int32)[..., None] for ids in id_layers)
+        mixed = GivenSources(*layers, objects=stored_again(objects) if objects else None)
         own_keys = (keys[:, None] ^ (number * Builder.MOST_VIEWS + np.arange(each))).reshape(-1)
-        request = BatchRequest(np.arange(len(images)), own_keys, sources=mixed)
+        rows, epochs = np.arange(len(images)), np.repeat(batch.epochs, each)
+        request = BatchRequest(rows, own_keys, sources=mixed, epochs=epochs)
         job = run_now(self._backends[number], [request])
         # A row that fails here cannot be skipped, because other rows hold its pixels.
         for row, cause in job.rows.failures.items():
             key = sources.key(int(index[row // each]))
             raise DataError(f"{key}, after mixing: {cause}.") from cause.__cause__
         try:
-            return job.batches.take(0)
+            return job.batches.take(0), job.batches.objects(rows[:, None])
         except MixedSizes:
             raise ConfigError(
                 f"The steps after {self._steps[-1]!r} leave images of different sizes. "

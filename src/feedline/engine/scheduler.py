@@ -167,7 +167,7 @@ class Pass(Generic[SomeJob, Outcome]):
     def _with_followers(self, first: BatchRequest) -> list[BatchRequest]:
         """The requests of one job: as many as fill a turn, are ready, and share their sources."""
         most_rows = min(self._rows_in_a_turn(), self._scheduler.backend.most_rows() or 0)
-        count = min(most_rows // first.indices.size, _MOST_REQUESTS_IN_A_JOB)
+        count = min(most_rows // first.source_count, _MOST_REQUESTS_IN_A_JOB)
         requests = [first]
         while len(requests) < count:
             request = self._put_back.popleft() if self._put_back else next(self._requests, None)
@@ -181,7 +181,7 @@ class Pass(Generic[SomeJob, Outcome]):
 
     def _job_of(self, requests: list[BatchRequest], ahead: int) -> ScheduledJob[SomeJob, Outcome]:
         scheduler, backend = self._scheduler, self._scheduler.backend
-        count, turn = sum(request.indices.size for request in requests), self._rows_in_a_turn()
+        count, turn = sum(request.source_count for request in requests), self._rows_in_a_turn()
         fewest_threads = math.ceil(scheduler.threads / _MOST_STAGED_JOBS) if backend.on_gpu else 1
         threads = min(max(round(count / turn), fewest_threads), scheduler.threads)
         chunk = min(turn if scheduler.row_seconds else _FIRST_CHUNK, _LARGEST_CHUNK)

@@ -1,5 +1,7 @@
 """Batches that have to be delivered, although none of their samples loaded."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from feedline.engine.assembly import Result, emptied
@@ -27,11 +29,12 @@ def stand_in(result: Result, engine: Engine) -> Batch:
 def zeros_in_shape(result: Result, engine: Engine) -> Batch:
     """The result's batch. If that lacks a shape, zeros in the shape of a sample that loads."""
     batch = result.batch
-    if not (result.all_failed and _is_shapeless(batch)):
+    objects = {"objects": batch["objects"]} if engine.schema.objects else {}
+    if not (result.all_failed and _is_shapeless({n: batch[n] for n in batch.keys() - objects})):
         return batch
     if (model := _batch_that_loads(result.request, engine)) is None:
         return batch
-    return engine.output.each_value(model, _zeroed) | {"index": batch["index"]}
+    return engine.output.each_value(model, _zeroed) | {"index": batch["index"]} | objects
 
 
 def _batch_that_loads(request: BatchRequest, engine: Engine) -> Batch | None:
@@ -40,7 +43,9 @@ def _batch_that_loads(request: BatchRequest, engine: Engine) -> Batch | None:
     spread = np.unique(np.linspace(1, count, _TRIES).astype(np.int64))
     for index in (request.indices.flat[0] + spread) % count:
         indices, valid = np.full_like(request.indices, index), np.ones(len(request.keys), bool)
-        (trial,) = engine.run_now([BatchRequest(indices, request.keys, valid, size=request.size)])
+        # Other keys give a mosaic other partners, since one of those may be what failed.
+        keys = request.keys ^ index if engine.pipeline.tiling else request.keys
+        (trial,) = engine.run_now([replace(request, indices=indices, keys=keys, valid=valid)])
         if not trial.errors:
             return trial.batch
     return None

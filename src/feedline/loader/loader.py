@@ -329,6 +329,7 @@ class Loader:
             with kernels_in(self._engine.cache):
                 found = self._order.at(seed, epoch, places.ravel())
             indices, keys = (array.reshape(places.shape) for array in found)
+            epochs = epoch + places // len(self.dataset)
             for i, end in enumerate(ends):
-                marks = valid[i] if marked else None
-                yield BatchRequest(indices[i], keys[i], marks, Position(epoch, end), copies=True)
+                marks, tag = valid[i] if marked else None, Position(epoch, end)
+                yield BatchRequest(indices[i], keys[i], marks, tag, copies=True, epochs=epochs[i])

@@ -6,6 +6,7 @@ and not into each of them.
 
 from feedline.jit.kernel import entry, inlined, kernel
 from feedline.jit.memory import Record, address, call, record
+from feedline.plan.objects import move_objects
 from feedline.plan.opencv_weights import OPENCV_LINEAR
 from feedline.plan.operations import (
     CONSTANT,
@@ -151,12 +152,30 @@ def _scale(plan: Record, width: int, height: int, kind: int, filter: int, mask_f
 
 
 @inlined
+def _to_be_flipped(plan: Record, axis: int) -> Record:
+    """Flips under any padding, where the flip folds into a resize and costs nothing."""
+    padding = last(plan, PADDING)
+    if padding.kind != PAD:
+        return _windowed(plan)
+    under = record(plan.operations, WINDOWED, plan.count - 2)
+    if under.kind >= WINDOWED_KINDS:
+        return _windowed(plan)
+    if axis == 0:
+        padding.left = padding.width - padding.inner_width - padding.left
+    else:
+        padding.top = padding.height - padding.inner_height - padding.top
+    return under
+
+
+@inlined
 def _flip(plan: Record, axis: int) -> Matrix:
-    operation = _windowed(plan)
+    operation, tile = _to_be_flipped(plan, axis), plan.placement.tile
     if axis == 0:
         operation.x.reversed ^= 1
+        tile.left = tile.whole_width - plan.width - tile.left if tile.whole_width else 0
         return -1.0, 0.0, float(plan.width), 0.0, 1.0, 0.0
     operation.y.reversed ^= 1
+    tile.top = tile.whole_height - plan.height - tile.top if tile.whole_height else 0
     return 1.0, 0.0, 0.0, 0.0, -1.0, float(plan.height)
 
 
@@ -190,4 +209,5 @@ def change_geometry(
             _scale(plan, a, b, c, d, e)
         plan.width, plan.height = a, b
     move(plan.placement, by, plan.width, plan.height)
+    move_objects(plan, by, (0.0, 0.0, float(plan.width), float(plan.height)))
     return 0

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,9 +16,13 @@ from feedline.plan.operations import OPERATION
 from feedline.plan.plan import NEVER, PLAN, shape_of
 from feedline.plan.program import PROGRAM, STEP, TRIAL, draw_plan
 
-# Takes an [H, W, C] image, its mask or None, and a generator; returns the new image and mask.
+ObjectArrays = dict[str, np.ndarray]  # one image's "boxes", "labels" and so on
+
+# Takes an [H, W, C] image, its mask or None, a way to get its objects or None, and a generator.
+# Returns the new image, mask and objects. The objects are None if it has left them as they were.
 PixelFunction = Callable[
-    [np.ndarray, np.ndarray | None, np.random.Generator], tuple[np.ndarray, np.ndarray | None]
+    [np.ndarray, np.ndarray | None, Callable[[], ObjectArrays] | None, np.random.Generator],
+    tuple[np.ndarray, np.ndarray | None, ObjectArrays | None],
 ]
 
 DTYPES = "uint8", "float32", "float16", "bfloat16"  # of a batch's images
@@ -29,6 +33,27 @@ class Buildable(Protocol):
     def build(self, builder: "Builder") -> None: ...
 
 
+class Tiling(Protocol):
+    """A step that makes one image of several sources, as `Mosaic` does."""
+
+    def partners(self, keys: np.ndarray, epochs: np.ndarray, count: int) -> np.ndarray | None:
+        """Each row's further sources among `count` samples, or -1s. None if no row has any."""
+
+    def boundary(self) -> Buildable:
+        """A step that ends the tiles' pipeline, so that later steps see the whole image."""
+
+
+@dataclass(frozen=True)
+class ObjectForm:
+    """How a batch holds its objects."""
+
+    box_format: str = "XYXY"
+    normalized: bool = False
+    arrangement: Literal["lists", "flat", "padded"] = "lists"
+    count: int = 0  # for each image, if they are padded
+    truncates: bool = False  # whether objects past that count are left out, and not refused
+
+
 @dataclass(frozen=True)
 class Padding:
     """How images of different sizes are padded into one batch."""
@@ -36,6 +61,9 @@ class Padding:
     multiple: int  # of the batch's sides
     fill: float
     id_fill: int
+    has_mask: bool = False  # whether the batch says where the padding is
+    # Whether each image fills only the start of its row of the batch, to be delivered in a list.
+    as_list: bool = False
 
 
 @dataclass
@@ -58,6 +86,8 @@ class Options:
     layout: str = "CHW"
     padding: Padding | None = None
     reports_geometry: bool = False
+    drops_crowds: bool = False
+    object_form: ObjectForm = ObjectForm()
 
 
 @dataclass(eq=False)
@@ -70,6 +100,7 @@ class Step:
     most_operations: int
     salt: int
     function: PixelFunction | None = None
+    by_source: bool = False  # as in `STEP`
 
 
 @dataclass
@@ -87,6 +118,7 @@ class Builder:
         self.options = Options()
         self.chosen_decoding: set[str] = set()  # the options that the user's own `Decode` has set
         self.views = [View()]
+        self.tiling: Tiling | None = None
         self.batch_steps: list[Any] = []
         self.later: Builder | None = None  # for the steps that are written after those
         self.dataset_views: list[Callable[[Any], Any]] = []  # each keeps every sample in place
@@ -116,6 +148,8 @@ class Builder:
 
     def extend(self, steps: Iterable[Buildable]) -> None:
         for step in steps:
+            if self.tiling and not self.batch_steps and not _works_on_tiles(step):
+                self.tiling.boundary().build(self)
             if not self.batch_steps:
                 step.build(self)
                 continue
@@ -145,7 +179,7 @@ class Builder:
 
     def _form(self) -> tuple[Any, ...]:
         counts = map(len, (self.views, self.batch_steps, self.dataset_views))
-        return *counts, replace(self.options)
+        return *counts, self.tiling, replace(self.options)
 
     def part(self, branches: Sequence[Sequence[Buildable]], own_outputs: bool) -> None:
         """Parts each view into one for each branch: as outputs of their own, or as more rows."""
@@ -156,6 +190,8 @@ class Builder:
             for number, branch in enumerate(branches):
                 self.views = [View(list(view.steps))]
                 self.extend(branch)
+                if self.tiling:
+                    raise ConfigError(f"{self.tiling!r} must come before the views, or after them.")
                 if self.batch_steps:
                     raise ConfigError(
                         f"{self.batch_steps[0]!r} mixes the labels that all views share. "
@@ -172,7 +208,7 @@ class Pipeline:
 
     def __init__(self, builder: Builder) -> None:
         self.options, self.views = builder.options, builder.views
-        self.batch_steps = builder.batch_steps
+        self.tiling, self.batch_steps = builder.tiling, builder.batch_steps
         if builder.later:  # which reads this one's batches, and gives them their final form
             self.options = replace(self.options, dtype=None, layout="HWC")
         outputs = [view.output for view in self.views]
@@ -206,6 +242,9 @@ class Pipeline:
         trial = np.array([(*image, address_of(sides), len(sides), *(requested or (0, 0)))], TRIAL)
         count = draw_plan(plan, self.programs[view:], key, operations, trial)
         return plan[0], operations[:count]
+
+    def views_of(self, output: int) -> list[int]:
+        return [number for number, view in enumerate(self.views) if view.output == output]
 
     @property
     def first_python_step(self) -> object | None:
@@ -248,5 +287,13 @@ class Pipeline:
         return f"{transform!r} {transform.explain(plan)}"
 
 
-def _line(step: Step) -> tuple[int, int, int]:
-    return step.planner.address if step.planner else 0, address_of(step.settings), step.salt
+def _works_on_tiles(step: Buildable) -> bool:
+    """Whether a step gives the same result on each tile of a mosaic as on the whole of it."""
+    trial = Builder()
+    trial.extend([step])
+    return len(trial.views) == 1 and all(line.transform.per_pixel for line in trial.views[0].steps)
+
+
+def _line(step: Step) -> tuple[int, int, int, int]:
+    planner = step.planner.address if step.planner else 0
+    return planner, address_of(step.settings), step.salt, step.by_source

@@ -1,4 +1,4 @@
-"""Where the source image lies in a view. Coordinates are mapped by this, and never by kernels.
+"""Where the source image lies in a view.
 
 Places are in pixels, and (0, 0) is the top left corner of the top left pixel. A region is (left,
 top, right, bottom).
@@ -10,6 +10,11 @@ from numba import float64
 from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import Record, address, load, store
 
+# In a mosaic, each source's view is one tile of the whole image. Otherwise this is all zeros.
+TILE = np.dtype(
+    [(name, "i8") for name in ("left", "top", "whole_width", "whole_height", "is_hidden")]
+)
+
 PLACEMENT = np.dtype(
     [
         ("source_width", "i8"),  # The source is the image once it is upright.
@@ -20,6 +25,7 @@ PLACEMENT = np.dtype(
         # it, which leaves out padding. After a rotation, each is the rectangle around that area.
         ("kept", "f8", 4),
         ("visible", "f8", 4),
+        ("tile", TILE),
     ],
     align=True,
 )
@@ -44,7 +50,16 @@ def inverse(matrix: Matrix) -> Matrix:
 
 
 @inlined
-def _mapped(matrix: Matrix, region: Region) -> Region:
+def composed(first: Matrix, then: Matrix) -> Matrix:
+    a, b, c, d, e, f = then
+    return (
+        a * first[0] + b * first[3], a * first[1] + b * first[4], a * first[2] + b * first[5] + c,
+        d * first[0] + e * first[3], d * first[1] + e * first[4], d * first[2] + e * first[5] + f,
+    )  # fmt: skip
+
+
+@inlined
+def mapped(matrix: Matrix, region: Region) -> Region:
     """The rectangle around the region's four corners."""
     (a, b, c, d, e, f), (left, top, right, bottom) = matrix, region
     return (
@@ -65,6 +80,8 @@ def _store_clipped(place: int, region: Region, bounds: Region) -> None:
 def place_whole(placement: Record, width: int, height: int) -> None:
     """Starts with a view that is the source itself."""
     placement.source_width, placement.source_height = width, height
+    tile = placement.tile
+    tile.left = tile.top = tile.whole_width = tile.whole_height = tile.is_hidden = 0
     for i in range(6):
         placement.matrix[i] = 1.0 if i % 4 == 0 else 0.0
     for i, side in enumerate((0, 0, width, height)):
@@ -74,42 +91,17 @@ def place_whole(placement: Record, width: int, height: int) -> None:
 @kernel
 def move(placement: Record, by: Matrix, width: int, height: int) -> None:
     """Follows a change that maps the view's places `by` this, into a view of this size."""
-    (a, b, c, d, e, f), old = by, matrix_at(address(placement.matrix))
-    new = (
-        a * old[0] + b * old[3], a * old[1] + b * old[4], a * old[2] + b * old[5] + c,
-        d * old[0] + e * old[3], d * old[1] + e * old[4], d * old[2] + e * old[5] + f,
-    )  # fmt: skip
+    new = composed(matrix_at(address(placement.matrix)), by)
     for i in range(6):
         placement.matrix[i] = new[i]
     frame = 0.0, 0.0, float(width), float(height)
     visible, kept = placement.visible, placement.kept
-    moved = _mapped(by, (visible[0], visible[1], visible[2], visible[3]))
+    moved = mapped(by, (visible[0], visible[1], visible[2], visible[3]))
     _store_clipped(address(visible), moved, frame)
     bounds = kept[0], kept[1], kept[2], kept[3]
-    _store_clipped(address(kept), _mapped(inverse(new), frame), bounds)
+    _store_clipped(address(kept), mapped(inverse(new), frame), bounds)
 
 
 def kept_fractions(placement: np.void) -> np.ndarray:
     """The kept region as shares of the source's width and height."""
     return placement["kept"] / np.tile([placement["source_width"], placement["source_height"]], 2)
-
-
-def map_points(points: np.ndarray, placements: np.ndarray) -> np.ndarray:
-    """Maps [n, 2] points, each by its own placement. They may land outside the view."""
-    matrices = placements["matrix"].reshape(-1, 2, 3)
-    return np.einsum("nij,nj->ni", matrices[:, :, :2], points) + matrices[:, :, 2]
-
-
-def map_boxes(boxes: np.ndarray, placements: np.ndarray) -> np.ndarray:
-    """Maps [n, 4] regions, each by its own placement. One that is out of view has no area."""
-    boxes = _clipped(boxes, placements["kept"])
-    is_gone = (boxes[:, 2:] <= boxes[:, :2]).any(axis=1)
-    corners = [map_points(boxes[:, [x, y]], placements) for x in (0, 2) for y in (1, 3)]
-    low, high = np.min(corners, axis=0), np.max(corners, axis=0)
-    # A box that was cut down to a line would regain an area when it is rotated.
-    high[is_gone] = low[is_gone]
-    return _clipped(np.hstack([low, high]), placements["visible"])
-
-
-def _clipped(boxes: np.ndarray, regions: np.ndarray) -> np.ndarray:
-    return np.clip(boxes, regions[:, [0, 1, 0, 1]], regions[:, [2, 3, 2, 3]])

@@ -7,6 +7,7 @@ from numba import float32
 
 from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import Record, address, fill, pointer, record
+from feedline.plan.objects import OBJECTS
 from feedline.plan.operations import NO_KIND, OPERATION, SLICE, WINDOWED
 from feedline.plan.placement import PLACEMENT
 
@@ -18,6 +19,7 @@ PLAN = np.dtype(
         ("channels", "i8"),
         ("item", "i8"),  # 1 for uint8, 4 for float32
         ("placement", PLACEMENT),
+        ("objects", OBJECTS),
         ("operations", "i8"),  # the address of room for as many as the steps said they need
         ("count", "i8"),  # The first is always windowed, and says what has to be decoded.
         ("step", "i8"),  # the step at which planning goes on
@@ -30,7 +32,10 @@ PLAN = np.dtype(
         # What the request says, for planners to read.
         ("batch_height", "i8"),  # These two are 0 unless the request fixes a size.
         ("batch_width", "i8"),
+        ("batch_key", "i8"),  # for draws that all of a batch's samples share
+        ("epoch", "i8"),
         ("source", "i8"),  # which of its row's sources this is, from 0
+        ("has_partners", "i8"),  # whether the row has the further sources of a mosaic
         ("calls", "i8"),  # the address of the `given.CALL`s for this view
         ("call_count", "i8"),
         # For steps that look at the mask: its PIXELS before any operation, or 0 if there is none,
@@ -42,6 +47,7 @@ PLAN = np.dtype(
         ("boxes", "i8"),
         ("box_count", "i8"),
         ("orientation", "i8"),  # The image has been turned by this, and those boxes have not.
+        ("file_orientation", "i8"),  # what the file's EXIF says, whether or not that was applied
     ],
     align=True,
 )
@@ -53,7 +59,9 @@ _OPERATION_BYTES = OPERATION.itemsize
 
 def shape_of(plan: np.void) -> tuple[int, int, int, int]:
     """The height, width, channels and item size of the image that a plan leaves."""
-    return int(plan["height"]), int(plan["width"]), int(plan["channels"]), int(plan["item"])
+    tile = plan["placement"]["tile"]
+    height, width = tile["whole_height"] or plan["height"], tile["whole_width"] or plan["width"]
+    return int(height), int(width), int(plan["channels"]), int(plan["item"])
 
 
 @inlined

@@ -15,6 +15,7 @@ STEP = np.dtype(
         ("planner", "i8"),
         ("settings", "i8"),  # the address of the step's record of settings
         ("salt", "i8"),  # tells this step's draws from those of every other step and view
+        ("by_source", "i8"),  # whether each source of a row draws for itself, before a mosaic
     ],
     align=True,
 )
@@ -52,7 +53,7 @@ TRIAL = np.dtype(
 def begin(plan: Record, program: Record, operations: int, width: int, height: int) -> None:
     """Sets a plan to the first step, for an upright source of this size."""
     plan.operations, plan.change_geometry = operations, program.change_geometry
-    plan.step, plan.orientation = 0, 1
+    plan.step, plan.orientation, plan.objects.count = 0, 1, 0
     plan.may_resize_height_first = plan.rounds_blends = 0
     place_whole(plan.placement, width, height)
 
@@ -65,7 +66,10 @@ def draw(plan_at: int, program: Record, key: int) -> None:
         step = record(program.steps, STEP, plan.step)
         if step.planner == 0:
             return
-        skip = call(step.planner, (plan_at, step.settings, fold(key, step.salt)))
+        own_key = fold(key, step.salt)
+        if step.by_source:
+            own_key = fold(own_key, plan.source)
+        skip = call(step.planner, (plan_at, step.settings, own_key))
         if plan.refused:
             return
         plan.step += 1 + skip

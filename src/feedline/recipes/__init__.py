@@ -1,5 +1,9 @@
 """Well-known pipelines. Each is an ordinary list of steps, to print, edit or extend."""
 
+from feedline.recipes.detectors import detection as detection
+from feedline.recipes.detectors import detr as detr
+from feedline.recipes.detectors import rt_detr as rt_detr
+from feedline.recipes.detectors import yolo as yolo
 from feedline.recipes.models import for_model as for_model
 from feedline.recipes.self_supervised import dino as dino
 from feedline.recipes.self_supervised import simclr as simclr

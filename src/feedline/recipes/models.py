@@ -37,7 +37,8 @@ class _Preprocessing(NamedTuple):
 def for_model(model: object, train: bool = False) -> list[T.Transform]:
     """The steps of a timm model, of torchvision weights or of a Hugging Face image processor.
 
-    With `train`, a random resized crop and a flip take the place of the resize and the crop.
+    With `train`, a random resized crop and a flip take the place of the resize and the crop. A
+    detector's processor keeps its resize, and gains only the flip.
     """
     packages = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
     if config := getattr(model, "pretrained_cfg", None):
@@ -63,15 +64,20 @@ def for_model(model: object, train: bool = False) -> list[T.Transform]:
             "model, torchvision weights such as ResNet50_Weights.DEFAULT, or a Hugging Face "
             "image processor."
         )
-    geometry = found.geometry
-    if train:
+    geometry, values = found.geometry, found.values
+    if hasattr(model, "post_process_object_detection") and hasattr(model, "format"):
+        # A crop for classifiers would cut most objects away, so these images are only flipped.
+        geometry = [T.DropCrowds(), T.RandomHorizontalFlip(), *geometry] if train else geometry
+        padding = [] if found.size else [T.PadBatch(padding_mask=True)]
+        values = [*values, *padding, *([] if train else [T.ReportGeometry()])]
+    elif train:
         if found.size is None:
             raise ConfigError(f"{model!r:.60} has no input size to train at. Write its steps out.")
         crop = T.RandomResizedCrop(found.size, interpolation=found.interpolation)
         geometry = [crop, T.RandomHorizontalFlip()]
     channels = None if found.channels == 3 else found.channels
     decode = T.Decode(upright=found.upright, channels=channels, overridable=True)
-    return [decode, *geometry, *found.values]
+    return [decode, *geometry, *values]
 
 
 def _of_timm(config: dict[str, Any]) -> _Preprocessing:
@@ -124,6 +130,8 @@ def _of_processor(processor: Any) -> _Preprocessing:
                 geometry += [T.LegacyCenterCrop(size)]
             else:
                 geometry += [T.Resize(size, filter)]
+        elif shortest and (longest := processor.size.get("longest_edge")):
+            geometry += [T.RandomShortestSize(shortest, longest, filter, rounding="transformers")]
         elif size or shortest:
             geometry += [T.Resize(size or shortest, filter)]
     if setting("do_center_crop") and (crop := sides(processor.crop_size)):

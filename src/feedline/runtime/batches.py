@@ -20,6 +20,7 @@ from feedline.ops.write import ITEM_BYTES, stored_value
 from feedline.plan.pipeline import DTYPES, Options
 from feedline.plan.placement import PLACEMENT
 from feedline.runtime.memory_bounds import machine_bytes
+from feedline.runtime.objects.moved import MovedObjects
 from feedline.runtime.records import ID_BYTES, JOB, SLOT, TARGET, slot_number
 from feedline.runtime.rows import Rows
 from feedline.runtime.workspace import Runtime
@@ -181,7 +182,7 @@ class Batches:
         job["dtype"] = DTYPES.index(options.dtype) if options.dtype else -1
         job["interleaved"] = options.layout != "CHW"
         if padding := options.padding:
-            job["pads"], job["id_fill"] = 1, padding.id_fill
+            job["pads"], job["id_fill"], job["as_list"] = 1, padding.id_fill, padding.as_list
             fills = (stored_value(padding.fill, allocator.dtype(item)) for item in (1, 4))
             job["image_fills"] = [int(fill.view(f"u{fill.itemsize}")) for fill in fills]
 
@@ -221,9 +222,33 @@ class Batches:
             outputs.append(self._arrays.pop((number, output)) | self._geometry(number, output))
         return outputs
 
+    def objects(self, rows: np.ndarray) -> list[MovedObjects]:
+        """The objects of each output, if the schema has any. `rows` is [samples, sources].
+
+        A row of -1 gives an image without objects.
+        """
+        if (tracker := self._rows.tracker) is None:
+            return []
+        rows = rows if self._pipeline.tiling else rows.reshape(-1, 1)
+        present = np.where(self._rows.loaded[rows], rows, -1)
+        found = []
+        for output in range(len(self._pipeline.rows_per_sample)):
+            views = self._pipeline.views_of(output)
+            sizes = self._sizes(rows[:, 0], views) * np.repeat(
+                present[:, :1] >= 0, len(views), axis=0
+            )
+            found.append(tracker.collect(present, views, self.placements, sizes))
+        return found
+
+    def _sizes(self, rows: np.ndarray, views: list[int]) -> np.ndarray:
+        """The (height, width) of each view of each row, without any padding of the batch."""
+        slots = self._slots[rows[:, None], views, 0].ravel()
+        return np.stack([slots["height"], slots["width"]], axis=1)
+
     def _allocate(self, number: int, output: int, shapes: Shapes) -> Output:
-        start, stop = self._rows.bounds[number : number + 2]
-        arrays = self._allocator.allocate(output, shapes, stop - start, self._keep)
+        request = self._rows.requests[number]
+        images = len(request.keys) if self._pipeline.tiling else request.source_count
+        arrays = self._allocator.allocate(output, shapes, images, self._keep)
         if earlier := self._arrays.get((number, output)):
             # A layer that keeps its shape may have been written already.
             for name, old, new in zip(
@@ -236,9 +261,10 @@ class Batches:
         for layer, (array, shape) in enumerate(zip(arrays.values(), shapes, strict=True)):
             first = address_of(array) if isinstance(array, np.ndarray) else array.data_ptr()
             size = array.nbytes // len(array)
+            together = 1 if self._pipeline.options.layout == "CHW" else shape.channels
             for view, place in enumerate(self._pipeline.row_in_sample):
                 if self._pipeline.views[view].output == output:
-                    target = *shape, first + place * size, per_row * size
+                    target = *shape, first + place * size, per_row * size, together * array.itemsize
                     self._targets[number, view, layer] = target
         return arrays
 
@@ -288,23 +314,24 @@ class Batches:
         options = self._pipeline.options
         if not (options.padding or options.reports_geometry):
             return {}
-        rows = slice(*self._rows.bounds[number : number + 2])
-        views = [view.output == output for view in self._pipeline.views]
-        slots = self._slots[rows, views, 0].ravel()
-        arrays: Output = {"size": np.stack([slots["height"], slots["width"]], axis=1)}
+        rows = np.arange(*self._rows.bounds[number : number + 2])
+        views = self._pipeline.views_of(output)
+        arrays: Output = {"size": self._sizes(rows, views)}
         if options.reports_geometry:
-            placed = self.placements[rows, views].ravel()
+            placed = self.placements[rows[:, None], views].ravel()
             arrays["original_size"] = np.stack([placed["source_height"], placed["source_width"]], 1)
             arrays["matrix"] = placed["matrix"].astype(np.float32).reshape(-1, 2, 3)
         return arrays
 
 
 def output_names(schema: Schema, options: Options) -> tuple[str, ...]:
-    """The names in each `Output`. A batch has lists under them if there are several outputs."""
-    names = schema.layer_names
-    if options.reports_geometry:
-        return *names, "size", "original_size", "matrix"
-    return (*names, "size") if options.padding else names
+    """The names in each finished `Output`. With several outputs, a batch has lists under them."""
+    names = [*schema.layer_names]
+    if options.reports_geometry or options.padding:
+        names += ["size", "original_size", "matrix"] if options.reports_geometry else ["size"]
+    if options.padding and options.padding.has_mask:
+        names.append("padding_mask")
+    return (*names, "objects") if schema.objects else tuple(names)
 
 
 def _zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

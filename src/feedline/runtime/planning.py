@@ -24,6 +24,7 @@ from feedline.plan.program import PROGRAM, begin, draw
 from feedline.plan.weights import reach
 from feedline.runtime.decoding import decode_source, open_source, turn_upright, upright_size
 from feedline.runtime.records import (
+    ABSENT,
     AUGMENTING,
     CURSOR,
     DECODING,
@@ -148,6 +149,10 @@ def _take_from_request(job: Record, workspace: Record, plan: Record, view: int) 
     row = workspace.row - request.start
     plan.batch_height, plan.batch_width = request.height, request.width
     plan.source, plan.calls, plan.call_count = row % request.sources, 0, 0
+    second_source = job.failed + workspace.row - plan.source + 1
+    plan.has_partners = request.sources > 1 and load(second_source, uint8) != ABSENT
+    plan.batch_key = load(job.keys + 8 * request.start, int64)
+    plan.epoch = load(job.epochs + 8 * workspace.row, int64) if job.epochs else 0
     if request.calls:
         bounds = request.call_bounds + 8 * (row * job.views + view)
         plan.calls = request.calls + _CALL_BYTES * load(bounds, int64)
@@ -170,14 +175,20 @@ def plan_view(
         plan.operations, plan.change_geometry = operations, program.change_geometry
         pixels = image.given if workspace.is_resumed else image.decoding.pixels
         channels, item = pixels.channels, pixels.item
+        plan.objects.count *= workspace.is_resumed
         follow_resize(plan, width, height)  # A Python step that changes the size counts as one.
     else:
         begin(plan, program, operations, width, height)
-        plan.orientation = orientation
+        plan.orientation, plan.file_orientation = orientation, image.decoding.orientation
         channels, item = (span.shape[2], span.item) if span.item else (image.decoding.channels, 1)
     if not workspace.is_resumed:
         plan.boxes, plan.box_count = span.boxes, span.box_count
     _take_from_request(job, workspace, plan, view)
+    if job.objects:
+        arguments = job.objects, address(plan), workspace.row, view, workspace.is_resumed
+        result = call(load(job.objects, int64), arguments)
+        if result:
+            return result
     # A mask that is delivered whole need not have the image's size, so steps cannot look at it.
     has_mask = job.layers > 1 and not program.whole_mask
     plan.mask = address(source_of(workspace, 1).decoding.pixels) if has_mask else 0
@@ -204,9 +215,11 @@ def window_of(plan: Record) -> Window:
 def _note_shapes(job: Record, workspace: Record, view: int) -> None:
     """Tells the job's `Batches` the shapes that the view's plan leaves, and its placement."""
     plan, is_whole = plan_of(workspace, view), record(job.programs, PROGRAM, view).whole_mask
+    tile = plan.placement.tile
     for layer in range(job.layers):
         slot = record(job.slots, SLOT, slot_number(job, workspace.row, view, layer))
-        slot.height, slot.width, slot.parked = plan.height, plan.width, 0
+        slot.height, slot.width = tile.whole_height or plan.height, tile.whole_width or plan.width
+        slot.left, slot.top, slot.parked = tile.left, tile.top, 0
         slot.channels, slot.item = (1, ID_BYTES) if layer else (plan.channels, plan.item)
         if layer and is_whole:
             pixels = source_of(workspace, layer).decoding.pixels

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -11,9 +12,12 @@ from feedline.errors import BadSample
 from feedline.jit import status
 from feedline.jit.kernel import address_of
 from feedline.plan.operations import MOST_CHANNELS
-from feedline.plan.pipeline import Pipeline, Step
+from feedline.plan.pipeline import ObjectArrays, Pipeline, Step
 from feedline.plan.plan import stored_boxes
+from feedline.runtime.objects.tracking import Tracker
 from feedline.runtime.workspace import Workspace
+
+_Result = tuple[list[np.ndarray], ObjectArrays | None]  # the layers, and any new objects
 
 
 @dataclass
@@ -26,24 +30,38 @@ class _PausedView:
 
 
 def run_python_steps(
-    pipeline: Pipeline, workspace: Workspace, key: int, resume: Callable[[], int]
+    pipeline: Pipeline,
+    workspace: Workspace,
+    key: int,
+    tracker: Tracker | None,
+    resume: Callable[[], int],
 ) -> None:
     """Takes the paused views of the row in hand to their ends. `resume` runs the row kernel."""
     row = workspace.row
     waiting = [_paused(workspace, view) for view in range(len(pipeline.views))]
-    results: dict[Step, list[np.ndarray]] = {}  # Views that share a step share its result.
+    results: dict[Step, _Result] = {}  # Views that share a step share its result.
     for view, paused in enumerate(waiting):
         while paused is not None:
             workspace.record["row"] = row
             step = pipeline.views[view].steps[int(paused.plan["step"][0])]
             if step not in results:
                 began = time.perf_counter()
-                results[step] = _call(step, paused.layers, key, pipeline.options.whole_masks)
+                objects = partial(tracker.for_function, row, view, paused.plan) if tracker else None
+                results[step] = _call(step, paused, objects, key, pipeline.options.whole_masks)
                 workspace.counts.seconds["functions"] += time.perf_counter() - began
+            layers, returned = results[step]
+            if tracker:
+                if returned is None:
+                    lines = tracker.paused_lines(paused.plan[0])
+                else:
+                    lines = tracker.start_again(
+                        row, view, paused.plan, returned, layers[0].shape[:2]
+                    )
+                paused.plan["objects"]["earlier"] = address_of(lines)
             paused.plan["step"] += 1
             workspace.record["view_number"], workspace.record["is_resumed"] = view, 1
             workspace.record["earlier_plan"] = address_of(paused.plan)
-            for layer, pixels in enumerate(results[step]):
+            for layer, pixels in enumerate(layers):
                 workspace.give(layer, pixels)
             paused = None if resume() == status.OK else _paused(workspace, view)
 
@@ -60,13 +78,20 @@ def _paused(workspace: Workspace, view: int) -> _PausedView | None:
     return _PausedView(plan, layers, boxes)
 
 
-def _call(step: Step, layers: list[np.ndarray], key: int, whole_masks: bool) -> list[np.ndarray]:
+def _call(
+    step: Step,
+    paused: _PausedView,
+    objects: Callable[[], ObjectArrays] | None,
+    key: int,
+    whole_masks: bool,
+) -> _Result:
     assert step.function is not None
-    seed = np.array([key % (1 << 64), step.salt], np.uint64)
+    layers, source = paused.layers, int(paused.plan["source"][0]) * step.by_source
+    seed = np.array([key % (1 << 64), step.salt + (source << 32)], np.uint64)
     given_mask = layers[1][:, :, 0] if len(layers) > 1 else None
     try:
         generator = np.random.Generator(np.random.Philox(key=seed))
-        image, mask = step.function(layers[0], given_mask, generator)
+        image, mask, returned = step.function(layers[0], given_mask, objects, generator)
     except Exception as error:
         raise BadSample(f"{step.transform!r} raised {error!r}") from error
     # Kernels trust these, so they are checked here whatever the step has done about them.
@@ -74,7 +99,7 @@ def _call(step: Step, layers: list[np.ndarray], key: int, whole_masks: bool) -> 
     if not (fits and image.size and image.shape[2] <= MOST_CHANNELS):
         raise BadSample(f"{step.transform!r} returned {image.dtype} of shape {image.shape}")
     if given_mask is None or whole_masks:
-        return [image, *layers[1:]]
+        return [image, *layers[1:]], returned
     if mask is None or mask.shape != image.shape[:2] or mask.dtype not in (np.uint8, np.int32):
         raise BadSample(f"{step.transform!r} did not return an integer mask of the image's size")
-    return [image, mask[:, :, None]]
+    return [image, mask[:, :, None]], returned

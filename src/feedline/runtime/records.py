@@ -28,11 +28,17 @@ REQUEST = np.dtype(
 
 # The shape that a slot came out in. Ids have one channel and an item of 8.
 _SHAPE = [("height", "i8"), ("width", "i8"), ("channels", "i8"), ("item", "i8")]
-SLOT = np.dtype([*_SHAPE, ("parked", "i8")], align=True)  # `parked` is 0, or see `cpu.kernels`
+# `parked` is 0, or see `cpu.kernels`. A tile of a mosaic has the shape of the whole image, and its
+# own corner in that.
+SLOT = np.dtype([*_SHAPE, ("parked", "i8"), ("left", "i8"), ("top", "i8")], align=True)
 ID_BYTES = 8
 
 # The memory that one view's layer has in one batch. It is all zeros until that is allocated.
-TARGET = np.dtype([*_SHAPE, ("address", "i8"), ("row_stride", "i8")], align=True)
+TARGET = np.dtype(
+    [*_SHAPE, ("address", "i8"), ("row_stride", "i8"), ("pixel_stride", "i8")], align=True
+)
+
+FAILED, ABSENT = 1, 2  # why a row is passed over; only a mosaic's partners can be absent
 
 JOB = np.dtype(
     [
@@ -40,7 +46,10 @@ JOB = np.dtype(
         ("spans", "i8", MOST_LAYERS),  # for each layer, the address of a SPAN for each row
         ("layers", "i8"),
         ("keys", "i8"),  # an int64 for each row
-        ("failed", "i8"),  # a byte for each row, which is set for those to pass over
+        ("epochs", "i8"),  # 0, or an int64 for each row
+        ("failed", "i8"),  # a byte for each row: 0, FAILED or ABSENT
+        ("is_tiled", "i8"),  # whether the sources of a sample are the tiles of one image
+        ("objects", "i8"),  # 0, or the address of a `tracking.TRACKING`
         ("requests", "i8"),
         ("request_count", "i8"),
         ("programs", "i8"),  # a PROGRAM for each view
@@ -58,6 +67,7 @@ JOB = np.dtype(
         ("dtype", "i8"),  # a place in `pipeline.DTYPES`, or -1 for the type that the plan leaves
         ("interleaved", "i8"),
         ("pads", "i8"),
+        ("as_list", "i8"),
         ("image_fills", "i8", 2),  # the padding's bits, if the plan leaves uint8 and if float32
         ("id_fill", "i8"),
     ],
@@ -143,5 +153,14 @@ def address_in_batch(job: Record, slot: int) -> int:
         fits = shape.height == target.height and shape.width == target.width
     fits &= shape.channels == target.channels and shape.item == target.item
     row = slot // (job.views * job.layers)
-    first_row = record(job.requests, REQUEST, request_of(job, row)).start
-    return target.address + (row - first_row) * target.row_stride if fits else 0
+    request = record(job.requests, REQUEST, request_of(job, row))
+    image = (row - request.start) // (request.sources if job.is_tiled else 1)
+    corner = (shape.top * target.width + shape.left) * target.pixel_stride
+    return target.address + image * target.row_stride + corner if fits else 0
+
+
+@inlined
+def size_in_batch(job: Record, slot: int) -> tuple[int, int]:
+    """The width and height of the array that a slot is written into."""
+    shape, target = record(job.slots, SLOT, slot), target_of(job, slot)
+    return (shape.width, shape.height) if job.as_list else (target.width, target.height)

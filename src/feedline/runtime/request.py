@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from feedline.datasets.objects.arrays import Objects
 from feedline.datasets.samples import Samples
 from feedline.datasets.schema import Layer
 from feedline.jit.kernel import address_of
@@ -44,10 +45,21 @@ class BatchRequest:
     size: tuple[int, int] | None = None
     sources: Sources | None = None  # These take the place of the engine's dataset.
     plans: GivenPlans | None = None
+    epochs: np.ndarray | None = None  # An int64 for each row, for steps that stop at an epoch.
+    # The [rows, 3] further sources of each row's mosaic, or -1s. The engine draws these.
+    partners: np.ndarray | None = None
+
+    @property
+    def source_count(self) -> int:
+        return self.indices.size + (0 if self.partners is None else self.partners.size)
 
     @property
     def sources_per_row(self) -> int:
-        return self.indices.size // len(self.indices)
+        return self.source_count // len(self.indices)
+
+    @property
+    def row_epochs(self) -> np.ndarray:
+        return np.zeros(len(self.keys), np.int64) if self.epochs is None else self.epochs
 
     @property
     def samples(self) -> int:
@@ -66,17 +78,20 @@ class GivenSources:
         self,
         *layers: Sequence[bytes] | np.ndarray,
         columns: Mapping[str, Sequence[object]] | None = None,
+        objects: Objects | None = None,
     ) -> None:
         # Kernels read these by address, so the files must outlive any change to the caller's list.
         self._layers = [
             np.ascontiguousarray(x) if isinstance(x, np.ndarray) else tuple(x) for x in layers
         ]
         self._spans = [_spans_of(layer) for layer in self._layers]
-        self._columns = columns or {}
+        self._columns, self._objects = columns or {}, objects
 
     def samples(self, indices: np.ndarray) -> Samples:
         columns = {name: [values[i] for i in indices] for name, values in self._columns.items()}
-        return _GivenSamples([spans[indices] for spans in self._spans], columns)
+        samples = _GivenSamples([spans[indices] for spans in self._spans], columns)
+        samples.objects = None if self._objects is None else self._objects.take(indices)
+        return samples
 
     def key(self, index: int) -> str:
         return f"image {index}"

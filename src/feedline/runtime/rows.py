@@ -17,8 +17,9 @@ from feedline.jit import status
 from feedline.jit.kernel import address_of
 from feedline.ops import registry
 from feedline.runtime.mask_tables import RowTables
+from feedline.runtime.objects.tracking import WRONG_SIZE, Tracker
 from feedline.runtime.python_steps import run_python_steps
-from feedline.runtime.records import CURSOR, JOB, REQUEST
+from feedline.runtime.records import ABSENT, CURSOR, FAILED, JOB, REQUEST
 from feedline.runtime.request import BatchRequest, Sources
 from feedline.runtime.workspace import Runtime, Workspace
 from feedline.storage.spans import read_span
@@ -44,12 +45,20 @@ class Rows:
         if sources is None:
             raise ConfigError("This engine has no dataset, so each request needs its own sources.")
         self.runtime, self.requests, self.sources = runtime, requests, sources
-        self.bounds = [0, *itertools.accumulate(request.indices.size for request in requests)]
-        self.indices = np.concatenate([r.indices.ravel() for r in requests], dtype=np.int64)
-        self.keys = np.concatenate([*map(_key_of_each_source, requests)], dtype=np.int64)
+        self.bounds = [0, *itertools.accumulate(request.source_count for request in requests)]
+        self.indices = np.concatenate([*map(_indices_of, requests)], dtype=np.int64)
+        self.keys = _for_each_source(requests, [request.keys for request in requests])
+        self._epochs = None
+        if any(request.epochs is not None for request in requests):
+            self._epochs = _for_each_source(requests, [request.row_epochs for request in requests])
         self.samples = sources.samples(self.indices)
         self.failures: dict[int, BadSample] = {}
         self._failed = np.zeros(len(self), np.uint8)
+        for request, start in zip(requests, self.bounds, strict=False):
+            if request.partners is not None:
+                marks = self._failed[start : start + request.source_count]
+                marks.reshape(len(request.keys), -1)[:, 1:][request.partners < 0] = ABSENT
+        self.tracker = Tracker(runtime, self.samples.objects) if runtime.schema.objects else None
         self._cursor = np.array([(0, len(self))], CURSOR)
         self._chunk = chunk or len(self)
         self._chunks = itertools.count(0, self._chunk)
@@ -65,6 +74,11 @@ class Rows:
     @property
     def is_cancelled(self) -> bool:
         return bool(self.record[0]["cancelled"])
+
+    @property
+    def loaded(self) -> np.ndarray:
+        """Whether each row has neither failed nor been absent."""
+        return self._failed == 0
 
     def cancel(self) -> None:
         self.record["cancelled"] = 1
@@ -103,11 +117,11 @@ class Rows:
 
     def _request_record(self, request: BatchRequest, start: int) -> tuple[int, ...]:
         """Kernels trust these counts, so they are checked here."""
-        if len(request.keys) != len(request.indices):
+        if not len(request.keys) == len(request.indices) == len(request.row_epochs):
             raise ConfigError("A request needs one key for each of its rows.")
         calls = bounds = 0
         if request.plans is not None:
-            if len(request.plans) != request.indices.size * len(self.runtime.pipeline.views):
+            if len(request.plans) != request.source_count * len(self.runtime.pipeline.views):
                 raise ConfigError("A request needs one plan for each view of each source.")
             calls, bounds = address_of(request.plans.calls), address_of(request.plans.bounds)
         height, width = request.size or (0, 0)
@@ -130,7 +144,9 @@ class Rows:
         job["programs"], job["views"] = address_of(pipeline.programs), len(pipeline.views)
         job["upright"], job["turn_masks"] = pipeline.options.upright, pipeline.options.turn_masks
         job["read_span"], job["mask_tables"] = read_span.address, self._tables.address
-        job["pixel_cache"] = self.runtime.pixel_cache
+        job["pixel_cache"], job["is_tiled"] = self.runtime.pixel_cache, bool(pipeline.tiling)
+        job["epochs"] = 0 if self._epochs is None else address_of(self._epochs)
+        job["objects"] = address_of(self.tracker.record) if self.tracker else 0
         return array
 
     def _prepare(self, workspace: Workspace, start: int, stop: int) -> None:
@@ -139,11 +155,11 @@ class Rows:
         workspace.counts.seconds["functions"] += examining.seconds
         workspace.counts.seconds["storage"] += time.perf_counter() - began - examining.seconds
         for row in range(start, stop) if self.samples.failures else ():
-            if row in self.samples.failures:
+            if row in self.samples.failures and self._failed[row] != ABSENT:
                 self._fail(row, BadSample(self.samples.failures[row]))
 
     def _fail(self, row: int, cause: BadSample) -> None:
-        self.failures[row], self._failed[row] = cause, 1
+        self.failures[row], self._failed[row] = cause, FAILED
 
     def _run(self, workspace: Workspace, kernel: RowKernel, cursor: np.ndarray) -> None:
         while True:
@@ -154,6 +170,7 @@ class Rows:
                     self.runtime.pipeline,
                     workspace,
                     int(self.keys[workspace.row]),
+                    self.tracker,
                     resume=lambda: self._advance(workspace, kernel, _NO_ROWS),
                 )
             except BadSample as cause:
@@ -203,6 +220,8 @@ class Rows:
             )
         if result == status.MASK_VALUE:
             return self._tables.refusal(row, workspace.array_of(other["pixels"], layer))
+        if result == WRONG_SIZE and self.tracker:
+            return self.tracker.size_refusal(row)
         if result == status.TOO_LARGE:
             return BadSample(f"the steps would enlarge it past the limit of {MAX_PIXELS:,} pixels")
         assert result == status.REFUSED, result
@@ -216,6 +235,16 @@ class Rows:
         )
 
 
-def _key_of_each_source(request: BatchRequest) -> np.ndarray:
-    count = request.sources_per_row
-    return request.keys if count == 1 else np.repeat(request.keys, count)
+def _indices_of(request: BatchRequest) -> np.ndarray:
+    """An absent partner is never read. Its row's own index holds its place."""
+    if request.partners is None:
+        return request.indices.ravel()
+    own = request.indices[:, None]
+    return np.hstack([own, np.where(request.partners < 0, own, request.partners)]).ravel()
+
+
+def _for_each_source(requests: Sequence[BatchRequest], values: list[np.ndarray]) -> np.ndarray:
+    """Joins the requests' values, repeating each row's for all its sources."""
+    counts = [request.sources_per_row for request in requests]
+    repeated = [x if n == 1 else np.repeat(x, n) for x, n in zip(values, counts, strict=True)]
+    return np.concatenate(repeated, dtype=np.int64)

@@ -20,6 +20,7 @@ from feedline.ops import registry
 from feedline.plan.pipeline import Options, Pipeline
 from feedline.runtime.decoding import SOURCE
 from feedline.runtime.memory_bounds import SHARED, machine_bytes
+from feedline.runtime.objects.moved import flip_order_of
 from feedline.runtime.records import STAGES, VIEW_STATE, WORKSPACE
 
 _OWN_BYTES = 128 << 20  # A row that needs more borrows it from what all threads share.
@@ -169,14 +170,25 @@ class Runtime:
     ) -> None:
         self.pipeline, self.schema = pipeline, schema
         self.seek_store, self.pixel_cache = seek_store, pixel_cache
-        self.tracks_geometry = bool(pipeline.options.reports_geometry or schema.coordinates)
+        self.tracks_geometry = bool(pipeline.options.reports_geometry or schema.objects)
         self._idle: list[Workspace] = []
+        options = pipeline.options
+        if pipeline.tiling and (options.padding or options.reports_geometry or options.whole_masks):
+            raise ConfigError(
+                f"{pipeline.tiling!r} makes one image of several, so it cannot be used with "
+                "PadBatch, ListBatch, ReportGeometry or FullSizeMasks, which describe one."
+            )
+        if options.padding and options.padding.as_list and options.whole_masks:
+            raise ConfigError("ListBatch cannot be used with FullSizeMasks. Use batch_size=1.")
+        steps = (step.transform for view in pipeline.views for step in view.steps)
+        if schema.objects and any(step.mirrors for step in steps):
+            flip_order_of(schema.objects)  # This raises now if left and right are unknown.
         if (step := pipeline.first_python_step) is None:
             return
-        if self.tracks_geometry:
+        if options.reports_geometry:
             raise ConfigError(
                 f"{step!r} is a Python function, so how it moves the pixels is unknown, and "
-                "coordinates cannot follow them. Replace it with built-in steps or a Fused step."
+                "ReportGeometry cannot say. Replace it with built-in steps or a Fused step."
             )
         if others := schema.layer_names[2:]:
             raise ConfigError(f"{step!r} takes an image and a mask, so {others} cannot follow it.")

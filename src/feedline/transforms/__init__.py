@@ -4,6 +4,7 @@ from feedline.transforms.arguments import InterpolationMode as InterpolationMode
 from feedline.transforms.base import Lambda as Lambda
 from feedline.transforms.base import StepsLike as StepsLike
 from feedline.transforms.base import Transform as Transform
+from feedline.transforms.batching import ListBatch as ListBatch
 from feedline.transforms.batching import PadBatch as PadBatch
 from feedline.transforms.batching import ReportGeometry as ReportGeometry
 from feedline.transforms.colour import ColorJitter as ColorJitter
@@ -20,7 +21,25 @@ from feedline.transforms.colour import RandomSolarize as RandomSolarize
 from feedline.transforms.containers import Compose as Compose
 from feedline.transforms.containers import RandomApply as RandomApply
 from feedline.transforms.containers import RandomChoice as RandomChoice
+from feedline.transforms.containers import UntilEpoch as UntilEpoch
 from feedline.transforms.custom import Fused as Fused
+from feedline.transforms.detection.geometry import FixedSizeCrop as FixedSizeCrop
+from feedline.transforms.detection.geometry import Letterbox as Letterbox
+from feedline.transforms.detection.geometry import RandomBatchResize as RandomBatchResize
+from feedline.transforms.detection.geometry import RandomIoUCrop as RandomIoUCrop
+from feedline.transforms.detection.geometry import RandomShortestSize as RandomShortestSize
+from feedline.transforms.detection.geometry import RandomSizeCrop as RandomSizeCrop
+from feedline.transforms.detection.geometry import RandomZoomOut as RandomZoomOut
+from feedline.transforms.detection.geometry import ScaleJitter as ScaleJitter
+from feedline.transforms.detection.mosaic import DetectionMixUp as DetectionMixUp
+from feedline.transforms.detection.mosaic import Mosaic as Mosaic
+from feedline.transforms.detection.objects import (
+    ConvertBoundingBoxFormat as ConvertBoundingBoxFormat,
+)
+from feedline.transforms.detection.objects import DropCrowds as DropCrowds
+from feedline.transforms.detection.objects import FlattenObjects as FlattenObjects
+from feedline.transforms.detection.objects import PadObjects as PadObjects
+from feedline.transforms.detection.objects import SanitizeBoundingBoxes as SanitizeBoundingBoxes
 from feedline.transforms.erasing import RandomErasing as RandomErasing
 from feedline.transforms.erasing import TimmRandomErasing as TimmRandomErasing
 from feedline.transforms.geometry import CenterCrop as CenterCrop

@@ -85,6 +85,11 @@ def count(name: str, value: object, least: int = 1) -> int:
     return found
 
 
+def epoch(name: str, value: object) -> int | None:
+    """An epoch, counted from 0, or None."""
+    return None if value is None else count(name, value, 0)
+
+
 def sides(name: str, value: object) -> tuple[int, ...]:
     """One length in pixels, or a height and a width."""
     found = numbers(name, value, (1, 2), int)

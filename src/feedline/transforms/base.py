@@ -18,6 +18,9 @@ class Transform:
     cacheable = False
     # Whether it pads only an image that is too small, so that other masks gain no `mask_fill`.
     pads_only_small_images = False
+    # Whether it can run on each tile of a mosaic, because no pixel's value depends on any other's.
+    per_pixel = False
+    mirrors = False  # whether it may swap left and right
 
     def build(self, builder: Builder) -> None:
         """Adds this step's planners to the pipeline, or sets its options."""
@@ -26,6 +29,10 @@ class Transform:
     def explain(self, plan: np.void) -> str:
         """Says why the planner refused this image. The message follows the step's name."""
         return f"cannot take an image of {plan['width']}x{plan['height']} pixels"
+
+    def without_objects(self) -> str | None:
+        """Why this step cannot be used on a dataset that has no objects, if it cannot."""
+        return None
 
     def unlabelled_id(self) -> int | None:
         """The id that this step can add to a mask, if there is one."""
@@ -55,8 +62,9 @@ class Lambda(Transform):
     """A function of an [H, W, C] array. A plain function in a list of steps is wrapped in this.
 
     It may also take `rng`, a NumPy generator that is keyed to the sample, and `mask`. If it takes
-    the mask, it returns (image, mask). Arguments with similar names or single letters go by
-    position: two are (image, rng), and three are (image, mask, rng).
+    the mask, it returns (image, mask). It may likewise take `objects`, a dict of arrays, and return
+    them last. Arguments with similar names or single letters go by position: two are (image, rng),
+    and three are (image, mask, rng).
     """
 
     lambd: Callable[..., object]
@@ -67,6 +75,11 @@ class Lambda(Transform):
 
     def build(self, builder: Builder) -> None:
         builder.add(self, None, function=pixel_function(self.lambd, builder.options))
+
+    def without_objects(self) -> str | None:
+        if getattr(self.lambd, "processors", None):  # as an Albumentations pipeline has them
+            return "is set up with bbox_params or keypoint_params"
+        return None
 
     def __repr__(self) -> str:
         return f"Lambda({getattr(self.lambd, '__qualname__', type(self.lambd).__name__)})"

@@ -13,12 +13,14 @@ class PadBatch(Transform):
     """Pads each image at the right and the bottom to the largest of its batch.
 
     The batch's sides are rounded up to a `multiple`. `fill` is in the batch's own values, after
-    any `Normalize`. `batch["size"]` gives each image's (height, width) without its padding.
+    any `Normalize`. `batch["size"]` gives each image's (height, width) without its padding. With
+    `padding_mask`, the batch has a bool [N, H, W] array of that name, which is True on padding.
     """
 
     multiple: int = 1
     fill: float = 0
     mask_fill: int = IGNORE
+    padding_mask: bool = False
 
     def __post_init__(self) -> None:
         arguments.sides("multiple", arguments.count("multiple", self.multiple))
@@ -26,7 +28,16 @@ class PadBatch(Transform):
         fill_settings(self.fill, self.mask_fill)
 
     def build(self, builder: Builder) -> None:
-        builder.options.padding = Padding(self.multiple, self.fill, self.mask_fill)
+        has_mask = bool(self.padding_mask)
+        builder.options.padding = Padding(self.multiple, self.fill, self.mask_fill, has_mask)
+
+
+@dataclass(frozen=True, repr=False)
+class ListBatch(Transform):
+    """Delivers the images, and any masks, as a list, so that their sizes may differ."""
+
+    def build(self, builder: Builder) -> None:
+        builder.options.padding = Padding(1, 0, 0, as_list=True)
 
 
 @dataclass(frozen=True, repr=False)

@@ -10,6 +10,7 @@ from feedline.jit.kernel import entry
 from feedline.jit.memory import record
 from feedline.order.random import uniform
 from feedline.plan.pipeline import Builder
+from feedline.plan.plan import PLAN
 from feedline.plan.settings import (
     pack,
     settings_record,
@@ -39,6 +40,8 @@ class RandomApply(Transform):
     transforms: StepsLike
     p: float = 0.5
 
+    per_pixel = True
+
     def __post_init__(self) -> None:
         self._settle(transforms=as_steps(self.transforms), p=arguments.probability("p", self.p))
 
@@ -53,6 +56,8 @@ class RandomChoice(Transform):
     transforms: StepsLike
     p: Sequence[float] | None = None
 
+    per_pixel = True
+
     def __post_init__(self) -> None:
         choices = as_steps(self.transforms, nested=Compose)
         self._settle(transforms=choices)
@@ -66,6 +71,36 @@ class RandomChoice(Transform):
     def build(self, builder: Builder) -> None:
         branches = [[step] for step in as_steps(self.transforms)]
         _add_choice(builder, self, branches, self.p or [1.0] * len(branches))
+
+
+@dataclass(frozen=True, repr=False)
+class UntilEpoch(Transform):
+    """The steps in the epochs before `epoch`, counted from 0, and none from then on."""
+
+    epoch: int
+    transforms: StepsLike
+
+    per_pixel = True
+
+    def __post_init__(self) -> None:
+        arguments.count("epoch", self.epoch, 0)
+        self._settle(transforms=as_steps(self.transforms))
+
+    def build(self, builder: Builder) -> None:
+        settings = pack(_UNTIL, epoch=min(self.epoch, 1 << 62), skip=0)
+        builder.add(self, _plan_until, settings, 0)
+        start = builder.length
+        builder.extend_optional(self, as_steps(self.transforms))
+        settings["skip"] = builder.length - start
+
+
+_UNTIL = settings_record(epoch="i8", skip="i8")
+
+
+@entry
+def _plan_until(plan_at: int, settings_at: int, key: int) -> int:
+    settings = record(settings_at, _UNTIL, 0)
+    return settings.skip if record(plan_at, PLAN, 0).epoch >= settings.epoch else 0
 
 
 def _add_choice(

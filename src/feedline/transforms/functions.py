@@ -1,31 +1,28 @@
 """Wraps users' functions and Albumentations pipelines in the one form that the runtime calls."""
 
-import copy
 import inspect
 import re
-import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from PIL import Image
 
 from feedline.errors import ConfigError
-from feedline.plan.pipeline import Options, PixelFunction
+from feedline.plan.pipeline import ObjectArrays, Options, PixelFunction
+from feedline.transforms.albumentation import Albumentation
 
-_ROLES = {"mask": "mask", "rng": "rng", "generator": "rng"}
+_ROLES = {"mask": "mask", "objects": "objects", "rng": "rng", "generator": "rng"}
 # An argument under another name is given its role by position, unless the name says otherwise.
 _FITTING_NAMES = {
     "mask": re.compile(r".|_.*|.*(ma?sk|seg|label|target|ann|ids|gt).*", re.IGNORECASE),
     "rng": re.compile(r".|_.*|rs|key|.*(rng|rand|gen|seed|state).*", re.IGNORECASE),
 }
-_FORMS = "f(image), f(image, rng), f(image, mask) or f(image, mask, rng)"
+_FORMS = "f(image), f(image, rng), f(image, mask), f(image, objects) or f(image, mask, rng)"
 _NOT_FOR_ARRAYS = {"torchvision", "timm", "kornia"}  # v2's steps pass an array through untouched
 _Parameter = inspect.Parameter
 _POSITIONAL = _Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD
 _POINTS = 16  # compared along each side, to notice that a function has turned an image
 _SAME, _DIFFERENT = 0.99, 0.9  # correlations between two grids of those points
-
-_ImageAndMask = tuple[np.ndarray, np.ndarray | None]
 
 
 def pixel_function(function: Callable[..., object], options: Options) -> PixelFunction:
@@ -37,48 +34,66 @@ def pixel_function(function: Callable[..., object], options: Options) -> PixelFu
             "images. Use the step from feedline.transforms, or feedline.torch.DataLoader."
         )
     if "albumentations" in packages:
-        function = _Albumentation(function)
+        function = Albumentation(function)
     positional, named = _arguments(function)
-    takes_mask = "mask" in (*positional, *named.values())
+    taken = [role for role in ("mask", "objects") if role in (*positional, *named.values())]
 
-    def call(image: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator) -> _ImageAndMask:
-        given = {"image": image, "mask": mask, "rng": rng}
+    def call(
+        image: np.ndarray,
+        mask: np.ndarray | None,
+        get_objects: Callable[[], ObjectArrays] | None,
+        rng: np.random.Generator,
+    ) -> tuple[np.ndarray, np.ndarray | None, ObjectArrays | None]:
+        objects = get_objects() if get_objects and "objects" in taken else None
+        given = {"image": image, "mask": mask, "objects": objects, "rng": rng}
         keywords = {name: given[role] for name, role in named.items()}
-        leaves_mask = mask is not None and not takes_mask and not options.whole_masks
-        before = _grid_of(image) if leaves_mask else None  # the function may write into the image
-        result = function(*[given[role] for role in positional], **keywords)
-        new_image, new_mask = _image_and_mask(result, mask, takes_mask)
-        image = _as_image(new_image)
-        if before is not None and image.ndim == 3 and image.size and _is_turned(before, image):
-            raise ValueError(
-                "it flips or turns the image but not its mask; write it as f(image, mask), and "
-                "return both"
-            )
-        return image, None if mask is None else _as_mask(new_mask)
+        leaves_mask = mask is not None and "mask" not in taken and not options.whole_masks
+        leaves_objects = get_objects is not None and "objects" not in taken
+        # This is taken first, because the function may write into the image.
+        before = _grid_of(image) if leaves_mask or leaves_objects else None
+        parts = _parts_of(function(*[given[role] for role in positional], **keywords), given, taken)
+        new_image = _as_image(parts["image"])
+        if before is not None and new_image.ndim == 3 and new_image.size:
+            left_behind = "mask" if leaves_mask else "objects"
+            is_resized = leaves_objects and new_image.shape[:2] != image.shape[:2]
+            if is_resized or _is_turned(before, new_image):
+                raise ValueError(
+                    f"it {'resizes or crops' if is_resized else 'flips or turns'} the image but "
+                    f"not its {left_behind}; write it as f(image, {left_behind}), and return both"
+                )
+        if not isinstance(new_objects := parts["objects"], Mapping | None):
+            raise TypeError(f"objects must be a dict of arrays, not {type(new_objects).__name__}")
+        new_mask = None if mask is None else _as_mask(parts["mask"])
+        return new_image, new_mask, None if new_objects is None else dict(new_objects)
 
     return call
 
 
-def _image_and_mask(
-    result: object, mask: np.ndarray | None, takes_mask: bool
-) -> tuple[object, object]:
+def _parts_of(
+    result: object, given: Mapping[str, object], taken: Sequence[str]
+) -> dict[str, object]:
     """Splits a function's result. Anything more is an error, since the batch would lose it."""
+    parts = {"mask": given["mask"], "objects": given["objects"]}
     if isinstance(result, Mapping):
-        if others := sorted(map(str, result.keys() - {"image", "mask"})):
-            raise TypeError(f"a step returns its image and mask, so {others} would be lost")
-        image, new_mask = result["image"], result.get("mask", mask)
-    elif isinstance(result, tuple):
-        if len(result) != 2 or not takes_mask:
+        if others := sorted(map(str, result.keys() - {"image", "mask", "objects"})):
             raise TypeError(
-                "a step returns its image alone, or (image, mask) if it has an argument `mask`; "
-                "for several images, use Views"
+                f"a step returns its image, mask and objects, so {others} would be lost"
             )
-        image, new_mask = result
+        parts |= {"image": result["image"], **result}
+    elif isinstance(result, tuple):
+        if len(result) != 1 + len(taken) or not taken:
+            raise TypeError(
+                "a step returns its image alone, or (image, mask) if it has an argument `mask`, "
+                "and likewise with `objects`; for several images, use Views"
+            )
+        parts |= zip(["image", *taken], result, strict=True)
     else:
-        image, new_mask = result, mask
-    if mask is None and new_mask is not None:
+        parts["image"] = result
+    if given["mask"] is None and parts["mask"] is not None:
         raise TypeError("the dataset has no masks, so the one that this step returns would be lost")
-    return image, new_mask
+    if given["objects"] is None and parts["objects"] is not None:
+        raise TypeError("this step was given no objects, so those that it returns would be lost")
+    return parts
 
 
 def _arguments(function: Callable[..., object]) -> tuple[list[str], dict[str, str]]:
@@ -106,36 +121,12 @@ def _arguments(function: Callable[..., object]) -> tuple[list[str], dict[str, st
         if not _FITTING_NAMES[role].fullmatch(parameter.name):
             raise ConfigError(
                 f"{function!r} takes {parameter.name!r}, but a step is given only the image, its "
-                f"mask and a random generator. Write it as {_FORMS}, with those names."
+                f"mask or objects, and a random generator. Write it as {_FORMS}, with those names."
             )
         roles[parameter] = role
     positional = [roles[p] for p in parameters if p in roles and p.kind == p.POSITIONAL_ONLY]
     named = {p.name: role for p, role in roles.items() if p.kind != p.POSITIONAL_ONLY}
     return ["image", *positional], named
-
-
-class _Albumentation:
-    """An Albumentations pipeline holds its own generator, so each thread seeds its own copy."""
-
-    def __init__(self, pipeline: object) -> None:
-        if not hasattr(pipeline, "set_random_seed"):
-            raise ConfigError("This Albumentations cannot be seeded. Install version 2 or later.")
-        if targets := sorted(getattr(pipeline, "processors", ())):
-            raise ConfigError(
-                f"This Albumentations pipeline is set up for {targets}, which a step is not given, "
-                "so they would not move with the image. Leave out bbox_params and keypoint_params."
-            )
-        self._pipeline = pipeline
-        self._local = threading.local()
-
-    def __call__(
-        self, image: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator
-    ) -> _ImageAndMask:
-        if not hasattr(self._local, "pipeline"):
-            self._local.pipeline = copy.deepcopy(self._pipeline)
-        self._local.pipeline.set_random_seed(int(rng.integers(1 << 32)))
-        result = self._local.pipeline(image=image, **({} if mask is None else {"mask": mask}))
-        return result["image"], result.get("mask")
 
 
 def _as_image(result: object) -> np.ndarray:

@@ -199,7 +199,12 @@ class _RandomFlip(Transform):
 
     p: float = 0.5
 
+    per_pixel = True
     _axis = 0
+
+    @property
+    def mirrors(self) -> bool:  # type: ignore[override]
+        return self.p > 0
 
     def __post_init__(self) -> None:
         self._settle(p=arguments.probability("p", self.p))

@@ -22,6 +22,8 @@ class Mixer(Transform):
 
     num_classes: int | None
     label_smoothing: float
+    until_epoch: int | None = None
+    joins_objects = False  # whether a blended image gets its partner's objects
 
     def draw(self, rng: np.random.Generator, count: int, height: int, width: int) -> Drawn:
         """Decides how a batch of `count` images of this size is mixed."""

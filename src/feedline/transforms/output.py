@@ -33,6 +33,8 @@ class Normalize(Transform):
     std: Sequence[float]
     inplace: bool = False  # for torchvision's callers; it makes no difference
 
+    per_pixel = True
+
     def __post_init__(self) -> None:
         mean = arguments.numbers("mean", self.mean, _LENGTHS)
         std = arguments.numbers("std", self.std, _LENGTHS)
@@ -74,6 +76,8 @@ class ToDtype(Transform):
 
     dtype: DType
     scale: bool = False
+
+    per_pixel = True
 
     def __post_init__(self) -> None:
         self._settle(dtype=arguments.dtype_name(self.dtype))

@@ -42,7 +42,7 @@ class Resize(Transform):
     cacheable = True
 
     def __post_init__(self) -> None:
-        _settle_filter(self)
+        self._settle(interpolation=antialiased_filter(self, self.interpolation, self.antialias))
         size = () if self.size is None else arguments.sides("size", self.size)
         self._settle(size=size[0] if len(size) == 1 else size or None)
         if self.max_size is not None:
@@ -135,7 +135,7 @@ class RandomResizedCrop(Transform):
     antialias: bool | None = True
 
     def __post_init__(self) -> None:
-        _settle_filter(self)
+        self._settle(interpolation=antialiased_filter(self, self.interpolation, self.antialias))
         self._settle(
             size=arguments.height_and_width("size", self.size),
             scale=arguments.interval("scale", self.scale, 0, 1e6),
@@ -199,9 +199,13 @@ class RandomResizedCropAndInterpolation(Transform):
         builder.extend(crops if len(crops) == 1 else [RandomChoice(crops)])
 
 
-def _settle_filter(step: Resize | RandomResizedCrop) -> None:
-    step._settle(interpolation=arguments.filter_name(step.interpolation))
+def antialiased_filter(
+    step: Transform, interpolation: Interpolation, antialias: bool | None
+) -> str:
+    """Checks two of a step's arguments, and returns the filter's name."""
+    name = arguments.filter_name(interpolation)
     step._require(
-        step.antialias is not False or step.interpolation == arguments.OPENCV_FILTER,
+        antialias is not False or name == arguments.OPENCV_FILTER,
         f'resizing is antialiased, as it is in Pillow, except by "{arguments.OPENCV_FILTER}"',
     )
+    return name

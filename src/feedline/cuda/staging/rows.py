@@ -134,6 +134,8 @@ def _stage_view(
     job: Record, workspace: Record, stage: Record, builder: Record, view: int, on_cpu: int
 ) -> int:
     plan, slot = plan_of(workspace, view), slot_number(job, workspace.row, view, 0)
+    if plan.placement.tile.is_hidden:
+        return status.OK
     done = _share_of_cpu(stage, plan, on_cpu) if on_cpu else 0
     result = _upload_view(workspace, builder, plan, done) if on_cpu else status.OK
     final = record(plan.operations, SCALING, plan.count - 1)

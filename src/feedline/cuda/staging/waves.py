@@ -26,7 +26,7 @@ from feedline.jit.bits import bit_count, shift_right
 from feedline.jit.kernel import entry, inlined
 from feedline.jit.memory import Record, address, copy, fill, load, record, store
 from feedline.jit.vector import Vec, lanes_equal
-from feedline.runtime.records import JOB, address_in_batch, target_of
+from feedline.runtime.records import JOB, address_in_batch, size_in_batch
 
 _KERNELS, _CHECK = len(KERNELS), number_of("huffman.decode_and_check")
 _TASK_BYTES, _LAUNCH_BYTES = TASK.itemsize, LAUNCH.itemsize
@@ -110,10 +110,9 @@ def lay_out_wave(wave_at: int) -> int:
             if task.level < 0:
                 writing = details(task, WRITING)
                 job = record(wave.job, JOB, 0)
-                target = target_of(job, writing.slot)
+                width, height = size_in_batch(job, writing.slot)
                 task.target = address_in_batch(job, writing.slot)
-                writing.batch_width = target.width
-                writing.batch_plane = target.width * target.height
+                writing.batch_width, writing.batch_plane = width, width * height
                 task.size = task.size if task.target else 0
             elif task.kernel == _CHECK:
                 details(task, SCAN).seek_results = seek_results

@@ -1,0 +1,1 @@
+"""The objects of a job: how they follow its plans, and how they are collected afterwards."""
