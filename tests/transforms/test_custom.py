@@ -203,13 +203,13 @@ def test_a_mask_is_not_returned_in_vain():
         through(IMAGE, [lambda image, mask: (image, image[:, :, 0])])
 
 
-def test_albumentations_with_boxes_or_keypoints_is_refused():
+def test_albumentations_for_boxes_or_keypoints_needs_a_dataset_with_objects():
     A = pytest.importorskip("albumentations")
     boxes = A.Compose([A.HorizontalFlip()], bbox_params=A.BboxParams("coco"))
     points = A.Compose([A.HorizontalFlip()], keypoint_params=A.KeypointParams("xy"))
     for pipeline in (boxes, points):
         with pytest.raises(fl.ConfigError, match="bbox_params"):
-            T.Lambda(pipeline)
+            through(IMAGE, [pipeline])
     assert_array_equal(through(IMAGE, [A.ReplayCompose([A.VerticalFlip(p=1)])]), IMAGE[::-1])
 
 
