@@ -43,6 +43,8 @@ _LAYOUTS = {
     "tables.user_source": "your own source",
 }
 
+_SHARDS, _OBJECTS = "records.shard_layouts", "feedline.datasets.objects"
+_PACKED_SHARD = re.compile(r"shard-\d+-of-\d+\.(tfrecord|tar)")
 _FOR_OBJECTS = "To read the objects that its annotations describe, pass boxes=True."
 _BATCH_KEYS = ("image", "label", "mask", "index", "valid")
 
@@ -107,7 +109,6 @@ def open(
     functions = _field_functions(fields)
     others: dict[str, Any] = dict(options)
     of_objects = {n: others.pop(n) for n in ObjectOptions.__annotations__ if n in others}
-    wanted = Wanted(boxes, keypoints, instances, **of_objects)
     args = OpenArgs(
         source=source_of(source),
         root=None if root is None else absolute(root),
@@ -122,27 +123,28 @@ def open(
         exclude=_endings(exclude),
         cache=cache_root(cache),
         storage=Storage(storage_options, copy_gb, cache),
+        objects=Wanted(boxes, keypoints, instances, **of_objects),
         options=cast(LayoutOptions, others),
     )
     with kernels_in(args.cache):
-        found = _open_source(args, wanted)
+        found = _open_source(args)
     if "objects" in functions and found.schema.objects is not None:
         raise ConfigError("A batch has its own 'objects', so a field cannot. Rename the column.")
     given = {name: function for name, function in functions.items() if function is not None}
     return Dataset(FieldsMapped(found, given) if given else found)
 
 
-def _open_source(args: OpenArgs, wanted: Wanted) -> Source:
-    if wanted.applies_to(args.source):
-        return import_module("feedline.datasets.objects.open").open_objects(args, wanted)
+def _open_source(args: OpenArgs) -> Source:
+    if args.objects.applies_to(args.source):
+        return import_module(f"{_OBJECTS}.open").open_objects(args)
     try:
         found = recognise(args)
     except DataError as error:
-        if _has_annotations(args, wanted):
+        if _has_annotations(args):
             error.args = (f"{error} {_FOR_OBJECTS}", *error.args[1:])
         raise
     has_no_labels = not found.has_masks and (found.class_count == 0 or len(found.classes) == 1)
-    if has_no_labels and description_of(found).unused and _has_annotations(args, wanted):
+    if has_no_labels and description_of(found).unused and _has_annotations(args):
         raise DataError(
             f"{urls.public(args.source)} is a detection dataset. {_FOR_OBJECTS} "
             "For the images alone, pass boxes=False."
@@ -150,12 +152,12 @@ def _open_source(args: OpenArgs, wanted: Wanted) -> Source:
     return found
 
 
-def _has_annotations(args: OpenArgs, wanted: Wanted) -> bool:
+def _has_annotations(args: OpenArgs) -> bool:
     """Whether a folder has objects, and the user has said nothing about its labels."""
     from feedline.datasets.files.listing import is_folder
     from feedline.datasets.objects.recognition import holds_annotations
 
-    unsaid = wanted.boxes is None and args.label is None and not args.mask and not args.fields
+    unsaid = args.objects.boxes is None and args.label is None and not args.mask and not args.fields
     with suppress(DataError):
         if unsaid and is_folder(args.source, args.storage):
             return holds_annotations(args.source, args.split, args.storage)
@@ -168,6 +170,8 @@ def recognise(args: OpenArgs) -> Source:
         found = import_module(f"feedline.datasets.{layout}").recognise(args)
         if found is not None:
             found = described(found, layout=description_of(found).layout or words)
+            if layout == _SHARDS and _may_have_packed_objects(found, args):
+                found = import_module(f"{_OBJECTS}.packed").with_packed_objects(found, args)
             if args.classes is None:
                 return found
             _refuse_classes_without_labels(found, args)
@@ -178,6 +182,13 @@ def recognise(args: OpenArgs) -> Source:
         f"A {type(args.source).__name__} cannot be opened as a dataset. "
         "Give a path, a list, a table, or an object with __len__ and __getitem__."
     )
+
+
+def _may_have_packed_objects(shards: Source, args: OpenArgs) -> bool:
+    """Only shards that `pack` wrote, and that have no labels, are worth a look."""
+    if args.objects.boxes is False or args.objects.column or shards.class_count or not len(shards):
+        return False
+    return _PACKED_SHARD.search(shards.key(0)) is not None
 
 
 def _refuse_classes_without_labels(found: Source, args: OpenArgs) -> None:

@@ -7,6 +7,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, Protocol, TypedDict
 
+from feedline.datasets.objects.options import Wanted
 from feedline.errors import ConfigError
 from feedline.storage import urls
 from feedline.storage.store import Storage
@@ -59,6 +60,7 @@ class OpenArgs:
     numbered_later: bool = False
     cache: Path | None = None
     storage: Storage = field(default_factory=Storage)  # with storage_options= and copy_gb=
+    objects: Wanted = field(default_factory=Wanted)
     options: LayoutOptions = field(default_factory=lambda: LayoutOptions())
 
     def allow(self, layout: str, *names: str) -> None:

@@ -63,13 +63,12 @@ def read_once(
     key: tuple[object, ...],
     files: Sequence[Stat | None],
     args: OpenArgs,
-    wanted: Wanted,
 ) -> Annotations:
     """What `read` gives, which is cached under `key` until one of the files changes."""
     version = digest([file and (urls.unsigned(file.path), *file[1:]) for file in files]).hex()
-    choices = wanted.boxes, wanted.keypoints, wanted.instances, wanted.box_format, wanted.fractions
-    if isinstance(wanted.boxes, bool | None):
-        choices = True, *choices[1:]
+    wanted = args.objects
+    columns = None if isinstance(wanted.boxes, bool) else wanted.boxes
+    choices = columns, wanted.keypoints, wanted.instances, wanted.box_format, wanted.fractions
     whole_key = ("annotations", _VERSION, *key, *choices, args.options.get("encoding"))
 
     def build() -> Stored:

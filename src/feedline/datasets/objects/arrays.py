@@ -100,6 +100,17 @@ class Objects:
             **{name: getattr(self, name).take(chosen, axis=0) for name in _PER_OBJECT},
         )
 
+    def narrowed(self, keypoints: bool, masks: bool) -> "Objects":
+        """The same objects, with their keypoints and their masks only if those are wanted."""
+        found = self if keypoints else replace(self, keypoints=self.keypoints[:, :0].copy())
+        if masks:
+            return found
+        none = np.zeros(len(self.boxes) + 1, np.int64)
+        found = replace(found, polygon_starts=none, point_starts=none[:1], run_starts=none)
+        return replace(
+            found, points=self.points[:0].copy(), run_lengths=self.run_lengths[:0].copy()
+        )
+
     @staticmethod
     def concatenate(parts: Sequence["Objects"]) -> "Objects":
         """The images of one or more parts in turn."""

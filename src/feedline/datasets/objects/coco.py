@@ -67,18 +67,18 @@ class _File(msgspec.Struct):
     annotations: list[msgspec.Raw] | None = None
 
 
-def open_coco(path: str, args: OpenArgs, wanted: Wanted) -> Source:
+def open_coco(path: str, args: OpenArgs) -> Source:
     args.allow("COCO JSON", "root", "fields", "encoding")
-    wanted.refuse_table_options("COCO JSON")
+    args.objects.refuse_table_options("COCO JSON")
     file, name = args.storage.stat(path), urls.public(path)
-    found = read_once(partial(_read, file, args, wanted), ("COCO", name), [file], args, wanted)
+    found = read_once(partial(_read, file, args), ("COCO", name), [file], args)
     ids = found.objects.image_ids if found.text_ids is None else found.text_ids
     offered: dict[str, Column] = {"image_id": ids, "file_name": found.names or []}
     if not set(args.fields or ()) <= set(offered):
         raise ConfigError(f"The fields of COCO JSON are {list(offered)}, not {args.fields}.")
     columns = {field: offered[field] for field in args.fields or ()}
     images, found = named_images(found, path, name, args, columns)
-    return annotated(images, found, wanted, "COCO JSON", name)
+    return annotated(images, found, args.objects, "COCO JSON", name)
 
 
 def parsed_json(file: Stat, args: OpenArgs, form: type[_Value], what: str) -> _Value:
@@ -100,17 +100,19 @@ def parsed_json(file: Stat, args: OpenArgs, form: type[_Value], what: str) -> _V
         raise DataError(f"{name}, line {line}: {error}. Repair it, or export it again.") from None
 
 
-def _read(file: Stat, args: OpenArgs, wanted: Wanted) -> Annotations:
+def _read(file: Stat, args: OpenArgs) -> Annotations:
     name = urls.public(file.path)
     content = parsed_json(file, args, _File, "COCO JSON with objects")
     images, categories = content.images, sorted(content.categories, key=lambda c: c.id)
     rows = _positions([image.id for image in images], "images", name)
     labels = _positions([category.id for category in categories], "categories", name)
-    builder = ObjectsBuilder(wanted, lambda _, number: f"{name}, annotations[{number}]")
+    builder = ObjectsBuilder(args.objects, lambda _, number: f"{name}, annotations[{number}]")
     for row, image in enumerate(images):
         if image.height and image.width:
             builder.sizes[row] = round(image.height), round(image.width)
-    strays = _add_annotations(content.annotations or [], rows, labels, categories, builder, wanted)
+    strays = _add_annotations(
+        content.annotations or [], rows, labels, categories, builder, args.objects
+    )
     del content  # its annotations keep the file's bytes in memory
 
     ids = [str(image.id) for image in images]

@@ -27,35 +27,39 @@ from feedline.storage import urls
 from feedline.storage.stat import Stat
 
 
-def open_given(args: OpenArgs, wanted: Wanted) -> Source:
+def open_given(args: OpenArgs) -> Source:
     """Images in any layout, with a value in `boxes=` for each."""
-    images = _images(args)
-    cells = as_sequence(wanted.boxes, "boxes=")
+    images = _images(replace(args, objects=Wanted(boxes=False)))
+    cells = as_sequence(args.objects.boxes, "boxes=")
     if len(cells) != len(images):
         raise ConfigError(
             f"boxes= has {len(cells):,} values for {len(images):,} images. Give one for each."
         )
-    reader = CellReader(wanted, "boxes[{}]".format, ())
+    reader = CellReader(args.objects, "boxes[{}]".format, ())
     for image, cell in enumerate(cells):
         reader.add(image, image, cell)
     found = reader.finish(len(images), "boxes=")
-    return annotated(images, found, wanted, description_of(images).layout, "boxes=")
+    return annotated(images, found, args.objects, description_of(images).layout, "boxes=")
 
 
-def open_column(args: OpenArgs, wanted: Wanted) -> Source:
+def open_column(args: OpenArgs) -> Source:
     """Images in any layout, with the column that `boxes=` names, or else the usual one."""
     images = _images(args)
+    if images.schema.objects is not None:  # `pack` wrote them
+        return images
     files = find_shards(args)[0]
     records = _records_in(images)
     if records is not None and len(records) == len(images):
         origin = f"the features of {urls.public(files[0].path)}"
-        read = partial(read_records, records, args, wanted)
+        read = partial(read_records, records, args)
     else:
-        origin = f"the column {wanted.column!r}" if wanted.column else "its column of boxes"
-        read = partial(_read_column, files, args, wanted)
+        origin = (
+            f"the column {args.objects.column!r}" if args.objects.column else "its column of boxes"
+        )
+        read = partial(_read_column, files, args)
     key = ("column", images.identity, images.fingerprint(), args.label)
-    found = read_once(read, key, files, args, wanted) if files else read()
-    return annotated(images, found, wanted, description_of(images).layout, origin)
+    found = read_once(read, key, files, args) if files else read()
+    return annotated(images, found, args.objects, description_of(images).layout, origin)
 
 
 def _images(args: OpenArgs, fields: tuple[str, ...] | None = None) -> Source:
@@ -69,10 +73,12 @@ def _records_in(source: Source) -> TFRecords | None:
     return source if isinstance(source, TFRecords) else None
 
 
-def _read_column(files: Sequence[Stat], args: OpenArgs, wanted: Wanted) -> Annotations:
+def _read_column(files: Sequence[Stat], args: OpenArgs) -> Annotations:
     if not (args.label is None or args.label is False or isinstance(args.label, str)):
         raise ConfigError("With boxes=, label= names the column that has their classes.")
-    column, source = _first_field([wanted.boxes] if wanted.column else CELL_COLUMNS, args)
+    column, source = _first_field(
+        [args.objects.boxes] if args.objects.column else CELL_COLUMNS, args
+    )
     cells, labels, beside = source.column(column), None, None
     if args.label:
         beside, labels = args.label, _images(args, (args.label,)).column(args.label)
@@ -81,7 +87,7 @@ def _read_column(files: Sequence[Stat], args: OpenArgs, wanted: Wanted) -> Annot
             beside, labelled = _first_field(LABEL_KEYS, args)
             labels = labelled.column(beside)
     classes = _stated_classes(files, column, beside, args)
-    reader = CellReader(replace(wanted, boxes=column), lambda _: f"its {column!r}", classes)
+    reader = CellReader(replace(args.objects, boxes=column), lambda _: f"its {column!r}", classes)
     for image in np.flatnonzero(~source.faulty()).tolist():
         reader.add(image, image, cells[image], None if labels is None else labels[image])
     return reader.finish(len(source), f"The column {column!r}")

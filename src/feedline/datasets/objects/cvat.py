@@ -8,7 +8,6 @@ from feedline.datasets.core.open_args import OpenArgs
 from feedline.datasets.objects.annotations import Annotations, annotated, counted, read_once
 from feedline.datasets.objects.builder import ObjectsBuilder
 from feedline.datasets.objects.images import named_images
-from feedline.datasets.objects.options import Wanted
 from feedline.datasets.objects.voc import parsed_xml
 from feedline.datasets.source import Source
 from feedline.errors import DataError
@@ -16,16 +15,16 @@ from feedline.storage import urls
 from feedline.storage.stat import Stat
 
 
-def open_cvat(path: str, args: OpenArgs, wanted: Wanted) -> Source:
+def open_cvat(path: str, args: OpenArgs) -> Source:
     args.allow("CVAT's XML", "root", "encoding")
-    wanted.refuse_table_options("CVAT's XML")
+    args.objects.refuse_table_options("CVAT's XML")
     file, name = args.storage.stat(path), urls.public(path)
-    found = read_once(partial(_read, file, args, wanted), ("CVAT", name), [file], args, wanted)
+    found = read_once(partial(_read, file, args), ("CVAT", name), [file], args)
     images, found = named_images(found, path, name, args)
-    return annotated(images, found, wanted, "CVAT's XML", name)
+    return annotated(images, found, args.objects, "CVAT's XML", name)
 
 
-def _read(file: Stat, args: OpenArgs, wanted: Wanted) -> Annotations:
+def _read(file: Stat, args: OpenArgs) -> Annotations:
     name = urls.public(file.path)
     root = parsed_xml(args.storage.read(file), name, args)
     if root.tag != "annotations" or not (images := root.findall("image")):
@@ -35,7 +34,7 @@ def _read(file: Stat, args: OpenArgs, wanted: Wanted) -> Annotations:
         )
     classes = [label.findtext("name", "") for label in root.iterfind("meta/*/labels/label")]
     labels = {label: number for number, label in enumerate(classes)}
-    builder = ObjectsBuilder(wanted, lambda image, n: f"{name}, <image> {image}, shape {n}")
+    builder = ObjectsBuilder(args.objects, lambda image, n: f"{name}, <image> {image}, shape {n}")
     others = []
     for row, image in enumerate(images):
         height, width = image.get("height", ""), image.get("width", "")

@@ -10,7 +10,7 @@ from feedline.datasets.files import splits
 from feedline.datasets.files.folders import parent_and_name, training_folder
 from feedline.datasets.files.listing import is_folder
 from feedline.datasets.labels.siblings import NO_TRAINING, Training, numbered_like_training
-from feedline.datasets.objects.options import Wanted, is_annotation_file
+from feedline.datasets.objects.options import is_annotation_file
 from feedline.datasets.objects.recognition import find_annotations
 from feedline.datasets.source import Source
 from feedline.datasets.views.concat import Joined
@@ -21,19 +21,19 @@ from feedline.storage import urls
 _TABLES = (".csv", ".tsv", ".txt")
 
 
-def open_objects(args: OpenArgs, wanted: Wanted) -> Source:
+def open_objects(args: OpenArgs) -> Source:
     """Opens the data with its objects, and numbers their classes."""
     source = args.source
     if isinstance(source, list | tuple) and source and all(map(is_annotation_file, source)):
-        return Joined([open_objects(replace(args, source=absolute(s)), wanted) for s in source])
-    found = _open(args, wanted)
+        return Joined([open_objects(replace(args, source=absolute(s))) for s in source])
+    found = _open(args)
     if found.schema.objects is None:
         return found
     if args.classes is not None:
         return with_classes(found, args.classes)
     if not isinstance(source, str):
         return found
-    return numbered_like_training(found, urls.public(source), partial(_training, args, wanted))
+    return numbered_like_training(found, urls.public(source), partial(_training, args))
 
 
 def _reader(name: str) -> ModuleType:
@@ -41,21 +41,21 @@ def _reader(name: str) -> ModuleType:
     return import_module(f"feedline.datasets.objects.{name}")
 
 
-def _open(args: OpenArgs, wanted: Wanted) -> Source:
-    source, boxes = args.source, wanted.boxes
+def _open(args: OpenArgs) -> Source:
+    source, boxes = args.source, args.objects.boxes
     name = urls.public(source).lower() if isinstance(source, str) else ""
     if is_annotation_file(source) or name.endswith(_TABLES):
-        return _open_file(source, args, wanted)
+        return _open_file(source, args)
     if not isinstance(boxes, bool | str | None) and not _are_columns(boxes, source):
-        return _reader("columns").open_given(args, wanted)
-    if (table := _reader("tables").open_in_memory(args, wanted)) is not None:
+        return _reader("columns").open_given(args)
+    if (table := _reader("tables").open_in_memory(args)) is not None:
         return table
     if isinstance(boxes, str) or not is_folder(source, args.storage):
-        return _reader("columns").open_column(args, wanted)
-    found = find_annotations(source, args.split, args.storage, wanted.keypoints)
+        return _reader("columns").open_column(args)
+    found = find_annotations(source, args.split, args.storage, args.objects.keypoints)
     if found is None:
         try:
-            return _reader("columns").open_column(args, wanted)
+            return _reader("columns").open_column(args)
         except DataError as error:
             if isinstance(error, splits.SeveralSplits):
                 raise
@@ -65,10 +65,10 @@ def _open(args: OpenArgs, wanted: Wanted) -> Source:
             ) from None
     args = replace(args, split=found.split)
     if found.kind == "VOC":
-        return _reader("voc").open_voc(found.root, found.path, args, wanted)
+        return _reader("voc").open_voc(found.root, found.path, args)
     if found.kind == "YOLO":
-        return _reader("yolo").open_folder(found.path, args, wanted)
-    return _open_file(found.path, args, wanted)
+        return _reader("yolo").open_folder(found.path, args)
+    return _open_file(found.path, args)
 
 
 def _are_columns(boxes: object, source: object) -> bool:
@@ -76,18 +76,18 @@ def _are_columns(boxes: object, source: object) -> bool:
     return is_table and isinstance(boxes, list | tuple) and all(type(c) is str for c in boxes)
 
 
-def _open_file(path: str, args: OpenArgs, wanted: Wanted) -> Source:
+def _open_file(path: str, args: OpenArgs) -> Source:
     name = urls.public(path).partition("?")[0].lower()
     if name.endswith(".json"):
-        return _reader("coco").open_coco(path, args, wanted)
+        return _reader("coco").open_coco(path, args)
     if name.endswith((".yaml", ".yml")):
-        return _reader("yolo").open_yaml(path, args, wanted)
+        return _reader("yolo").open_yaml(path, args)
     if name.endswith(".xml"):
-        return _reader("cvat").open_cvat(path, args, wanted)
-    return _reader("tables").open_file(path, args, wanted)
+        return _reader("cvat").open_cvat(path, args)
+    return _reader("tables").open_file(path, args)
 
 
-def _training(args: OpenArgs, wanted: Wanted) -> Training:
+def _training(args: OpenArgs) -> Training:
     """The training split's classes, where another split may not show them all.
 
     That is so for VOC and tables, which list none, and for Roboflow's dummy category.
@@ -95,11 +95,11 @@ def _training(args: OpenArgs, wanted: Wanted) -> Training:
     source, storage = args.source, args.storage
     folder, name = parent_and_name(source)
     if is_folder(source, storage):
-        found = find_annotations(source, args.split, storage, wanted.keypoints)
+        found = find_annotations(source, args.split, storage, args.objects.keypoints)
         if found is None or found.kind == "YOLO":
             return NO_TRAINING
         if found.kind == "VOC" and found.split is None:
-            return _voc_training(found.path, args, wanted)
+            return _voc_training(found.path, args)
         folder, name = parent_and_name(found.path)
     elif is_annotation_file(source) and not name.startswith("_annotations"):
         return NO_TRAINING
@@ -110,11 +110,11 @@ def _training(args: OpenArgs, wanted: Wanted) -> Training:
         places.append(joined(beside, name))
     for path in filter(storage.exists, places):
         other = replace(args, source=path, split=None, root=None if beside else args.root)
-        return urls.public(path), _open(other, wanted).classes
+        return urls.public(path), _open(other).classes
     return NO_TRAINING
 
 
-def _voc_training(xml_folder: str, args: OpenArgs, wanted: Wanted) -> Training:
+def _voc_training(xml_folder: str, args: OpenArgs) -> Training:
     if (folder := training_folder(xml_folder, args.storage)) is None:
         return NO_TRAINING
-    return urls.public(folder), _reader("voc").classes_in(folder, args, wanted)
+    return urls.public(folder), _reader("voc").classes_in(folder, args)

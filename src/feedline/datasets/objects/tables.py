@@ -38,23 +38,27 @@ _SIDE_COLUMNS: dict[str, BoxFormat] = {
 }
 
 
-def open_file(path: str, args: OpenArgs, wanted: Wanted) -> Source:
+def open_file(path: str, args: OpenArgs) -> Source:
     args.allow("a table of boxes", *_ARGUMENTS, "encoding", "separator", "header")
     file, name = args.storage.stat(path), urls.public(path)
 
     def read() -> Annotations:
         with as_text(io.BytesIO(args.storage.read(file)), args.options.get("encoding")) as text:
-            given = wanted.boxes if isinstance(wanted.boxes, list | tuple) else [wanted.boxes]
+            given = (
+                args.objects.boxes
+                if isinstance(args.objects.boxes, list | tuple)
+                else [args.objects.boxes]
+            )
             named = [c for c in (*given, args.image, args.label) if type(c) in (str, int)]
             table = read_table(text, name, Hints(named, args.separator, args.header))
-            return _read(table.columns, table.rows, name, "line", args, wanted)
+            return _read(table.columns, table.rows, name, "line", args)
 
     key = ("table", name, args.split, args.image, args.label, args.separator, args.header)
-    images, found = named_images(read_once(read, key, [file], args, wanted), path, name, args)
-    return annotated(images, found, wanted, "a table of boxes", name)
+    images, found = named_images(read_once(read, key, [file], args), path, name, args)
+    return annotated(images, found, args.objects, "a table of boxes", name)
 
 
-def open_in_memory(args: OpenArgs, wanted: Wanted) -> Source | None:
+def open_in_memory(args: OpenArgs) -> Source | None:
     """Opens a DataFrame or a dict of columns, unless it holds the images themselves."""
     table, name = args.source, "the table"
     if args.fields or not (hasattr(table, "iloc") or type(table) is dict):
@@ -67,18 +71,18 @@ def open_in_memory(args: OpenArgs, wanted: Wanted) -> Source | None:
         return None
     args.allow("a table of boxes", *_ARGUMENTS)
     rows = enumerate(zip(*values, strict=True))
-    found = _read(list(map(str, table)), rows, name, "row", args, wanted)
+    found = _read(list(map(str, table)), rows, name, "row", args)
     images, found = named_images(found, None, name, args)
-    return annotated(images, found, wanted, "a table of boxes", name)
+    return annotated(images, found, args.objects, "a table of boxes", name)
 
 
 class _Roles:
     """The number of the column that plays each role, or None."""
 
-    def __init__(self, columns: list[str], name: str, args: OpenArgs, wanted: Wanted) -> None:
+    def __init__(self, columns: list[str], name: str, args: OpenArgs) -> None:
         self._columns, self._name = columns, name
         self._plain = {names.plain(column): i for i, column in enumerate(columns)}
-        self.boxes, self.box_format = self._box_columns(wanted)
+        self.boxes, self.box_format = self._box_columns(args.objects)
         if (image := self._chosen(args.image, names.IMAGE_COLUMNS)) is None:
             raise self._unclear("names the images", "image=")
         self.image = image
@@ -151,11 +155,10 @@ def _read(
     name: str,
     unit: str,
     args: OpenArgs,
-    wanted: Wanted,
 ) -> Annotations:
-    roles = _Roles(columns, name, args, wanted)
+    roles = _Roles(columns, name, args)
     place = partial("{}, {} {}".format, name, unit)
-    reader = CellReader(wanted, place, ())
+    reader = CellReader(args.objects, place, ())
     images: dict[str, int] = {}
     for number, cells in rows:
         label = None if roles.label is None else cells[roles.label]

@@ -13,7 +13,6 @@ from feedline.datasets.labels.class_files import class_names
 from feedline.datasets.objects.annotations import Annotations
 from feedline.datasets.objects.builder import MOST_CLASSES
 from feedline.datasets.objects.cells import CellReader
-from feedline.datasets.objects.options import Wanted
 from feedline.datasets.records.tfrecord_roles import SIDES, SLIM_BOX
 from feedline.datasets.records.tfrecords import TFRecords
 from feedline.errors import DataError
@@ -35,8 +34,9 @@ class _Names(NamedTuple):
     image_id: list[str]
 
 
-def read_records(records: TFRecords, args: OpenArgs, wanted: Wanted) -> Annotations:
+def read_records(records: TFRecords, args: OpenArgs) -> Annotations:
     """Reads every record once. `boxes=` may name a feature, or a group such as "faces"."""
+    wanted = args.objects
     group = (wanted.column or "objects").removesuffix("/bbox")
     names = _Names(
         [SLIM_BOX + side for side in SIDES],

@@ -23,7 +23,6 @@ from feedline.datasets.objects.annotations import (
 )
 from feedline.datasets.objects.builder import ObjectsBuilder
 from feedline.datasets.objects.images import IMAGE_FOLDERS, Folders, locate
-from feedline.datasets.objects.options import Wanted
 from feedline.datasets.objects.recognition import chosen_split
 from feedline.datasets.source import Source
 from feedline.errors import DataError
@@ -35,13 +34,13 @@ from feedline.storage.stat import Stat
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
 
 
-def open_voc(root: str, folder: str, args: OpenArgs, wanted: Wanted) -> Source:
+def open_voc(root: str, folder: str, args: OpenArgs) -> Source:
     """Opens the XML files in `folder`, which is `root` or lies in it."""
     args.allow("Pascal VOC XML", "root", "split", "encoding")
-    wanted.refuse_table_options("Pascal VOC XML")
+    args.objects.refuse_table_options("Pascal VOC XML")
     folders, origin = Folders(args.storage), urls.public(folder)
     # No file lists the classes, so all are read, and every split is numbered alike.
-    names, found = _read_folder(folder, folders, args, wanted)
+    names, found = _read_folder(folder, folders, args)
     rows = {name[:-4]: row for row, name in enumerate(names)}
     found = replace(found, objects=replace(found.objects, image_ids=ids_from_names(names)))
     listed = _listed_stems(root, folders, args)
@@ -65,21 +64,19 @@ def open_voc(root: str, folder: str, args: OpenArgs, wanted: Wanted) -> Source:
         left_out=[] if listed else counted("images without an XML file", bare),
         remarks=[f"difficult objects, which count as crowds: {difficult:,}"] if difficult else [],
     )
-    return annotated(Files(paths, args.storage), found, wanted, "Pascal VOC XML", origin)
+    return annotated(Files(paths, args.storage), found, args.objects, "Pascal VOC XML", origin)
 
 
-def classes_in(folder: str, args: OpenArgs, wanted: Wanted) -> list[str]:
-    return _read_folder(folder, Folders(args.storage), args, wanted)[1].classes
+def classes_in(folder: str, args: OpenArgs) -> list[str]:
+    return _read_folder(folder, Folders(args.storage), args)[1].classes
 
 
-def _read_folder(
-    folder: str, folders: Folders, args: OpenArgs, wanted: Wanted
-) -> tuple[list[str], Annotations]:
+def _read_folder(folder: str, folders: Folders, args: OpenArgs) -> tuple[list[str], Annotations]:
     """The names of the XML files, and what they hold."""
     names = [name for name in folders.files(folder) if name.lower().endswith(".xml")]
     files = [folders.stat(folder, name) for name in names]
     key = "VOC", urls.public(folder).rstrip("/")
-    return names, read_once(partial(_read, files, args, wanted), key, files, args, wanted)
+    return names, read_once(partial(_read, files, args), key, files, args)
 
 
 def parsed_xml(data: bytes, name: str, args: OpenArgs) -> Element:
@@ -127,9 +124,9 @@ def _listed_stems(root: str, folders: Folders, args: OpenArgs) -> dict[str, str]
     return stems
 
 
-def _read(files: Sequence[Stat], args: OpenArgs, wanted: Wanted) -> Annotations:
+def _read(files: Sequence[Stat], args: OpenArgs) -> Annotations:
     names = [urls.public(file.path) for file in files]
-    builder = ObjectsBuilder(wanted, lambda image, number: f"{names[image]}, object {number}")
+    builder = ObjectsBuilder(args.objects, lambda image, number: f"{names[image]}, object {number}")
     numbers: dict[str, int] = {}
     for image, data in enumerate(read_each(files, args.storage)):
         try:

@@ -24,7 +24,7 @@ from feedline.datasets.objects.annotations import (
 )
 from feedline.datasets.objects.builder import MARGIN, MOST_CLASSES, MOST_KEYPOINTS, ObjectsBuilder
 from feedline.datasets.objects.images import Folders, locate, located
-from feedline.datasets.objects.options import Wanted, checked_flip_order
+from feedline.datasets.objects.options import checked_flip_order
 from feedline.datasets.objects.recognition import CLASS_FILES, chosen_split, yaml_files
 from feedline.datasets.source import Source
 from feedline.errors import DataError, abbreviate
@@ -48,7 +48,7 @@ class _Config:
     flip_order: tuple[int, ...] | None = None
 
 
-def open_yaml(path: str, args: OpenArgs, wanted: Wanted) -> Source:
+def open_yaml(path: str, args: OpenArgs) -> Source:
     """Opens a split of `data.yaml`. The file is only data, so its `download` is never run."""
     args.allow("YOLO's data.yaml", "root", "split", "encoding")
     name, content = urls.public(path), _loaded(path, args)
@@ -68,15 +68,15 @@ def open_yaml(path: str, args: OpenArgs, wanted: Wanted) -> Source:
             names += _images_in(place, args)
         else:
             names += _listed_in(place, bases, folders, args)
-    return _open(names, folders, config, not split.startswith("test"), args, wanted)
+    return _open(names, folders, config, not split.startswith("test"), args)
 
 
-def open_folder(images: str, args: OpenArgs, wanted: Wanted) -> Source:
+def open_folder(images: str, args: OpenArgs) -> Source:
     """Opens a folder of images and their labels, with the nearest file that names the classes."""
     args.allow("a folder with YOLO's labels", "encoding")
     folders = Folders(args.storage)
     config = _nearest_config(images, folders, args)
-    return _open(_images_in(images, args), folders, config, True, args, wanted)
+    return _open(_images_in(images, args), folders, config, True, args)
 
 
 def _loaded(path: str, args: OpenArgs) -> dict[str, Any]:
@@ -199,10 +199,9 @@ def _open(
     config: _Config,
     needs_labels: bool,
     args: OpenArgs,
-    wanted: Wanted,
 ) -> Source:
     """Opens the images with these whole paths."""
-    wanted.refuse_table_options("YOLO text")
+    args.objects.refuse_table_options("YOLO text")
     places = [parent_and_name(name) for name in names]
     label_folder, label_names, strays = {}, {}, []
     for folder in dict.fromkeys(folder for folder, _ in places):
@@ -219,15 +218,13 @@ def _open(
         for text in [label_names[folder].get(_stem(name))]
     ]
     origin = urls.public(next(iter(label_folder.values())))
-    if needs_labels and wanted.boxes is not False and not any(files):
+    if needs_labels and args.objects.boxes is not False and not any(files):
         raise DataError(
             f"{urls.public(names[0])} and the images beside it have no label files in {origin}. "
             "Put them there, or pass boxes=False for the images alone."
         )
-    read = partial(_read, files, config, args, wanted)
-    found = read_once(
-        read, ("YOLO", urls.public(names[0]), len(names), config), files, args, wanted
-    )
+    read = partial(_read, files, config, args)
+    found = read_once(read, ("YOLO", urls.public(names[0]), len(names), config), files, args)
     paths, missing = located(names, [folders.files(folder).get(n) for folder, n in places])
     faults = dict.fromkeys(missing, "the split's list names this image, which does not exist")
     unlabelled = files.count(None)
@@ -238,7 +235,7 @@ def _open(
         left_out=[*found.left_out, *counted("label files without an image", strays)],
         remarks=[f"images without a label file: {unlabelled:,}"] if unlabelled else [],
     )
-    return annotated(Files(paths, args.storage), found, wanted, "YOLO text", origin)
+    return annotated(Files(paths, args.storage), found, args.objects, "YOLO text", origin)
 
 
 def _stem(name: str) -> str:
@@ -256,11 +253,9 @@ def _in_folders_without_images(labels: str, images: str, folders: Folders) -> It
             yield from (f"{name}/{n}" for n in _text_files(joined(labels, name), folders).values())
 
 
-def _read(
-    files: Sequence[Stat | None], config: _Config, args: OpenArgs, wanted: Wanted
-) -> Annotations:
+def _read(files: Sequence[Stat | None], config: _Config, args: OpenArgs) -> Annotations:
     names = [urls.public(file.path) if file else "" for file in files]
-    builder = ObjectsBuilder(wanted, lambda image, line: f"{names[image]}, line {line}")
+    builder = ObjectsBuilder(args.objects, lambda image, line: f"{names[image]}, line {line}")
     labels = {number: label for label, number in enumerate(config.names)}
     repeats = []
     for image, data in enumerate(read_each(files, args.storage)):
