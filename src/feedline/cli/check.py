@@ -54,10 +54,10 @@ def check(
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Find damaged, misnamed, rotated and duplicate files, and leaks between splits.
+    """Find damaged, misnamed, rotated and duplicate files, wrong boxes, and leaks between splits.
 
     Given a root with several splits, it compares them all. Exits with 1 if a sample cannot be
-    loaded, masks are in doubt, an image is in two splits, or their classes differ.
+    loaded, masks or boxes are in doubt, an image is in two splits, or their classes differ.
     """
     if pixels and (other is not None or out):
         raise ConfigError("--pixels compares one dataset and writes no page. Run it by itself.")

@@ -64,7 +64,7 @@ def stats(
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Find each channel's mean and std, the mean image, and how common each class is."""
+    """Find each channel's mean and std, the mean image, and the counts of classes and objects."""
     import numpy as np
 
     from feedline.diagnostics.statistics import statistics
@@ -99,8 +99,20 @@ def _stats_lines(found: "Statistics", failed: int, out: Path | None) -> Iterator
         yield f"{found.unlabelled:16,}{found.unlabelled / found.samples:9.2%}  (unlabelled)"
     ids = [(row["pixels"], row["share"], mask_value_name(row)) for row in found.mask_values]
     yield from _table("pixels", "mask value", ids)
+    yield from _object_table(found)
     if out:
         yield f"Wrote the mean image to {out}"
+
+
+def _object_table(found: "Statistics") -> Iterator[str]:
+    """The commonest classes. As in COCO, small is under 32x32 pixels and large from 96x96."""
+    heading = "".join(f"{name:>9}" for name in ("images", "small", "medium", "large", "crowds"))
+    rows = []
+    for row in found.objects:
+        counts = row["images"], row["small"], row["medium"], row["large"], row["crowds"]
+        words = "".join(f"{count:9,}" for count in counts)
+        rows.append((row["objects"], row["share"], f"{words}  {row['name']}"))
+    return _table("objects", f"{heading}  class", rows)
 
 
 def _table(unit: str, subject: str, rows: list[tuple[int, float, str]]) -> Iterator[str]:

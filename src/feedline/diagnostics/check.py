@@ -8,6 +8,7 @@ import numpy as np
 
 from feedline.audit.masks import audit_masks
 from feedline.datasets.description import description_of
+from feedline.diagnostics.objects import ObjectShare, ObjectSurvey
 from feedline.diagnostics.statistics import (
     ClassShare,
     MaskShare,
@@ -86,6 +87,7 @@ class Facts(TypedDict):
     classes: list[ClassShare]
     unlabelled: int
     mask_values: list[MaskShare]
+    objects: list[ObjectShare]
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,7 @@ class Report:
     """
 
     def __init__(self, *splits: tuple[str, Survey], refused: Sequence[str] = ()) -> None:
-        self.splits = [Split(name, s, _findings(s), _facts(s)) for name, s in splits]
+        self.splits = [_split(name, survey) for name, survey in splits]
         self.between: list[Finding] = []
         if len(splits) > 1:
             self.between = [_leaks(*(s for _, s in splits)), _differing_classes(*self.splits)]
@@ -121,6 +123,11 @@ class Report:
     def as_json(self) -> dict[str, object]:
         splits = [{"name": s.name, **s.facts, **_listed(s.findings)} for s in self.splits]
         return {"splits": splits, **_listed(self.between)}
+
+
+def _split(name: str, survey: Survey) -> Split:
+    objects = ObjectSurvey(survey)
+    return Split(name, survey, _findings(survey, objects), _facts(survey, objects))
 
 
 def _listed(findings: list[Finding]) -> dict[str, object]:
@@ -138,7 +145,7 @@ def _remarks(kind: str, title: str, advice: str, is_fault: bool, remarks: Sequen
     return Finding(kind, title, advice, is_fault, remarks, lambda text: Item(iter(()), 0, text))
 
 
-def _facts(survey: Survey) -> Facts:
+def _facts(survey: Survey, objects: ObjectSurvey) -> Facts:
     loaded = survey.loaded
     sizes = {}
     for name in ("width", "height", "bytes") if loaded.any() else ():
@@ -157,10 +164,11 @@ def _facts(survey: Survey) -> Facts:
         "classes": class_shares(survey),
         "unlabelled": survey.unlabelled,
         "mask_values": mask_shares(survey),
+        "objects": objects.shares(),
     }
 
 
-def _findings(survey: Survey) -> list[Finding]:
+def _findings(survey: Survey, objects: ObjectSurvey) -> list[Finding]:
     def each(remark: Callable[[int], str]) -> Callable[[int], Item]:
         return lambda index: Item(iter([Place(survey, int(index))]), 1, remark(int(index)))
 
@@ -173,6 +181,10 @@ def _findings(survey: Survey) -> list[Finding]:
             True,
             list(survey.failures),
             each(survey.failures.__getitem__),
+        ),
+        *(
+            Finding(*doubt, list(cases), each(cases.__getitem__))
+            for doubt, cases in objects.doubts.items()
         ),
         _remarks(
             "doubtful_masks",
@@ -319,6 +331,13 @@ def _differences(first: Split, second: Split) -> list[str]:
             f"class {row['name']!r} is only in {one.name}"
             for row in one.facts["classes"]
             if present and row["samples"] and row["name"] not in present
+        ]
+        with_objects = {row["name"] for row in other.facts["objects"] if row["objects"]}
+        # A small evaluation split often lacks rare objects. Lacking them in training is the fault.
+        remarks += [
+            f"objects of class {row['name']!r} are only in {one.name}"
+            for row in (one.facts["objects"] if one is second else ())
+            if with_objects and row["objects"] and row["name"] not in with_objects
         ]
         values = {row["value"] for row in other.facts["mask_values"]}
         remarks += [

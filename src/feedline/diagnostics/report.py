@@ -13,6 +13,7 @@ from xml.etree.ElementTree import Element, tostring
 import numpy as np
 
 from feedline.diagnostics.check import Facts, Finding, Item, Report, Split
+from feedline.diagnostics.objects import ObjectShare
 from feedline.diagnostics.statistics import mask_value_name
 from feedline.diagnostics.survey import Survey, class_name
 from feedline.diagnostics.text import counted, more, visible
@@ -55,7 +56,9 @@ def facts_in_words(facts: Facts) -> Iterator[tuple[str, str]]:
     """A heading and a text for each fact that is worth showing."""
     if facts["layout"]:
         yield "Layout", facts["layout"]
-    if facts["unlabelled"] == facts["loaded"] > 0 and not facts["mask_values"]:
+    if facts["objects"]:
+        yield "Labels", f"from {facts['labels_from']}"
+    elif facts["unlabelled"] == facts["loaded"] > 0 and not facts["mask_values"]:
         yield "Labels", "none, so every label is -1"
     elif facts["labels_from"] and facts["classes"]:
         yield "Labels", f"from {facts['labels_from']}"
@@ -71,11 +74,20 @@ def facts_in_words(facts: Facts) -> Iterator[tuple[str, str]]:
         sizes = f"each with {ranked[0]['samples']:,}" if even else f"from {least} to {most}"
         unlabelled = f"; {facts['unlabelled']:,} unlabelled" if facts["unlabelled"] else ""
         yield "Classes", f"{len(ranked):,}, {sizes}{unlabelled}"
+    if objects := sorted(facts["objects"], key=lambda row: row["objects"]):
+        yield "Objects", _object_words(objects)
     if values := facts["mask_values"]:
         shown = [f"{mask_value_name(row)} {row['share']:.2%}" for row in values[:_MASK_VALUES]]
         yield "Mask values", ", ".join(shown + more(len(values), _MASK_VALUES))
     for reason, count in facts["slow_path_reasons"].items():
         yield "Left to Pillow", f"{counted(count, 'file')}: {reason}"
+
+
+def _object_words(ranked: list[ObjectShare]) -> str:
+    """`ranked` has the rarest class first."""
+    least, most = (f"{row['name']} ({row['objects']:,})" for row in (ranked[0], ranked[-1]))
+    classes = f"{len(ranked):,} classes, from {least} to {most}" if ranked[1:] else "one class"
+    return f"{sum(row['objects'] for row in ranked):,} in {classes}"
 
 
 def conclusion(report: Report) -> str:
@@ -161,6 +173,8 @@ def _charts(split: Split) -> Iterator[Element]:
         title, classes = "The largest and smallest classes", [*classes[:10], *classes[-10:]]
     if classes:
         yield _chart(title, [(row["name"], row["samples"]) for row in classes])
+    if objects := sorted(split.facts["objects"], key=lambda row: -row["objects"])[:_BARS]:
+        yield _chart("The commonest objects", [(row["name"], row["objects"]) for row in objects])
     notes, loaded = split.survey.notes, split.survey.loaded
     for name in ("width", "height") if loaded.any() else ():
         sides = notes[name][loaded]

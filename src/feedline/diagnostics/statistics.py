@@ -5,6 +5,7 @@ from typing import TypedDict
 
 import numpy as np
 
+from feedline.diagnostics.objects import ObjectShare, ObjectSurvey
 from feedline.diagnostics.survey import Survey
 from feedline.errors import DataError
 
@@ -38,6 +39,7 @@ class Statistics:
     classes: list[ClassShare]
     unlabelled: int
     mask_values: list[MaskShare]
+    objects: list[ObjectShare]
 
 
 def statistics(survey: Survey) -> Statistics:
@@ -59,6 +61,7 @@ def statistics(survey: Survey) -> Statistics:
         class_shares(survey),
         survey.unlabelled,
         mask_shares(survey),
+        ObjectSurvey(survey).shares(),
     )
 
 

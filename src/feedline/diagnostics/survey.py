@@ -76,8 +76,9 @@ class Survey:
 
     def class_counts(self) -> list[tuple[str, int]]:
         """In the order of the labels. Named classes that have no sample are there too."""
-        if self._has_quantities or (self.dataset.has_masks and not self._labelled):
-            return []  # with masks, the names are those of their ids
+        named_parts = self.dataset.has_masks or self.dataset.schema.objects
+        if self._has_quantities or (named_parts and not self._labelled):
+            return []  # the names are then those of the masks' ids, or of the objects' labels
         labels, counts = np.unique(self.labels[self.labels >= 0], return_counts=True)
         found = dict.fromkeys(range(len(self.dataset.source.classes)), 0) | self._set_counts
         found |= zip(labels.tolist(), counts.tolist(), strict=True)
