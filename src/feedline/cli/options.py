@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from feedline.transforms import Transform
     from feedline.transforms.base import StepsLike
 
-Data = Annotated[str, typer.Argument(help="A folder, list, shard, pattern or URL.")]
+Data = Annotated[str, typer.Argument(help="A folder, list, annotation file, shard or URL.")]
 Threads = Annotated[int | None, Option(help="Left out: all cores.", min=1, max=1024)]
 Seed = Annotated[int, Option(help="Decides the random choices.", min=0)]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what an earlier run wrote.")]
@@ -36,7 +36,7 @@ _Texts = list[str] | None
 _PAIR, _CACHE = "NAME=VALUE", "FEEDLINE_CACHE"
 Recipe = Annotated[
     str | None,
-    Option(help="A recipe's name or module:attribute. Left out: imagenet, or segmentation."),
+    Option(help="A recipe's name or module:attribute. Left out: one that suits the data."),
 ]
 Train = Annotated[bool, Option("--train/--eval", help="Which form of the recipe.")]
 
@@ -51,6 +51,11 @@ class Shared:
     image: Annotated[_Text, Option(help="The images' column, feature or folder.")] = None
     label: Annotated[_Texts, Option(help="The labels' column or feature; false for none.")] = None
     mask: Annotated[_Text, Option(help="The masks' column, feature or folder; or false.")] = None
+    boxes: Annotated[bool | None, Option(help="Whether to read a dataset's objects.")] = None
+    box_column: Annotated[_Texts, Option(help="The boxes' column; or four, in turn.")] = None
+    box_format: Annotated[_Text, Option(help="xyxy, xywh, cxcywh or yxyx.")] = None
+    keypoints: Annotated[bool, Option("--keypoints", help="Read objects' keypoints.")] = False
+    instances: Annotated[bool, Option("--instances", help="Read objects' masks.")] = False
     field: Annotated[_Texts, Option(help="Another column or feature; repeatable.")] = None
     separator: Annotated[_Text, Option(help=r"What parts a list's cells; \t for a tab.")] = None
     header: Annotated[bool | None, Option(help="Whether a list's first row names columns.")] = None
@@ -81,6 +86,7 @@ class Shared:
             "image": _column(self.image),
             "label": labels if len(labels) > 1 else next(iter(labels), None),
             "mask": _column(self.mask),
+            **self._object_arguments(),
             "fields": self.field,
             "separator": "\t" if self.separator == r"\t" else self.separator,
             "header": self.header,
@@ -111,6 +117,12 @@ class Shared:
         """Refuses to write among the data, where a file could become a sample or replace one."""
         if self._holds(data, target) or is_among_samples(target, dataset):
             raise ConfigError(f"{target} would be written among the data. Choose another place.")
+
+    def _object_arguments(self) -> dict[str, object]:
+        columns = [_column(name) for name in self.box_column or ()]
+        boxes = columns if len(columns) > 1 else next(iter(columns), self.boxes)
+        given = {"keypoints": self.keypoints, "instances": self.instances}
+        return {"boxes": boxes, "box_format": self.box_format, **given}
 
     def _holds(self, data: str, path: Path) -> bool:
         return any(lies_in(path, place) for place in (data, self.root) if place)
@@ -172,7 +184,8 @@ def steps_for(recipe: str | None, train: bool, dataset: "Dataset") -> tuple["Tra
     from feedline import recipes
     from feedline.transforms.base import as_steps
 
-    name = recipe or ("segmentation" if dataset.has_masks else "imagenet")
+    usual = "segmentation" if dataset.has_masks else "imagenet"
+    name = recipe or (usual if dataset.schema.objects is None else "detection")
     known = {
         own: function
         for own, function in inspect.getmembers(recipes, inspect.isfunction)
