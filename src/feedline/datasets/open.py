@@ -147,7 +147,7 @@ def _open_source(args: OpenArgs) -> Source:
     if has_no_labels and description_of(found).unused and _has_annotations(args):
         raise DataError(
             f"{urls.public(args.source)} is a detection dataset. {_FOR_OBJECTS} "
-            "For the images alone, pass boxes=False."
+            "For the images alone, pass label=False."
         )
     return found
 

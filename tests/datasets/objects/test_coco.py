@@ -183,7 +183,7 @@ def test_a_folder_asks_for_boxes(tmp_path):
     with pytest.raises(DataError, match="boxes=True"):
         fl.open(tmp_path)
     assert scenes_in(fl.open(tmp_path, boxes=True)) == EXPECTED
-    assert fl.open(tmp_path, boxes=False).schema.objects is None
+    assert fl.open(tmp_path / "result.json", boxes=False).schema.objects is None
     assert len(fl.open(tmp_path, label=False)) == 3
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import feedline as fl
 from feedline.errors import ConfigError, DataError, SampleError
+from feedline.formats import protobuf, tfrecord
 from tests.support.annotations import (
     CLASSES,
     EXPECTED,
@@ -78,7 +79,9 @@ def test_a_tables_faults_name_their_line_and_its_splits_share_their_classes(tmp_
 def test_a_data_frame(tmp_path):
     pandas = pytest.importorskip("pandas")
     write_images(tmp_path)
-    rows = [(name, c, *box) for name, own in EXPECTED.items() for c, box in own or [(None, [])]]
+    rows = [
+        (name, c, *box) for name, own in EXPECTED.items() for c, box in own or [(None, [None] * 4)]
+    ]
     frame = pandas.DataFrame(rows, columns=["file", "class", "xmin", "ymin", "xmax", "ymax"])
     assert scenes_in(fl.open(frame, root=tmp_path, boxes=True)) == EXPECTED
 
@@ -153,10 +156,11 @@ def fractions(objects):
 def test_tfrecords_of_the_object_detection_api(tmp_path):
     def example(objects):
         sides = zip(("ymin", "xmin", "ymax", "xmax"), fractions(objects).T, strict=True)
-        features = {f"image/object/bbox/{side}": values.tolist() for side, values in sides}
-        features["image/object/class/label"] = [1 + CLASSES.index(name) for name, _ in objects]
+        features = {f"image/object/bbox/{side}": values for side, values in sides}
+        features["image/object/class/label"] = np.add(hugging_faces(objects)["category"], 1)
         features["image/object/class/text"] = [name.encode() for name, _ in objects]
-        return record({"image/encoded": jpeg(0)} | (features if objects else {}))
+        features = {"image/encoded": [jpeg(0)]} | (features if objects else {})
+        return tfrecord.framed(protobuf.example(features))
 
     write(tmp_path / "all.record", b"".join(map(example, OBJECTS)))
     dataset = fl.open(tmp_path / "all.record", boxes=True)
