@@ -8,10 +8,13 @@ import pytest
 
 import feedline as fl
 from feedline import transforms as T
+from tests.support.commands import run
 from tests.support.images import encoded, noise, write_photos
 from tests.support.launching import ROOT
 from tests.support.loaders import AUGMENTING
 from tests.support.ray_cluster import local_cluster
+from tests.support.streaming import downloads, write_set
+from tests.support.web import serving
 
 ray = pytest.importorskip("ray")
 pytest.importorskip("ray.data")
@@ -51,6 +54,22 @@ def test_rows_are_the_loaders_however_the_work_is_divided(folder, tasks, batch_s
     assert got["key"] == [data.key(i) for i in range(21)]
     assert [i for i, cause in enumerate(got["error"]) if cause] == [BAD]
     assert "not a raster image" in got["error"][BAD]
+
+
+def test_remote_shards_are_indexed_and_read_whole_by_one_task_each(tmp_path):
+    write_set(tmp_path / "set", shards=6, each=5)
+    (tmp_path / "set/sizes.json").unlink()
+    (want,) = fl.Loader(fl.open(tmp_path / "set"), AUGMENTING, 30)
+    with serving(tmp_path / "set") as site:
+        result = run("index", site.url + "/", "--out", tmp_path / "side", "--ray", "--json")
+        assert result.json["samples"] == 30 and len(list(tmp_path.glob("side/*/*.idx"))) == 6
+        data = fl.open(site.url + "/", counts=tmp_path / "side")
+        downloads(site)
+        got = collected(read(data, AUGMENTING, batch_size=4, override_num_blocks=4))
+        assert list(downloads(site).values()) == [1] * 5  # The first came when it was opened.
+    for name, values in want.items():
+        np.testing.assert_array_equal(got[name], values)
+    assert got["key"][7].startswith(f"{site.url}/001.tar, 0007.jpg")
 
 
 def test_a_task_whose_files_all_fail_has_the_columns_of_the_others(tmp_path):

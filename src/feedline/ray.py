@@ -2,12 +2,12 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,12 +15,14 @@ from feedline.audit.masks import checked_steps
 from feedline.cache.location import CacheOption
 from feedline.datasets.core.columns import encode
 from feedline.datasets.dataset import Dataset
+from feedline.datasets.records.sharded import shard_starts
 from feedline.datasets.schema import Schema
 from feedline.engine.assembly import Result
 from feedline.engine.engine import Engine
 from feedline.engine.stand_ins import zeros_in_shape
-from feedline.errors import ConfigError
+from feedline.errors import ConfigError, FeedlineError
 from feedline.jit.kernel import kernels_in
+from feedline.loader import streaming
 from feedline.ops.write import ITEM_BYTES
 from feedline.order.sampling import Order
 from feedline.order.sharding import BatchSchedule, Shard
@@ -38,6 +40,7 @@ except ImportError as error:
     raise ImportError("feedline.ray needs Ray Data: pip install 'ray[data]'") from error
 
 _log = logging.getLogger("feedline")
+_T = TypeVar("_T")
 _OWN_COLUMNS = "key", "error"
 # Ray's own choice of at least 200 tasks would spend more on starting them than on their images.
 _FEWEST_TASK_ROWS, _MOST_TASK_ROWS, _TASKS_A_CORE = 64, 2048, 4
@@ -61,11 +64,15 @@ def read(
     A row holds what an unshuffled `Loader` with this seed gives in its first epoch, whichever task
     makes it. With `on_error="skip"` a failed sample keeps a row of zeros, and there are two more
     columns: "valid", and "error" with the cause. `batch_size` rows are made together, and a task
-    has `threads` cores. `ray_options` go to `ray.data.read_datasource`.
+    has `threads` cores. Tasks fetch remote shards whole, as `shuffle="shards"` does.
+    `ray_options` go to `ray.data.read_datasource`.
     """
+    streams = isinstance(dataset, Dataset) and streaming.is_worth_streaming(dataset)
     reader = _Reader(
         dataset,
-        checked_steps(dataset, as_steps(steps), cache),
+        checked_steps(
+            streaming.first_shard(dataset) if streams else dataset, as_steps(steps), cache
+        ),
         arguments.numbers("seed", seed, (1,), int)[0],
         arguments.count("batch_size", batch_size),
         arguments.one_of("on_error", on_error, ("raise", "skip")) == "skip",
@@ -73,16 +80,30 @@ def read(
         layout,
         arguments.count("threads", threads),
         cache,
+        streams,
     )
     pipeline = reader.engine().pipeline
     _check(dataset, pipeline)
     # Put once, so that a node holds one copy of the listing however many tasks it runs.
-    source = _Datasource(ray.put(reader), len(dataset), _row_bytes(pipeline, dataset.schema))
+    borders = np.unique(shard_starts(dataset.source)) if streams else np.array([0, len(dataset)])
+    source = _Datasource(ray.put(reader), borders, _row_bytes(pipeline, dataset.schema))
     cores = int(ray.cluster_resources().get("CPU", 1))
     busy = min(_TASKS_A_CORE * cores // threads, math.ceil(len(dataset) / _FEWEST_TASK_ROWS))
     tasks = max(busy, math.ceil(len(dataset) / _MOST_TASK_ROWS))
+    if streams and len(borders) - 1 >= cores // threads:  # Each shard then has one reader.
+        tasks = min(tasks, len(borders) - 1)
     defaults = {"override_num_blocks": tasks, "num_cpus": threads}
     return ray.data.read_datasource(source, **defaults | ray_options)
+
+
+def run_jobs(jobs: Sequence[Callable[[], _T]]) -> Iterator[_T]:
+    """Runs each job as a Ray task with one core, and gives their results in order."""
+    task = ray.remote(lambda job: job())
+    for result in [task.remote(job) for job in jobs]:
+        try:
+            yield ray.get(result)
+        except ray.exceptions.RayTaskError as error:
+            raise (error.cause if isinstance(error.cause, FeedlineError) else error) from None
 
 
 @dataclass
@@ -98,6 +119,7 @@ class _Reader:
     layout: Layout | None
     threads: int
     cache: CacheOption
+    streams: bool
 
     def engine(self) -> Engine:
         return Engine(
@@ -108,6 +130,13 @@ class _Reader:
             layout=self.layout,
             threads=self.threads,
         )
+
+    def results(self, engine: Engine, start: int, stop: int) -> Generator[Result, None, None]:
+        requests = self.requests(engine, start, stop)
+        if not self.streams:
+            return engine.run(requests)
+        steps = streaming.in_turn(self.dataset, requests, stop)
+        return streaming.run_streamed(engine, steps, streaming.IN_TURN_WIDTH)
 
     def requests(self, engine: Engine, start: int, stop: int) -> Iterator[BatchRequest]:
         order = Order(len(self.dataset), same_draws=engine.pipeline.options.same_draws)
@@ -120,8 +149,8 @@ class _Reader:
     def columns(self, result: Result, engine: Engine) -> Batch:
         if result.errors and not self.skips:
             raise result.errors[0]
-        indices = result.request.indices.tolist()
-        columns: Batch = {"key": [_as_utf8(self.dataset.key(i)) for i in indices]}
+        indices, sources = result.request.indices.tolist(), result.request.sources or self.dataset
+        columns: Batch = {"key": [_as_utf8(sources.key(i)) for i in indices]}
         for name, values in zeros_in_shape(result, engine).items():
             if name in self.dataset.schema.layer_names:
                 columns |= _by_sample(name, values, engine.pipeline.rows_per_sample)
@@ -136,11 +165,15 @@ class _Reader:
 
 
 class _Datasource(Datasource):
-    """Divides the samples into ranges, with one Ray task for each."""
+    """Divides the samples into ranges, with one Ray task for each.
 
-    def __init__(self, reader: "ray.ObjectRef", count: int, row_bytes: int | None) -> None:
+    The ranges end at `borders`, which are the edges of shards, if there are enough of those.
+    """
+
+    def __init__(self, reader: "ray.ObjectRef", borders: np.ndarray, row_bytes: int | None) -> None:
         super().__init__()
-        self._reader, self._count, self._row_bytes = reader, count, row_bytes
+        self._reader, self._borders, self._row_bytes = reader, borders, row_bytes
+        self._count = int(borders[-1])
 
     def get_name(self) -> str:
         return "Feedline"
@@ -152,8 +185,11 @@ class _Datasource(Datasource):
         self, parallelism: int, per_task_row_limit: int | None = None, data_context: object = None
     ) -> list[ReadTask]:
         parts = min(parallelism, self._count)
+        edges = [self._count * i // parts for i in range(parts + 1)]
+        if parts <= (shards := len(self._borders) - 1):
+            edges = [int(self._borders[shards * i // parts]) for i in range(parts + 1)]
         tasks = []
-        for start, stop in pairwise(self._count * i // parts for i in range(parts + 1)):
+        for start, stop in pairwise(edges):
             size = self._row_bytes and self._row_bytes * (stop - start)
             about = BlockMetadata(
                 num_rows=stop - start, size_bytes=size, input_files=None, exec_stats=None
@@ -168,7 +204,7 @@ def _blocks(reference: "ray.ObjectRef", start: int, stop: int) -> Iterator[Block
     reader: _Reader = ray.get(reference)
     engine = reader.engine()
     failed = []
-    with closing(engine.run(reader.requests(engine, start, stop))) as results:
+    with closing(reader.results(engine, start, stop)) as results:
         for result in results:
             failed += result.errors
             yield BlockAccessor.batch_to_block(reader.columns(result, engine))

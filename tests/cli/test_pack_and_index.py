@@ -12,7 +12,11 @@ def test_pack(tmp_path):
     command = ["pack", tmp_path / "data", tmp_path / "out", "--split", "train", "--skip-bad"]
     result = run(*command, "--format", "webdataset")
     assert "Wrote 5 samples (1 left out)" in result.output and paths[0].name in result.output
-    assert sorted(os.listdir(tmp_path / "out")) == ["labels.txt", "shard-00000-of-00001.tar"]
+    assert sorted(os.listdir(tmp_path / "out")) == [
+        "feedline-counts.json",
+        "labels.txt",
+        "shard-00000-of-00001.tar",
+    ]
     assert "--overwrite" in refusal(*command)
     assert "among the data" in refusal("pack", tmp_path / "data" / "train", paths[0].parent / "out")
     assert run(*command, "--overwrite", "--json").json["samples"] == 5

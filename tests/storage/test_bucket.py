@@ -1,19 +1,25 @@
 import gzip
 import itertools
+import json
 import multiprocessing
 import os
 import pickle
 import shutil
 import threading
 import time
+from functools import partial
 
 import numpy as np
 import pytest
 
 import feedline as fl
 from feedline import transforms as T
+from feedline.datasets.packing import pack
+from feedline.errors import DataError
 from feedline.storage import fetch, retries
+from feedline.storage.store import Storage
 from tests.support.bucket import BUCKET, ENVIRONMENT, Bucket
+from tests.support.commands import refusal, run
 from tests.support.images import encoded
 from tests.support.shards import (
     assert_holds,
@@ -76,6 +82,22 @@ def test_errors_and_short_replies_change_nothing(bucket, source):
     bucket.delay, bucket.trouble = 0.01, lambda: next(troubles)
     check(bucket.open(source, copy_gb=0), source)
     assert not our_threads()
+
+
+def test_pack_writes_to_a_bucket_that_then_streams(bucket, tmp_path):
+    source = fl.open([jpeg(n) for n in range(12)], label=[n % 3 for n in range(12)])
+    out = f"s3://{BUCKET}/packed"
+    write = partial(pack, source, out, shard_mb=0.002, storage_options=bucket.options)
+    with pytest.raises(DataError, match="--overwrite"):
+        write(), write()
+    shards = write(format="webdataset", overwrite=True).shards
+    options = [f"--storage-option={name}={json.dumps(v)}" for name, v in bucket.options.items()]
+    assert "--overwrite" in refusal("index", out, "--out", out, *options)
+    assert run("index", out, "--out", out, "--overwrite", *options).exit_code == 0
+    data = fl.open(out, storage_options=bucket.options)
+    assert len(Storage(bucket.options).list(out)) == len(shards) + 2
+    batches = list(fl.Loader(data, [fl.transforms.Resize((4, 4))], 5, "shards", window=2))
+    assert sorted(label for batch in batches for label in batch["label"]) == sorted(source.labels)
 
 
 def test_a_connection_that_drops_is_tried_again(bucket):

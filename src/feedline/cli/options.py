@@ -78,6 +78,19 @@ class Shared:
             raise ConfigError("The path of the data is empty. For the current folder, write a dot.")
         if self.cache and (cache := cache_root(self.cache)) and self._holds(data, cache):
             raise ConfigError(f"The cache {cache} would be among the data. Choose another place.")
+        try:
+            with shown_by(progress):
+                dataset = fl.open(**self.arguments() | more | {"source": data})  # type: ignore
+        except (TypeError, ValueError, AttributeError) as error:
+            if isinstance(error, FeedlineError) or not self.option:
+                raise
+            raise ConfigError(f"A value of --option is of the wrong kind: {error}.") from error
+        if not len(dataset):
+            raise ConfigError(f"{data} has no samples. Check the path and the options.")
+        return dataset
+
+    def arguments(self) -> dict[str, Any]:
+        """These options as the arguments of `feedline.open`."""
         labels = [_column(name) for name in self.label or ()]
         given = {
             "root": self.root,
@@ -92,16 +105,7 @@ class Shared:
             "header": self.header,
             "storage_options": _pairs(self.storage_option) or None,
         }
-        try:
-            with shown_by(progress):
-                dataset = fl.open(**given | _pairs(self.option) | more | {"source": data})  # type: ignore
-        except (TypeError, ValueError, AttributeError) as error:
-            if isinstance(error, FeedlineError) or not self.option:
-                raise
-            raise ConfigError(f"A value of --option is of the wrong kind: {error}.") from error
-        if not len(dataset):
-            raise ConfigError(f"{data} has no samples. Check the path and the options.")
-        return dataset
+        return given | _pairs(self.option)
 
     def report(
         self, values: Mapping[str, object], lines: Iterable[str], faults: bool = False

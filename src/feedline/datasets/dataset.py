@@ -63,7 +63,7 @@ class Dataset:
     @cached_property
     def classes(self) -> list[str]:
         """The name of each label. Integer labels without names are called "0", "1" and so on."""
-        count = self.source.class_count or 0
+        count = self.source.find_class_count() or 0
         if self.source.classes or count > _MOST_NUMERALS:
             return list(self.source.classes)
         return [str(number) for number in range(count)]

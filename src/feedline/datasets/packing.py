@@ -9,9 +9,10 @@ import os
 import re
 import shutil
 import tarfile
+import tempfile
 import uuid
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -22,6 +23,7 @@ import numpy as np
 from feedline.datasets.core.columns import encode
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.labels.class_files import SLIM_FILE
+from feedline.datasets.records.counts import COUNTS_FILE, SEEK_FOLDER, CountsFile, Entry
 from feedline.datasets.records.originals import Original, originals
 from feedline.datasets.records.tar_index import JSON_LABEL, USUAL_LABEL
 from feedline.datasets.records.tfrecord_roles import (
@@ -34,9 +36,15 @@ from feedline.datasets.records.tfrecord_roles import (
 from feedline.errors import ConfigError, DataError, SampleError
 from feedline.formats import protobuf, tar, tfrecord
 from feedline.storage import urls
+from feedline.storage.stat import MissingFile
+from feedline.storage.store import Storage
 
 _QUERY = re.compile(r"\?[^=]*=.*", re.DOTALL)
-_OURS = re.compile(rf"shard-\d+-of-\d+\.(tfrecord|tar)|{re.escape(SLIM_FILE)}")
+_SHARD = r"shard-\d+-of-\d+\.(tfrecord|tar)"
+_UPLOAD = r"\.[0-9a-f]{8}-\d+\.part"  # what a run that was killed leaves in a bucket
+_OURS = re.compile(
+    rf"{_SHARD}|{_UPLOAD}|{re.escape(SLIM_FILE)}|{re.escape(COUNTS_FILE)}|{SEEK_FOLDER}(/.*\.idx)?"
+)
 
 
 def _example(sample: Original, number: int, labelled: bool) -> bytes:
@@ -60,7 +68,7 @@ def _example(sample: Original, number: int, labelled: bool) -> bytes:
 class Packed:
     """What `pack` wrote, and the samples that it skipped."""
 
-    shards: list[Path] = field(default_factory=list)
+    shards: list[Path | str] = field(default_factory=list)
     count: int = 0
     skipped: list[SampleError] = field(default_factory=list)
 
@@ -74,16 +82,16 @@ def pack(
     overwrite: bool = False,
     skip_bad: bool = False,
     advance: Callable[[int], None] = lambda count: None,
+    storage_options: Mapping[str, object] | None = None,
 ) -> Packed:
-    """Packs each image's own bytes into the folder `out`. `advance` is told of each sample."""
+    """Packs each image's own bytes into the folder `out`, which may be in a bucket.
+
+    `advance` is told of each sample.
+    """
     if format not in FORMATS:
         raise ConfigError(f"The format is one of {', '.join(FORMATS)}, not {format!r}.")
     if not shard_mb > 0 or seed < 0:
         raise ConfigError("The size of a shard must be above 0, and the seed 0 or more.")
-    if urls.is_url(os.fspath(out)):
-        raise ConfigError("Shards are written to a local folder. Upload them afterwards.")
-    target = Path(out).expanduser().resolve()
-    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
     packed = Packed()
 
     def usable() -> Generator[Original, None, None]:
@@ -96,24 +104,92 @@ def pack(
             else:
                 raise DataError(f"{sample.key}: {sample.cause}. Repair it, or pass --skip-bad.")
 
+    def write(folder: Path, finished: Callable[[Path], None]) -> _Written:
+        with closing(usable()) as samples:
+            counts = _write_shards(samples, folder, format, shard_mb * 1e6, dataset, finished)
+        packed.count = sum(entry.samples for entry in counts.shards.values())
+        side_files = {}
+        if dataset.source.classes:
+            lines = (f"{number}:{name}\n" for number, name in enumerate(dataset.classes))
+            side_files[SLIM_FILE] = encode("".join(lines))
+        return _Written(list(counts.shards), side_files | {COUNTS_FILE: counts.encoded()})
+
+    try:
+        if urls.is_url(place := os.fspath(out)):
+            packed.shards += _to_bucket(write, place, Storage(storage_options, 0), overwrite)
+        else:
+            packed.shards += _to_folder(write, Path(out).expanduser().resolve(), overwrite)
+    except DataError:
+        raise
+    except OSError as error:
+        raise DataError(
+            f"{urls.public(os.fspath(out))} cannot be written: {error.strerror}. "
+            "Check the path and its free space."
+        ) from error
+    return packed
+
+
+class _Written(NamedTuple):
+    """The names that the shards are to get, and the content of the files beside them."""
+
+    names: list[str]
+    side_files: dict[str, bytes]
+
+
+# Writes the shards to a local folder, and calls the function with each when it is finished.
+_Write = Callable[[Path, Callable[[Path], None]], _Written]
+
+
+def _to_folder(write: _Write, target: Path, overwrite: bool) -> list[Path]:
+    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+    parts: list[Path] = []
     try:
         _check_target(target, overwrite)
         draft.mkdir(parents=True)
-        with closing(usable()) as samples:
-            names = _write_shards(samples, draft, format, shard_mb * 1e6, dataset, packed)
-        if dataset.source.classes:
-            lines = (f"{number}:{name}\n" for number, name in enumerate(dataset.classes))
-            (draft / SLIM_FILE).write_bytes(encode("".join(lines)))
+        names, side_files = write(draft, parts.append)
+        for part, name in zip(parts, names, strict=True):
+            part.rename(draft / name)
+        for name, content in side_files.items():
+            (draft / name).write_bytes(content)
         _check_target(target, overwrite)
         _replace(target, draft)
-    except OSError as error:
-        raise DataError(
-            f"{target} cannot be written: {error.strerror}. Check the path and its free space."
-        ) from error
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-    packed.shards = [target / name for name in names]
-    return packed
+    return [target / name for name in names]
+
+
+def _to_bucket(write: _Write, target: str, storage: Storage, overwrite: bool) -> list[str]:
+    """Uploads each shard when it is finished, so local disk holds only one.
+
+    A bucket cannot rename a folder. So the shards get their names one by one at the end, and a set
+    that is incomplete shows in those names and in its lack of counts.
+    """
+    old: list[str] = []
+    with suppress(MissingFile):
+        old = list(storage.list(target, recursive=True))
+    _check_names(urls.public(target), old, overwrite)
+    run, waiting = uuid.uuid4().hex[:8], list[str]()
+
+    def upload(part: Path) -> None:
+        waiting.append(urls.join(target, f".{run}-{part.name}"))
+        storage.write(waiting[-1], part)
+        part.unlink()
+
+    try:
+        with tempfile.TemporaryDirectory(prefix="feedline-pack-") as folder:
+            names, side_files = write(Path(folder), upload)
+        for name in old:
+            storage.remove(urls.join(target, name))
+        for name in names:
+            storage.move(waiting[0], urls.join(target, name))
+            del waiting[0]
+        for name, content in side_files.items():
+            storage.write(urls.join(target, name), content)
+    finally:
+        with suppress(DataError):
+            for url in waiting:
+                storage.remove(url)
+    return [urls.public(urls.join(target, name)) for name in names]
 
 
 def _without_secrets(sample: Original) -> Original:
@@ -134,7 +210,10 @@ def _check_target(target: Path, overwrite: bool) -> None:
         return
     if not target.is_dir() or os.path.ismount(target) or target == Path.cwd():
         raise DataError(f"{target} cannot be replaced by a folder of shards. Name a new folder.")
-    names = os.listdir(target)
+    _check_names(str(target), os.listdir(target), overwrite)
+
+
+def _check_names(target: str, names: list[str], overwrite: bool) -> None:
     if others := [name for name in names if not _OURS.fullmatch(name)]:
         raise DataError(f"{target} holds other files, such as {others[0]!r}. Name a new folder.")
     if names and not overwrite:
@@ -147,33 +226,34 @@ def _write_shards(
     format: str,
     shard_bytes: float,
     dataset: Dataset,
-    packed: Packed,
-) -> list[str]:
-    """Writes the shards and returns their names.
-
-    Until the last is written, they have names that no reader takes for a shard.
-    """
+    finished: Callable[[Path], None],
+) -> CountsFile:
+    """Writes the shards, under names that no reader takes for a shard's."""
     suffix, record, ending = FORMATS[format]
     labels = dataset.source.labels() if dataset.source.class_count in (0, None) else None
     labelled = labels is None or labels.dtype.kind == "f" or bool((labels >= 0).any())
-    parts: list[Path] = []
+    entries: list[Entry] = []
+    count, largest = 0, -1
     for first in samples:
-        parts.append(folder / f"{len(parts)}.part")
-        with parts[-1].open("wb") as file:
+        part, before = folder / f"{len(entries)}.part", count
+        with part.open("wb") as file:
             for sample in chain([first], samples):
-                file.write(record(sample, packed.count, labelled))
-                packed.count += 1
+                file.write(record(sample, count, labelled))
+                count += 1
+                if isinstance(label := sample.columns["label"], np.integer):
+                    largest = max(largest, int(label))
                 if file.tell() >= shard_bytes:
                     break
             file.write(ending)
             file.flush()
             os.fsync(file.fileno())
-    if not parts:
+            entries.append(Entry(count - before, file.tell()))
+        finished(part)
+    if not entries:
         raise DataError("No sample could be read, so nothing was written. Check the data.")
-    names = [f"shard-{i:05}-of-{len(parts):05}{suffix}" for i in range(len(parts))]
-    for part, name in zip(parts, names, strict=True):
-        part.rename(folder / name)
-    return names
+    names = [f"shard-{i:05}-of-{len(entries):05}{suffix}" for i in range(len(entries))]
+    class_count = len(dataset.source.classes) or largest + 1
+    return CountsFile(dict(zip(names, entries, strict=True)), class_count=class_count)
 
 
 def _replace(target: Path, draft: Path) -> None:

@@ -112,6 +112,10 @@ class Source(ABC):
         with_masks = self.schema.objects is not None and self.schema.objects.instances
         return self.objects(np.array([index])).of_image(0, with_masks)
 
+    def find_class_count(self) -> int | None:
+        """`class_count`, or what a scan that is short enough finds for it."""
+        return self.class_count
+
     def faulty(self) -> np.ndarray:
         """For each sample, whether it is known to fail, in which case its label means nothing."""
         return np.zeros(len(self), bool)

@@ -85,6 +85,17 @@ def ranks_on_node() -> int:
     return max(min(world, gpus or (world if one_node else 1)), 1)
 
 
+def ranks_on_every_node(world: int) -> int:
+    """How many consecutive ranks of this world share each node, or 1 if that is in doubt.
+
+    Every rank must find the same number, and 1 is right in any job.
+    """
+    here = ranks_on_node()
+    nodes = _number("GROUP_WORLD_SIZE") or world // here  # torchrun says how many there are
+    is_even = here * nodes == world and len(set(slurm.tasks_on_nodes())) < 2
+    return here if is_even and _job()[1] == world else 1
+
+
 def torch_distributed() -> ModuleType | None:
     """The module `torch.distributed` if this process is in a process group, and else None."""
     module = sys.modules.get("torch.distributed")

@@ -15,11 +15,16 @@ def started_by_srun() -> bool:
     return "SLURM_PROCID" in os.environ and not _in_batch_script() and not _in_interactive_shell()
 
 
-def tasks_on_node() -> int:
-    """From a list such as "4(x2),3": four tasks on each of two nodes, then three. 0 if unknown."""
+def tasks_on_nodes() -> list[int]:
+    """From a list such as "4(x2),3": four tasks on each of two nodes, then three."""
     listed = next(filter(None, map(os.environ.get, _TASKS_ON_NODES)), "")
     runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", listed)
-    tasks = [int(count) for count, nodes in runs for _ in range(int(nodes or 1))]
+    return [int(count) for count, nodes in runs for _ in range(int(nodes or 1))]
+
+
+def tasks_on_node() -> int:
+    """0 if unknown."""
+    tasks = tasks_on_nodes()
     return tasks[min(int(os.environ.get("SLURM_NODEID", 0)), len(tasks) - 1)] if tasks else 0
 
 

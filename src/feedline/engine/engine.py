@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 from feedline.cache.location import CacheOption, cache_root
-from feedline.codecs.seek_store import SeekStore
+from feedline.codecs.seek_files import PortableSeekStore
 from feedline.cpu.backend import CpuBackend
 from feedline.cpu.pixel_cache import PixelCache
 from feedline.cuda.failure import KernelFailure
@@ -75,7 +75,7 @@ class Engine:
             self._dataset = view(self.dataset)
         identity, count = seek_index if isinstance(data, Schema) else (data.identity, len(data))
         index_root = self.cache if index_cache is None else cache_root(index_cache)
-        self.seek_store = SeekStore(index_root, identity, count)
+        self.seek_store = PortableSeekStore(index_root, identity, count)
         names = output_names(self.schema, builder.options)
         self._refuse_fields_named(names)
         self.output = DeviceOutput(device, builder.options, names)
@@ -176,9 +176,9 @@ class Engine:
 
     def _with_partners(self, request: BatchRequest) -> BatchRequest:
         """Draws the further sources of any mosaics from the rows' keys."""
-        if self.pipeline.tiling is None:
+        if self.pipeline.tiling is None or request.partners is not None:
             return request
-        if request.sources is not None or request.indices.ndim > 1:
+        if not isinstance(request.sources, Dataset | None) or request.indices.ndim > 1:
             raise ConfigError(f"{self.pipeline.tiling!r} draws its own sources from a dataset.")
         with kernels_in(self.cache):
             drawn = self.pipeline.tiling.partners(

@@ -45,7 +45,8 @@ def _batch_that_loads(request: BatchRequest, engine: Engine) -> Batch | None:
         indices, valid = np.full_like(request.indices, index), np.ones(len(request.keys), bool)
         # Other keys give a mosaic other partners, since one of those may be what failed.
         keys = request.keys ^ index if engine.pipeline.tiling else request.keys
-        (trial,) = engine.run_now([replace(request, indices=indices, keys=keys, valid=valid)])
+        other = replace(request, indices=indices, keys=keys, valid=valid)
+        (trial,) = engine.run_now([replace(other, sources=None, partners=None)])
         if not trial.errors:
             return trial.batch
     return None

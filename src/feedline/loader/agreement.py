@@ -26,6 +26,7 @@ _Loader = TypeVar("_Loader")
 _REMEDIES = {
     "seed": "Give every rank the same seed; their augmentations differ as it is.",
     "epoch": "Call loader.set_epoch(epoch) before each pass, and load a state on every rank.",
+    "ranks_per_node": "The nodes differ, so give every rank's loader ranks_per_node=1.",
     "position": "Load the same state on every rank.",
     "fingerprint": (
         "Open the same data on every rank, and give shard=None to a loader that only one rank "

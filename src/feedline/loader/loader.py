@@ -5,8 +5,9 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from types import TracebackType
-from typing import Any, Self, TypedDict
+from typing import Any, Literal, Self, TypedDict
 
+import numpy as np
 from PIL import Image
 
 from feedline.audit.masks import checked_steps
@@ -21,12 +22,13 @@ from feedline.engine.stand_ins import stand_in
 from feedline.engine.stats import Stats
 from feedline.errors import ConfigError, SampleError
 from feedline.jit.kernel import kernels_in
-from feedline.loader import accelerate, agreement, lightning
+from feedline.loader import accelerate, agreement, lightning, streaming
 from feedline.loader.failures import Failures
 from feedline.loader.progress import Position, Progress, TrackedBatch
 from feedline.loader.state import read_state, write_state
 from feedline.order.sampling import Order
 from feedline.order.sharding import BatchSchedule, Shard
+from feedline.order.windowed import WindowedPass
 from feedline.runtime.request import BatchRequest
 from feedline.transforms import arguments
 from feedline.transforms.base import StepsLike, as_steps
@@ -63,7 +65,9 @@ class Loader:
         dataset: What `feedline.open` returns.
         steps: The transforms to apply, in order, such as a recipe. Functions are allowed too.
         batch_size: The number of source images in a batch, on each rank.
-        shuffle: Whether each epoch has a new random order of the whole dataset.
+        shuffle: Whether each epoch has a new random order of the whole dataset. "shards" is
+            for shards that no node can hold: each is read whole, once an epoch and by one node, and
+            samples are mixed within a moving window of them.
         seed: Decides the order and every random choice. Give every rank the same one.
         drop_last: Whether to leave out a short last batch.
         epochs: How many epochs one pass spans. None makes it endless.
@@ -83,6 +87,9 @@ class Loader:
         pad: Whether to fill every batch up to `batch_size`.
         prefetch: The fewest batches to make ahead of time.
         max_error_share: The share of an epoch that may be skipped before `DataError` is raised.
+        window: With `shuffle="shards"`, how many shards each node mixes at a time. None is 16.
+        ranks_per_node: With `shuffle="shards"`, how many consecutive ranks share a disk, and so
+            their shards. None asks the launcher. Give every rank the same number.
 
     Raises:
         ConfigError: An argument or a transform cannot be used.
@@ -98,7 +105,7 @@ class Loader:
         dataset: Dataset,
         steps: StepsLike,
         batch_size: int,
-        shuffle: bool = False,
+        shuffle: bool | Literal["shards"] = False,
         seed: int = 0,
         drop_last: bool = False,
         epochs: int | None = 1,
@@ -114,10 +121,26 @@ class Loader:
         pad: bool = False,
         prefetch: int = 2,
         max_error_share: float = 0.1,
+        window: int | None = None,
+        ranks_per_node: int | None = None,
     ) -> None:
         self.dataset = dataset
-        self.steps = checked_steps(dataset, as_steps(steps), cache)
-        self.shuffle, self.drop_last, self.pad = bool(shuffle), bool(drop_last), bool(pad)
+        self.shuffle, self.drop_last, self.pad = (
+            _shuffle_option(shuffle),
+            bool(drop_last),
+            bool(pad),
+        )
+        self._shards: streaming.ShardShuffle | None = None
+        if not isinstance(dataset, Dataset):
+            raise ConfigError(f"Expected a dataset from feedline.open, not {type(dataset)}.")
+        if self.shuffle == "shards":
+            self._shards = streaming.ShardShuffle(dataset, window, ranks_per_node)
+        elif window is not None or ranks_per_node is not None:
+            raise ConfigError("window= and ranks_per_node= apply only to shuffle='shards'.")
+        else:
+            streaming.prepare_for_any_order(dataset, bool(shuffle))
+        audited = streaming.first_shard(dataset) if self._shards else dataset
+        self.steps = checked_steps(audited, as_steps(steps), cache)
         self.batch_size = arguments.count("batch_size", batch_size)
         self.seed = arguments.numbers("seed", seed, (1,), int)[0]
         self.epochs = None if epochs is None else arguments.count("epochs", epochs)
@@ -126,6 +149,10 @@ class Loader:
         self.repeats = arguments.count("repeats", repeats)
         if self.repeats > 1 and not shuffle:
             raise ConfigError("repeats needs shuffle=True, or the later samples would never come.")
+        if self.repeats > 1 and self._shards:
+            raise ConfigError(
+                "shuffle='shards' gives every sample once. repeats needs shuffle=True."
+            )
         self._shard = ranks.checked_option(shard)
         shard_so_far = ranks.ALONE if self._shard == "auto" else self.shard
         self._engine_options: _EngineOptions = {
@@ -139,7 +166,7 @@ class Loader:
         self._engine = Engine(dataset, self.steps, **self._engine_options)
         self._order = Order(
             len(dataset),
-            self.shuffle,
+            self.shuffle is True,
             weights=dataset.weights,
             repeats=self.repeats,
             same_draws=self._engine.pipeline.options.same_draws,
@@ -202,11 +229,13 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """What has been delivered, as plain JSON values that are the same on every rank."""
-        return write_state(self.dataset, self._order, self.seed, self._progress.current)
+        return write_state(
+            self.dataset, self._order, self._shards, self.seed, self._progress.current
+        )
 
     def load_state_dict(self, state: Mapping[str, object]) -> None:
         """Makes the next pass the rest of the saved one, on any world size and batch size."""
-        seed, position = read_state(state, self.dataset, self._order)
+        seed, position = read_state(state, self.dataset, self._order, self._shards)
         if seed != self.seed:
             _log.warning("feedline: continuing with the saved seed %d, not %d", seed, self.seed)
         self.seed = seed
@@ -265,7 +294,7 @@ class Loader:
         needs = lightning.needs()
         if shard == accelerator and (remainder := schedule.real_rows_when_padded):
             schedule = replace(schedule, padding_last=True)
-        results = self._engine.run(self._requests(self.seed, start.first_epoch, schedule))
+        results = self._results(start, schedule)
         batches = self._batches(stack.enter_context(closing(results)), needs.every_batch)
         if accelerator:
             batches = stack.enter_context(closing(accelerate.announced(batches, remainder)))
@@ -277,6 +306,16 @@ class Loader:
             epoch = replace(schedule, stop=min(schedule.start + len(self.dataset), schedule.stop))
             batches = agreement.checked(batches, store, self, self._reading(start), len(epoch))
         return batches
+
+    def _results(self, start: Position, schedule: BatchSchedule) -> Generator[Result, None, None]:
+        if (shards := self._shards) is None:
+            streaming.import_seek_indexes(self._engine)
+            requests = self._requests(self.seed, start.first_epoch, schedule)
+            return self._engine.run(request for request, _ in requests)
+        order = shards.begin(self.seed, start, schedule.shard.world)
+        requests = self._requests(self.seed, start.first_epoch, schedule, order)
+        steps = shards.steps(order, schedule, requests, self._engine)
+        return streaming.run_streamed(self._engine, steps, shards.width)
 
     def _pass_from(self, skipped: int) -> Generator[Batch, None, None]:
         """The next pass, without its first `skipped` batches."""
@@ -306,7 +345,10 @@ class Loader:
         """
         reading: agreement.Reading = {"batch_size": self.batch_size}
         if self._shard == "auto":
-            reading["fingerprint"] = self.dataset.fingerprint
+            reading["fingerprint"] = (self._shards or self.dataset).fingerprint
+        if self._shards:
+            each = self._shards.ranks_per_node(self.shard.world)
+            reading |= {"window": self._shards.window, "ranks_per_node": each}
         if self.shuffle:
             reading |= {"seed": self.seed, "repeats": self.repeats, "epoch": start.first_epoch}
         return reading | {"position": start.delivered}
@@ -323,13 +365,33 @@ class Loader:
             )
         return BatchSchedule(start, places, self.batch_size, shard, self.drop_last, self.pad)
 
-    def _requests(self, seed: int, epoch: int, schedule: BatchSchedule) -> Iterator[BatchRequest]:
+    def _requests(
+        self, seed: int, epoch: int, schedule: BatchSchedule, windowed: WindowedPass | None = None
+    ) -> Iterator[tuple[BatchRequest, np.ndarray]]:
+        """Each batch's request, with the places of its rows."""
         marked = self._is_sharded or self.pad or (self.drop_last and self.on_error == "skip")
         for places, valid, ends in schedule.blocks():
             with kernels_in(self._engine.cache):
-                found = self._order.at(seed, epoch, places.ravel())
+                if windowed is None:
+                    found = self._order.at(seed, epoch, places.ravel())
+                else:
+                    # Padding repeats a sample of this rank, since the last one is another node's.
+                    places = np.where(valid, places, schedule.last_own_place)
+                    chosen = windowed.indices(places.ravel())
+                    found = chosen, self._order.keys_of(seed, epoch, places.ravel(), chosen)
             indices, keys = (array.reshape(places.shape) for array in found)
             epochs = epoch + places // len(self.dataset)
             for i, end in enumerate(ends):
-                marks, tag = valid[i] if marked else None, Position(epoch, end)
-                yield BatchRequest(indices[i], keys[i], marks, tag, copies=True, epochs=epochs[i])
+                marks = valid[i] if marked else None
+                request = BatchRequest(
+                    indices[i], keys[i], marks, Position(epoch, end), copies=True, epochs=epochs[i]
+                )
+                yield request, places[i]
+
+
+def _shuffle_option(shuffle: object) -> bool | Literal["shards"]:
+    if not isinstance(shuffle, str):
+        return bool(shuffle)
+    if shuffle != "shards":  # Any text would otherwise count as True, even "False".
+        raise ConfigError(f"shuffle is True, False or 'shards', not {shuffle!r:.60}.")
+    return "shards"

@@ -43,9 +43,13 @@ class Order:
         _look_up(seed, epoch, indices, keys, len(keys), *settings)
         return indices, keys
 
+    def keys_of(self, seed: int, epoch: int, places: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        """The keys where another order has put these indices. This one must not be shuffled."""
+        return self.at(seed, epoch, indices if self._same_draws else places)[1]
+
 
 @inlined
-def _permuted(key: int, position: int, count: int) -> int:
+def permuted(key: int, position: int, count: int) -> int:
     """Where a keyed shuffle of `count` samples puts `position`. It needs no table of them.
 
     A Feistel network is applied until the result is below `count`.
@@ -100,7 +104,7 @@ def _look_up(
         if totals:
             index = _first_above(totals, count, uniform(shuffling, index))
         elif shuffle:
-            index = _permuted(shuffling, index, count)
+            index = permuted(shuffling, index, count)
         if same_draws:
             key = fold(fold(fold(seed, _SAME_DRAWS), copy), index)
         else:

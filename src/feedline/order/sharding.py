@@ -52,6 +52,12 @@ class BatchSchedule:
         rest = (self.stop - self.start) % (self.batch_size * self.shard.world)
         return rest if not self.drop_last and (self.pad or rest % self.shard.world) else 0
 
+    @property
+    def last_own_place(self) -> int:
+        """This rank's last place, or the very last one if it has none."""
+        first, last = self.start + self.shard.rank, self.stop - 1
+        return last - (last - first) % self.shard.world if first <= last else last
+
     def blocks(self) -> Iterator[Block]:
         size = self.batch_size
         world = self.shard.world

@@ -7,7 +7,8 @@ import shutil
 import tempfile
 import time
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,7 @@ UNBOUNDED = 1 << 62  # the limit of a temporary folder
 # A copy unused for so long makes way for others. Linux notes a read only once a day.
 _IDLE_SECONDS = 2 * 24 * 3600
 _NAMES = "[0-9a-f]" * 2 + "/" + "[0-9a-f]" * 32  # of copies; other files may be the user's
+_SLOT_NAME = re.compile(r"[0-9a-f]{32}-\d+")  # in the window's folder
 _RECOUNT_SECONDS = 600
 _LOCK_SECONDS = 10
 
@@ -85,6 +87,8 @@ class CopyFolder:
     def __init__(self, folder: Path, limit: int) -> None:
         self.folder = str(folder)
         self.limit = limit
+        self.window_folder = folder / "window"  # see `storage.window`
+        self._ledger = folder / "ledger"
         self._counted = -float("inf")
 
     def copy(self, key: bytes) -> Copy:
@@ -92,36 +96,75 @@ class CopyFolder:
 
     def make_room(self, copy: Copy, size: int) -> bool:
         """Lets the copy hold a blob of `size` bytes, if the bound and the disk allow."""
-        from filelock import FileLock  # slow to import, and not needed once all is copied
-
         size = stored_size(size)
-        ledger = Path(self.folder, "ledger")
         try:
             if _size(copy.path) >= size:
                 return True
-            # Threads queue first, since the file lock is waited for by polling.
-
-            with (
-                _ledger_lock.get(),
-                FileLock(f"{ledger}.lock", timeout=_LOCK_SECONDS, poll_interval=0.002),
-            ):
+            with self.locked():
                 extra = max(0, size - _size(copy.path))
                 room = spare_disk(Path(self.folder))
-                used = self._used(ledger, extra, room)
+                used = self._used(self._ledger, extra, room)
                 fits = self._fits(used, extra, room)
-                # In place: ext4 flushes a file that is truncated and written again.
-                with open(os.open(ledger, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-                    file.write(b"%20d" % (used + extra if fits else used))
+                self._note(used + extra if fits else used)
                 if fits and extra:
                     copy.resize(size)
                 return fits
         except (OSError, NotImplementedError):
             return False
 
-    def _fits(self, used: int, extra: int, room: int) -> bool:
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other threads and processes from taking room. Raises OSError."""
+        from filelock import FileLock  # slow to import, and not needed once all is copied
+
+        # Threads queue first, since the file lock is waited for by polling.
+        with (
+            _ledger_lock.get(),
+            FileLock(f"{self._ledger}.lock", timeout=_LOCK_SECONDS, poll_interval=0.002),
+        ):
+            yield
+
+    def noted_bytes(self) -> int:
+        """What the copies take, according to the ledger."""
+        with suppress(OSError, ValueError):
+            return int(self._ledger.read_text())
+        return 0
+
+    def window_slots(self) -> list[Path]:
+        with suppress(FileNotFoundError):
+            return [p for p in self.window_folder.iterdir() if _SLOT_NAME.fullmatch(p.name)]
+        return []
+
+    def window_bytes(self) -> int:
+        return sum(int(slot.name.partition("-")[2]) for slot in self.window_slots())
+
+    def shrink_to(self, size: int) -> None:
+        """Drops the least recently used copies until the rest take `size`. It needs `locked`."""
+        files = [(path.stat(), path) for path in Path(self.folder).glob(_NAMES)]
+        used = sum(info.st_size for info, _ in files)
+        for info, path in sorted(files, key=lambda file: file[0].st_atime):
+            if used > size:
+                path.unlink(missing_ok=True)
+                used -= info.st_size
+        self._note(used)
+
+    def room(self) -> int:
+        """The most that the copies could take."""
+        used = self.noted_bytes()
+        return self._bound(used, spare_disk(Path(self.folder)))
+
+    def _note(self, used: int) -> None:
+        # In place: ext4 flushes a file that is truncated and written again.
+        with open(os.open(self._ledger, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            file.write(b"%20d" % used)
+
+    def _bound(self, used: int, room: int) -> int:
         """Copies in the cache take at most half of what the disk could spare."""
-        bound = self.limit if self.limit == UNBOUNDED else min(self.limit, (used + room) // 2)
-        return extra <= room and used + extra <= bound
+        return self.limit if self.limit == UNBOUNDED else min(self.limit, (used + room) // 2)
+
+    def _fits(self, used: int, extra: int, room: int) -> bool:
+        within = used + extra <= self._bound(used, room)
+        return extra <= room and within and used + extra + self.window_bytes() <= self.limit
 
     def _used(self, ledger: Path, extra: int, room: int) -> int:
         """The bytes in use, from the ledger. If they seem too many, it recounts and evicts."""

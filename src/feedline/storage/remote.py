@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
@@ -94,6 +95,34 @@ class Remote:
             return reply
 
         return b"" if start == end else retried(file.path, request)
+
+    def write(self, url: str, content: bytes | Path) -> None:
+        def put(system: AbstractFileSystem, path: str) -> None:
+            if clients.has_protocol(system, "file"):  # Buckets need no folders.
+                system.makedirs(path.rpartition("/")[0], exist_ok=True)
+            if isinstance(content, bytes):
+                system.pipe_file(path, content)
+            else:
+                system.put_file(str(content), path)
+
+        self._change(url, put)
+
+    def move(self, url: str, target: str) -> None:
+        self._change(target, lambda system, path: system.cp_file(self._resolve(url)[1], path))
+        self.remove(url)
+
+    def remove(self, url: str) -> None:
+        self._change(url, lambda system, path: system.rm_file(path))
+
+    def _change(self, url: str, request: Callable[[AbstractFileSystem, str], object]) -> None:
+        if urls.is_web(url):
+            raise DataError(f"{urls.public(url)} cannot be written. Name a folder or a bucket.")
+        system, path = self._resolve(url)
+        try:
+            retried(url, lambda: clients.blocking(system, lambda: request(system, path)))
+        except DataError as error:
+            cause = str(error).replace("could not be read", "failed")
+            raise DataError(f"{urls.public(url)} cannot be written: {cause}") from None
 
     def _version_now(self, system: AbstractFileSystem, path: str) -> str | None:
         """The file's present version, for clients that cannot make a read depend on it."""

@@ -2,13 +2,17 @@
 
 import errno
 import glob
+import math
 import os
 import re
 import stat
 import time
+import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
+from copy import copy
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from feedline.cache.location import CacheOption, cache_root, private_folder
@@ -47,7 +51,7 @@ class Storage:
             )
         self.cache = cache_root(cache)
         self._options = dict(options or {})
-        self._limit = _copy_limit(copy_gb)
+        self.copy_limit = _copy_limit(copy_gb)
         self._remote = PerProcess(partial(_connect, self._options))
         self._folders: dict[str, CopyFolder | None] = {}
 
@@ -133,6 +137,54 @@ class Storage:
             )
         return RemoteBlob(file, self._remote.get, self._copies() if copied else None)
 
+    def download(self, file: Stat, target: Path) -> None:
+        """Writes a remote file to `target`, and keeps no copy. Raises OSError for the disk."""
+        blob = self.blob(file, copied=False)
+        if copies := self._copies():  # What has been copied already is not fetched again.
+            blob.copy = copies.copy(file.identity())
+        with target.open("wb") as stream, closing(blob.blocks()) as blocks:
+            for block in blocks:
+                stream.write(block)
+
+    def write(self, location: str, content: bytes | Path) -> None:
+        """Makes a file of these bytes, or uploads a local one. It appears whole or not at all."""
+        if urls.is_url(location):
+            return self._remote.get().write(location, content)
+        draft = Path(location).with_name(f".{uuid.uuid4().hex}.partial")
+        try:
+            draft.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(content if isinstance(content, bytes) else content.read_bytes())
+            draft.replace(location)
+        except OSError as error:
+            with suppress(OSError):
+                draft.unlink()
+            raise DataError(
+                f"{location} cannot be written: {error.strerror}. Check the path and its disk."
+            ) from error
+
+    def move(self, url: str, target: str) -> None:
+        """Renames a file within a bucket."""
+        self._remote.get().move(url, target)
+
+    def remove(self, url: str) -> None:
+        """Deletes a file in a bucket."""
+        self._remote.get().remove(url)
+
+    def within(self, folder: Path) -> "Storage":
+        """This storage, but with all that it unpacks kept in the folder, however much that is."""
+        other = copy(self)
+        other.cache, other.copy_limit = folder, _copy_limit(math.inf)
+        return other
+
+    def room_for_copies(self) -> int:
+        """The bytes that local copies could take, given their bound and the disk."""
+        copies = self._copies()
+        return copies.room() if copies else 0
+
+    def window_copies(self) -> CopyFolder:
+        """The folder with the window of shards. Without a cache it is this process's own."""
+        return self._copies() or CopyFolder(Path(self._overflow().folder), self.copy_limit)
+
     def spool(self, name: str, key: bytes, make: Callable[[], Iterator[Bytes]]) -> Spool:
         """The bytes that `make` yields and `key` identifies, for reading by range."""
         key = b"spool " + key
@@ -150,8 +202,8 @@ class Storage:
 
     def _copies(self) -> CopyFolder | None:
         if "cache" not in self._folders:
-            folder = private_folder(self.cache, "copies") if self._limit else None
-            self._folders["cache"] = CopyFolder(folder, self._limit) if folder else None
+            folder = private_folder(self.cache, "copies") if self.copy_limit else None
+            self._folders["cache"] = CopyFolder(folder, self.copy_limit) if folder else None
         return self._folders["cache"]
 
     def _overflow(self) -> CopyFolder:

@@ -38,6 +38,7 @@ class LayoutOptions(TypedDict, total=False):
     check: bool  # False skips the checks that `open` makes of the files
     signed_keys: bool  # whether the signatures of URLs count in splits and the fingerprint
     hidden: bool  # whether hidden folders inside tars hold data
+    counts: bool | FilePath  # whether to open shards from their counts, or the folder with those
     thread_safe: bool  # whether several threads may call your own source at once
 
 

@@ -6,6 +6,7 @@ One row cannot be read alone, so the images of a row group are spooled when one 
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from copy import copy
 from dataclasses import replace
 from functools import partial
 
@@ -20,6 +21,7 @@ from feedline.datasets.description import described
 from feedline.datasets.labels.class_files import agreed
 from feedline.datasets.records.shard_splits import base_name
 from feedline.datasets.records.shard_threads import in_threads
+from feedline.datasets.records.sharded import NoSamples, Sharded
 from feedline.datasets.records.source import shards_identity
 from feedline.datasets.samples import Samples
 from feedline.datasets.schema import schema_with
@@ -52,7 +54,7 @@ _spooling = PerProcess(partial(threading.Semaphore, _THREADS))  # bounds the mem
 
 
 def open_shards(files: Sequence[Stat], args: OpenArgs) -> Source:
-    args.allow("Parquet files", "root", *ARGUMENTS)
+    args.allow("Parquet files", "root", "counts", *ARGUMENTS)
     choice = _choose(files, args)
 
     def index(file: Stat) -> Stored:
@@ -78,7 +80,8 @@ def _small_columns(files: Sequence[Stat], indexes: Sequence[Stored]) -> pa.Table
     """The labels and fields of all the files, as one table."""
     if not any(sum(index["groups"]) for index in indexes):
         cause = indexes[0].get("fault", "it has no rows")
-        raise DataError(f"{urls.public(files[0].path)}: {cause}. Check the file.")
+        error = DataError if "fault" in indexes[0] else NoSamples
+        raise error(f"{urls.public(files[0].path)}: {cause}. Check the file.")
     tables = [parquet.deserialised(index["table"]) for index in indexes if "table" in index]
     try:
         return pa.concat_tables(tables, promote_options="permissive")
@@ -197,7 +200,7 @@ class _RowGroup:
     def __init__(
         self, file: Stat, blob: Blob, number: int, names: Sequence[str], args: OpenArgs
     ) -> None:
-        self._file, self._blob, self._number, self._names = file, blob, number, names
+        self._file, self.blob, self._number, self._names = file, blob, number, names
         self._storage, self._cache = args.storage, args.cache
         self._root = args.root or absolute(".")
         self._key = file.identity() + ascii((number, names)).encode()
@@ -227,7 +230,7 @@ class _RowGroup:
         raise BadSample(f"its column {self._names[cell % len(self._names)]!r} holds no bytes")
 
     def _cells(self) -> Iterator[bytes]:
-        with parquet.opened(self._blob, self._file.size) as file:
+        with parquet.opened(self.blob, self._file.size) as file:
             for number, cell in enumerate(parquet.image_cells(file, self._number, self._names)):
                 if isinstance(cell, str):
                     self._paths[str(number)] = cell
@@ -267,7 +270,7 @@ class _Unopened(Blob):
         raise BadSample(self._cause)
 
 
-class Parquet(Listed):
+class Parquet(Listed, Sharded):
     """The rows of some Parquet files.
 
     After the rows comes one failing sample for each file that cannot be opened, so that its loss is
@@ -282,7 +285,9 @@ class Parquet(Listed):
         choice: Choice,
         args: OpenArgs,
     ) -> None:
-        self._files = files
+        self.files, self.args, self.is_packed = list(files), args, True
+        self._pixels = choice.pixels
+        self._first_groups = np.cumsum([0, *(len(index["groups"]) for index in indexes)])
         self.identity = shards_identity(files)
         self._fetcher = Fetcher()
         self._layer_count = len(choice.pixels)
@@ -300,26 +305,36 @@ class Parquet(Listed):
         self._broken = [
             (f, i["fault"]) for f, i in zip(files, indexes, strict=True) if "fault" in i
         ]
+        self.starts = np.append(self._starts[:-1], self._rows + len(self._broken))
         if self._broken and choice.small:
             table = pa.concat_tables([table, *[table[:1]] * len(self._broken)])
         labels = read_labels(table, self._rows + len(self._broken), choice, self.key)
         super().__init__(labels, read_fields(table, choice))
         self.schema = schema_with(len(choice.pixels))
 
+    def part(self, shard: int, file: Stat, args: OpenArgs) -> Source:
+        moved = copy(self)
+        moved._groups, moved._fetcher = [*self._groups], Fetcher()
+        for number, at in enumerate(range(*self._first_groups[shard : shard + 2])):
+            is_copy = file.path != self.files[shard].path
+            blob = args.storage.blob(file) if is_copy else self._groups[at].blob
+            moved._groups[at] = _RowGroup(file, blob, number, self._pixels, args)
+        return Selected(moved, np.arange(*self.starts[shard : shard + 2]))
+
     def key(self, index: int) -> str:
         if index >= self._rows:
             return urls.public(self._broken[index - self._rows][0].path)
         shard = int(np.searchsorted(self._starts, index, "right")) - 1
-        return f"{urls.public(self._files[shard].path)}, row {index - self._starts[shard]}"
+        return f"{urls.public(self.files[shard].path)}, row {index - self._starts[shard]}"
 
     def relative_keys(self, indices: np.ndarray) -> list[str]:
         shards = np.searchsorted(self._starts[:-1], indices, "right") - 1
-        names = {shard: base_name(self._files[shard].path) for shard in set(shards.tolist())}
+        names = {shard: base_name(self.files[shard].path) for shard in set(shards.tolist())}
         rows = (indices - self._starts[shards]).tolist()
         return [f"{names[shard]}#{row}" for shard, row in zip(shards.tolist(), rows, strict=True)]
 
     def fingerprint(self) -> bytes:
-        files = [(base_name(file.path), file.size) for file in self._files]
+        files = [(base_name(file.path), file.size) for file in self.files]
         return digest(files, self._starts, self._labels.fingerprint())
 
     def samples(self, indices: np.ndarray) -> Samples:

@@ -1,12 +1,9 @@
 """Where the samples of TFRecord and tar shards are: scanned once, cached, and joined."""
 
-import json
 import logging
-import re
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
-from functools import cache, partial
-from typing import Any
+from contextlib import closing
+from functools import partial
 
 import numpy as np
 
@@ -14,8 +11,8 @@ from feedline.datasets.core.index_cache import Stored, cached
 from feedline.datasets.core.listed import Labels
 from feedline.datasets.core.open_args import OpenArgs
 from feedline.datasets.labels.parse import labels_of
+from feedline.datasets.records.counts import downloads
 from feedline.datasets.records.shard_files import container_of
-from feedline.datasets.records.shard_splits import base_name
 from feedline.datasets.records.shard_threads import in_threads, until_abandoned
 from feedline.datasets.source import UNLABELLED
 from feedline.errors import DataError
@@ -23,7 +20,7 @@ from feedline.formats.recognition import TAR
 from feedline.formats.streams import StreamCursor, inflated
 from feedline.storage import urls
 from feedline.storage.blobs import Blob
-from feedline.storage.stat import MissingFile, RefusedFile, Stat
+from feedline.storage.stat import Stat
 from feedline.storage.store import Storage
 
 _THREADS = 8
@@ -31,7 +28,6 @@ _LONG_READ = 10**9
 _ZEROS = "the file holds only zeros, so its samples are lost (check=False takes it as empty)"
 
 _log = logging.getLogger("feedline")
-_TFDS_SHARD = re.compile(r".*-([^-]+)\.tfrecord-(\d+)-of-(\d+)")
 
 
 def unpacked(file: Stat, compressed: bool, storage: Storage) -> Blob:
@@ -141,39 +137,3 @@ def narrowed(labels: np.ndarray) -> np.ndarray:
     """The labels as int32 if they fit, which halves the index."""
     narrow = labels.astype(np.int32)
     return narrow if (narrow == labels).all() else labels
-
-
-def stored_counts(files: Sequence[Stat], found: Sequence[int], storage: Storage) -> list[int]:
-    """How many records each shard should have.
-
-    TFDS's `dataset_info.json` or img2dataset's statistics may say. Otherwise it is what was
-    `found`.
-    """
-    notes = cache(partial(_notes, storage))
-
-    def stored(file: Stat, count: int) -> int:
-        if shard := _TFDS_SHARD.fullmatch(base_name(file.path)):
-            with suppress(LookupError, TypeError, ValueError):  # no notes, or of another kind
-                splits = notes(urls.beside(file.path, "dataset_info.json"))["splits"]
-                [lengths] = (split["shardLengths"] for split in splits if split["name"] == shard[1])
-                return int(lengths[int(shard[2])]) if len(lengths) == int(shard[3]) else count
-        # A request for each shard is worth making only for the empty ones.
-        return count or downloads(file, storage) or 0
-
-    return list(map(stored, files, found))
-
-
-def downloads(file: Stat, storage: Storage) -> int | None:
-    """How many images img2dataset wrote to the shard, if it left its statistics."""
-    path = urls.beside(file.path, f"{base_name(file.path).partition('.')[0]}_stats.json")
-    try:
-        return int(_notes(storage, path)["successes"])
-    except (LookupError, TypeError, ValueError):
-        return None
-
-
-def _notes(storage: Storage, path: str | None) -> Any:
-    try:
-        return json.loads(storage.read(path)) if path else None
-    except (MissingFile, RefusedFile, ValueError):
-        return None

@@ -4,7 +4,7 @@ It also finds the training split's shards beside another split's, so that both a
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -29,7 +29,9 @@ from feedline.datasets.labels.siblings import (
     Training,
     numbered_like_training,
 )
+from feedline.datasets.records.counted import Opener, open_set, stated_shards, with_version
 from feedline.datasets.records.shard_files import (
+    Found,
     container_of,
     find_shards,
     looks_like_shard,
@@ -45,31 +47,41 @@ from feedline.storage.stat import Stat
 
 _MODULES = {TFRECORD: "tfrecords", TAR: "tars", PARQUET: "parquet"}
 _FILES_TRIED = 8  # the first few may be empty or damaged
-Opener = Callable[[Sequence[Stat], OpenArgs], Source]
+
+
+def kind_of(files: Sequence[Stat], args: OpenArgs) -> str | None:
+    """The container of these files, or None if they are not shards."""
+    filled = [file for file in files if file.size > 0][:_FILES_TRIED]
+    kinds = (container_of(with_version(file, args), args.storage).kind for file in filled)
+    if kind := next(filter(None, kinds), None):
+        return kind
+    if not (files and looks_like_shard(files[0].path)):
+        return None
+    if not filled:
+        raise DataError(f"{urls.public(files[0].path)} is empty. Write or download it again.")
+    # Perhaps only its first header is damaged.
+    name = base_name(files[0].path).lower()
+    return TAR if ".tar" in name or ".tgz" in name else PARQUET if ".p" in name else TFRECORD
+
+
+def opener_of(kind: str) -> Opener:
+    return import_module(f"feedline.datasets.records.{_MODULES[kind]}").open_shards
 
 
 def recognise(args: OpenArgs) -> Source | None:
-    files, left_out, earlier = find_shards(args)
-    filled = [file for file in files if file.size > 0][:_FILES_TRIED]
-    kinds = (container_of(file, args.storage).kind for file in filled)
-    kind = next(filter(None, kinds), None)
-    if kind is None:
-        if not (files and looks_like_shard(files[0].path)):
-            return None
-        if not filled:
-            raise DataError(f"{urls.public(files[0].path)} is empty. Write or download it again.")
-        # Perhaps only its first header is damaged.
-        name = base_name(files[0].path).lower()
-        kind = TAR if ".tar" in name or ".tgz" in name else PARQUET if ".p" in name else TFRECORD
+    files, left_out, earlier = (
+        Found(stated) if (stated := stated_shards(args)) else find_shards(args)
+    )
+    if (kind := kind_of(files, args)) is None:
+        return None
     first = urls.public(files[0].path)
     try:
-        layout = import_module(f"feedline.datasets.records.{_MODULES[kind]}")
+        open_shards = partial(_with_partitions, opener_of(kind))
     except ModuleNotFoundError as error:
         raise DataError(
             f"{first} is a Parquet file, which needs {error.name}. Install it: pip install pyarrow."
         ) from None
-    open_shards = partial(_with_partitions, layout.open_shards)
-    found = open_shards(files, args)
+    found = open_set(files, kind, open_shards, args)
     words = f"{len(files):,} {kind} {'files' if len(files) > 1 else 'file'}"
     found = described(found, *left_out, layout=words, earlier=earlier)
     if args.classes is not None or args.numbered_later:

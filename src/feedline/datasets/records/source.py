@@ -4,6 +4,7 @@ import logging
 import os
 from abc import abstractmethod
 from collections.abc import Sequence
+from copy import copy
 from itertools import pairwise
 
 import numpy as np
@@ -17,9 +18,11 @@ from feedline.datasets.description import described
 from feedline.datasets.labels.class_files import Named, class_names
 from feedline.datasets.records.shard_index import joined_labels, unpacked
 from feedline.datasets.records.shard_splits import base_name
+from feedline.datasets.records.sharded import NoSamples, Sharded, opening_a_part
 from feedline.datasets.samples import Samples
 from feedline.datasets.schema import schema_with
-from feedline.datasets.source import digest
+from feedline.datasets.source import Source, digest
+from feedline.datasets.views.base import Selected
 from feedline.errors import DataError, abbreviate
 from feedline.storage import spans, urls
 from feedline.storage.blobs import LocalBlob
@@ -27,7 +30,7 @@ from feedline.storage.copies import Bytes
 from feedline.storage.fetch import Fetcher, Range
 from feedline.storage.stat import Stat
 
-OPTIONS = ("label_kind", "encoding", "check")  # of `open`, for TFRecords and tars alike
+OPTIONS = ("label_kind", "encoding", "check", "counts")  # of `open`, for TFRecords and tars alike
 
 _SCAN_ROWS = 256
 
@@ -43,7 +46,7 @@ def shards_identity(files: Sequence[Stat]) -> bytes:
     )
 
 
-class Shards(Listed):
+class Shards(Listed, Sharded):
     """Each sample has parts, which are ranges of its shard. Subclasses say what the parts hold."""
 
     layer_parts: Sequence[int]  # the part that holds each layer of the schema
@@ -52,7 +55,9 @@ class Shards(Listed):
     def __init__(
         self, files: Sequence[Stat], indexes: Sequence[Stored], label: str, args: OpenArgs
     ) -> None:
-        self.files = files
+        self.files, self.args = list(files), args
+        self._compressed = [index["compressed"] for index in indexes]
+        self.is_packed = any(self._compressed)
         self.identity = shards_identity(files)
         self.starts = np.cumsum([0, *(len(index["offsets"]) for index in indexes)])
         self.offsets, self.sizes, self.checks = (
@@ -105,6 +110,14 @@ class Shards(Listed):
     def explain(self, index: int, problem: int) -> str | None:
         """Words for a problem that `unwrap` found."""
         return None
+
+    def part(self, shard: int, file: Stat, args: OpenArgs) -> Source:
+        moved = copy(self)
+        moved.files, moved.blobs, moved.fetcher = [*self.files], [*self.blobs], Fetcher()
+        moved.files[shard] = file
+        moved.blobs[shard] = blob = unpacked(file, self._compressed[shard], args.storage)
+        moved.is_local = spans.READS_FILES and isinstance(blob, LocalBlob)
+        return Selected(moved, np.arange(*self.starts[shard : shard + 2]))
 
     def place_of(self, index: int) -> tuple[int, int]:
         """The sample's shard, and its number in that shard."""
@@ -163,13 +176,15 @@ class Shards(Listed):
 
     def _report_faults(self) -> None:
         if len(self.offsets) == 0:
-            raise DataError(f"{urls.public(self.files[0].path)} holds no images. Check the path.")
+            raise NoSamples(f"{urls.public(self.files[0].path)} holds no images. Check the path.")
         if self.faults:
             index, cause = next(iter(self.faults.items()))
             first = f"{self.key(index)}: {cause}"
             if len(self.faults) == len(self.offsets):
                 raise DataError(f"{first}. No sample can be loaded: check the files and arguments.")
-            _log.warning("feedline: %d samples will fail; the first is %r", len(self.faults), first)
+            if not opening_a_part.get():
+                count = len(self.faults)
+                _log.warning("feedline: %d samples will fail; the first is %r", count, first)
 
 
 class _ShardSamples(FetchedSamples):

@@ -22,7 +22,8 @@ from feedline.datasets.labels.siblings import (
     looked_up,
     numbered_like_training,
 )
-from feedline.datasets.records.shard_layouts import Opener, training_classes
+from feedline.datasets.records.counted import Opener
+from feedline.datasets.records.shard_layouts import training_classes
 from feedline.datasets.records.shard_splits import base_name, is_named_for
 from feedline.datasets.records.tar_index import image_names
 from feedline.datasets.source import Source

@@ -10,7 +10,8 @@ from feedline.datasets.core.columns import Values, decode
 from feedline.datasets.core.index_cache import Stored
 from feedline.datasets.core.open_args import OpenArgs
 from feedline.datasets.description import described
-from feedline.datasets.records.shard_index import narrowed, scan_shards, stored_counts
+from feedline.datasets.records.counts import stored_counts
+from feedline.datasets.records.shard_index import narrowed, scan_shards
 from feedline.datasets.records.source import OPTIONS, Shards
 from feedline.datasets.records.tfrecord_roles import BOXES, FeatureRoles, choose_roles, lacks
 from feedline.datasets.source import UNLABELLED, Source

@@ -43,6 +43,9 @@ class View(Source):
     def objects(self, indices: np.ndarray) -> Objects:
         return self.inner.objects(indices)
 
+    def find_class_count(self) -> int | None:
+        return self.inner.find_class_count() if self.class_count is None else self.class_count
+
     def faulty(self) -> np.ndarray:
         return self.inner.faulty()
 

@@ -58,7 +58,7 @@ class Joined(Source):
     def samples(self, indices: np.ndarray) -> Samples:
         pieces = [(part.samples(own), rows) for part, rows, own in self._divide(indices)]
         if len(pieces) > 1:
-            return _JoinedSamples(pieces, len(indices))
+            return JoinedSamples(pieces, len(indices))
         return pieces[0][0] if pieces else self.parts[0].samples(indices)
 
     def fingerprint(self) -> bytes:
@@ -73,6 +73,10 @@ class Joined(Source):
             return pieces[0][0] if pieces else self.parts[0].objects(indices)
         found, rows = zip(*pieces, strict=True)
         return Objects.concatenate(found).take(np.argsort(np.concatenate(rows)))
+
+    def find_class_count(self) -> int | None:
+        counts = [count for part in self.parts if (count := part.find_class_count()) is not None]
+        return max(counts) if len(counts) == len(self.parts) else None
 
     def faulty(self) -> np.ndarray:
         return np.concatenate([part.faulty() for part in self.parts])
@@ -112,7 +116,7 @@ def _refuse_unlike(first: Source, other: Source) -> None:
             )
 
 
-class _JoinedSamples(Samples):
+class JoinedSamples(Samples):
     """Samples of several sources.
 
     Each piece's rows are in ascending order, so a range of these rows is a range of each piece's.
