@@ -4,7 +4,9 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
+from collections import deque
 from functools import partial
 from pathlib import Path
 
@@ -23,6 +25,8 @@ from benchmarks.peers import MEAN, STD
 
 MODELS = "resnet18.a1_in1k", "resnet50.a1_in1k"
 _FILLING_SECONDS = 2
+_FEW, _SMALL_BATCH = 160, 8  # for scripts that PyTorch runs at about 100 images a second
+_MEMORY_EPOCHS = 20
 
 
 def class_folders(setup):
@@ -57,7 +61,7 @@ def data_loader(ours, dataset, batch, workers, **options):
         from feedline.torch import DataLoader
     else:
         from torch.utils.data import DataLoader
-    options = {"num_workers": workers, "persistent_workers": True, **options}
+    options = {"num_workers": workers, "persistent_workers": workers > 0, **options}
     return DataLoader(dataset, batch, shuffle=True, **options)
 
 
@@ -67,12 +71,12 @@ def composed(*geometry):
     return T.Compose([*geometry, T.RandomHorizontalFlip(), T.ToTensor(), T.Normalize(MEAN, STD)])
 
 
-def classic(setup, ours, workers, between=(), **options):
+def classic(setup, ours, workers):
     from torchvision import datasets, transforms
 
-    transform = composed(transforms.RandomResizedCrop(224), *between)
+    transform = composed(transforms.RandomResizedCrop(224))
     folder = datasets.ImageFolder(class_folders(setup), transform)
-    return data_loader(ours, folder, BATCH, workers, **options)
+    return data_loader(ours, folder, BATCH, workers)
 
 
 def dino(setup, ours, workers):
@@ -82,8 +86,58 @@ def dino(setup, ours, workers):
     return data_loader(ours, folder, VIEWS_BATCH, workers)
 
 
-def unknown(image):
-    return image
+def own(setup, ours, workers, needs_pixels=False, paths=None, **options):
+    from torchvision import transforms
+
+    from benchmarks.own_datasets import Photos, read_a_pixel
+
+    transform = composed(transforms.RandomResizedCrop(224), *[read_a_pixel] * needs_pixels)
+    return data_loader(ours, Photos(paths or setup.files(), transform), BATCH, workers, **options)
+
+
+def preset(setup, ours, workers):
+    from torchvision import datasets
+
+    from benchmarks.own_datasets import Preset
+
+    return data_loader(ours, datasets.ImageFolder(class_folders(setup), Preset()), BATCH, workers)
+
+
+def own_views(setup, ours, workers):
+    from benchmarks.own_datasets import Photos, ten_views
+
+    return data_loader(ours, Photos(setup.files()[:_FEW], ten_views), _SMALL_BATCH, workers)
+
+
+def own_boxes(setup, ours, workers):
+    from benchmarks.own_datasets import Boxes, padded
+
+    return data_loader(ours, Boxes(setup.files()[:_FEW]), 2, workers, collate_fn=padded)
+
+
+def thumbnails(setup, ours, workers):
+    from torchvision import transforms
+
+    from benchmarks.own_datasets import Photos
+
+    dataset = Photos(setup.files(small_files(setup)), composed(transforms.RandomCrop(32, 4)))
+    return data_loader(ours, dataset, CIFAR_BATCH, workers)
+
+
+def opencv(setup, ours, workers):
+    import albumentations as A
+    from albumentations.pytorch import ToTensorV2
+
+    from benchmarks.own_datasets import OpenCvPhotos
+
+    steps = [A.RandomResizedCrop((224, 224)), A.HorizontalFlip(), A.Normalize(), ToTensorV2()]
+    return data_loader(ours, OpenCvPhotos(setup.files(), A.Compose(steps)), BATCH, workers)
+
+
+def no_images(setup, ours, workers):
+    from benchmarks.own_datasets import Rows
+
+    return data_loader(ours, Rows(50_000), CIFAR_BATCH, workers)
 
 
 def accelerate(setup, ours, workers):
@@ -92,19 +146,19 @@ def accelerate(setup, ours, workers):
     return Accelerator(cpu=True).prepare(classic(setup, ours, workers))
 
 
-def cifar(setup, ours, workers, from_files=False, between=(), batch=CIFAR_BATCH):
+def cifar(setup, ours, workers, from_files=False):
     from torchvision import datasets, transforms
 
-    transform = composed(transforms.RandomCrop(32, 4), *between)
+    transform = composed(transforms.RandomCrop(32, 4))
     if from_files:
         return data_loader(
-            ours, datasets.ImageFolder(small_files(setup), transform), batch, workers
+            ours, datasets.ImageFolder(small_files(setup), transform), CIFAR_BATCH, workers
         )
     data = datasets.CIFAR10.__new__(datasets.CIFAR10)  # without its download
-    data.data = small_images()[: 100 * batch]
+    data.data = small_images()[: 100 * CIFAR_BATCH]
     data.targets = [number % 10 for number in range(len(data.data))]
     data.transform, data.target_transform = transform, None
-    return data_loader(ours, data, batch, workers)
+    return data_loader(ours, data, CIFAR_BATCH, workers)
 
 
 def timm_loader(ours, folder, *args, **options):
@@ -130,19 +184,48 @@ def timm_recipe(level, alpha, smoothing, **recipe):
     return make
 
 
-def race(name, make):
-    def contestant(ours, extra=0):
+def race(name, make, may_need_no_workers=False):
+    def contestant(ours, workers):
         def start(setup):
-            loader = make(setup, ours, setup.threads + extra)
+            loader = make(setup, ours, workers(setup.threads))
             return lambda: sum(len(labels) for _, labels in loader)
 
         return start
 
-    peers = {"DataLoader": contestant(False), "DataLoader, one more worker": contestant(False, 1)}
-    return Race(f"dropin-{name}", contestant(True), peers)
+    counts = {"DataLoader": lambda cores: cores, "DataLoader, one more worker": lambda n: n + 1}
+    best = "DataLoader, no workers" if may_need_no_workers else "DataLoader"
+    if may_need_no_workers:
+        counts[best] = lambda cores: 0
+    peers = {peer: contestant(False, workers) for peer, workers in counts.items()}
+    return Race(f"dropin-{name}", contestant(True, counts[best]), peers)
 
 
-def memory(ours):
+def first_epoch(setup):
+    """The median of three first passes over new copies of the photos, with starting the workers.
+
+    Each copy gets other bytes at its end, so that nothing cached for the original can serve it.
+    """
+
+    def rate(ours, workers):
+        with tempfile.TemporaryDirectory(dir=setup.work) as folder:
+            paths = [Path(folder, f"{n}{path.suffix}") for n, path in enumerate(setup.files())]
+            for copy, path in zip(paths, setup.files(), strict=True):
+                copy.write_bytes(path.read_bytes() + os.urandom(8))
+            start = time.perf_counter()
+            count = sum(len(labels) for _, labels in own(setup, ours, workers, paths=paths))
+            return count / (time.perf_counter() - start)
+
+    setup.work.mkdir(parents=True, exist_ok=True)
+    cores = setup.threads
+    runs = [[rate(True, cores), rate(False, cores), rate(False, cores + 1)] for _ in range(3)]
+    ours, *theirs = np.median(runs, axis=0)
+    return (
+        f"{ours:,.0f} images/s against {max(theirs):,.0f}, {ours / max(theirs):.2f}x; "
+        f"{runs[0][0]:,.0f} in the process's very first pass, which also loads the kernels"
+    )
+
+
+def memory(make, ours):
     """Batches on their way from a worker are in no process's map, so /dev/shm is counted whole."""
 
     def megabytes():
@@ -157,13 +240,22 @@ def memory(ours):
 
     def measure(setup):
         others = shutil.disk_usage("/dev/shm").used / 1e6
-        loader, eager, full = classic(setup, ours, setup.threads), 0, 0
-        for _ in loader:
-            eager = max(eager, megabytes() - others)
-        for number, _ in enumerate(loader):
-            time.sleep(_FILLING_SECONDS * (number == 2))
-            full = max(full, megabytes() - others)
-        return f"{eager:.0f} MB if batches are taken at once, and {full:.0f} once they queue up"
+        loader = make(setup, ours, setup.threads)
+
+        def peak(lets_batches_queue):
+            most = 0
+            for number, _ in enumerate(loader):
+                time.sleep(_FILLING_SECONDS * (lets_batches_queue and number == 2))
+                most = max(most, megabytes() - others)
+            return most
+
+        eager, full = peak(False), peak(True)
+        found = f"{eager:.0f} MB if batches are taken at once, and {full:.0f} once they queue up"
+        if not ours:
+            return found
+        for _ in range(_MEMORY_EPOCHS):
+            deque(loader, maxlen=0)
+        return f"{found}; {peak(True):.0f} after {_MEMORY_EPOCHS} more epochs"
 
     return measure
 
@@ -235,13 +327,18 @@ JOBS = [
     race("cifar", cifar),
     race("cifar-files", partial(cifar, from_files=True)),
     race("accelerate", accelerate),
-    race("unknown", partial(classic, between=[unknown])),
-    race("unknown-new-workers", partial(classic, between=[unknown], persistent_workers=False)),
-    race("unknown-cifar", partial(cifar, between=[unknown])),
-    race("unknown-cifar-16", partial(cifar, between=[unknown], batch=16)),
-    race("unknown-cifar-files-4", partial(cifar, from_files=True, between=[unknown], batch=4)),
-    race("unknown-cifar-singly", partial(cifar, between=[unknown], batch=1)),
-    Measure("dropin-memory", memory(True)),
-    Measure("dropin-memory-pytorch", memory(False)),
+    race("own", own),
+    race("own-new-workers", partial(own, persistent_workers=False)),
+    race("own-needs-pixels", partial(own, needs_pixels=True)),
+    race("own-preset", preset),
+    race("own-views", own_views),
+    race("own-boxes", own_boxes),
+    race("other-thumbnails", thumbnails),
+    race("other-opencv", opencv),
+    race("other-no-images", no_images, may_need_no_workers=True),
+    Measure("dropin-own-first-epoch", first_epoch),
+    Measure("dropin-memory", memory(classic, True)),
+    Measure("dropin-memory-own", memory(own, True)),
+    Measure("dropin-memory-pytorch", memory(own, False)),
     Measure("dropin-top-1", top_1),
 ]
