@@ -22,6 +22,7 @@ NEEDS = {
     "README.md": ["torchvision"],
     "distributed.md": ["torch"],
     "gpu.md": ["torch"],
+    "opencv.md": ["albumentations", "torch"],
     "pytorch.md": ["torchvision"],
     "records.md": ["datasets"],
     "segmentation.md": ["torch"],
