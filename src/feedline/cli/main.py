@@ -8,6 +8,8 @@ import typer
 
 from feedline.cli import bench, check, describe, output, prepare
 from feedline.cli.options import with_shared
+from feedline.cli.run import SETTINGS as RUN_SETTINGS
+from feedline.cli.run import run as run_script
 from feedline.errors import FeedlineError
 
 app = typer.Typer(
@@ -26,6 +28,7 @@ for command in (
     prepare.pack,
 ):
     app.command()(with_shared(command))
+app.command(context_settings=RUN_SETTINGS)(run_script)
 
 
 def run(arguments: list[str]) -> int:
