@@ -22,9 +22,11 @@ from feedline.plan.operations import (
 )
 from feedline.plan.placement import Matrix, inverse, matrix_at, move
 from feedline.plan.plan import PLAN, append, append_slice, last
-from feedline.plan.weights import NEAREST
+from feedline.plan.tf1_weights import is_legacy
+from feedline.plan.weights import NEAREST, reach
 
 _CROP, _SCALE, _FLIP, _PAD, _FOLLOW_WARP, _FOLLOW_RESIZE = range(6)
+_WIDEST_FILTER = 3.0  # how far Lanczos reaches
 
 
 @inlined
@@ -152,6 +154,41 @@ def _scale(plan: Record, width: int, height: int, kind: int, filter: int, mask_f
 
 
 @inlined
+def _narrow_to_inner(axis: Record, filter: int, start: int, length: int) -> tuple[int, int]:
+    """Keeps the outputs that may read this stretch of the input. Returns what those read in all."""
+    step = axis.length / axis.scaled
+    radius = _WIDEST_FILTER * max(step, 1.0)
+    axis.first = max(int((start - radius) / step) - 1, 0)
+    axis.count = min(int((start + length + radius) / step) + 2, axis.scaled) - axis.first
+    low, count = reach(axis, filter)
+    low, high = min(low, start), max(low + count, start + length)
+    axis.start = -low
+    return low, high - low
+
+
+@inlined
+def _scale_under_padding(plan: Record, width: int, height: int, filter: int) -> bool:
+    """Resizes only the outputs that see the image, since a plain border stays as it is.
+
+    The border shrinks to what those read, and the rest is added afterwards. No pixel changes.
+    """
+    padding = last(plan, PADDING)
+    is_plain = padding.kind == PAD and padding.mode == CONSTANT and plan.channels < 4
+    if not (plan.has_spare_operation and is_plain) or is_legacy(filter):
+        return False
+    plan.has_spare_operation = 0
+    _scale(plan, width, height, RESAMPLE, filter, NEAREST)
+    resizing = last(plan, WINDOWED)
+    left, padding.width = _narrow_to_inner(resizing.x, filter, padding.left, padding.inner_width)
+    top, padding.height = _narrow_to_inner(resizing.y, filter, padding.top, padding.inner_height)
+    padding.left, padding.top = padding.left - left, padding.top - top
+    resizing.width = plan.width = resizing.x.count
+    resizing.height = plan.height = resizing.y.count
+    _pad(plan, resizing.x.first, resizing.y.first, width, height, CONSTANT, padding.fill)
+    return True
+
+
+@inlined
 def _to_be_flipped(plan: Record, axis: int) -> Record:
     """Flips under any padding, where the flip folds into a resize and costs nothing."""
     padding = last(plan, PADDING)
@@ -206,7 +243,8 @@ def change_geometry(
         if change == _SCALE:
             if c == RESAMPLE and _goes_height_first(plan, a, b, d):
                 _scale(plan, plan.width, b, c, d, e)
-            _scale(plan, a, b, c, d, e)
+            if not (c == RESAMPLE and _scale_under_padding(plan, a, b, d)):
+                _scale(plan, a, b, c, d, e)
         plan.width, plan.height = a, b
     move(plan.placement, by, plan.width, plan.height)
     move_objects(plan, by, (0.0, 0.0, float(plan.width), float(plan.height)))

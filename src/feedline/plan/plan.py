@@ -25,6 +25,7 @@ PLAN = np.dtype(
         ("step", "i8"),  # the step at which planning goes on
         ("refused", "i8"),  # THIS_IMAGE or NEVER, from a step that cannot go on; or minus a status
         ("changes_left", "i8"),  # how many more a user's fused step may ask for
+        ("has_spare_operation", "i8"),  # whether a step has left room to resize under its border
         ("change_geometry", "i8"),  # the address of that entry point
         # How Pillow 13 differs from 12. Both are 0 unless the step `LikePillow` has set them.
         ("may_resize_height_first", "i8"),

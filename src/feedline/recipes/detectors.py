@@ -83,8 +83,8 @@ def rt_detr(
         T.DropCrowds(),
         *early(T.RandomPhotometricDistort(), T.RandomZoomOut(), crop),
         T.SanitizeBoundingBoxes(),
-        T.RandomHorizontalFlip(),
         stretch,
+        T.RandomHorizontalFlip(),  # After the resize, it folds into that.
         T.SanitizeBoundingBoxes(),
         *(early(T.RandomBatchResize(sizes)) if multiscale else []),
         _TO_UNIT_RANGE,

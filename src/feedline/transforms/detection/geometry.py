@@ -231,7 +231,8 @@ class RandomZoomOut(Transform):
 
     def build(self, builder: Builder) -> None:
         fill = fill_settings(self.fill, self.mask_fill)
-        builder.add(self, _plan_zoom_out, pack(_ZOOM, p=self.p, side=self.side_range, fill=fill))
+        settings = pack(_ZOOM, p=self.p, side=self.side_range, fill=fill)
+        builder.add(self, _plan_zoom_out, settings, 2)
 
 
 _ZOOM = settings_record(p="f8", side=RANGE, fill=FILL)
@@ -245,6 +246,7 @@ def _plan_zoom_out(plan_at: int, settings_at: int, key: int) -> int:
         across, down = int(plan.width * ratio) - plan.width, int(plan.height * ratio) - plan.height
         left, top = below(key, 2, across), below(key, 3, down)
         pad(plan, left, top, across - left, down - top, CONSTANT, address(settings.fill))
+        plan.has_spare_operation = 1
     return 0
 
 
