@@ -82,6 +82,16 @@ def write_shards(root):
         write(root / f"cc3m/{i:05}.tar", tar_bytes({f"{i}.jpg": jpeg(i), f"{i}.txt": b"a cat"}))
 
 
+def write_coco(root):
+    write(root / "coco/train2017/1.jpg", encoded(photo(40, 60)))
+    listed = {
+        "images": [{"id": 1, "file_name": "1.jpg", "height": 40, "width": 60}],
+        "annotations": [{"id": 1, "image_id": 1, "category_id": 3, "bbox": [5, 5, 30, 20]}],
+        "categories": [{"id": 3, "name": "car"}],
+    }
+    write(root / "coco/annotations/instances_train2017.json", json.dumps(listed).encode())
+
+
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
     import fsspec
@@ -89,7 +99,7 @@ def world(tmp_path_factory):
     root = tmp_path_factory.mktemp("manual")
     for folder in ("photos", "imagenet/train", "food/train", "food/test"):
         write_photos(root / folder)
-    write_lists(root), write_pairs(root), write_shards(root)
+    write_lists(root), write_pairs(root), write_shards(root), write_coco(root)
     bucket = fsspec.filesystem("memory")
     bucket.put(str(root / "imagenet_records/train-00000-of-00001"), "bucket/imagenet/train-0")
     for i in range(2):
@@ -108,6 +118,8 @@ def readers_own(page):
         "softmax": lambda x: np.exp(x) / np.exp(x).sum(1, keepdims=True),
     }
     names["model"] = lambda images: images.mean(axis=(1, 2)) / 255
+    found = {"boxes": np.ones((1, 4)), "labels": np.zeros(1), "scores": np.ones(1)}
+    names["detect"] = lambda images: [found] * len(images)
     if "torch" in NEEDS.get(page.name, ()):
         import torch
 

@@ -13,6 +13,7 @@ from tests.support.images import encoded, noise, write_photos
 from tests.support.launching import ROOT
 from tests.support.loaders import AUGMENTING
 from tests.support.ray_cluster import local_cluster
+from tests.support.shapes import drawn_shapes
 from tests.support.streaming import downloads, write_set
 from tests.support.web import serving
 
@@ -79,6 +80,18 @@ def test_a_task_whose_files_all_fail_has_the_columns_of_the_others(tmp_path):
     read(data, AUGMENTING, on_error="skip", override_num_blocks=2).write_parquet(tmp_path)
     first, second = map(pyarrow.parquet.read_schema, tmp_path.iterdir())
     assert first == second
+
+
+@pytest.mark.parametrize("steps", [fl.recipes.yolo(True, 48), fl.recipes.detection(True)])
+def test_each_row_has_its_objects(steps):
+    data = drawn_shapes(np.random.default_rng(0), 9)
+    rows = read(data, steps, batch_size=2, override_num_blocks=2).take_all()
+    (batch,) = fl.Loader(data, steps, 9)
+    assert len(rows) == 9
+    for row in rows:
+        np.testing.assert_array_equal(row["image"], batch["image"][row["index"]])
+        for name, values in batch["objects"][row["index"]].items():
+            np.testing.assert_array_equal(row[name], values, strict=name != "image_id")
 
 
 def test_a_bad_file_stops_the_job_by_default(folder):
