@@ -7,7 +7,9 @@ from feedline.codecs.seek_store import SeekStore
 @pytest.fixture(autouse=True)
 def own_seek_indexes(monkeypatch):
     """Each loader starts with no index and shares none, yet compiled kernels are still cached."""
-    monkeypatch.setattr("feedline.engine.engine.SeekStore", lambda _, *rest: SeekStore(None, *rest))
+    monkeypatch.setattr(
+        "feedline.engine.engine.PortableSeekStore", lambda _, *rest: SeekStore(None, *rest)
+    )
 
 
 @pytest.fixture(autouse=True)

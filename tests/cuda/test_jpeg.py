@@ -67,7 +67,7 @@ def test_seek_points_found_on_the_gpu_serve_the_gpu_and_the_cpu(monkeypatch):
     unindexed = list(fl.Loader(dataset, (), 1, device="cpu"))
     store = gpu._engine.seek_store
     assert store._tables[-1].filled == 1
-    monkeypatch.setattr("feedline.engine.engine.SeekStore", lambda *_: store)
+    monkeypatch.setattr("feedline.engine.engine.PortableSeekStore", lambda *_: store)
     used = store._record["arena_used"].item()
     assert_same(by_the_kernels(fl.Loader(dataset, (), 1, device=DEVICE)), unindexed)
     (indexed,) = fl.Loader(dataset, (), 1)
