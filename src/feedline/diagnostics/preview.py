@@ -1,7 +1,7 @@
 """A sheet of source images, each beside what the steps make of it."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -17,7 +17,7 @@ from feedline.datasets.dataset import Dataset
 from feedline.datasets.records.originals import Original, originals
 from feedline.diagnostics.sampled_plans import draw
 from feedline.diagnostics.survey import class_name
-from feedline.diagnostics.text import visible
+from feedline.diagnostics.text import counted, visible
 from feedline.diagnostics.viewing import (
     EngineOptions,
     Thumbnail,
@@ -27,6 +27,7 @@ from feedline.diagnostics.viewing import (
     spread_over,
     thumbnails,
     viewing_engine,
+    with_objects,
 )
 from feedline.engine.engine import Engine
 from feedline.errors import ConfigError, SampleError
@@ -44,6 +45,10 @@ _SIDE, _GAP, _LINE = 176, 10, 16  # in pixels: of a picture, between two, and of
 _MOST_ROWS, _MOST_RESULTS, _MOST_IN_LEGEND = 64, 16, 48
 _WINDOW_COLOURS = ("#ff3b30", "#34c759", "#0a84ff", "#ff9f0a", "#bf5af2", "#40d8e0")
 _BOX_COLOUR = "#ffff00"
+# These only give a batch the form that a model wants, from which it could not be drawn.
+_FORM_STEPS = T.ConvertBoundingBoxFormat, T.FlattenObjects, T.PadObjects, T.ListBatch
+
+_Objects = Mapping[str, np.ndarray] | None
 
 
 @dataclass
@@ -52,6 +57,7 @@ class _Result:
 
     values: np.ndarray  # float32 [H, W, C], with the normalising undone but for a factor of 255
     mask: np.ndarray | None
+    objects: _Objects
     window: np.ndarray  # left, top, right and bottom in the source, from 0 to 1
     caption: str
     view: int
@@ -89,6 +95,7 @@ def preview(
             f"A preview shows 1 to {_MOST_ROWS} samples, and up to {_MOST_RESULTS} draws of each."
         )
     steps = audit_masks(dataset, as_steps(steps), options.get("cache")).steps
+    steps = tuple(step for step in steps if not isinstance(step, _FORM_STEPS))
     engine = viewing_engine(chosen, steps, "float32", **options)
     indices = np.arange(len(chosen))
     whole = thumbnails(chosen, indices, _SIDE, _decoding_of(engine), **options)
@@ -122,28 +129,32 @@ def _add_results(rows: list[_Row], engine: Engine, keys: np.ndarray) -> Iterator
             row, views = rows[index], list(_views(result.batch, place, pipeline))
             mixed = pipeline.batch_steps and "label" in result.batch
             label = _label_words(dataset, result.batch["label"][place]) if mixed else ""
-            if not row.results:
+            if not row.results and dataset.schema.objects is None:
                 row.boxes = _boxes(dataset, index, int(plans[index][0].plan["orientation"]))
-            for view, ((values, mask), drawn) in enumerate(
+            for view, ((values, mask, objects), drawn) in enumerate(
                 zip(views, itertools.cycle(plans[index]))
             ):
                 caption = label or f"{values.shape[1]}x{values.shape[0]}"
-                row.results.append(
-                    _Result(values, mask, kept_fractions(drawn.plan["placement"]), caption, view)
-                )
+                if objects is not None:
+                    caption += f", {counted(len(objects['boxes']), 'object')}"
+                window = kept_fractions(drawn.plan["placement"])
+                row.results.append(_Result(values, mask, objects, window, caption, view))
             del row.results[_MOST_RESULTS:]
 
 
 def _views(
     batch: Batch, place: int, pipeline: Pipeline
-) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
-    """The image and the mask of each view of the sample at `place` in the batch."""
+) -> Iterator[tuple[np.ndarray, np.ndarray | None, _Objects]]:
+    """The image, the mask and the objects of each view of the sample at `place` in the batch."""
     several = isinstance(batch["image"], list)
     images = batch["image"] if several else [batch["image"]]
-    masks = batch.get("mask", [None] * len(images)) if several else [batch.get("mask")]
+    masks, objects = (
+        batch.get(name, [None] * len(images)) if several else [batch.get(name)]
+        for name in ("mask", "objects")
+    )
     count, later = len(batch["index"]), pipeline.later
     for number, view in enumerate(pipeline.views):
-        own, own_masks, steps = images[view.output], masks[view.output], list(view.steps)
+        own, steps = images[view.output], list(view.steps)
         rows = len(own) // count
         row = (
             place * rows
@@ -152,7 +163,10 @@ def _views(
         following = later
         while following:
             steps, following = steps + following.views[0].steps, following.later
-        yield _undone(own[row], steps), None if own_masks is None else own_masks[row]
+        mask, found = (
+            None if v is None else v[row] for v in (masks[view.output], objects[view.output])
+        )
+        yield _undone(own[row], steps), mask, found
 
 
 def _undone(values: np.ndarray, steps: list[Step]) -> np.ndarray:
@@ -198,10 +212,13 @@ def _label_words(dataset: Dataset, label: ArrayLike | None) -> str:
 def _sheet(rows: list[_Row], dataset: Dataset) -> Image.Image:
     columns = 1 + max(2, *(len(row.results) for row in rows))
     masks = [result.mask for row in rows for result in row.results if result.mask is not None]
-    ids = sorted({value for mask in masks for value in np.unique(mask[::2, ::2]).tolist()})
-    legend = ids[:_MOST_IN_LEGEND]
+    ids = {value for mask in masks for value in np.unique(mask[::2, ::2]).tolist()}
+    sources = [row.source for row in rows if isinstance(row.source, Thumbnail)]
+    for shown in (*sources, *(result for row in rows for result in row.results)):
+        ids.update(() if shown.objects is None else shown.objects["labels"].tolist())
+    legend = sorted(ids)[:_MOST_IN_LEGEND]
     pitch = _SIDE + _GAP
-    sizes = [row.source.picture.height for row in rows if isinstance(row.source, Thumbnail)]
+    sizes = [source.picture.height for source in sources]
     shapes = [result.values.shape for row in rows for result in row.results]
     tallest = max([_LINE, *sizes, *(round(_SIDE * h / max(h, w)) for h, w, _ in shapes)])
     row_pitch = tallest + 2 * _LINE + _GAP
@@ -229,10 +246,14 @@ def _sheet(rows: list[_Row], dataset: Dataset) -> Image.Image:
         colours = itertools.cycle(_WINDOW_COLOURS)
         for column, (result, colour) in enumerate(zip(row.results, colours, strict=False), 1):
             pixels = (result.values * factor(result.view)).round().clip(0, 255).astype(np.uint8)
-            framed = ImageOps.expand(fitted(pixels, result.mask, _SIDE - 4), 2, colour)
+            small = fitted(pixels, result.mask, _SIDE - 4)
+            framed = ImageOps.expand(
+                with_objects(small, pixels, result.objects, dataset), 2, colour
+            )
             sheet.image.paste(framed, (_GAP + column * pitch, below - framed.height))
             sheet.write(_GAP + column * pitch, below, "" if row.error else result.caption)
-            _outline(picture, result.window, colour, 2)
+            if result.objects is None:  # among boxes, a window would look like one of them
+                _outline(picture, result.window, colour, 2)
         sheet.image.paste(picture, (_GAP, below - picture.height))
     for place, value in enumerate(legend):
         left, top = _GAP + place % columns * pitch, foot + place // columns * _LINE

@@ -1,6 +1,7 @@
 """Picks a few samples and loads them for people to look at, or to compare."""
 
 import colorsys
+from collections.abc import Mapping
 from typing import NamedTuple, TypedDict, Unpack
 
 import numpy as np
@@ -9,6 +10,7 @@ from PIL import Image
 from feedline import transforms as T
 from feedline.cache.location import CacheOption
 from feedline.datasets.dataset import Dataset
+from feedline.diagnostics.drawn_objects import draw_objects
 from feedline.engine.engine import Engine
 from feedline.errors import SampleError
 from feedline.plan.pipeline import Builder
@@ -62,6 +64,7 @@ class Thumbnail(NamedTuple):
     picture: Image.Image
     size: tuple[int, int]  # the width and height before it was fitted
     label: np.ndarray | None
+    objects: Mapping[str, np.ndarray] | None
 
 
 def thumbnails(
@@ -71,15 +74,17 @@ def thumbnails(
     decode: T.Decode | None = None,
     **options: Unpack[EngineOptions],
 ) -> list[Thumbnail | SampleError]:
-    """Each sample whole, with its mask laid over it, and fitted into a square."""
+    """Each sample whole, with its mask and objects drawn on it, and fitted into a square."""
     engine = viewing_engine(dataset, decode, dtype="uint8", **options)
     found: list[Thumbnail | SampleError] = []
     for result in engine.run(BatchRequest(one, one) for one in np.reshape(indices, (-1, 1))):
         if result.errors:
             found.append(result.errors[0])
             continue
-        image, mask, label = (result.batch.get(n, [None])[0] for n in ("image", "mask", "label"))
-        found.append(Thumbnail(fitted(image, mask, side), image.shape[1::-1], label))
+        names = "image", "mask", "label", "objects"
+        image, mask, label, objects = (result.batch.get(name, [None])[0] for name in names)
+        picture = with_objects(fitted(image, mask, side), image, objects, dataset)
+        found.append(Thumbnail(picture, image.shape[1::-1], label, objects))
     return found
 
 
@@ -98,8 +103,22 @@ def fitted(pixels: np.ndarray, mask: np.ndarray | None, side: int) -> Image.Imag
     return Image.blend(image, Image.fromarray(colours[places.reshape(ids.shape)]), 0.45)
 
 
+def with_objects(
+    picture: Image.Image,
+    pixels: np.ndarray,
+    objects: Mapping[str, np.ndarray] | None,
+    dataset: Dataset,
+) -> Image.Image:
+    """Draws any objects of `pixels` on its fitted picture, in the colours of their classes."""
+    if objects is not None and dataset.schema.objects is not None:
+        colours = [mask_colour(label) for label in objects["labels"].tolist()]
+        size = pixels.shape[1], pixels.shape[0]
+        draw_objects(picture, objects, size, colours, dataset.schema.objects)
+    return picture
+
+
 def mask_colour(value: int) -> tuple[int, ...]:
-    """The colour in which pictures show a mask's id."""
+    """The colour in which pictures show a mask's id, or an object's label."""
     if value == IGNORE:
         return 255, 255, 255
     parts = colorsys.hsv_to_rgb((0.6 + value * _GOLDEN) % 1, 0.9, 1 - value // 5 % 3 / 4)
