@@ -9,11 +9,13 @@ import numpy as np
 from feedline.datasets.core.columns import blocks
 from feedline.datasets.objects.arrays import Objects
 from feedline.diagnostics.survey import Survey, class_name
+from feedline.formats.run_lengths import bounds_of_runs
 
 SIZES = ("small", "medium", "large")
 
 _SIZE_EDGES = 32**2, 96**2  # COCO's, in square pixels
 _SLACK = 1.5  # pixels by which tools round past an edge
+_MASK_SLACK = 0.25  # of a box's side
 _FIRST_QUARTER_TURN = 5  # of EXIF's orientations
 
 
@@ -69,10 +71,10 @@ STRAY_KEYPOINTS = Doubt(
     "Give such a keypoint the visibility 0.",
     False,
 )
-STRAY_POLYGONS = Doubt(
-    "polygons_outside",
-    "Images with a polygon that lies outside its box",
-    "The boxes and the polygons may be in different units.",
+STRAY_MASKS = Doubt(
+    "masks_outside",
+    "Images with a mask that reaches far outside its box",
+    "One of the two is wrong. Look at them with feedline preview.",
     True,
 )
 BACKGROUNDS = Doubt(
@@ -180,11 +182,23 @@ def _doubts(
         points = objects.keypoints[..., :2] * scales[:, None]
         stray = (points < -_SLACK) | (points > sides[:, None] + _SLACK)
         yield STRAY_KEYPOINTS, stray.any(axis=(1, 2))
-    if len(objects.points):
-        edges = objects.point_starts[objects.polygon_starts]
-        own = np.flatnonzero(np.diff(edges))
-        least = np.minimum.reduceat(objects.points, edges[own]) * scales[own]
-        most = np.maximum.reduceat(objects.points, edges[own]) * scales[own]
-        apart = np.zeros(len(boxes), bool)
-        apart[own] = ((least > high[own] + _SLACK) | (most < low[own] - _SLACK)).any(axis=1)
-        yield STRAY_POLYGONS, apart
+    if len(objects.points) or len(objects.run_lengths):
+        bounds = _bounds_of_masks(objects) * np.tile(scales, 2)
+        # A mask may be much smaller than its box, where a part of the object is hidden.
+        slack = _SLACK + _MASK_SLACK * (high - low)
+        beyond = (bounds[:, :2] < low - slack) | (bounds[:, 2:] > high + slack)
+        yield STRAY_MASKS, beyond.any(axis=1)
+
+
+def _bounds_of_masks(objects: Objects) -> np.ndarray:
+    """The box around each object's mask. An object without one has its own box."""
+    bounds = objects.boxes.copy()
+    edges = objects.point_starts[objects.polygon_starts]
+    if len(own := np.flatnonzero(np.diff(edges))):
+        bounds[own, :2] = np.minimum.reduceat(objects.points, edges[own])
+        bounds[own, 2:] = np.maximum.reduceat(objects.points, edges[own])
+    starts, heights = objects.run_starts, objects.sizes[objects.owners, 0]
+    for row in np.flatnonzero(np.diff(starts)).tolist():
+        if (runs := objects.run_lengths[starts[row] : starts[row + 1]])[1::2].any():
+            bounds[row] = bounds_of_runs(runs, int(heights[row]))
+    return bounds

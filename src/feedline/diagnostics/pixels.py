@@ -89,9 +89,12 @@ class _Comparable(Transform):
     def build(self, builder: Builder) -> None:
         Pipeline(built(self._steps)).fixed_shape(0)  # refuses what a loader would refuse
         whole = built(self._steps)
+        if whole.tiling is not None:  # Its tiles are drawn as one image.
+            self.left_out[repr(whole.tiling)] = None
+            whole = built([step for step in as_steps(self._steps) if step is not whole.tiling])
         if whole.options.fast_idct:
             self.left_out["Decode(idct='fast')"] = None
-        builder.options = replace(whole.options, fast_idct=False, cached_bytes=0)
+        builder.options = replace(whole.options, fast_idct=False, cached_bytes=0, padding=None)
         builder.views = whole.views
         for view in builder.views:
             for number, step in enumerate(view.steps, 1):

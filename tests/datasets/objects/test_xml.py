@@ -21,6 +21,7 @@ from tests.support.annotations import (
     [
         ("JPEGImages", "Annotations", None),
         ("VOCdevkit/VOC2007/JPEGImages", "VOCdevkit/VOC2007/Annotations", None),
+        ("JPEGImages/day1", "Annotations/day1", None),
         ("photos", "xml", None),
         ("", "", None),
         ("train", "train", "train"),

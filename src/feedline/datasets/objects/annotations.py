@@ -149,6 +149,13 @@ def annotated(
             )
     for words in left_out:
         _log.warning("feedline: in %r, left out %r", origin, words)
+    if 2 * (crowds := int(objects.iscrowd.sum())) > len(objects.iscrowd):  # as CVAT marks masks
+        _log.warning(
+            "feedline: in %r, %d of the objects are crowds, which training recipes leave out. "
+            "To train on them, remove DropCrowds from the steps.",
+            origin,
+            crowds,
+        )
     order = found.flip_order if wanted.flip_order is None else wanted.flip_order
     flips = checked_flip_order(order, count, "flip_order=") if count and order is not None else None
     schema = ObjectSchema(count, flips, wanted.instances, wanted.upright)

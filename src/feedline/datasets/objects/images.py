@@ -19,7 +19,7 @@ from feedline.datasets.files.source import Files, Paths
 from feedline.datasets.objects.annotations import Annotations
 from feedline.datasets.tables.resolve_paths import under_common_folder
 from feedline.errors import DataError, abbreviate
-from feedline.formats.names import is_image
+from feedline.formats.names import is_hidden, is_image
 from feedline.storage import urls
 from feedline.storage.stat import MissingFile, Stat
 from feedline.storage.store import Storage
@@ -27,6 +27,7 @@ from feedline.storage.store import Storage
 IMAGE_FOLDERS = ("images", "JPEGImages", "Images", "imgs", "img", "data")
 
 _FOREIGN = re.compile(r"/|\w+:|\.\./")  # begins a path that does not start from the dataset
+_MOST_DEPTH = 8  # of folders, which also ends a loop of links
 _UNKNOWN = Stat("", -1, "")
 
 
@@ -35,22 +36,38 @@ class Folders:
 
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
-        self._listed: dict[str, dict[str, Stat]] = {}
+        self._listed: dict[str, tuple[dict[str, Stat], list[str]]] = {}
 
     def files(self, folder: str) -> dict[str, Stat]:
         """The files' names. Only remote files come with a true `Stat`."""
+        return self._contents(folder)[0]
+
+    def subfolders(self, folder: str) -> list[str]:
+        return self._contents(folder)[1]
+
+    def below(self, folder: str, suffix: str, depth: int = _MOST_DEPTH) -> list[str]:
+        """The paths, from the folder, of the files in and below it that have this ending."""
+        found = [name for name in self.files(folder) if name.lower().endswith(suffix)]
+        for sub in self.subfolders(folder) if depth else ():
+            found += [f"{sub}/{n}" for n in self.below(urls.join(folder, sub), suffix, depth - 1)]
+        return found
+
+    def _contents(self, folder: str) -> tuple[dict[str, Stat], list[str]]:
         if folder not in self._listed:
-            self._listed[folder] = {}
+            self._listed[folder] = {}, []
             if urls.is_url(folder):
                 with suppress(MissingFile):
-                    found = self.storage.list(folder).items()
-                    self._listed[folder] = {n: file for n, file in found if not file.is_folder}
+                    found = {n: f for n, f in self.storage.list(folder).items() if not is_hidden(n)}
+                    files = {name: file for name, file in found.items() if not file.is_folder}
+                    self._listed[folder] = files, [name for name in found if name not in files]
             elif os.path.isdir(folder):
-                self._listed[folder] = dict.fromkeys(contents(folder).files, _UNKNOWN)
+                names, folders, _ = contents(folder)
+                self._listed[folder] = dict.fromkeys(names, _UNKNOWN), folders
         return self._listed[folder]
 
     def stat(self, folder: str, name: str) -> Stat:
-        file = self.files(folder)[name]
+        sub, _, base = name.rpartition("/")
+        file = self.files(urls.join(folder, sub) if sub else folder)[base]
         return self.storage.stat(joined(folder, name)) if file is _UNKNOWN else file
 
     def matches(self, folder: str, names: list[str]) -> list[str | None]:

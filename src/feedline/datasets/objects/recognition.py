@@ -2,12 +2,13 @@
 
 import codecs
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Literal, NamedTuple
 
 from feedline.datasets.core.open_args import joined
 from feedline.datasets.files import splits
+from feedline.datasets.files.folders import parent_and_name
 from feedline.datasets.files.listing import Glance, glance
 from feedline.errors import DataError, abbreviate
 from feedline.storage import urls
@@ -23,6 +24,7 @@ _YAML = re.compile(rb"^(\xef\xbb\xbf)?(names|nc) *:", re.MULTILINE)
 _COCO = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[')
 _NOT_OBJECTS = re.compile(r"captions|panoptic|stuff|image_info|notes\.json")
 _YOLO_ROW = re.compile(rb"\s*\d+(\.0*)?([ \t]+[-+.\deE]+){4,}\s*$", re.MULTILINE)
+_LABEL_FOLDERS = ("annotations", "labels")
 _VALIDATION = ("val", "valid", "validation")
 
 
@@ -57,7 +59,7 @@ def find_annotations(
     for name, entries in {"": top, **inner}.items():
         folder = urls.join(root, name) if name else root
         parts = [part for part in entries.folders if splits.is_split(part)]
-        if name.lower() in ("annotations", "labels") and parts:
+        if name.lower() in _LABEL_FOLDERS and parts:
             part = chosen_split(split, parts, place)
             below = joined(folder, part)
             if _holds_voc(below, glance(below, storage), storage):
@@ -148,18 +150,22 @@ def _only(paths: list[str], place: str) -> str:
 
 
 def _holds_voc(folder: str, entries: Glance, storage: Storage) -> bool:
-    names = sorted(name for name in entries.files if name.lower().endswith(".xml"))
-    heads = (head_of(joined(folder, name), storage) for name in names[:_MOST_FILES])
+    heads = _heads(folder, entries, ".xml", storage)
     return any(b"<annotation" in head.replace(b"\0", b"") for head in heads)
 
 
 def _has_rows(folder: str, entries: Glance, storage: Storage) -> bool:
-    """Whether the folder, or else its first subfolder, has text files with YOLO's rows."""
-    if not entries.files and entries.folders:
-        entries = glance(folder := joined(folder, entries.folders[0]), storage)
-    texts = sorted(name for name in entries.files if name.lower().endswith(".txt"))
-    heads = (head_of(joined(folder, name), storage) for name in texts[:_MOST_LABELS_SEEN])
+    heads = _heads(folder, entries, ".txt", storage)
     return any(_YOLO_ROW.match(head.removeprefix(codecs.BOM_UTF8)) for head in heads)
+
+
+def _heads(folder: str, entries: Glance, suffix: str, storage: Storage) -> Iterator[bytes]:
+    """The start of some such files. A folder that is named for labels may have them further in."""
+    is_for_labels = parent_and_name(folder)[1].lower() in _LABEL_FOLDERS
+    if is_for_labels and entries.folders and not entries.files:
+        entries = glance(folder := joined(folder, entries.folders[0]), storage)
+    names = sorted(name for name in entries.files if name.lower().endswith(suffix))
+    return (head_of(joined(folder, name), storage) for name in names[:_MOST_LABELS_SEEN])
 
 
 def _yolo_folders(root: str, top: Glance, inner: dict[str, Glance], storage: Storage) -> list[str]:

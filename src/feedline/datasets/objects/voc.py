@@ -73,7 +73,7 @@ def classes_in(folder: str, args: OpenArgs) -> list[str]:
 
 def _read_folder(folder: str, folders: Folders, args: OpenArgs) -> tuple[list[str], Annotations]:
     """The names of the XML files, and what they hold."""
-    names = [name for name in folders.files(folder) if name.lower().endswith(".xml")]
+    names = folders.below(folder, ".xml")
     files = [folders.stat(folder, name) for name in names]
     key = "VOC", urls.public(folder).rstrip("/")
     return names, read_once(partial(_read, files, args), key, files, args)

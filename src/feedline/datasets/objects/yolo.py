@@ -248,9 +248,9 @@ def _text_files(folder: str, folders: Folders) -> dict[str, str]:
 
 def _in_folders_without_images(labels: str, images: str, folders: Folders) -> Iterator[str]:
     """The label files in those subfolders for which the images have no subfolder."""
-    for name in glance(labels, folders.storage).folders:
-        if not splits.is_split(name) and not is_folder(joined(images, name), folders.storage):
-            yield from (f"{name}/{n}" for n in _text_files(joined(labels, name), folders).values())
+    for name in folders.subfolders(labels):
+        if not splits.is_split(name) and name not in folders.subfolders(images):
+            yield from (f"{name}/{text}" for text in folders.below(joined(labels, name), ".txt"))
 
 
 def _read(files: Sequence[Stat | None], config: _Config, args: OpenArgs) -> Annotations:
