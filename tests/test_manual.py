@@ -12,6 +12,7 @@ from PIL import Image
 
 import feedline as fl
 from feedline import transforms
+from tests.support.annotations import write_coco, write_text, write_voc, write_yolo
 from tests.support.images import encoded, photo, write_photos
 from tests.support.masks import regions
 from tests.support.shards import jpeg, record, slim_records, tar_bytes, write
@@ -82,14 +83,13 @@ def write_shards(root):
         write(root / f"cc3m/{i:05}.tar", tar_bytes({f"{i}.jpg": jpeg(i), f"{i}.txt": b"a cat"}))
 
 
-def write_coco(root):
-    write(root / "coco/train2017/1.jpg", encoded(photo(40, 60)))
-    listed = {
-        "images": [{"id": 1, "file_name": "1.jpg", "height": 40, "width": 60}],
-        "annotations": [{"id": 1, "image_id": 1, "category_id": 3, "bbox": [5, 5, 30, 20]}],
-        "categories": [{"id": 3, "name": "car"}],
-    }
-    write(root / "coco/annotations/instances_train2017.json", json.dumps(listed).encode())
+def write_annotations(root):
+    write_coco(root / "coco")
+    write_yolo(root / "yolo/images/train", root / "yolo/labels/train")
+    write_text(root / "yolo/data.yaml", "train: images/train\nnames: [cat, dog]")
+    write_voc(root / "export/train", root / "export/train")
+    table = "file,class,xmin,ymin,xmax,ymax\ntrain/a.jpg,cat,4,4,20,12\n"
+    write_text(root / "export/boxes.csv", table)
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +99,7 @@ def world(tmp_path_factory):
     root = tmp_path_factory.mktemp("manual")
     for folder in ("photos", "imagenet/train", "food/train", "food/test"):
         write_photos(root / folder)
-    write_lists(root), write_pairs(root), write_shards(root), write_coco(root)
+    write_lists(root), write_pairs(root), write_shards(root), write_annotations(root)
     bucket = fsspec.filesystem("memory")
     bucket.put(str(root / "imagenet_records/train-00000-of-00001"), "bucket/imagenet/train-0")
     for i in range(2):

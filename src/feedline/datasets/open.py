@@ -186,9 +186,9 @@ def recognise(args: OpenArgs) -> Source:
 
 def _may_have_packed_objects(shards: Source, args: OpenArgs) -> bool:
     """Only shards that `pack` wrote, and that have no labels, are worth a look."""
-    if args.objects.boxes is False or args.objects.column or shards.class_count or not len(shards):
+    if args.objects.boxes is False or args.objects.column or not len(shards):
         return False
-    return _PACKED_SHARD.search(shards.key(0)) is not None
+    return _PACKED_SHARD.search(shards.key(0)) is not None and shards.class_count == 0
 
 
 def _refuse_classes_without_labels(found: Source, args: OpenArgs) -> None:

@@ -23,6 +23,7 @@ import numpy as np
 from feedline.datasets.core.columns import encode
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.labels.class_files import SLIM_FILE
+from feedline.datasets.objects.packed import OBJECTS_FILE, objects_file
 from feedline.datasets.records.counts import COUNTS_FILE, SEEK_FOLDER, CountsFile, Entry
 from feedline.datasets.records.originals import Original, originals
 from feedline.datasets.records.tar_index import JSON_LABEL, USUAL_LABEL
@@ -42,9 +43,8 @@ from feedline.storage.store import Storage
 _QUERY = re.compile(r"\?[^=]*=.*", re.DOTALL)
 _SHARD = r"shard-\d+-of-\d+\.(tfrecord|tar)"
 _UPLOAD = r"\.[0-9a-f]{8}-\d+\.part"  # what a run that was killed leaves in a bucket
-_OURS = re.compile(
-    rf"{_SHARD}|{_UPLOAD}|{re.escape(SLIM_FILE)}|{re.escape(COUNTS_FILE)}|{SEEK_FOLDER}(/.*\.idx)?"
-)
+_SIDE_FILE = "|".join(map(re.escape, (SLIM_FILE, COUNTS_FILE, OBJECTS_FILE)))
+_OURS = re.compile(rf"{_SHARD}|{_UPLOAD}|{_SIDE_FILE}|{SEEK_FOLDER}(/.*\.idx)?")
 
 
 def _example(sample: Original, number: int, labelled: bool) -> bytes:
@@ -92,10 +92,10 @@ def pack(
         raise ConfigError(f"The format is one of {', '.join(FORMATS)}, not {format!r}.")
     if not shard_mb > 0 or seed < 0:
         raise ConfigError("The size of a shard must be above 0, and the seed 0 or more.")
-    packed = Packed()
+    packed, order = Packed(), np.random.default_rng(seed).permutation(len(dataset))
 
     def usable() -> Generator[Original, None, None]:
-        for sample in originals(dataset, np.random.default_rng(seed).permutation(len(dataset))):
+        for sample in originals(dataset, order):
             advance(1)
             if isinstance(sample, Original):
                 yield _without_secrets(sample)
@@ -109,7 +109,11 @@ def pack(
             counts = _write_shards(samples, folder, format, shard_mb * 1e6, dataset, finished)
         packed.count = sum(entry.samples for entry in counts.shards.values())
         side_files = {}
-        if dataset.source.classes:
+        if dataset.schema.objects is not None:
+            kept = order[~np.isin(order, [error.index for error in packed.skipped])]
+            sizes = {name: entry.samples for name, entry in counts.shards.items()}
+            side_files[OBJECTS_FILE] = objects_file(dataset.source, kept, sizes)
+        elif dataset.source.classes:
             lines = (f"{number}:{name}\n" for number, name in enumerate(dataset.classes))
             side_files[SLIM_FILE] = encode("".join(lines))
         return _Written(list(counts.shards), side_files | {COUNTS_FILE: counts.encoded()})
@@ -230,7 +234,8 @@ def _write_shards(
 ) -> CountsFile:
     """Writes the shards, under names that no reader takes for a shard's."""
     suffix, record, ending = FORMATS[format]
-    labels = dataset.source.labels() if dataset.source.class_count in (0, None) else None
+    may_lack_labels = dataset.source.class_count in (0, None) or dataset.schema.objects
+    labels = dataset.source.labels() if may_lack_labels else None
     labelled = labels is None or labels.dtype.kind == "f" or bool((labels >= 0).any())
     entries: list[Entry] = []
     count, largest = 0, -1
@@ -252,7 +257,7 @@ def _write_shards(
     if not entries:
         raise DataError("No sample could be read, so nothing was written. Check the data.")
     names = [f"shard-{i:05}-of-{len(entries):05}{suffix}" for i in range(len(entries))]
-    class_count = len(dataset.source.classes) or largest + 1
+    class_count = 0 if dataset.schema.objects else len(dataset.source.classes) or largest + 1
     return CountsFile(dict(zip(names, entries, strict=True)), class_count=class_count)
 
 

@@ -168,8 +168,8 @@ def _doubts(
 ) -> Iterator[tuple[Doubt, np.ndarray]]:
     """Each doubt that applies to such objects, with those that raise it. Boxes are in pixels."""
     low, high = boxes[:, :2], boxes[:, 2:]
-    empty = (high <= low).any(axis=1)
-    outside = ((low >= sides) | (high <= 0)).any(axis=1) & ~empty
+    empty = np.min(high - low, axis=1) <= 0
+    outside = (np.min(np.minimum(sides - low, high), axis=1) <= 0) & ~empty
     yield OUTSIDE, outside
     yield PAST_EDGE, ((low < -_SLACK) | (high > sides + _SLACK)).any(axis=1) & ~outside
     yield EMPTY, empty

@@ -214,8 +214,8 @@ def _sheet(rows: list[_Row], dataset: Dataset) -> Image.Image:
     masks = [result.mask for row in rows for result in row.results if result.mask is not None]
     ids = {value for mask in masks for value in np.unique(mask[::2, ::2]).tolist()}
     sources = [row.source for row in rows if isinstance(row.source, Thumbnail)]
-    for shown in (*sources, *(result for row in rows for result in row.results)):
-        ids.update(() if shown.objects is None else shown.objects["labels"].tolist())
+    drawn = [s.objects for s in sources] + [r.objects for row in rows for r in row.results]
+    ids |= {label for objects in drawn if objects for label in objects["labels"].tolist()}
     legend = sorted(ids)[:_MOST_IN_LEGEND]
     pitch = _SIDE + _GAP
     sizes = [source.picture.height for source in sources]

@@ -1,13 +1,16 @@
 """Views, joins and packed shards keep each image's objects."""
 
+import fsspec
 import numpy as np
 import pytest
 
 import feedline as fl
+from feedline.datasets.packing import pack
 from feedline.errors import ConfigError, DataError
 from tests.support.annotations import (
     EXPECTED,
     SCENES,
+    coco,
     objects_in,
     scenes_in,
     write_coco,
@@ -99,3 +102,46 @@ def test_formats_join_if_their_classes_and_parts_agree(dataset, tmp_path):
     assert both.category_ids.tolist() == [-1, -1]
     with pytest.raises(ConfigError, match="differ in their objects"):
         dataset + fl.open(tmp_path / "coco", instances=True)
+
+
+@pytest.mark.parametrize("format", ["tfrecord", "webdataset"])
+def test_packed_shards_keep_everything(varied, tmp_path, format):
+    dataset, given = varied
+    shards = pack(dataset, tmp_path / "out", format, shard_mb=0.004).shards
+    packed = fl.open(tmp_path / "out")
+    assert len(shards) > 2 and packed.schema == dataset.schema
+    assert sorted(assert_as_given(packed, given)) == list(range(30))
+    for source in (shards[1], shards[:0:-1]):
+        some = fl.open(source)
+        ids = assert_as_given(some, given)
+        pixels = next(iter(fl.Loader(fl.open(source, boxes=False), [], 30, layout="HWC")))["image"]
+        assert np.array_equal(pixels, [noise(8, 8, seed=i) for i in ids])
+    boxes = fl.open(tmp_path / "out", boxes=True)[0]["objects"]
+    assert "keypoints" not in boxes and "segmentation" not in boxes
+
+
+def test_packing_skips_a_faulty_image_and_notices_a_damaged_file(tmp_path):
+    content = coco()
+    content["annotations"][1]["bbox"] = [1]
+    pack(fl.open(write_coco(tmp_path / "coco", content)), tmp_path / "out", skip_bad=True)
+    packed = fl.open(tmp_path / "out")
+    assert (sorted(objects_in(packed)), packed.category_ids.tolist()) == ([[], SCENES["c"]], [3, 7])
+    arrays = dict(np.load(tmp_path / "out/objects.npz"))
+    np.savez(tmp_path / "out/objects.npz", **arrays | {"starts": arrays["starts"] + 5})
+    with pytest.raises(DataError, match=r"objects\.npz is damaged"):
+        fl.open(tmp_path / "out")
+
+
+def test_shards_in_a_bucket_keep_their_objects_when_streamed(varied):
+    dataset, given = varied
+    pack(dataset, "memory://objects-bucket/set", shard_mb=0.004)
+    try:
+        loader = fl.Loader(
+            fl.open("memory://objects-bucket/set"), [], 30, shuffle="shards", layout="HWC"
+        )
+        [batch] = loader
+        for pixels, objects in zip(batch["image"], batch["objects"], strict=True):
+            assert np.array_equal(pixels, noise(8, 8, seed=objects["image_id"]))
+            assert objects["labels"].tolist() == given[objects["image_id"]]["labels"]
+    finally:
+        fsspec.filesystem("memory").rm("objects-bucket", recursive=True)

@@ -17,6 +17,7 @@ from feedline.datasets.objects.tables import CELL_COLUMNS
 from feedline.datasets.objects.tfrecords import read_records
 from feedline.datasets.open import recognise
 from feedline.datasets.records.shard_files import container_of, find_shards
+from feedline.datasets.records.sharded import sets_in
 from feedline.datasets.records.tfrecords import TFRecords
 from feedline.datasets.source import Source
 from feedline.datasets.tables.open import as_sequence
@@ -47,7 +48,10 @@ def open_column(args: OpenArgs) -> Source:
     images = _images(args)
     if images.schema.objects is not None:  # `pack` wrote them
         return images
-    files = find_shards(args)[0]
+    files = [file for shards in sets_in(images) for file in shards.files]
+    if files and args.options.get("counts") is not False:  # every record is about to be read
+        images = _images(args := replace(args, options=args.options | {"counts": False}))
+    files = files or find_shards(args)[0]  # Parquet that only names its images
     records = _records_in(images)
     if records is not None and len(records) == len(images):
         origin = f"the features of {urls.public(files[0].path)}"

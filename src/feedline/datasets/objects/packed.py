@@ -19,14 +19,14 @@ from feedline.datasets.description import description_of
 from feedline.datasets.objects.annotations import Annotations, annotated
 from feedline.datasets.objects.arrays import ARRAY_NAMES, Objects, starts_of
 from feedline.datasets.objects.builder import MOST_COORDINATE
-from feedline.datasets.records.shard_files import find_shards
 from feedline.datasets.records.shard_splits import base_name
+from feedline.datasets.records.sharded import sets_in
 from feedline.datasets.source import Source
 from feedline.errors import DataError
 from feedline.storage import urls
 from feedline.storage.stat import MissingFile, RefusedFile, Stat
 
-FILE = "objects.npz"
+OBJECTS_FILE = "objects.npz"
 
 _VERSION = 1
 _REMEDY = "Pack the data again, or pass boxes=False for the images alone."
@@ -57,16 +57,16 @@ def with_packed_objects(shards: Source, args: OpenArgs) -> Source:
 
     They come as they were packed, unless the arguments say which parts are wanted.
     """
-    files = find_shards(args)[0]
-    groups = groupby(files, lambda file: urls.beside(file.path, FILE) or "")
+    files = [file for own in sets_in(shards) for file in own.files]
+    groups = groupby(files, lambda file: urls.beside(file.path, OBJECTS_FILE) or "")
     parts = [_read(path, list(own), args) for path, own in groups]
     if not any(parts):
         return shards
-    origin = urls.public(urls.beside(files[0].path, FILE) or "")
+    origin = urls.public(urls.beside(files[0].path, OBJECTS_FILE) or "")
     found = [part for part in parts if part is not None]
     objects, notes = found[0]
     if len(found) < len(parts) or any(own != notes for _, own in found):
-        raise DataError(f"The folders' {FILE} files differ. Open each folder by itself.")
+        raise DataError(f"The folders' {OBJECTS_FILE} files differ. Open each folder by itself.")
     if len(found) > 1:
         objects = Objects.concatenate([own for own, _ in found])
     if len(objects) != len(shards):

@@ -12,7 +12,7 @@ import yaml
 from feedline.datasets.core.open_args import OpenArgs, absolute, joined
 from feedline.datasets.files import splits
 from feedline.datasets.files.folders import parent_and_name
-from feedline.datasets.files.listing import glance, is_folder, list_images
+from feedline.datasets.files.listing import is_folder, list_images
 from feedline.datasets.files.source import Files
 from feedline.datasets.objects.annotations import (
     Annotations,
