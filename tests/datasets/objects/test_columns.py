@@ -76,6 +76,19 @@ def test_a_tables_faults_name_their_line_and_its_splits_share_their_classes(tmp_
             dataset[index]
 
 
+def test_one_class_is_not_split_by_how_its_name_is_encoded(tmp_path):
+    write_images(tmp_path)
+    rows = "image,class,x1,y1,x2,y2\na.jpg,caf\u00e9 ,1,1,5,5\nb.jpg,cafe\u0301,1,1,5,5\n"
+    assert fl.open(write_text(tmp_path / "t.csv", rows), boxes=True).classes == ["caf\u00e9"]
+
+
+def test_rows_of_one_image_that_would_not_be_joined_are_refused(tmp_path):
+    write_images(tmp_path)
+    lines = [json.dumps({"image": "a.jpg", "boxes": box}) for _, box in SCENES["a"]]
+    with pytest.raises(DataError, match="in several rows"):
+        fl.open(write_text(tmp_path / "t.jsonl", "\n".join(lines)), boxes=True)
+
+
 def test_a_data_frame(tmp_path):
     pandas = pytest.importorskip("pandas")
     write_images(tmp_path)

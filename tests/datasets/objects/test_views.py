@@ -100,6 +100,8 @@ def test_formats_join_if_their_classes_and_parts_agree(dataset, tmp_path):
     both = dataset + fl.open(tmp_path / "yolo", boxes=True)
     assert objects_in(both) == [*SCENES.values()] * 2
     assert both.category_ids.tolist() == [-1, -1]
+    listed = fl.open([tmp_path / "coco", tmp_path / "yolo"], boxes=True)
+    assert listed.fingerprint == both.fingerprint
     with pytest.raises(ConfigError, match="differ in their objects"):
         dataset + fl.open(tmp_path / "coco", instances=True)
 

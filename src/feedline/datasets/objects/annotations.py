@@ -1,13 +1,14 @@
 """What a reader makes of annotation files, how that is cached, and how it becomes a source."""
 
 import logging
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from feedline.datasets.core.columns import Texts
+from feedline.datasets.core.columns import Texts, encode
 from feedline.datasets.core.index_cache import Stored, cached
 from feedline.datasets.core.open_args import OpenArgs
 from feedline.datasets.description import described
@@ -65,7 +66,9 @@ def read_once(
     args: OpenArgs,
 ) -> Annotations:
     """What `read` gives, which is cached under `key` until one of the files changes."""
-    version = digest([file and (urls.unsigned(file.path), *file[1:]) for file in files]).hex()
+    # A signature in a URL's query changes without the file.
+    marks = (f"{f.path.partition('?')[0]} {f.size} {f.version}" if f else "" for f in files)
+    version = digest(encode("\0".join(marks))).hex()
     wanted = args.objects
     columns = None if isinstance(wanted.boxes, bool) else wanted.boxes
     choices = columns, wanted.keypoints, wanted.instances, wanted.box_format, wanted.fractions
@@ -84,9 +87,10 @@ def read_once(
 
 def read_each(files: Sequence[Stat | None], storage: Storage) -> Iterator[bytes]:
     """The content of each of many small files. One that is None counts as empty."""
+    is_remote = urls.is_url(next((file.path for file in files if file), ""))
 
     def read(file: Stat | None) -> bytes:
-        if file is None or urls.is_url(file.path):
+        if file is None or is_remote:
             return b"" if file is None else storage.read(file)
         try:
             with open(file.path, "rb", buffering=0) as opened:
@@ -94,7 +98,7 @@ def read_each(files: Sequence[Stat | None], storage: Storage) -> Iterator[bytes]
         except OSError as error:
             raise DataError(f"{file.path} cannot be read: {error.strerror}.") from error
 
-    if not any(file and urls.is_url(file.path) for file in files[:1000]):
+    if not is_remote:
         yield from map(read, files)
         return
     pool = ThreadPoolExecutor(_REMOTE_THREADS)
@@ -109,6 +113,11 @@ def ids_from_names(names: Sequence[str]) -> np.ndarray:
     stems = [name.rpartition("/")[2].partition(".")[0] for name in names]
     ids = [int(stem) for stem in stems if stem.isdecimal() and len(stem) < 19]
     return np.array(ids, np.int64) if len(set(ids)) == len(names) else np.arange(len(names))
+
+
+def class_name(written: object) -> str:
+    """One spelling for a name, whatever spaces surround it and however its accents are composed."""
+    return unicodedata.normalize("NFC", " ".join(str(written).split()))
 
 
 def by_name(objects: Objects, numbers: dict[str, int]) -> tuple[Objects, list[str]]:

@@ -6,12 +6,11 @@ Such cells come from Python lists, Hugging Face's `objects`, Parquet, JSON Lines
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from feedline.datasets.objects.annotations import Annotations, by_name
+from feedline.datasets.objects.annotations import Annotations, by_name, class_name
 from feedline.datasets.objects.builder import MOST_CLASSES, ObjectsBuilder
 from feedline.datasets.objects.options import BoxFormat, Wanted
 from feedline.errors import DataError
@@ -35,7 +34,7 @@ class CellReader:
     """Gathers the objects of cells. `place(number)` says where a cell stands."""
 
     def __init__(self, wanted: Wanted, place: Callable[[int], str], classes: Sequence[str]) -> None:
-        self._wanted, self._classes = wanted, list(classes)
+        self._wanted, self._classes = wanted, list(map(class_name, classes))
         self.builder = ObjectsBuilder(wanted, lambda _, number: place(number))
         self._labels: dict[str, int] = {}  # as text, numbered in the order of their appearance
         self._ids: dict[int, int] = {}
@@ -125,7 +124,7 @@ class CellReader:
         return {role: given[keys[0]] for role, keys in chosen.items() if keys}
 
     def _label(self, value: object) -> int:
-        text = str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+        text = class_name(int(value) if isinstance(value, float) and value.is_integer() else value)
         if text not in self._labels:
             if INTEGER.fullmatch(text):
                 known = 0 <= int(text) < (len(self._classes) or MOST_CLASSES)
@@ -171,8 +170,8 @@ def _plain(value: Any) -> Any:
 
 def _flat_keypoints(given: list[Any] | None) -> list[float] | None:
     """From a flat list, or from points that may lack their visibility."""
-    if not given or isinstance(given[0], Real):
+    if not given or all(isinstance(value, int | float) for value in given):
         return given
-    if any(len(point) not in (2, 3) for point in given):
+    if any(not isinstance(point, list) or len(point) not in (2, 3) for point in given):
         raise ValueError("its keypoints are not each an x, a y and perhaps a visibility")
     return [value for point in given for value in [*point, 2][:3]]

@@ -4,14 +4,20 @@ import codecs
 import re
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from feedline.datasets.core.columns import Column, Texts
 from feedline.datasets.core.open_args import OpenArgs
-from feedline.datasets.objects.annotations import Annotations, annotated, counted, read_once
+from feedline.datasets.objects.annotations import (
+    Annotations,
+    annotated,
+    class_name,
+    counted,
+    read_once,
+)
 from feedline.datasets.objects.builder import ObjectsBuilder
 from feedline.datasets.objects.images import named_images
 from feedline.datasets.objects.options import Wanted
@@ -20,8 +26,6 @@ from feedline.errors import ConfigError, DataError
 from feedline.formats.text import whole_text
 from feedline.storage import urls
 from feedline.storage.stat import Stat
-
-_Value = TypeVar("_Value")
 
 _MALFORMED = msgspec.DecodeError, UnicodeError, RecursionError
 _SIDE = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
@@ -81,17 +85,17 @@ def open_coco(path: str, args: OpenArgs) -> Source:
     return annotated(images, found, args.objects, "COCO JSON", name)
 
 
-def parsed_json(file: Stat, args: OpenArgs, form: type[_Value], what: str) -> _Value:
-    """The file's content in this form. Errors give the line, or say that it is not `what`."""
+def _parsed(file: Stat, args: OpenArgs) -> _File:
     name, data = urls.public(file.path), args.storage.read(file)
     if "encoding" in args.options or b"\0" in data[:4]:
         data = whole_text(data, name, args.options.get("encoding")).encode()
     data = data.removeprefix(codecs.BOM_UTF8)
     try:
-        return msgspec.json.decode(data, type=form, strict=False)
+        return msgspec.json.decode(data, type=_File, strict=False)
     except msgspec.ValidationError as error:
         raise DataError(
-            f"{name} is not {what}: {error}. If it is a table, save it as CSV or JSON Lines."
+            f"{name} is not COCO JSON with objects: {error}. Correct it or, if it is a table, save "
+            "it as CSV or JSON Lines."
         ) from None
     except _MALFORMED as error:
         whole_text(data, name, None)  # raises, if the encoding is the cause
@@ -102,7 +106,7 @@ def parsed_json(file: Stat, args: OpenArgs, form: type[_Value], what: str) -> _V
 
 def _read(file: Stat, args: OpenArgs) -> Annotations:
     name = urls.public(file.path)
-    content = parsed_json(file, args, _File, "COCO JSON with objects")
+    content = _parsed(file, args)
     images, categories = content.images, sorted(content.categories, key=lambda c: c.id)
     rows = _positions([image.id for image in images], "images", name)
     labels = _positions([category.id for category in categories], "categories", name)
@@ -130,7 +134,7 @@ def _read(file: Stat, args: OpenArgs) -> Annotations:
     return Annotations(
         objects,
         builder.faults,
-        classes=[str(category.name) for category in categories],
+        classes=[class_name(category.name) for category in categories],
         category_ids=[category.id for category in categories],
         flip_order=_flip_order(*joints) if len(joints) == 1 else None,
         left_out=counted("annotations whose image_id is not among the images", strays),

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from feedline.datasets.core.columns import Column
 from feedline.datasets.core.open_args import OpenArgs
 from feedline.datasets.description import description_of
 from feedline.datasets.objects.annotations import Annotations, annotated, read_once
@@ -90,11 +91,23 @@ def _read_column(files: Sequence[Stat], args: OpenArgs) -> Annotations:
         with suppress(DataError):
             beside, labelled = _first_field(LABEL_KEYS, args)
             labels = labelled.column(beside)
+    _refuse_row_for_each_box(source, cells)
     classes = _stated_classes(files, column, beside, args)
     reader = CellReader(replace(args.objects, boxes=column), lambda _: f"its {column!r}", classes)
     for image in np.flatnonzero(~source.faulty()).tolist():
         reader.add(image, image, cells[image], None if labels is None else labels[image])
     return reader.finish(len(source), f"The column {column!r}")
+
+
+def _refuse_row_for_each_box(source: Source, cells: Column) -> None:
+    """Each such row would be a sample that lacks most of its image's objects."""
+    firsts: dict[str, int] = {}
+    for row, key in enumerate(source.relative_keys(np.arange(len(source)))):
+        if (first := firsts.setdefault(key, row)) != row and str(cells[first]) != str(cells[row]):
+            raise DataError(
+                f"{source.key(row)} has its objects in several rows. Such rows are joined only in "
+                "a CSV file, or in a DataFrame without fields=. Open the table as one of those."
+            )
 
 
 def _first_field(names: Sequence[str], args: OpenArgs) -> tuple[str, Source]:

@@ -5,7 +5,13 @@ from xml.etree.ElementTree import Element
 
 from feedline.datasets.core.columns import Texts
 from feedline.datasets.core.open_args import OpenArgs
-from feedline.datasets.objects.annotations import Annotations, annotated, counted, read_once
+from feedline.datasets.objects.annotations import (
+    Annotations,
+    annotated,
+    class_name,
+    counted,
+    read_once,
+)
 from feedline.datasets.objects.builder import ObjectsBuilder
 from feedline.datasets.objects.images import named_images
 from feedline.datasets.objects.voc import parsed_xml
@@ -54,7 +60,7 @@ def _read(file: Stat, args: OpenArgs) -> Annotations:
     return Annotations(
         builder.finish(range(len(images))),
         builder.faults,
-        classes,
+        list(map(class_name, classes)),
         left_out=counted("shapes that are neither upright boxes nor polygons", others),
         names=Texts.of(image.get("name", "") for image in images),
     )

@@ -66,9 +66,11 @@ class Folders:
         return self._listed[folder]
 
     def stat(self, folder: str, name: str) -> Stat:
+        """Of a file that `files` or `below` has named."""
+        if "://" not in folder:
+            return self.storage.stat(f"{folder.rstrip('/')}/{name}")
         sub, _, base = name.rpartition("/")
-        file = self.files(urls.join(folder, sub) if sub else folder)[base]
-        return self.storage.stat(joined(folder, name)) if file is _UNKNOWN else file
+        return self.files(urls.join(folder, sub) if sub else folder)[base]
 
     def matches(self, folder: str, names: list[str]) -> list[str | None]:
         """The file that each name means. It may lack its extension, or be spelled otherwise."""

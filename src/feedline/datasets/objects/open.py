@@ -1,5 +1,6 @@
 """Chooses the reader for data that has objects."""
 
+import os
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -11,11 +12,12 @@ from feedline.datasets.files.folders import parent_and_name, training_folder
 from feedline.datasets.files.listing import is_folder
 from feedline.datasets.labels.siblings import NO_TRAINING, Training, numbered_like_training
 from feedline.datasets.objects.options import is_annotation_file
-from feedline.datasets.objects.recognition import find_annotations
+from feedline.datasets.objects.recognition import find_annotations, holds_annotations
 from feedline.datasets.source import Source
 from feedline.datasets.views.concat import Joined
 from feedline.datasets.views.relabel import with_classes
-from feedline.errors import DataError
+from feedline.errors import ConfigError, DataError
+from feedline.formats.names import is_image
 from feedline.storage import urls
 
 _TABLES = (".csv", ".tsv", ".txt")
@@ -24,7 +26,7 @@ _TABLES = (".csv", ".tsv", ".txt")
 def open_objects(args: OpenArgs) -> Source:
     """Opens the data with its objects, and numbers their classes."""
     source = args.source
-    if isinstance(source, list | tuple) and source and all(map(is_annotation_file, source)):
+    if isinstance(source, list | tuple) and source and all(_is_whole_set(s, args) for s in source):
         return Joined([open_objects(replace(args, source=absolute(s))) for s in source])
     found = _open(args)
     if found.schema.objects is None:
@@ -44,12 +46,19 @@ def _reader(name: str) -> ModuleType:
 def _open(args: OpenArgs) -> Source:
     source, boxes = args.source, args.objects.boxes
     name = urls.public(source).lower() if isinstance(source, str) else ""
+    names_one = isinstance(boxes, bool | str | None)
+    names_several = isinstance(boxes, list | tuple) and all(type(c) in (str, int) for c in boxes)
+    if not (names_one or names_several or is_annotation_file(source)):
+        return _reader("columns").open_given(args)
     if is_annotation_file(source) or name.endswith(_TABLES):
         return _open_file(source, args)
-    if not isinstance(boxes, bool | str | None) and not _are_columns(boxes, source):
-        return _reader("columns").open_given(args)
     if (table := _reader("tables").open_in_memory(args)) is not None:
         return table
+    if names_several:
+        raise ConfigError(
+            "boxes= names four columns only for a CSV file, or a DataFrame of paths without "
+            "fields=. Otherwise name one column, or give the objects of each image."
+        )
     if isinstance(boxes, str) or not is_folder(source, args.storage):
         return _reader("columns").open_column(args)
     found = find_annotations(source, args.split, args.storage, args.objects.keypoints)
@@ -71,9 +80,13 @@ def _open(args: OpenArgs) -> Source:
     return _open_file(found.path, args)
 
 
-def _are_columns(boxes: object, source: object) -> bool:
-    is_table = hasattr(source, "iloc") or isinstance(source, dict)
-    return is_table and isinstance(boxes, list | tuple) and all(type(c) is str for c in boxes)
+def _is_whole_set(item: object, args: OpenArgs) -> bool:
+    """Whether an item of a list has annotations of its own, as an image or a shard has not."""
+    if not isinstance(item, str | os.PathLike) or is_image(path := absolute(item)):
+        return False
+    if is_annotation_file(path) or path.lower().endswith(_TABLES):
+        return True
+    return is_folder(path, args.storage) and holds_annotations(path, args.split, args.storage)
 
 
 def _open_file(path: str, args: OpenArgs) -> Source:

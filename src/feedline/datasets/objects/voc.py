@@ -16,6 +16,7 @@ from feedline.datasets.objects.annotations import (
     Annotations,
     annotated,
     by_name,
+    class_name,
     counted,
     ids_from_names,
     read_each,
@@ -142,7 +143,7 @@ def _read(files: Sequence[Stat], args: OpenArgs) -> Annotations:
         # Only direct children count, since a person's parts have names and boxes too.
         for number, item in enumerate(root.findall("object"), 1):
             try:
-                if not (name := item.findtext("name", "").strip()):
+                if not (name := class_name(item.findtext("name", ""))):
                     raise ValueError("it has no <name>")
                 label = numbers.setdefault(name, len(numbers))
                 left, top, right, bottom = (_number(item, f"bndbox/{side}") for side in _SIDES)

@@ -17,6 +17,7 @@ from feedline.datasets.files.source import Files
 from feedline.datasets.objects.annotations import (
     Annotations,
     annotated,
+    class_name,
     counted,
     ids_from_names,
     read_each,
@@ -173,8 +174,8 @@ def _existing(entry: str, bases: list[str], args: OpenArgs, saying: str) -> str:
 
 
 def _images_in(folder: str, args: OpenArgs) -> list[str]:
-    paths = list_images(folder, args.storage).paths
-    return [urls.join(folder, name) for name in paths.names]
+    start, chain = urls.first_link(urls.join(folder, ""))
+    return [start + name + chain for name in list_images(folder, args.storage).paths.names]
 
 
 def _listed_in(path: str, bases: list[str], folders: Folders, args: OpenArgs) -> list[str]:
@@ -206,8 +207,9 @@ def _open(
     label_folder, label_names, strays = {}, {}, []
     for folder in dict.fromkeys(folder for folder, _ in places):
         stems = set(map(_stem, filter(is_image, folders.files(folder))))
-        choices = [(place, _text_files(place, folders)) for place in _label_folders(folder)]
-        place, texts = next((c for c in choices if not stems.isdisjoint(c[1])), choices[0])
+        choices = _label_folders(folder)
+        filled = (p for p in choices if not stems.isdisjoint(_text_files(p, folders)))
+        texts = _text_files(place := next(filled, choices[0]), folders)
         label_folder[folder], label_names[folder] = place, texts
         strays += [n for s, n in texts.items() if s not in stems and not _NOT_LABELS.fullmatch(s)]
         if place != folder:
@@ -286,7 +288,7 @@ def _read(files: Sequence[Stat | None], config: _Config, args: OpenArgs) -> Anno
     return Annotations(
         builder.finish(range(len(files)), "cxcywh", True, config.keypoint_shape[0]),
         builder.faults,
-        classes=list(config.names.values()),
+        classes=list(map(class_name, config.names.values())),
         category_ids=list(config.names),
         flip_order=config.flip_order,
         left_out=counted("rows that repeat another", repeats),

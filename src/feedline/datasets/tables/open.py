@@ -53,11 +53,9 @@ _BLOCK_ROWS = 4096
 _EXAMPLE_ROWS = 200
 _LONG_LIST = 50 * 10**6  # bytes, which take some ten seconds
 _NOT_TABLES = (
-    ".json",
     ".xlsx",
     ".xls",
     ".ods",
-    ".xml",
     ".zip",
     ".gz",
     ".npy",
