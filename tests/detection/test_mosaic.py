@@ -108,6 +108,17 @@ def test_a_damaged_partner_costs_one_sample_and_is_named():
         list(map(assert_on_their_pixels, batch["image"], batch["objects"]))
 
 
+@pytest.mark.parametrize("after", [[], [T.Pad(1)]])
+def test_a_padded_pass_keeps_its_shape_when_most_mosaics_fail(after):
+    dataset = drawn_shapes(np.random.default_rng(2), 8, lambda files: [b"no"] * 3 + files[3:])
+    options = {"on_error": "skip", "max_error_share": 1, "pad": True, "layout": "HWC"}
+    batches = list(fl.Loader(dataset, [MOSAIC, *after], 2, epochs=3, **options))
+    assert [len(batch["objects"]) for batch in batches] == [2] * 12
+    assert 0 < sum(batch["valid"].sum() for batch in batches) < 15
+    for batch in batches:
+        list(map(assert_on_their_pixels, batch["image"], batch["objects"]))
+
+
 @pytest.mark.parametrize(
     ("steps", "words"),
     [

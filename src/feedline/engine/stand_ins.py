@@ -43,10 +43,10 @@ def _batch_that_loads(request: BatchRequest, engine: Engine) -> Batch | None:
     spread = np.unique(np.linspace(1, count, _TRIES).astype(np.int64))
     for index in (request.indices.flat[0] + spread) % count:
         indices, valid = np.full_like(request.indices, index), np.ones(len(request.keys), bool)
-        # Other keys give a mosaic other partners, since one of those may be what failed.
-        keys = request.keys ^ index if engine.pipeline.tiling else request.keys
-        other = replace(request, indices=indices, keys=keys, valid=valid)
-        (trial,) = engine.run_now([replace(other, sources=None, partners=None)])
+        # A mosaic is made without partners, since one of those may be what failed.
+        absent = np.full((len(valid), 1), -1) if engine.pipeline.tiling else None
+        other = replace(request, indices=indices, valid=valid, sources=None, partners=absent)
+        (trial,) = engine.run_now([other])
         if not trial.errors:
             return trial.batch
     return None

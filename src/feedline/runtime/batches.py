@@ -33,6 +33,10 @@ Array: TypeAlias = "np.ndarray | Tensor"
 # is shown later, and bfloat16 is held as int16.
 Output: TypeAlias = dict[str, Array]
 
+# Each image of a list has room for the largest, and pages that it never touches cost nothing. Using
+# such memory again would touch all of it in time, so batches past this many bytes get their own.
+_MOST_POOLED_LIST = 512 << 20
+
 
 class Pool(Protocol):
     """Where the memory of one array of each batch comes from."""
@@ -60,7 +64,7 @@ class Allocator:
 
     def __init__(self, runtime: Runtime, new_pool: Callable[[], Pool]) -> None:
         self._pipeline, self._layers = runtime.pipeline, runtime.schema.layers
-        self._options = runtime.pipeline.options
+        self._options, self._new_pool = runtime.pipeline.options, new_pool
         self._outputs = range(len(self._pipeline.rows_per_sample))
         self._pools = [[new_pool() for _ in self._layers] for _ in self._outputs]
         self._by_size: dict[tuple[int, int], list[Shapes | None]] = {}
@@ -99,7 +103,10 @@ class Allocator:
         self._check_size(output, shapes, rows)
         self._row_bytes[output] = self._bytes_of(output, shapes) or self._row_bytes[output]
         count, arrays = rows * self._pipeline.rows_per_sample[output], {}
-        for layer, pool, shape in zip(self._layers, self._pools[output], shapes, strict=True):
+        pools, padding = self._pools[output], self._options.padding
+        if padding and padding.as_list and rows * self._row_bytes[output] > _MOST_POOLED_LIST:
+            pools = [self._new_pool() for _ in pools]
+        for layer, pool, shape in zip(self._layers, pools, shapes, strict=True):
             plane, dtype = shape[:2], self.dtype(shape.item)
             if layer.holds_ids:
                 each: tuple[int, ...] = plane

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,8 +15,10 @@ from feedline.jit.kernel import address_of
 from feedline.plan.operations import MOST_CHANNELS
 from feedline.plan.pipeline import ObjectArrays, Pipeline, Step
 from feedline.plan.plan import stored_boxes
-from feedline.runtime.objects.tracking import Tracker
 from feedline.runtime.workspace import Workspace
+
+if TYPE_CHECKING:
+    from feedline.runtime.objects.tracking import Tracker
 
 _Result = tuple[list[np.ndarray], ObjectArrays | None]  # the layers, and any new objects
 
@@ -33,7 +36,7 @@ def run_python_steps(
     pipeline: Pipeline,
     workspace: Workspace,
     key: int,
-    tracker: Tracker | None,
+    tracker: "Tracker | None",
     resume: Callable[[], int],
 ) -> None:
     """Takes the paused views of the row in hand to their ends. `resume` runs the row kernel."""

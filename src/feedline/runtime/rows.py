@@ -17,7 +17,6 @@ from feedline.jit import status
 from feedline.jit.kernel import address_of
 from feedline.ops import registry
 from feedline.runtime.mask_tables import RowTables
-from feedline.runtime.objects.tracking import WRONG_SIZE, Tracker
 from feedline.runtime.python_steps import run_python_steps
 from feedline.runtime.records import ABSENT, CURSOR, FAILED, JOB, REQUEST
 from feedline.runtime.request import BatchRequest, Sources
@@ -58,7 +57,11 @@ class Rows:
             if request.partners is not None:
                 marks = self._failed[start : start + request.source_count]
                 marks.reshape(len(request.keys), -1)[:, 1:][request.partners < 0] = ABSENT
-        self.tracker = Tracker(runtime, self.samples.objects) if runtime.schema.objects else None
+        self.tracker = None
+        if runtime.schema.objects:
+            from feedline.runtime.objects.tracking import Tracker
+
+            self.tracker = Tracker(runtime, self.samples.objects)
         self._cursor = np.array([(0, len(self))], CURSOR)
         self._chunk = chunk or len(self)
         self._chunks = itertools.count(0, self._chunk)
@@ -220,8 +223,8 @@ class Rows:
             )
         if result == status.MASK_VALUE:
             return self._tables.refusal(row, workspace.array_of(other["pixels"], layer))
-        if result == WRONG_SIZE and self.tracker:
-            return self.tracker.size_refusal(row)
+        if self.tracker and (cause := self.tracker.cause(row, result)):
+            return cause
         if result == status.TOO_LARGE:
             return BadSample(f"the steps would enlarge it past the limit of {MAX_PIXELS:,} pixels")
         assert result == status.REFUSED, result

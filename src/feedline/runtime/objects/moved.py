@@ -9,7 +9,6 @@ from feedline.datasets.core.columns import runs
 from feedline.datasets.objects.arrays import Objects, starts_of
 from feedline.datasets.schema import ObjectSchema
 from feedline.errors import ConfigError
-from feedline.ops.instances import draw_instances
 from feedline.plan.objects import KEYPOINTS, SHARE
 from feedline.plan.pipeline import ObjectArrays
 
@@ -64,6 +63,8 @@ class MovedObjects:
         self, sizes: np.ndarray, allocate: Callable[[int], np.ndarray] | None = None
     ) -> np.ndarray:
         """Each object's uint8 mask at its image's entry of `sizes`, laid end to end."""
+        from feedline.ops.instances import draw_instances
+
         shapes = np.repeat(sizes, self.counts, axis=0)
         starts = starts_of(shapes[:, 0] * shapes[:, 1])
         planes = allocate(int(starts[-1])) if allocate else np.empty(starts[-1], np.uint8)
@@ -89,7 +90,7 @@ class MovedObjects:
         objects = self.columns()
         del objects["area"]  # It would be wrong after most functions, so it is measured again.
         if self.schema.instances:
-            objects["masks"] = self.masks(self.sizes).reshape(-1, *self.sizes[0])
+            objects["masks"] = self.masks(self.sizes).reshape(len(self.chosen), *self.sizes[0])
         if self.schema.flip_order is not None:
             objects["flip_order"] = np.array(self.schema.flip_order)
         return objects

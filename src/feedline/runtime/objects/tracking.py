@@ -81,7 +81,10 @@ class Tracker:
         same_frame = (schema.upright and not options.turn_masks) == options.upright
         self.record = np.array([(_start.address, *arrays, total, length, same_frame)], TRACKING)
 
-    def size_refusal(self, row: int) -> BadSample:
+    def cause(self, row: int, result: int) -> BadSample | None:
+        """Puts a row's status into words, if it is about the objects."""
+        if result != WRONG_SIZE:
+            return None
         (height, width), stated = self._annotations[row]["found"], self._stored.sizes[row]
         return BadSample(
             f"it is {width}x{height} pixels, but its annotations are for an image of "
