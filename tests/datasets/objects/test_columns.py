@@ -89,6 +89,16 @@ def test_rows_of_one_image_that_would_not_be_joined_are_refused(tmp_path):
         fl.open(write_text(tmp_path / "t.jsonl", "\n".join(lines)), boxes=True)
 
 
+def test_roboflows_table_for_tensorflow(tmp_path):
+    header = "filename,width,height,class,xmin,ymin,xmax,ymax\n\n"
+    for split, name in (("train", "cat"), ("valid", "dog")):
+        write_images(tmp_path / split)
+        rows = f"a.jpg,80,40,{name},1,1,5,5\nc.jpg,80,40,dog,1,1,5,5\n"
+        write_text(tmp_path / split / "_annotations.csv", header + rows)
+    dataset = fl.open(tmp_path, split="val", boxes=True)
+    assert (dataset.classes, objects_in(dataset)) == (CLASSES, [[("dog", (1, 1, 5, 5))]] * 2)
+
+
 def test_a_data_frame(tmp_path):
     pandas = pytest.importorskip("pandas")
     write_images(tmp_path)

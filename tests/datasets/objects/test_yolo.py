@@ -3,6 +3,7 @@
 import fsspec
 import numpy as np
 import pytest
+from PIL import ExifTags, Image
 
 import feedline as fl
 from feedline.errors import DataError, SampleError
@@ -53,6 +54,21 @@ def test_folders_without_data_yaml(tmp_path, images, labels, names, split):
     dataset = fl.open(tmp_path, split=split, boxes=True)
     assert scenes_in(dataset) == EXPECTED
     assert "Left out" not in str(dataset)
+
+
+def test_cvats_subsets_are_splits(tmp_path):
+    for subset in ("train", "validation"):
+        write_yolo(tmp_path / f"obj_{subset}_data", tmp_path / f"obj_{subset}_data")
+    assert "obj_validation_data" in fl.open(tmp_path, split="val", boxes=True).key(0)
+
+
+@pytest.mark.parametrize(("upright", "box"), [(True, [0, 0, 20, 10]), (False, [60, 30, 80, 40])])
+def test_upright_says_on_which_pixels_the_boxes_were_drawn(root, upright, box):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 3
+    Image.new("RGB", (80, 40)).save(root / "images/train/c.jpg", exif=exif)
+    [batch] = fl.Loader(fl.open(root / "data.yaml", upright=upright), [], 3)
+    assert batch["objects"][2]["boxes"].tolist() == [box]
 
 
 def test_a_bucket_opens_as_a_folder_does(root):

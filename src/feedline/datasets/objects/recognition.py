@@ -69,10 +69,8 @@ def find_annotations(
         if _holds_voc(folder, entries, storage):
             return Found("VOC", folder, root, split)
     if labelled := _yolo_folders(root, top, inner, storage):
-        if len(labelled) > 1:  # as CVAT writes "obj_train_data" and "obj_test_data"
-            names = splits.splits_of_files(labelled)
-            names = [name.removesuffix("_data") for name in names] if all(names) else labelled
-            labelled, split = [labelled[names.index(chosen_split(split, names, place))]], None
+        if len(labelled) > 1:
+            return Found("YOLO", joined(root, chosen_split(split, labelled, place)), root, None)
         return Found("YOLO", urls.join(root, labelled[0]), root, split)
     if len(top.folders) == 1 and not top.images and depth < _MOST_WRAPPERS:
         return deeper(joined(root, top.folders[0]), split)
@@ -88,10 +86,11 @@ def holds_annotations(root: str, split: str | None, storage: Storage) -> bool:
 
 
 def chosen_split(split: str | None, offered: Sequence[str], place: str) -> str:
-    """The offered name that `split` means: "val" may be "valid" or "val2017"."""
+    """The offered name that `split` means: "val" may be "valid", "val2017" or "obj_val_data"."""
 
     def plain(name: str) -> str:
-        word = name.lower().rstrip("0123456789")
+        [word] = splits.splits_of_files([name])
+        word = (word or name).lower().removesuffix("_data").rstrip("0123456789")
         return _VALIDATION[0] if word in _VALIDATION else word
 
     if split in offered or (split is None and len(offered) == 1):
@@ -99,7 +98,7 @@ def chosen_split(split: str | None, offered: Sequence[str], place: str) -> str:
     if split is None:
         raise splits.several_splits(place, list(offered), "To take several, add their datasets.")
     fitting = [name for name in offered if plain(name) == plain(split)]
-    if len(fitting) != 1 or split[-1:].isdigit():
+    if len(fitting) != 1 or not split.isalpha():
         remedy = "Choose one with split=" if offered else "Leave out split=, and use split()"
         raise DataError(
             f"{place} has no split {split!r}; its splits are {abbreviate(offered)}. {remedy}."
