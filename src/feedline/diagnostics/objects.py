@@ -56,7 +56,7 @@ PAST_EDGE = Doubt(
 EMPTY = Doubt(
     "empty_boxes",
     "Images with a box that has no width or height",
-    "The training recipes drop such boxes.",
+    "The loader drops such boxes.",
     False,
 )
 REPEATED = Doubt(
