@@ -92,15 +92,16 @@ def streamed(setup, source, cache, counts=None, **options):
 
 
 def ours(format, scheme="http", seek_indexes=True):
-    """Each epoch is the first of a new node, and includes opening and filling the window."""
+    """Each epoch starts with an empty window, and with no seek index but those that travel."""
 
     def contestant(setup):
-        folder, server, counts = packed(setup, format), server_for(setup), None
+        folder, server = packed(setup, format), server_for(setup)
         source = pattern(folder, server.url if scheme == "http" else "s3:/")
-        if not seek_indexes:
-            stated = json.loads((folder / "feedline-counts.json").read_text())
-            text = json.dumps(stated | {"has_seek_indexes": False})
-            (counts := temporary()).joinpath("feedline-counts.json").write_text(text)
+        if seek_indexes:
+            return epochs_of(streamed(setup, source, new_node()))
+        stated = json.loads((folder / "feedline-counts.json").read_text())
+        text = json.dumps(stated | {"has_seek_indexes": False})
+        (counts := temporary()).joinpath("feedline-counts.json").write_text(text)
         return lambda: epochs_of(streamed(setup, source, new_node(), counts))()
 
     return contestant
@@ -211,7 +212,8 @@ def bytes_fetched(setup):
     options = {"ranks_per_node": 2, "threads": 1}
     ranks = [streamed(setup, source, nodes[r // 2], shard=(r, 4), **options) for r in range(4)]
     seen, most = [], 0
-    for batches in zip(*ranks, strict=True):
+    passes, pool = [*map(iter, ranks)], _until_exit.enter_context(ThreadPoolExecutor(4))
+    while all(batches := list(pool.map(next, passes, repeat(None)))):
         seen += [index for batch in batches for index in batch["index"][batch["valid"]]]
         most = max(most, *map(bytes_in, nodes))
     assert sorted(seen) == list(range(SAMPLES))

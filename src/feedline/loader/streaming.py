@@ -62,44 +62,53 @@ def run_streamed(
     if not has_indexes and all(shards.is_at_hand for shards in sets):
         yield from engine.run(step.request for step in steps)
         return
-    under_way: deque[list[int]] = deque()  # the shards of each request that has no result yet
-    has_ended = False
-
-    def requests(stream: ShardStream) -> Iterator[BatchRequest | None]:
-        nonlocal has_ended
-        for request, wanted in steps:
-            partners = () if request.partners is None else request.partners[request.partners >= 0]
-            used = set(part_at(starts, np.append(request.indices, partners)).tolist())
-            needed = [*(s for s in wanted if s in used), *sorted(used.difference(wanted))]
-            with kernels_in(engine.cache):
-                stream.keep_only(chain(needed, wanted, *under_way))
-            while not _all_started(stream, needed, engine):
-                if under_way:
-                    yield None  # The batches under way hold shards that will then make room.
-                    stream.keep_only(chain(needed, wanted, *under_way))
-                else:
-                    with kernels_in(engine.cache):
-                        stream.make_room_for(needed)
-            with kernels_in(engine.cache):
-                stream.fetch_ahead(wanted)
-                for shard in needed:
-                    stream.wait_for(shard)
-            under_way.append(needed)
-            yield replace(request, sources=stream.dataset)
-        has_ended = True
-
     with closing(ShardStream(engine.dataset, width, store.add if has_indexes else None)) as stream:
-        pending = requests(stream)
-        while not has_ended:  # An engine's pass ends early if it is left without a request.
-            with closing(engine.run(pending)) as results:
+        yield from _StreamedPass(engine, stream, starts).results(steps)
+
+
+class _StreamedPass:
+    """Passes each request on once its shards have come, and keeps those until it has a result."""
+
+    def __init__(self, engine: Engine, stream: ShardStream, starts: np.ndarray) -> None:
+        self._engine, self._stream, self._starts = engine, stream, starts
+        self._under_way: deque[list[int]] = deque()  # the shards of each such request
+        self._wanted: list[int] = []
+        self._has_ended = False
+
+    def results(self, steps: Iterable[Step]) -> Iterator[Result]:
+        requests = self._requests(steps)
+        while not self._has_ended:  # An engine's pass ends if it is left without a request.
+            with closing(self._engine.run(requests)) as results:
                 for result in results:
                     yield result
-                    under_way.popleft()
+                    self._under_way.popleft()
+                    self._move_window()
 
+    def _requests(self, steps: Iterable[Step]) -> Iterator[BatchRequest | None]:
+        stream = self._stream
+        for request, wanted in steps:
+            needed = self._shards_of(request)
+            self._wanted = [*needed, *wanted]
+            self._move_window()
+            # Batches that are ready go out first, since their shards then make room for others.
+            while self._under_way and not all(map(stream.has_come, needed)):
+                yield None
+            with kernels_in(self._engine.cache):
+                stream.start_urgently(needed)
+                for shard in needed:
+                    stream.wait_for(shard)
+            self._under_way.append(needed)
+            yield replace(request, sources=stream.dataset)
+        self._has_ended = True
 
-def _all_started(stream: ShardStream, shards: list[int], engine: Engine) -> bool:
-    with kernels_in(engine.cache):
-        return all(map(stream.start, shards))
+    def _move_window(self) -> None:
+        self._stream.keep_only(chain(self._wanted, *self._under_way))
+        with kernels_in(self._engine.cache):
+            self._stream.fetch_ahead(self._wanted)
+
+    def _shards_of(self, request: BatchRequest) -> list[int]:
+        partners = () if request.partners is None else request.partners[request.partners >= 0]
+        return np.unique(part_at(self._starts, np.append(request.indices, partners))).tolist()
 
 
 def first_shard(dataset: Dataset) -> Dataset:
@@ -252,8 +261,8 @@ class ShardShuffle:
             place = int(places[0])
             if place >= looked_at + stride // 8:
                 looked_at = place
-                for ahead in range(_STRIDES_AHEAD + 1):
-                    later = min(place + ahead * stride, max(schedule.last_own_place, place))
+                ahead = places[-1] + stride * np.arange(_STRIDES_AHEAD + 1)
+                for later in [place, *np.minimum(ahead, schedule.last_own_place).tolist()]:
                     with kernels_in(engine.cache):
                         for shard in order.window_at(later):
                             last_wanted[shard] = max(later, last_wanted.get(shard, 0))

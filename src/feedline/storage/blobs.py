@@ -5,10 +5,10 @@ import os
 import shutil
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from feedline.errors import DataError
 from feedline.per_process import process_lock
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 BLOCK = 2048 * pages.DATA  # about 8 MB: large enough to hide a request's cost
 _BLOCKS_AHEAD = 4
 
+T = TypeVar("T")
 Blocks = Generator[Bytes, None, None]
 
 
@@ -102,12 +103,27 @@ class RemoteBlob(Blob):
         return memoryview(reply)[offset - start : end - start]
 
     def blocks(self) -> Blocks:
+        return self._in_blocks(self.read)
+
+    def pieces(self) -> Generator[Sequence[Bytes], None, None]:
+        """As `blocks`, with each block in the pieces that came. It adds nothing to the copy."""
+
+        def read(offset: int, size: int) -> Sequence[Bytes]:
+            size = min(size, self.file.size - offset)
+            found = (
+                self.copied(offset, size) if self.copy and os.path.exists(self.copy.path) else None
+            )
+            return [found] if found else self._remote().pieces(self.file, offset, offset + size)
+
+        return self._in_blocks(read)
+
+    def _in_blocks(self, read: Callable[[int, int], T]) -> Generator[T, None, None]:
         stop = threading.Event()
-        ahead: deque[Future[Bytes]] = deque()
+        ahead: deque[Future[T]] = deque()
         with ThreadPoolExecutor(_BLOCKS_AHEAD, "feedline-read") as pool:
             try:
                 for offset in range(0, self.file.size, BLOCK):
-                    ahead.append(pool.submit(cancellation.run, stop, self.read, offset, BLOCK))
+                    ahead.append(pool.submit(cancellation.run, stop, read, offset, BLOCK))
                     if len(ahead) == _BLOCKS_AHEAD:
                         yield cancellation.result(ahead.popleft())
                 while ahead:

@@ -31,7 +31,7 @@ FileInfo = Mapping[str, Any]  # each file system has keys of its own
 class _Body(Protocol):
     """The body of a reply, from aiohttp or aiobotocore."""
 
-    async def read(self, size: int, /) -> bytes: ...
+    async def read(self, size: int, /) -> list[bytes]: ...
 
 
 def has_protocol(system: "AbstractFileSystem", *protocols: str) -> bool:
@@ -59,8 +59,10 @@ def info(system: "AbstractFileSystem", path: str) -> FileInfo:
     return blocking(system, lambda: system.info(path))
 
 
-def download(system: "AbstractFileSystem", path: str, file: Stat, start: int, end: int) -> bytes:
-    """Bytes `start` to `end`, or all of a file of unknown size."""
+def download(
+    system: "AbstractFileSystem", path: str, file: Stat, start: int, end: int
+) -> list[bytes]:
+    """Bytes `start` to `end`, or all of a file of unknown size, in the pieces that came."""
     if has_protocol(system, "http"):
         return _awaited(system, lambda heard: _from_web(system, path, file, start, end, heard))
     if has_protocol(system, "s3"):
@@ -69,10 +71,10 @@ def download(system: "AbstractFileSystem", path: str, file: Stat, start: int, en
     if system.async_impl:
         # These do not say when bytes arrive, so each chunk adds to the time that they are given.
         patience = 1 + (end - start) // _CHUNK
-        return _awaited(system, lambda heard: system._cat_file(path, **options), patience)
+        return [_awaited(system, lambda heard: system._cat_file(path, **options), patience)]
     if has_protocol(system, "hf"):  # which would read 5 MB ahead, and throw that away
         options["cache_type"] = "none"
-    return blocking(system, lambda: system.cat_file(path, **options))
+    return [blocking(system, lambda: system.cat_file(path, **options))]
 
 
 def _awaited(
@@ -100,7 +102,7 @@ def _awaited(
 
 async def _from_web(
     system: "AsyncFileSystem", url: str, file: Stat, start: int, end: int, heard: Heard
-) -> bytes:
+) -> list[bytes]:
     import aiohttp
 
     options = dict(system.kwargs)
@@ -124,7 +126,7 @@ async def _from_web(
 
 async def _from_s3(
     system: "AsyncFileSystem", path: str, file: Stat, start: int, end: int, heard: Heard
-) -> bytes:
+) -> list[bytes]:
     bucket, key, version = system.split_path(path)
     options = {"Bucket": bucket, "Key": key, **system.req_kw}
     if version:
@@ -140,9 +142,9 @@ async def _from_s3(
         body.close()
 
 
-async def _body(stream: _Body, heard: Heard) -> bytes:
+async def _body(stream: _Body, heard: Heard) -> list[bytes]:
     parts = []
     while part := await stream.read(_CHUNK):
         heard()
         parts.append(part)
-    return b"".join(parts)
+    return parts

@@ -136,7 +136,7 @@ class CopyFolder:
         return []
 
     def window_bytes(self) -> int:
-        return sum(int(slot.name.partition("-")[2]) for slot in self.window_slots())
+        return sum(map(slot_bytes, self.window_slots()))
 
     def shrink_to(self, size: int) -> None:
         """Drops the least recently used copies until the rest take `size`. It needs `locked`."""
@@ -181,6 +181,11 @@ class CopyFolder:
                     path.unlink(missing_ok=True)
                     used -= info.st_size
         return used
+
+
+def slot_bytes(slot: Path) -> int:
+    """The room that is set aside for a slot of the window, which its name says."""
+    return int(slot.name.partition("-")[2])
 
 
 def _size(path: str) -> int:

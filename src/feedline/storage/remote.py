@@ -6,7 +6,7 @@ import re
 import threading
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -80,21 +80,26 @@ class Remote:
 
     def read(self, file: Stat, start: int, end: int) -> bytes:
         """Bytes `start` to `end`, which is within the file; all of a file of unknown size."""
+        return b"".join(self.pieces(file, start, end))
+
+    def pieces(self, file: Stat, start: int, end: int) -> Sequence[bytes]:
+        """As `read`, but in the pieces that came. Joining costs as much as receiving them."""
         system, path = self._resolve(file.path)
 
-        def request() -> bytes:
+        def request() -> Sequence[bytes]:
             reply = clients.download(system, path, file, start, end)
-            if self._version_now(system, path) not in (None, file.version):
+            if file.version and self._version_now(system, path) not in (None, file.version):
                 raise ChangedFile(file.path)
             if file.size < 0:
                 return reply
-            if len(reply) == file.size:  # some web servers ignore ranges
-                return reply[start:end]
-            if len(reply) != end - start:
-                raise ShortReply(f"{len(reply):,} bytes came where {end - start:,} were asked for")
+            length = sum(map(len, reply))
+            if length == file.size > end - start:  # some web servers ignore ranges
+                return [b"".join(reply)[start:end]]
+            if length != end - start:
+                raise ShortReply(f"{length:,} bytes came where {end - start:,} were asked for")
             return reply
 
-        return b"" if start == end else retried(file.path, request)
+        return [] if start == end else retried(file.path, request)
 
     def write(self, url: str, content: bytes | Path) -> None:
         def put(system: AbstractFileSystem, path: str) -> None:

@@ -138,13 +138,16 @@ class Storage:
         return RemoteBlob(file, self._remote.get, self._copies() if copied else None)
 
     def download(self, file: Stat, target: Path) -> None:
-        """Writes a remote file to `target`, and keeps no copy. Raises OSError for the disk."""
-        blob = self.blob(file, copied=False)
-        if copies := self._copies():  # What has been copied already is not fetched again.
-            blob.copy = copies.copy(file.identity())
-        with target.open("wb") as stream, closing(blob.blocks()) as blocks:
-            for block in blocks:
-                stream.write(block)
+        """Writes a remote file to `target`, and keeps no copy. Raises OSError for the disk.
+
+        A file of unknown size comes in one request.
+        """
+        with target.open("wb") as stream:
+            if file.size < 0:
+                return stream.writelines(self._remote.get().pieces(file, 0, -1))
+            with closing(RemoteBlob(file, self._remote.get, self._copies()).pieces()) as blocks:
+                for pieces in blocks:
+                    stream.writelines(pieces)
 
     def write(self, location: str, content: bytes | Path) -> None:
         """Makes a file of these bytes, or uploads a local one. It appears whole or not at all."""

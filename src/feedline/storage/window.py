@@ -13,10 +13,11 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import IO
+from weakref import WeakSet
 
 from feedline.cache.eviction import hold, spare_disk
 from feedline.storage import cancellation
-from feedline.storage.copies import CopyFolder
+from feedline.storage.copies import CopyFolder, slot_bytes
 
 _POLL_SECONDS = 0.01
 
@@ -38,6 +39,10 @@ class Slot:
                 fill()
                 (self.folder / "filled").touch()
 
+    @property
+    def is_held(self) -> bool:
+        return not self._held.closed
+
     def release(self) -> None:
         with suppress(OSError):
             os.utime(self.folder)
@@ -50,6 +55,7 @@ class Window:
     def __init__(self, copies: CopyFolder) -> None:
         self._copies = copies
         self.folder, self.limit = copies.window_folder, copies.limit
+        self._taken: WeakSet[Slot] = WeakSet()
         self.is_disk_full = False  # whether that is why the latest `take` found no room
 
     def take(self, key: bytes, size: int, spares: int) -> Slot | None:
@@ -65,7 +71,8 @@ class Window:
                 if not self._make_room(size, spares):
                     return None
                 folder.mkdir(mode=0o700)
-            return Slot(folder)
+            self._taken.add(slot := Slot(folder))
+            return slot
 
     def clear(self) -> None:
         """Removes every slot that nobody holds."""
@@ -74,26 +81,21 @@ class Window:
                 shutil.rmtree(folder, ignore_errors=True)
 
     def _make_room(self, size: int, spares: int) -> bool:
-        def fits() -> bool:
-            within = self._copies.noted_bytes() + self._copies.window_bytes() + size <= self.limit
-            self.is_disk_full = size > spare_disk(self.folder)
-            return not size or (within and not self.is_disk_full)
-
-        unheld = self._unheld()
-        while unheld and (len(unheld) > spares or not fits()):
+        copies, unheld = self._copies, self._unheld()
+        left = self.limit - copies.window_bytes() - size  # for the ordinary copies
+        copied = copies.noted_bytes()
+        while unheld and (len(unheld) > spares or left < copied or size > spare_disk(self.folder)):
+            left += slot_bytes(unheld[0])
             shutil.rmtree(unheld.pop(0), ignore_errors=True)
-        if (
-            not fits()
-            and self._copies.noted_bytes()
-            and (left := self.limit - self._copies.window_bytes() - size) >= 0
-        ):
-            self._copies.shrink_to(left)  # A pass can go on without those, but not without this.
-        return fits()
+        if 0 <= left < copied:
+            copies.shrink_to(left)  # A pass can go on without those, but not without this.
+        self.is_disk_full = size > spare_disk(self.folder)
+        return not size or (left >= 0 and not self.is_disk_full)
 
     def _unheld(self) -> list[Path]:
         """The least recently used come first."""
-        found = []
-        for folder in self._copies.window_slots():
+        found, own = [], {slot.folder for slot in self._taken if slot.is_held}
+        for folder in set(self._copies.window_slots()) - own:
             with suppress(OSError), (folder / "held").open("ab") as file:
                 if hold(file, alone=True):
                     found.append((folder.stat().st_mtime_ns, folder))

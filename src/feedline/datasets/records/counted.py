@@ -29,6 +29,7 @@ from feedline.datasets.records.shard_threads import in_threads
 from feedline.datasets.records.sharded import (
     Lost,
     Sharded,
+    model_of_part,
     opening_a_part,
     part_at,
     samples_of_parts,
@@ -185,10 +186,13 @@ def _first_samples(file: Stat, kind: str, opener: Opener, args: OpenArgs) -> Sou
             size *= 8
 
 
-def opened_alone(opener: Opener, file: Stat, args: OpenArgs) -> Source:
+def opened_alone(
+    opener: Opener, file: Stat, args: OpenArgs, model: Sharded | None = None
+) -> Source:
     """Opens one shard of a set."""
     context = copy_context()
     context.run(opening_a_part.set, True)
+    context.run(model_of_part.set, model)
     return context.run(opener, [file], replace(args, split=None))
 
 
@@ -249,7 +253,7 @@ class Counted(Sharded):
     def part(self, shard: int, file: Stat, args: OpenArgs) -> Source:
         count, name = int(self.starts[shard + 1] - self.starts[shard]), self.files[shard].path
         try:
-            part = self._numbered(opened_alone(self._opener, file, args))
+            part = self._numbered(opened_alone(self._opener, file, args, self._model))
             self._refuse_unlike(part)
         except (Outage, RefusedFile, MissingFile, ChangedFile):
             raise

@@ -14,11 +14,11 @@ from feedline.datasets.core.fetch import FetchedSamples
 from feedline.datasets.core.index_cache import Stored
 from feedline.datasets.core.listed import Listed
 from feedline.datasets.core.open_args import OpenArgs
-from feedline.datasets.description import described
+from feedline.datasets.description import described, description_of
 from feedline.datasets.labels.class_files import Named, class_names
 from feedline.datasets.records.shard_index import joined_labels, unpacked
 from feedline.datasets.records.shard_splits import base_name
-from feedline.datasets.records.sharded import NoSamples, Sharded, opening_a_part
+from feedline.datasets.records.sharded import NoSamples, Sharded, model_of_part, opening_a_part
 from feedline.datasets.samples import Samples
 from feedline.datasets.schema import schema_with
 from feedline.datasets.source import Source, digest
@@ -44,6 +44,12 @@ def shards_identity(files: Sequence[Stat]) -> bytes:
         "shards",
         os.path.dirname(urls.public(path) if urls.is_url(path) else os.path.realpath(path)),
     )
+
+
+def _named(files: Sequence[Stat], label: str, args: OpenArgs) -> Named:
+    if (model := model_of_part.get()) is None:
+        return class_names(files, label, args)
+    return Named(list(model.classes) if description_of(model).has_all_classes else [])
 
 
 class Shards(Listed, Sharded):
@@ -78,7 +84,7 @@ class Shards(Listed, Sharded):
                 self.faults |= dict.fromkeys(range(start, stop), cause)
             self.faults |= {start + row: cause for row, cause in index["faults"]}
         self._report_faults()
-        names, earlier, unused = class_names(files, label, args) if labelled else Named([])
+        names, earlier, unused = _named(files, label, args) if labelled else Named([])
         super().__init__(joined_labels(indexes, self.faults, names, args, self.key))
         self.fields = args.fields or ()
         self.schema = schema_with(len(self.layer_parts))

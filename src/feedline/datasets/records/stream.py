@@ -1,5 +1,6 @@
 """Reads a dataset through a window of whole shards on local disk, fetched ahead of need."""
 
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -8,6 +9,7 @@ from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass
 from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 
@@ -32,7 +34,8 @@ from feedline.storage.stat import ChangedFile, MissingFile, RefusedFile, Stat
 from feedline.storage.window import Slot, Window
 
 ROOM_SECONDS = 120  # for which a pass waits until other processes give up some room
-_SHARDS_AT_ONCE = 8
+_SHARDS_AT_ONCE = 8  # each with up to four requests of 8 MB
+_ONE_REQUEST_BYTES = 16 << 20
 _POLL_SECONDS = 0.05
 _THREAD_NAME = "feedline-shard"
 
@@ -147,9 +150,10 @@ class ShardStream:
         self._held[number] = _Held(slot, self._pool.submit(copy_context().run, work), cancelled)
         return True
 
-    def make_room_for(self, needed: list[int]) -> None:
-        """Starts these shards at the cost of all others, and waits for room if it has to."""
-        self.keep_only(needed)
+    def start_urgently(self, needed: list[int]) -> None:
+        """Starts these shards. Without room, it drops all others, and then waits for some."""
+        if not all(map(self.start, needed)):
+            self.keep_only(needed)
         deadline = time.monotonic() + ROOM_SECONDS
         while missing := [number for number in needed if not self.start(number)]:
             which, shard = self._place(missing[0])
@@ -163,6 +167,10 @@ class ShardStream:
                     "processes share. Free some of that disk, raise copy_gb, or lower window=."
                 )
             time.sleep(_POLL_SECONDS)
+
+    def has_come(self, number: int) -> bool:
+        """Whether `wait_for` would return at once."""
+        return number in self._held and self._held[number].ready.done()
 
     def wait_for(self, number: int) -> None:
         """Waits for a shard that has been started. Raises what kept it from coming."""
@@ -209,16 +217,24 @@ class ShardStream:
         seek = seek and seek_file(seek, self._names(shards)[shard])
         seek_copy = slot.folder / "seek"
 
+        def download_seek_indexes(url: str) -> None:
+            try:
+                storage.download(Stat(url, -1, ""), seek_copy)
+                os.truncate(seek_copy, min(seek_copy.stat().st_size, _seek_room(file)))
+            except (MissingFile, RefusedFile):  # They only save time.
+                seek_copy.unlink()
+
         def download() -> None:
-            if path is not None:
-                path.parent.mkdir(exist_ok=True)
-                if (now := shards.current(shard)).size != file.size:
-                    raise ChangedFile(file.path)
-                storage.download(now, path)
-            if seek and urls.is_url(seek):
-                with suppress(MissingFile, ChangedFile, RefusedFile):  # They only save time.
-                    if 0 <= (found := storage.stat(seek)).size <= _seek_room(file):
-                        storage.download(found, seek_copy)
+            with ThreadPoolExecutor(1, _THREAD_NAME) as beside:
+                urls_beside = [seek] if seek and urls.is_url(seek) else []
+                also = [
+                    beside.submit(copy_context().run, download_seek_indexes, url)
+                    for url in urls_beside
+                ]
+                if path is not None:
+                    _download_shard(shards, shard, path)
+                for reply in also:
+                    reply.result()
 
         try:
             slot.fill_once(download)
@@ -243,3 +259,17 @@ class ShardStream:
             f"{urls.public(file.path)} cannot be copied to {self._windows[which].folder}: "
             f"{error.strerror or error}. Free some of that disk, or set FEEDLINE_CACHE."
         )
+
+
+def _download_shard(shards: Sharded, shard: int, path: Path) -> None:
+    """A small shard of unknown version comes in one request, which cannot mix two versions."""
+    file = shards.files[shard]
+    is_quick = not file.version and file.size <= _ONE_REQUEST_BYTES
+    wanted = file._replace(size=-1) if is_quick else shards.current(shard)
+    if is_quick or wanted.size == file.size:
+        path.parent.mkdir(exist_ok=True)
+        shards.args.storage.download(wanted, path)
+        if path.stat().st_size == file.size:
+            return
+        path.unlink()
+    raise ChangedFile(file.path)

@@ -12,6 +12,7 @@ from feedline.datasets.core.open_args import OpenArgs
 from feedline.datasets.description import described
 from feedline.datasets.records.counts import stored_counts
 from feedline.datasets.records.shard_index import narrowed, scan_shards
+from feedline.datasets.records.sharded import model_of_part
 from feedline.datasets.records.source import OPTIONS, Shards
 from feedline.datasets.records.tfrecord_roles import BOXES, FeatureRoles, choose_roles, lacks
 from feedline.datasets.source import UNLABELLED, Source
@@ -47,10 +48,11 @@ _PROBLEMS = {
 
 def open_shards(files: Sequence[Stat], args: OpenArgs) -> Source:
     args.allow("TFRecords", "root", "split", "image", "label", "mask", "fields", *OPTIONS)
-    roles = choose_roles(files, args)
+    model = model_of_part.get()
+    roles = model.roles if isinstance(model, TFRecords) else choose_roles(files, args)
     scan = partial(_scan, roles)
     indexes = scan_shards(files, args, TFRECORD, astuple(roles), scan)
-    if args.options.get("check", True):
+    if args.options.get("check", True) and model is None:
         counts = stored_counts(files, [len(index["offsets"]) for index in indexes], args.storage)
         indexes = list(map(_with_lost_records, indexes, counts))
     found = TFRecords(files, indexes, roles, args)
@@ -135,7 +137,7 @@ class TFRecords(Shards):
     def __init__(
         self, files: Sequence[Stat], indexes: Sequence[Stored], roles: FeatureRoles, args: OpenArgs
     ) -> None:
-        self._roles = roles
+        self.roles = roles
         self.layer_parts = (0,) if roles.mask is None else (0, 0)
         self.field_parts = (0,) if args.fields else ()
         self._lengths: dict[str, int | None] = {}  # of each field; None where it varies
@@ -158,7 +160,7 @@ class TFRecords(Shards):
         return f"#{number}"
 
     def set_unwrap(self, targets: np.ndarray, indices: np.ndarray, layer: int) -> object:
-        names = Names(self._roles.unwrapped(layer))
+        names = Names(self.roles.unwrapped(layer))
         contexts = np.zeros(len(indices), tfrecord_unwrap.CONTEXT)
         contexts["crc"] = self.checks[indices, 0]
         contexts["count"] = len(names.features)
@@ -172,14 +174,14 @@ class TFRecords(Shards):
             return _PROBLEMS.get(problem)
         blob, offset, size = self.ranges(np.array([index]), [0])[0]
         found = feature_names(blob.read(offset, size))
-        wanted = [name for name in (self._roles.image, self._roles.mask) if name]
+        wanted = [name for name in (self.roles.image, self.roles.mask) if name]
         absent = [name for name in wanted if name not in found]
         return lacks(absent[0], found) if absent else f"{wanted[-1]!r} is not one string of bytes"
 
     def read_fields(self, parts: list[list[Bytes]]) -> list[dict[str, object] | str]:
         records = [record for (record,) in parts]
-        boxes = self._roles.boxes if BOXES in self.fields else ()
-        found = read_features(records, [*self._roles.fields, *boxes])
+        boxes = self.roles.boxes if BOXES in self.fields else ()
+        found = read_features(records, [*self.roles.fields, *boxes])
         return [
             features if isinstance(features, str) else self._fields_of(features, record)
             for features, record in zip(found, records, strict=True)
@@ -206,10 +208,10 @@ class TFRecords(Shards):
             if dtype is not None:
                 fields[name] = np.asarray(values, dtype)
             else:
-                items = values if name in self._roles.binary else list(map(decode, values))
+                items = values if name in self.roles.binary else list(map(decode, values))
                 fields[name] = items[0] if length == 1 else items
         if BOXES in self.fields and BOXES not in fields:
-            lists = [features.get(name, []) for name in self._roles.boxes]
+            lists = [features.get(name, []) for name in self.roles.boxes]
             *sides, flat = [v if isinstance(v, np.ndarray) else np.empty(0) for v in lists]
             if len({len(side) for side in sides}) > 1 or len(flat) % 4:
                 return _BAD_BOXES
