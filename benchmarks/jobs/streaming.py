@@ -142,7 +142,9 @@ def webdataset(setup):
 def litdata(setup):
     os.environ["LITDATA_DISABLE_VERSION_CHECK"] = "1"
     import litdata as ld
-    from litdata.streaming import Cache
+    from litdata.streaming import Cache, downloader
+
+    downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # Our server has no certificate.
 
     def make(folder):
         writer = Cache(str(folder), chunk_bytes=SHARD_MB * 10**6)
