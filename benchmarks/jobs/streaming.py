@@ -21,7 +21,7 @@ from benchmarks import nginx, peers
 from benchmarks.harness import Measure, Race, epochs_of
 
 SAMPLES, SHARD_MB, BATCH, WINDOW = 20_000, 8, 256, 16
-_PEER_BATCHES = 12
+_PEER_BATCHES = 4
 
 _until_exit = ExitStack()
 atexit.register(_until_exit.close)
