@@ -63,6 +63,7 @@ def main():
     parser.add_argument("jobs", nargs="*", default=["imagenet-*"], help="names or patterns")
     parser.add_argument("--peers", default="*", help="names or patterns, with commas between")
     parser.add_argument("--cityscapes", type=Path)
+    parser.add_argument("--coco", type=Path)
     parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir(), "feedline-inputs"))
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--seconds", type=float, default=4, help="to time each loader for")
@@ -76,7 +77,8 @@ def main():
     elif args.photos is None or not chosen:
         parser.error("give a folder of photos, and jobs that --list shows")
     elif args.child:
-        setup = Setup(args.photos, args.work, args.threads, args.seconds, args.cityscapes)
+        inputs = {"cityscapes": args.cityscapes, "coco": args.coco}
+        setup = Setup(args.photos, args.work, args.threads, args.seconds, **inputs)
         print(MARK + json.dumps(run_here(known[args.child[0]], args.child[1], setup)), flush=True)
     else:
         for job in chosen:

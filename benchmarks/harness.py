@@ -21,6 +21,7 @@ class Setup:
     threads: int
     seconds: float
     cityscapes: Path | None = None
+    coco: Path | None = None
 
     def files(self, folder=None):
         found = (folder or self.photos).rglob("*")
@@ -30,6 +31,11 @@ class Setup:
         if self.cityscapes is None:
             raise MissingInput("--cityscapes")
         return self.cityscapes
+
+    def coco_photos(self):
+        if self.coco is None:
+            raise MissingInput("--coco")
+        return self.coco
 
     def made(self, name, make):
         """A folder of inputs, which `make(folder)` fills the first time."""
