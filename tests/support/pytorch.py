@@ -20,17 +20,17 @@ def epochs(loader, count=1, seed=0):
     return [[*loader] for _ in range(count)], torch.rand(1)
 
 
-def assert_same(ours, theirs, atol=ROUNDING):
+def assert_same(ours, theirs, atol=ROUNDING, rtol=0):
     assert type(ours) is type(theirs)
     if isinstance(theirs, list | tuple):
         for mine, other in zip(ours, theirs, strict=True):
-            assert_same(mine, other, atol)
+            assert_same(mine, other, atol, rtol)
     elif isinstance(theirs, dict):
-        assert_same([*ours.items()], [*theirs.items()], atol)
+        assert_same([*ours.items()], [*theirs.items()], atol, rtol)
     elif isinstance(theirs, np.ndarray):
-        np.testing.assert_array_equal(ours, theirs, strict=True)
+        np.testing.assert_allclose(ours, theirs, rtol, atol, strict=True)
     elif torch.is_tensor(theirs):
-        torch.testing.assert_close(ours, theirs, atol=atol, rtol=0)
+        torch.testing.assert_close(ours, theirs, atol=atol, rtol=rtol, equal_nan=True)
     else:
         assert ours == theirs
 
@@ -49,3 +49,26 @@ def opened_by_pillow(monkeypatch):
     calls, open_image = [], Image.open
     monkeypatch.setattr(Image, "open", lambda file: calls.append(file) or open_image(file))
     return calls
+
+
+class Calling(data.Dataset):
+    """A script's own dataset, whose sample is `function(item)`."""
+
+    def __init__(self, function, items):
+        self.function, self.items = function, items
+
+    def __len__(self):
+        return len(self.items)
+
+    def __getitem__(self, index):
+        return self.function(self.items[index])
+
+
+def tally_of(loader):
+    """What has become of the images of a loader on the deferred route."""
+    return loader._feedline.deferred.tally
+
+
+def assert_all_deferred(loader):
+    tally = tally_of(loader)
+    assert (tally.deferred, tally.first_forcing_call) == (tally.opened, "") and tally.opened

@@ -49,6 +49,12 @@ def _blend_of(operation_at: int) -> tuple[float, float]:
     return operation.amount, operation.rounding
 
 
+@inlined
+def _turn_of(operation_at: int) -> tuple[float, int]:
+    operation = record(operation_at, ADJUSTMENT, 0)
+    return operation.amount, operation.is_exact
+
+
 def _along_a_line(item: int, change: _Change[_Amount]) -> _Line[_Amount]:
     read, write = LEVELS[item].read, LEVELS[item].write
 
@@ -163,16 +169,37 @@ def _level(share: Vec) -> Vec:
 
 
 @inlined
-def _turned_hsv_bytes(red: Vec, green: Vec, blue: Vec, amount: float) -> Colour:
+def _turned_hsv_bytes(red: Vec, green: Vec, blue: Vec, turn: tuple[float, int]) -> Colour:
     """Rounds wherever Pillow does, because one level of hue moves a colour by six levels."""
     sixths, saturation, value = _to_hsv(red, green, blue)
     turns = convert(sixths, _Doubles) * (1 / 6)
-    hue = _level(convert(where_less(turns, 0, turns + 1, turns), Floats)) + int(amount * 255) & 255
+    hue = _level(convert(where_less(turns, 0, turns + 1, turns), Floats)) + int(turn[0] * 255) & 255
     return convert(hue, Floats), convert(_level(saturation), Floats), value
 
 
 @inlined
-def _from_hsv_bytes(hue: Vec, saturation: Vec, value: Vec, amount: float) -> Colour:
+def _exact_channel(steps: Vec, offset: int, fall: Vec, value: Vec) -> Vec:
+    """As `_channel`, with `steps` and `fall` 255 times as large, so that every number is whole.
+
+    They stay below 2 ** 24, so float32 holds them exactly.
+    """
+    place = steps + 255 * offset
+    place = where_less(place, 1530, place, place - 1530)
+    drop = fall * clamp(minimum(place, splat(1020, Floats) - place), 0, 255)
+    whole = truncated(drop * (1 / 65025))
+    return value - where_less(drop - whole * 65025, 32513, whole, whole + 1)
+
+
+@inlined
+def _from_hsv_bytes(hue: Vec, saturation: Vec, value: Vec, turn: tuple[float, int]) -> Colour:
+    _, is_exact = turn
+    if is_exact:
+        steps, fall = hue * 6, value * saturation
+        return (
+            _exact_channel(steps, 5, fall, value),
+            _exact_channel(steps, 3, fall, value),
+            _exact_channel(steps, 1, fall, value),
+        )
     red, green, blue = _to_rgb(hue * (6 / 255), saturation * (1 / 255), value)
     return red + 0.5, green + 0.5, blue + 0.5
 
@@ -209,6 +236,6 @@ def _grey(item: int) -> EntryPoint:
 
 
 saturation, saturation_floats = _saturation(1), _saturation(4)
-hue = each_pixel(1, _amount_of, _turned_hsv_bytes, _from_hsv_bytes)
+hue = each_pixel(1, _turn_of, _turned_hsv_bytes, _from_hsv_bytes)
 hue_floats = each_pixel(4, _amount_of, _turn_floats)
 grey, grey_floats = _grey(1), _grey(4)

@@ -113,7 +113,7 @@ def adjust(plan: Record, kind: int, amount: float) -> None:
     had_floats = kind == EQUALIZE and begin_on_bytes(plan)
     is_rounded = plan.rounds_blends and plan.item == 1
     adjustment = append_for_item(plan, kind, ADJUSTMENT)
-    adjustment.amount = amount
+    adjustment.amount, adjustment.is_exact = amount, plan.exact_hue
     if kind == AUTOCONTRAST:
         adjustment.amount = _ABOVE_ROUNDING_ERROR if is_rounded else 0.0
     elif is_rounded and kind in _BLENDS:

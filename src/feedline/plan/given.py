@@ -21,7 +21,7 @@ class Change(IntEnum):
     GREY = 4  # the number of equal channels that it leaves, 1 or 3
     BLUR = 5  # the radius of Pillow's GaussianBlur
     PAD = 6  # left, top, right, bottom, fill
-    WARP = 7  # the six numbers of a matrix, width, height, fill; it takes the nearest pixel
+    WARP = 7  # the six numbers of a matrix, width, height, filter, fill
     SCALE = 8  # three scales and three shifts; it gives float32
 
 

@@ -127,6 +127,9 @@ WARP_BILINEAR = _declare(
 WARP_BICUBIC = _declare(
     "warp_bicubic", WARP, "warp.bicubic", "operations.warp", on_floats="warp.bicubic_floats"
 )
+# These two take uint8 without alpha, and equal Pillow's at every level. The others may be one off.
+EXACT_BILINEAR = _declare("exact_bilinear", WARP, "warp_exact.bilinear", None)
+EXACT_BICUBIC = _declare("exact_bicubic", WARP, "warp_exact.bicubic", None)
 
 
 # Changes of scale and type
@@ -149,7 +152,7 @@ UNPREMULTIPLY = _declare("unpremultiply", OPERATION, "values.unpremultiply", Non
 # Pillow's. On float32, which runs from 0 to 1, they are torchvision's for tensors. A fourth channel
 # is alpha, which only the blurs change. An image with fewer than three channels is grey.
 
-ADJUSTMENT = _record(("amount", "f8"), ("rounding", "f8"))
+ADJUSTMENT = _record(("amount", "f8"), ("rounding", "f8"), ("is_exact", "i8"))
 
 
 def _adjustment(name: str, kernel: str, on_floats: str | None) -> int:
@@ -167,6 +170,7 @@ SATURATION = _adjustment("saturation", "colour.saturation", "colour.saturation_f
 # The other is the 3x3 mean whose centre counts five times, rounded on uint8. At the border it is x.
 SHARPNESS = _adjustment("sharpness", "blur.sharpness", "blur.sharpness_floats")
 # Adds `amount` turns to the hue. On uint8, it adds int(255 * amount) to Pillow's 8-bit hue.
+# A few colours in a million are then a level from Pillow's, unless `is_exact` is set.
 HUE = _adjustment("hue", "colour.hue", "colour.hue_floats")
 # Leaves `amount` equal channels.
 GREY = _adjustment("grey", "colour.grey", "colour.grey_floats")

@@ -27,9 +27,10 @@ PLAN = np.dtype(
         ("changes_left", "i8"),  # how many more a user's fused step may ask for
         ("has_spare_operation", "i8"),  # whether a step has left room to resize under its border
         ("change_geometry", "i8"),  # the address of that entry point
-        # How Pillow 13 differs from 12. Both are 0 unless the step `LikePillow` has set them.
+        # The `PillowRules` to follow. These are 0 unless the step `LikePillow` has set them.
         ("may_resize_height_first", "i8"),
         ("rounds_blends", "i8"),
+        ("exact_hue", "i8"),
         # What the request says, for planners to read.
         ("batch_height", "i8"),  # These two are 0 unless the request fixes a size.
         ("batch_width", "i8"),

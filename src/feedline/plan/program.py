@@ -54,7 +54,8 @@ def begin(plan: Record, program: Record, operations: int, width: int, height: in
     """Sets a plan to the first step, for an upright source of this size."""
     plan.operations, plan.change_geometry = operations, program.change_geometry
     plan.step, plan.orientation, plan.objects.count = 0, 1, 0
-    plan.may_resize_height_first = plan.rounds_blends = plan.has_spare_operation = 0
+    plan.may_resize_height_first = plan.rounds_blends = plan.exact_hue = 0
+    plan.has_spare_operation = 0
     place_whole(plan.placement, width, height)
 
 

@@ -24,7 +24,9 @@ def pillow_rules() -> PillowRules | None:
         return None
     if not rounds and not np.array_equal(blended, noise // 4):
         return None
-    return PillowRules(may_resize_height_first=orders == _SIZES, rounds_blends=rounds)
+    return PillowRules(
+        may_resize_height_first=orders == _SIZES, rounds_blends=rounds, exact_hue=True
+    )
 
 
 def _goes_height_first(image: Image.Image, size: tuple[int, int]) -> bool | None:

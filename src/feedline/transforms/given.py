@@ -10,11 +10,11 @@ from feedline.jit.memory import Record, address, record
 from feedline.plan import adjustments, geometry, warps
 from feedline.plan.adjustments import MOST_PER_ADJUSTMENT
 from feedline.plan.given import CALL, MOST_CALLS, Change
-from feedline.plan.operations import CONSTANT, GREY, POSTERIZE
+from feedline.plan.operations import CONSTANT, EXACT_BICUBIC, EXACT_BILINEAR, GREY, POSTERIZE, WARP
 from feedline.plan.pipeline import Builder
-from feedline.plan.plan import PLAN
+from feedline.plan.plan import PLAN, last
 from feedline.plan.settings import pack, settings_record
-from feedline.plan.weights import NEAREST
+from feedline.plan.weights import BILINEAR, NEAREST
 from feedline.transforms.arguments import LONGEST_SIDE
 from feedline.transforms.base import Transform
 from feedline.transforms.custom import adjust, allows, crop, flip, resize
@@ -25,15 +25,16 @@ _LARGEST_IN_MATRIX = 1e9
 
 
 class PillowRules(NamedTuple):
-    """The ways in which a Pillow can differ from version 12, which steps follow by default."""
+    """The ways in which a Pillow can differ from what steps do by default."""
 
     may_resize_height_first: bool = False  # from 13.0
     rounds_blends: bool = False  # from 13.1, which also stretches contrast in whole numbers
+    exact_hue: bool = False  # in every version
 
 
 @dataclass(frozen=True, repr=False)
 class LikePillow(Transform):
-    """Runs the steps by these rules. Any later steps go back to Pillow 12's."""
+    """Runs the steps by these rules. Any later steps go back to the default."""
 
     rules: PillowRules
     steps: tuple[Transform, ...]
@@ -48,14 +49,14 @@ class LikePillow(Transform):
         builder.add(self, _plan_rules, pack(_RULES, **PillowRules()._asdict()), most_operations=0)
 
 
-_RULES = settings_record(may_resize_height_first="?", rounds_blends="?")
+_RULES = settings_record(may_resize_height_first="?", rounds_blends="?", exact_hue="?")
 
 
 @entry
 def _plan_rules(plan_at: int, settings_at: int, key: int) -> int:
     plan, rules = record(plan_at, PLAN, 0), record(settings_at, _RULES, 0)
     plan.may_resize_height_first = rules.may_resize_height_first
-    plan.rounds_blends = rules.rounds_blends
+    plan.rounds_blends, plan.exact_hue = rules.rounds_blends, rules.exact_hue
     return 0
 
 
@@ -94,9 +95,12 @@ def _warp(plan: Record, call: Record) -> None:
     given = call.arguments
     is_finite = _are_within(call, 0, 6, -_LARGEST_IN_MATRIX, _LARGEST_IN_MATRIX)
     is_sized = _are_within(call, 6, 8, 1, LONGEST_SIDE)
-    if allows(plan, is_finite and is_sized and _are_within(call, 8, 13, 0, 255)):
+    has_filter = given[8] == NEAREST or (plan.item == 1 and plan.channels <= 3)
+    if allows(plan, is_finite and is_sized and has_filter and _are_within(call, 9, 14, 0, 255)):
         matrix = given[0], given[1], given[2], given[3], given[4], given[5]
-        warps.warp(plan, matrix, int(given[6]), int(given[7]), NEAREST, address(given) + 8 * 8)
+        warps.warp(plan, matrix, int(given[6]), int(given[7]), NEAREST, address(given) + 8 * 9)
+        if given[8] != NEAREST:
+            last(plan, WARP).kind = EXACT_BILINEAR if given[8] == BILINEAR else EXACT_BICUBIC
 
 
 @entry

@@ -101,6 +101,11 @@ def _from_hsv(task, sixths, saturation, high):
     """One channel; `sixths` has been turned so that the channel's own colour is at 5."""
     place = tl.where(sixths < 6, sixths, sixths - 6)
     level = high - high * saturation * clamp(tl.minimum(place, 4 - place), 0.0, 1.0)
+    if (number(task + A.is_exact) != 0) & (number(task + T.item) == 1):
+        # The hue and the saturation are 255ths, and in whole numbers nothing is rounded early.
+        steps = (clamp(tl.minimum(place, 4 - place), 0.0, 1.0) * 255 + 0.5).to(tl.int32)
+        drop = high.to(tl.int32) * (saturation * 255 + 0.5).to(tl.int32) * steps
+        level = high - ((drop + 32512) // 65025).to(tl.float32)
     return tl.where(number(task + T.item) == 1, level + 0.5, clamp(level, 0.0, 1.0))
 
 

@@ -20,7 +20,7 @@ from PIL import Image, ImageEnhance, ImageFilter, ImageOps, JpegImagePlugin, Png
 from feedline.plan import operations
 from feedline.plan.adjustments import LARGEST_AMOUNT
 from feedline.plan.given import Change, packed
-from feedline.plan.weights import BICUBIC, HAMMING, NEAREST
+from feedline.plan.weights import BICUBIC, BILINEAR, HAMMING, NEAREST
 from feedline.torch.deferred.recipe import Recipe, Source
 from feedline.torch.deferred.render import pixels_of
 from feedline.transforms.given import LARGEST_BLUR
@@ -53,29 +53,33 @@ class Rule:
         RULES[name] = self
 
     def apply(self, recipe: Recipe, *args: object, **kwargs: object) -> Recipe | None:
+        result = self._translated(recipe, *args, **kwargs)
+        return result if result is not None and self.agrees else None
+
+    def _translated(self, recipe: Recipe, *args: object, **kwargs: object) -> Recipe | None:
         try:
-            result = self._translate(recipe, *args, **kwargs)
+            return self._translate(recipe, *args, **kwargs)
         except (TypeError, ValueError, OverflowError):  # The library will say what is wrong.
             return None
-        return result if result is not None and self.agrees else None
 
     @cached_property
     def agrees(self) -> bool:
         """Whether the rule gives the installed library's pixels."""
+        try:
+            return self._probe()
+        except Exception:  # whatever a changed library raises
+            return False
+
+    def _probe(self) -> bool:
         kept = set()
         for mode in "RGB", "L":
             data = _probe_file(mode, self._format)
             image = _decoded_by_pillow(data, self._format)
+            recipe = Recipe(Source(data, image.size), b"", image.size, mode)
             for trial in self._trials:
-                ours = self._translate(
-                    Recipe(Source(data, image.size), b"", image.size, mode), *trial
-                )
-                if ours is None:
+                if (ours := self._translated(recipe, *trial)) is None:
                     continue
-                try:
-                    theirs = self._original(image, *trial)
-                except Exception:  # whatever a changed library raises
-                    return False
+                theirs = self._original(image, *trial)
                 if not _are_alike(ours, theirs):
                     return False
                 kept.add(getattr(theirs, "info", _NOTE) == _NOTE)
@@ -228,10 +232,17 @@ _TURNS: dict[int, bytes] = {  # what follows a swap of the axes
 }
 
 
+_MATRICES = (0.9, 0.3, -4.2, -0.31, 1.1, 7.7), (0.7, 0, -3.4, 0, 1.3, 2.5)
+_WARP_FILTERS = NEAREST, BILINEAR, BICUBIC
+
+
 @_method(
     "transform",
-    ((70, 60), Image.Transform.AFFINE, (0.9, 0.3, -4.2, -0.31, 1.1, 7.7)),
-    ((70, 60), Image.Transform.AFFINE, (0.7, 0, -3.4, 0, 1.3, 2.5), NEAREST, 1, (9, 8, 7)),
+    *(
+        ((70, 60), Image.Transform.AFFINE, matrix, filter, 1, fill)
+        for matrix, fill in zip(_MATRICES, (None, (9, 8, 7)), strict=True)
+        for filter in _WARP_FILTERS
+    ),
 )
 def transform(
     recipe: Recipe,
@@ -242,19 +253,17 @@ def transform(
     fill: int = 1,
     fillcolor: object = None,
 ) -> Recipe | None:
-    """`rotate` calls this. Our other filters can be a level from Pillow's, so they are left out."""
-    if (
-        method != Image.Transform.AFFINE
-        or resample != NEAREST
-        or not isinstance(data, tuple | list)
-    ):
+    """`rotate` calls this."""
+    if method != Image.Transform.AFFINE or not isinstance(data, tuple | list):
+        return None
+    if operator.index(resample) not in _WARP_FILTERS:
         return None
     width, height = map(operator.index, size)
     xx, xy, x0, yx, yy, y0 = data
     reach = (abs(xx) + abs(yx)) * width + (abs(xy) + abs(yy)) * height + abs(x0) + abs(y0)
     if not reach < 32_000:  # Further out, Pillow no longer works in fixed point.
         return None
-    call = packed(Change.WARP, *data, width, height, *_fill(recipe, fillcolor))
+    call = packed(Change.WARP, *data, width, height, resample, *_fill(recipe, fillcolor))
     return recipe.then(call, (width, height))
 
 

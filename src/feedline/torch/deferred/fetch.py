@@ -1,6 +1,7 @@
 """The state of the fetch that a thread is in. Outside one, nothing is deferred."""
 
 import inspect
+import itertools
 import threading
 import weakref
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from feedline.torch.deferred.tensor import Pending
 
 _MOSTLY = 0.8
+_numbers = itertools.count()
 
 
 @dataclass
@@ -56,7 +58,7 @@ class Tally:
             line += f" The first call that needed pixels was {self.first_forcing_call}."
         if decoded < _MOSTLY:
             line += " Pillow keeps thumbnails, modes other than RGB and L, and files after draft()."
-        return line, late < _MOSTLY
+        return line, self.forced > (1 - _MOSTLY) * self.opened
 
 
 @dataclass
@@ -67,6 +69,7 @@ class Fetch:
     threads: int
     batch_pool: TensorPool
     image_pool: TensorPool  # for single images, which a dataset may keep for good
+    number: int = field(default_factory=_numbers.__next__)
     tally: Tally = field(default_factory=Tally)
     is_collating: bool = False
     # The bytes of the files that are held, less those of the tensors that PyTorch would hold.

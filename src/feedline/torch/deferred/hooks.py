@@ -12,7 +12,7 @@ from functools import cache, cached_property, partial, wraps
 from typing import Any, NamedTuple
 
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageEnhance, ImageOps
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from feedline.per_process import process_lock
@@ -56,6 +56,23 @@ def _to_tensor(rule: calls.Rule, image: object, *more: object, **named: object) 
     return tensor.from_image(recipe, as_floats)
 
 
+def _normalize(original: _Function, *args: Any, **kwargs: Any) -> torch.Tensor | None:
+    is_deferred = isinstance(args[0], tensor.DeferredTensor)
+    try:
+        return tensor.normalize(*args, **kwargs) if is_deferred and _normalizes(original) else None
+    except TypeError:  # These are not the arguments that we know.
+        return None
+
+
+@cache
+def _normalizes(original: _Function) -> bool:
+    """The probe of one of torchvision's `normalize` functions."""
+    values = torch.linspace(0, 1, 60, dtype=torch.float32, device="cpu").view(3, 4, 5)
+    settings = (0.1, 0.5, 0.7), (0.2, 0.3, 0.9)
+    theirs = original(values, *settings)
+    return torch.equal(theirs, tensor.run_steps(values.clone(), tensor.normalizing(*settings)))
+
+
 def _collate_tensors(batch: Any, **options: object) -> torch.Tensor | None:
     """Batches without images are left to PyTorch."""
     fetch = this_thread.fetch
@@ -96,7 +113,8 @@ def _enhancing(plain: type, original: _Function) -> _Function:
     @wraps(original)
     def start(self: Any, image: Image.Image) -> None:
         recipe = recipe_of(image) if type(self) is plain and this_thread.fetch else None
-        if recipe is None:
+        # For a grey image, `Color` blends the image with itself, and not with a copy.
+        if recipe is None or (plain is ImageEnhance.Color and recipe.mode == "L"):
             return original(self, image)
         self.image, self._recipe, self._info = image, recipe, image.info.copy()
         self.__class__ = _deferred_enhancer(plain)
@@ -160,7 +178,23 @@ def _hooks(*loaded_modules: bool) -> list[_Hook]:
     for module in v1, v2, f"{v2}._type_conversion":
         defer = partial(_to_tensor, calls.pil_to_tensor)
         hooks += _function_hook(module, "pil_to_tensor", v1, defer)
-    return hooks
+    if normalize := getattr(sys.modules.get(v1), "normalize", None):
+        hooks += _function_hook(v1, "normalize", v1, partial(_normalize, normalize))
+    return [*hooks, *_v2_hooks(v2)]
+
+
+def _v2_hooks(v2: str) -> Iterator[_Hook]:
+    """torchvision's v2 functions look their kernels up in a table, by the type of the image."""
+    registry = getattr(sys.modules.get(f"{v2}._utils"), "_KERNEL_REGISTRY", {})
+    tables = {function.__name__: kernels for function, kernels in registry.items()}
+    hue = tables.get("adjust_hue", {}).get(Image.Image)
+    if full_name(hue) == f"{_TORCHVISION}._functional_pil.adjust_hue":
+        replacement = _trying(partial(deferred_call, calls.adjust_hue), hue)
+        yield _Hook(tables["adjust_hue"], Image.Image, hue, replacement)
+    normalize = tables.get("normalize", {}).get(torch.Tensor)
+    if full_name(normalize) == f"{v2}._misc.normalize_image":
+        replacement = _trying(partial(_normalize, normalize), normalize)
+        yield _Hook(tables["normalize"], torch.Tensor, normalize, replacement)
 
 
 class _Installed:

@@ -22,6 +22,9 @@ from feedline.torch.deferred.render import is_sound, pixels_of
 
 _FEWEST_PIXELS = 96 * 96  # Pillow decodes a smaller image in the time that deferring it takes.
 _LARGEST_FILE = 64 << 20
+# A shuffle buffer hands an image to a second fetch. One that lasts longer is in a dataset's cache,
+# and is better decoded once.
+_MOST_FETCHES = 2
 _MOST_DECODES = 24  # After this many early views of a file, Pillow cuts the rest more cheaply.
 
 
@@ -32,7 +35,13 @@ def recipe_of(image: object) -> Recipe | None:
     """
     if not isinstance(image, DeferredImage):
         return None
-    return image._recipe or image._load_lazily()
+    recipe, fetch = image._recipe or image._load_lazily(), this_thread.fetch
+    if recipe is not None and fetch is not None:
+        recipe.source.fetches.add(fetch.number)
+        if len(recipe.source.fetches) > _MOST_FETCHES:
+            make_plain(image, is_forced=False)
+            return None
+    return recipe
 
 
 def deferred_call(rule: calls.Rule, image: object, *args: object, **kwargs: object) -> Any:
@@ -95,6 +104,16 @@ class DeferredImage(Image.Image, metaclass=Disguised):
 
     def load(self) -> Any:
         return _LazyPixelAccess(self) if recipe_of(self) else self.load()
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        """NumPy's copy is made without Pillow's, which is seldom wanted afterwards."""
+        if (recipe := recipe_of(self)) is None:
+            return self.__array_interface__
+        note_forced(recipe.source)
+        pixels = pixels_of(recipe)
+        shape = pixels.shape if recipe.channels > 1 else pixels.shape[:2]
+        return {"version": 3, "data": pixels.tobytes(), "shape": shape, "typestr": "|u1"}
 
     def __eq__(self, other: object) -> bool:
         make_plain(self)
@@ -223,10 +242,15 @@ def opening(factory: Callable[..., Any], on_open: Callable[[Fetch], None]) -> Ca
             size = image.size
             if size[0] * size[1] >= _FEWEST_PIXELS and is_within_limits(size):
                 on_open(fetch)
+                fetch.images.append(weakref.ref(image))
                 image.__class__ = _DEFERRED_FILES.get(type(image), type(image))
         return image
 
     return open_deferred
+
+
+def _is_deferred(image: object) -> bool:
+    return isinstance(image, DeferredImage)
 
 
 def make_small_images(fetch: Fetch) -> None:
@@ -236,4 +260,4 @@ def make_small_images(fetch: Fetch) -> None:
         recipe = image._recipe if isinstance(image, DeferredImage) else None
         if recipe is not None and 4 * recipe.size[0] * recipe.size[1] < len(recipe.source.data):
             make_plain(image, is_forced=False)
-    fetch.images.clear()
+    fetch.images = [reference for reference in fetch.images if _is_deferred(reference())]

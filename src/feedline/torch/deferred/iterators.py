@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data.dataloader import (
     _DatasetKind,
@@ -14,14 +15,12 @@ from torch.utils.data.dataloader import (
 )
 
 from feedline.distributed.cores import fair_share
-from feedline.torch.deferred import calls
+from feedline.torch.deferred import calls, image, tensor
 from feedline.torch.deferred.fetch import Fetch, Tally, this_thread
 from feedline.torch.deferred.gpu import GpuRenderer, with_orders
 from feedline.torch.deferred.hooks import deferring
-from feedline.torch.deferred.image import make_small_images
 from feedline.torch.deferred.memory import Parcel, TensorPool
 from feedline.torch.deferred.render import IndexName
-from feedline.torch.deferred.tensor import make_all
 from feedline.torch.delivery import Delivery, loader_copy
 from feedline.torch.report import Report
 
@@ -65,8 +64,7 @@ class _Fetcher:
             batch = self._inner.fetch(indices)
             if self._settings.for_gpu and fetch.tensors:
                 batch = with_orders(batch)
-            make_all(fetch)
-            make_small_images(fetch)
+            _finish(fetch, batch)
         for pool in self._pools:
             pool.end_fetch()
         fetch.tally.has_opencv = "cv2" in sys.modules
@@ -74,6 +72,17 @@ class _Fetcher:
             return batch, fetch.tally
         self._fruitless = 0
         return Parcel((batch, fetch.tally)) if self._is_in_worker else (batch, fetch.tally)
+
+
+def _finish(fetch: Fetch, batch: object) -> None:
+    """Leaves nothing deferred in the batch. What the dataset keeps for itself may stay so."""
+    tensor.make_all(fetch)
+    image.make_small_images(fetch)
+    if fetch.images or fetch.tensors:
+        leaves = tree_leaves(batch)
+        tensor.make_plain(leaves)
+        for leaf in leaves:
+            image.make_plain(leaf, is_forced=False)
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,12 @@ _ONE_CHANNEL = packed(Change.GREY, 1)
 class Source:
     """An encoded file that is known to decode without an error."""
 
-    __slots__ = "__weakref__", "data", "decodes", "size", "store"
+    __slots__ = "__weakref__", "data", "decodes", "fetches", "size", "store"
 
     def __init__(self, data: bytes, size: tuple[int, int], store: SeekStore | None = None) -> None:
         self.data, self.size, self.store = data, size, store
         self.decodes = 0  # how often a call has needed its pixels before collation
+        self.fetches: set[int] = set()  # the numbers of those in which it has been used
 
     def __reduce__(self) -> tuple[type, tuple[bytes, tuple[int, int]]]:
         return Source, (self.data, self.size)

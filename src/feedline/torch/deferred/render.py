@@ -49,7 +49,7 @@ class IndexName(NamedTuple):
 
 def following_plans(steps: Transform | None = None) -> Transform:
     """The step that runs recipes. If Pillow's rules are unknown, probes find what disagrees."""
-    return LikePillow(pillow_rules() or PillowRules(), (steps or FollowPlans(),))
+    return LikePillow(pillow_rules() or PillowRules(exact_hue=True), (steps or FollowPlans(),))
 
 
 class _Renderer:

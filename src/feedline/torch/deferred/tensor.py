@@ -73,7 +73,9 @@ class Pending:
         self.is_made = False
         self.is_stacked = False  # into another, so that it is probably never needed itself
         self.aliases: list[weakref.ref[DeferredTensor]] = []
+        self.fetch_number = -1
         if (fetch := this_thread.fetch) is not None:
+            self.fetch_number = fetch.number
             fetch.tensors.append(weakref.ref(self))
 
     def views(self, fetch: Fetch | None) -> list[View]:
@@ -114,10 +116,7 @@ class Pending:
         note_forced(row.recipe.source)
         out = torch.from_numpy(pixels_of(row.recipe, self.is_interleaved))
         out = (out.permute(2, 0, 1) if self.is_interleaved else out).to(self.dtype)
-        for name, values, shape in row.steps:
-            operand = values[0] if shape is None else out.new_tensor(values).view(shape)
-            getattr(out, f"{name}_")(operand)
-        self.out, self.rows, self.is_made = out, (), True
+        self.out, self.rows, self.is_made = run_steps(out, row.steps), (), True
 
     def make_plain(self) -> None:
         """Turns every alias into a plain tensor. This is not safe inside `__torch_dispatch__`."""
@@ -138,9 +137,8 @@ def _empty(fetch: Fetch | None, shape: tuple[int, ...], dtype: torch.dtype) -> t
 
 def unmade(fetch: Fetch) -> list[Pending]:
     """The fetch's tensors that are alive, and that are not just a part of a stack."""
-    alive = [p for reference in fetch.tensors if (p := reference()) is not None and not p.is_made]
-    fetch.tensors = [*map(weakref.ref, alive)]
-    return [pending for pending in alive if not pending.is_stacked]
+    alive = (reference() for reference in fetch.tensors)
+    return [p for p in alive if p is not None and not (p.is_made or p.is_stacked)]
 
 
 def make(pendings: Iterable[Pending]) -> None:
@@ -153,9 +151,11 @@ def make(pendings: Iterable[Pending]) -> None:
 
 
 def make_all(fetch: Fetch) -> None:
-    make(pendings := unmade(fetch))
-    for pending in pendings:
-        pending.make_plain()
+    make(unmade(fetch))
+    for reference in fetch.tensors:
+        if (pending := reference()) is not None and pending.is_made:
+            pending.make_plain()
+    fetch.tensors = [r for r in fetch.tensors if (p := r()) is not None and not p.is_made]
 
 
 class _DisguisedTensor(Disguised, type(torch.Tensor)):  # type: ignore[misc]
@@ -173,6 +173,7 @@ class DeferredTensor(torch.Tensor, metaclass=_DisguisedTensor):
         tensor = torch.Tensor._make_wrapper_subclass(
             cls, pending.shape, dtype=pending.dtype, device=_CPU
         )
+        torch._C._set_throw_on_mutable_data_ptr(tensor)  # `to_dlpack` would export a null pointer.
         tensor._pending = pending
         pending.aliases.append(weakref.ref(tensor))
         return tensor
@@ -186,15 +187,15 @@ class DeferredTensor(torch.Tensor, metaclass=_DisguisedTensor):
     def as_subclass(self, cls: type) -> torch.Tensor:
         if pending_of(self) is not None and (deferred := _deferred_class(cls)) is not None:
             return deferred.of(self._pending)
-        _make_plain([self])
+        make_plain([self])
         return self.as_subclass(cls)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        _make_plain([self])
+        make_plain([self])
         return self.__reduce_ex__(protocol)
 
     def __deepcopy__(self, memo: dict[int, object]) -> torch.Tensor:
-        _make_plain([self])
+        make_plain([self])
         return self.__deepcopy__(memo)
 
     @classmethod
@@ -213,7 +214,7 @@ class DeferredTensor(torch.Tensor, metaclass=_DisguisedTensor):
                         return result
                 except TypeError:  # These are not the arguments that we know.
                     pass
-            if _make_plain(tree_leaves((args, kwargs))):
+            if make_plain(tree_leaves((args, kwargs))):
                 return func(*args, **kwargs)
         with torch._C.DisableTorchFunctionSubclass():
             return func(*args, **kwargs)
@@ -243,7 +244,7 @@ _NEED_NO_VALUES = {
 }
 
 
-def _make_plain(values: Iterable[object]) -> bool:
+def make_plain(values: Iterable[object]) -> bool:
     """Returns whether any of them was deferred."""
     pendings = [value._pending for value in values if isinstance(value, DeferredTensor)]
     for pending in pendings:
@@ -272,6 +273,9 @@ def _deferred_tv_image(image_class: Any) -> type[DeferredTensor]:
 def pending_of(tensor: object) -> Pending | None:
     """What the tensor stands for, if more can still be noted on it."""
     if not isinstance(tensor, DeferredTensor) or tensor._pending.out is not None:
+        return None
+    # One from an earlier fetch is in a dataset's cache, and is better made once.
+    if this_thread.fetch is None or this_thread.fetch.number != tensor._pending.fetch_number:
         return None
     if type(tensor) is not DeferredTensor:  # `set_return_type` changes the class of results.
         helpers = sys.modules["torchvision.tv_tensors._torch_function_helpers"]
@@ -350,10 +354,10 @@ def _arithmetic(name: str, in_place: bool, tensor: Any, operand: object) -> torc
     if pending.dtype == torch.uint8 and not gives_floats:
         return None
     step = _step(name, operand, pending.shape[-3])
-    return step and with_steps(tensor, (step,), in_place)
+    return step and _with_steps(tensor, (step,), in_place)
 
 
-def with_steps(tensor: Any, steps: tuple[Arithmetic, ...], in_place: bool) -> torch.Tensor | None:
+def _with_steps(tensor: Any, steps: tuple[Arithmetic, ...], in_place: bool) -> torch.Tensor | None:
     """Needs `pending_of` to have found the tensor's values."""
     pending = tensor._pending
     rows = [Row(row.recipe, row.steps + steps) for row in pending.rows]
@@ -365,6 +369,32 @@ def with_steps(tensor: Any, steps: tuple[Arithmetic, ...], in_place: bool) -> to
     return DeferredTensor.of(Pending(rows, pending.shape, torch.float32, pending.is_interleaved))
 
 
+def normalize(tensor: Any, mean: object, std: object, inplace: bool = False) -> torch.Tensor | None:
+    """torchvision's `normalize`, which would make and check two small tensors for each image."""
+    pending = pending_of(tensor)
+    if pending is None or type(tensor) is not DeferredTensor or pending.dtype != torch.float32:
+        return None
+    if not isinstance(mean, list | tuple) or not isinstance(std, list | tuple):
+        return None
+    if not {*map(type, (*mean, *std))} <= {float, int}:
+        return None
+    steps = normalizing(tuple(mean), tuple(std))
+    fits = {len(mean), len(std)} <= {1, pending.shape[-3]}
+    return _with_steps(tensor, steps, inplace) if fits else None
+
+
+def normalizing(mean: tuple[float, ...], std: tuple[float, ...]) -> tuple[Arithmetic, ...]:
+    return Arithmetic("sub", mean, (len(mean), 1, 1)), Arithmetic("div", std, (len(std), 1, 1))
+
+
+def run_steps(values: torch.Tensor, steps: Iterable[Arithmetic]) -> torch.Tensor:
+    """Does them in torch, in place."""
+    for name, numbers, shape in steps:
+        operand = numbers[0] if shape is None else values.new_tensor(numbers).view(shape)
+        getattr(values, f"{name}_")(operand)
+    return values
+
+
 def stack(tensors: Sequence[Any], dim: int = 0) -> torch.Tensor | None:
     """`torch.stack`, or None if torch has to do it. Plain tensors among them are copied now."""
     fetch = this_thread.fetch
@@ -372,7 +402,7 @@ def stack(tensors: Sequence[Any], dim: int = 0) -> torch.Tensor | None:
         return None
     pendings = [*map(pending_of, tensors)]
     plain = [tensor for tensor, pending in zip(tensors, pendings, strict=True) if pending is None]
-    _make_plain(plain)
+    make_plain(plain)
     if not all(map(_is_ordinary, plain)):
         return None
     forms = {(tensor.shape, tensor.dtype) for tensor in tensors}

@@ -54,6 +54,14 @@ def test_on_pillow_images(photos, transform, levels):
     assert_fuses_alike(photos, v1.Compose([transform, v1.PILToTensor()]), levels)
 
 
+@pytest.mark.parametrize("size", [(10, 60), (20, 90), (40, 10)])
+def test_resizes_and_blends_are_the_installed_pillows(photos, size):
+    """Pillow 13 takes the first two sizes height first."""
+    jitter = v1.ColorJitter(brightness=(0.7, 0.7))
+    steps = [v1.Resize(size, Mode.BICUBIC), jitter, v1.Resize((5, 90)), v1.PILToTensor()]
+    assert_fuses_alike(photos, v1.Compose(steps), 0)
+
+
 @pytest.mark.parametrize(
     ("steps", "atol"),
     [

@@ -1,0 +1,53 @@
+"""Images that a script's own dataset leaves unmade are made on the GPU."""
+
+import pytest
+
+pytest.importorskip("triton")
+pytest.importorskip("torchvision")
+
+import torch
+from PIL import Image
+from torch.utils import data
+from torch.utils._pytree import tree_map_only
+from torchvision import transforms as v1
+
+from feedline.torch import DataLoader
+from tests.support.gpu import DEVICE
+from tests.support.images import write_photos
+from tests.support.pytorch import MEAN, STD, Calling, assert_same, epochs
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")
+
+COLOUR = v1.Compose(
+    [
+        v1.Resize((12, 90)),  # Pillow 13 does this height first.
+        v1.RandomCrop(12, padding=2, fill=(1, 2, 3)),
+        v1.ColorJitter(0.4, 0.4, 0.4, 0.2),
+        v1.RandomAutocontrast(1),
+        v1.ToTensor(),
+        v1.Normalize(MEAN, STD),
+    ]
+)
+GREY = v1.Compose(
+    [
+        v1.RandomResizedCrop(8),
+        v1.RandomRotation(30, v1.InterpolationMode.BILINEAR),
+        v1.Grayscale(),
+        v1.PILToTensor(),
+    ]
+)
+
+
+def sample(path):
+    image = Image.open(path)
+    early = GREY(image).flip(-1)
+    return {"views": [COLOUR(image), GREY(image)], "early": early, "name": path.name}
+
+
+def test_unmade_views_come_from_one_decode_on_the_gpu(tmp_path):
+    dataset = Calling(sample, write_photos(tmp_path, 2, size=(100, 112)))
+    loader = DataLoader(dataset, 2, num_workers=1, device=DEVICE)
+    ours = tree_map_only(torch.Tensor, torch.Tensor.cpu, epochs(loader)[0])
+    assert_same(ours, epochs(data.DataLoader(dataset, 2, num_workers=1))[0])
+    ((views, engine),) = loader._feedline.deferred.gpu.engines.items()
+    assert (views, engine.stats.decoded_on_gpu, engine.stats.gpu_fallback) == (2, 2, None)
