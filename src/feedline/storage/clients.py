@@ -31,7 +31,7 @@ FileInfo = Mapping[str, Any]  # each file system has keys of its own
 class _Body(Protocol):
     """The body of a reply, from aiohttp or aiobotocore."""
 
-    async def read(self, size: int, /) -> list[bytes]: ...
+    async def read(self, size: int, /) -> bytes: ...
 
 
 def has_protocol(system: "AbstractFileSystem", *protocols: str) -> bool:
