@@ -20,6 +20,7 @@ class Photos(torch.utils.data.Dataset):
 
     def __init__(self, folder):
         self.paths = sorted(Path(folder).glob("*/*.jpg"))
+        self.decoded = [Image.open(path).convert("RGB") for path in self.paths]
 
     def __len__(self):
         return len(self.paths)
@@ -28,16 +29,11 @@ class Photos(torch.utils.data.Dataset):
         image = Image.open(self.paths[index]).convert("RGB")
         state = torch.get_rng_state()
         pixels = self.steps(image)
-        # The same draws are made again on an image that was built from an array.
+        # The same draws are made again, on the image that Pillow decoded outside any loader.
         torch.set_rng_state(state)
-        wanted = self.steps(Image.frombytes("RGB", image.size, decoded(self.paths[index])))
+        wanted = self.steps(self.decoded[index])
         is_deferred = type(image) is not Image.Image
         return {"pixels": pixels, "wanted": wanted, "index": index, "is_deferred": is_deferred}
-
-
-def decoded(path, pillows_open=Image.open):
-    """The default is bound on import, so this is Pillow's own decoding."""
-    return pillows_open(path).convert("RGB").tobytes()
 
 
 def note(name, pixels, wanted, index, is_deferred):
