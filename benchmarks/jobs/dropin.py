@@ -143,7 +143,11 @@ def no_images(setup, ours, workers):
 def accelerate(setup, ours, workers):
     from accelerate import Accelerator
 
-    return Accelerator(cpu=True).prepare(classic(setup, ours, workers))
+    from feedline.torch import install
+
+    if ours:
+        install()
+    return Accelerator(cpu=True).prepare(classic(setup, False, workers))
 
 
 def cifar(setup, ours, workers, from_files=False):
@@ -203,14 +207,15 @@ def race(name, make, may_need_no_workers=False):
 def first_epoch(setup):
     """The median of three first passes over new copies of the photos, with starting the workers.
 
-    Each copy gets other bytes at its end, so that nothing cached for the original can serve it.
+    Each copy gets a comment of its own, so that nothing cached for the original can serve it.
     """
 
     def rate(ours, workers):
         with tempfile.TemporaryDirectory(dir=setup.work) as folder:
             paths = [Path(folder, f"{n}{path.suffix}") for n, path in enumerate(setup.files())]
             for copy, path in zip(paths, setup.files(), strict=True):
-                copy.write_bytes(path.read_bytes() + os.urandom(8))
+                data, comment = path.read_bytes(), b"\xff\xfe\0\x0a" + os.urandom(8)
+                copy.write_bytes(data[:2] + comment + data[2:])
             start = time.perf_counter()
             count = sum(len(labels) for _, labels in own(setup, ours, workers, paths=paths))
             return count / (time.perf_counter() - start)
