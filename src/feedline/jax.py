@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Generator
 from contextlib import closing
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class Loader(loader.Loader):
         dataset: Dataset,
         steps: StepsLike,
         batch_size: int,
-        shuffle: bool = False,
+        shuffle: bool | Literal["shards"] = False,
         seed: int = 0,
         drop_last: bool = False,
         epochs: int | None = 1,
@@ -55,6 +56,8 @@ class Loader(loader.Loader):
         pad: bool = True,
         prefetch: int = 2,
         max_error_share: float = 0.1,
+        window: int | None = None,
+        ranks_per_node: int | None = None,
     ) -> None:
         _check_sharding(sharding)
         self.sharding = sharding
@@ -78,6 +81,8 @@ class Loader(loader.Loader):
             pad=True,
             prefetch=prefetch,
             max_error_share=max_error_share,
+            window=window,
+            ranks_per_node=ranks_per_node,
         )
         if sharding is not None:
             rows = self.batch_size * _part_held(sharding).world

@@ -228,7 +228,7 @@ def test_a_state_of_another_order_is_refused_with_the_reason(options, message):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "Upgrade"),
+        ({"version": 99}, "Upgrade"),
         ({"version": None}, "not a loader's state"),
         ({"position": -1}, "'position' is -1"),
         ({"seed": "0"}, "'seed' is '0'"),
