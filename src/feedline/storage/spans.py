@@ -40,7 +40,7 @@ SPAN = np.dtype(
 
 CUT_SHORT, TOO_LARGE, CHANGED = -1, -2, -3  # a format's own problems are below these
 
-_FLAGS = os.O_RDONLY | getattr(os, "O_CLOEXEC", 0) | getattr(os, "O_NONBLOCK", 0)
+OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_CLOEXEC", 0) | getattr(os, "O_NONBLOCK", 0)
 _EINTR = 4
 
 
@@ -71,7 +71,7 @@ def read_span(span_at: int, scratch: int) -> int:
     if not READS_FILES or span.path == 0:
         span.data, span.length = span.offset, span.size
     else:
-        file = libc.open_file(span.path, _FLAGS)
+        file = libc.open_file(span.path, OPEN_FLAGS)
         if file < 0:
             span.problem = libc.errno()
             return status.UNREADABLE

@@ -196,7 +196,7 @@ def _colour_space(frame: Record, jfif: bool, transform: int) -> int:
 
 
 @kernel
-def _read_segments(decoding: Record, frame: Record) -> int:
+def read_segments(decoding: Record, frame: Record) -> int:
     at = decoding.data + 2
     end = frame.end
     if decoding.size < 3 or word(decoding.data) != 0xFFD8 or byte(at) != 0xFF:
@@ -283,7 +283,7 @@ def open_jpeg(decoding_at: int) -> int:
     fill(decoding.header, 0, _FRAME_BYTES)
     frame = record(decoding.header, FRAME, 0)
     frame.end = decoding.data + decoding.size
-    fault = _read_segments(decoding, frame) or _check_use(decoding, frame)
+    fault = read_segments(decoding, frame) or _check_use(decoding, frame)
     if fault:
         return leave_to_pillow(decoding, fault)
     wanted = decoding.draft

@@ -61,7 +61,7 @@ def word(at: int) -> int:
 
 
 @inlined
-def _may_turn(name: int, at: int, size: int) -> bool:
+def may_turn(name: int, at: int, size: int) -> bool:
     """Whether a text chunk could give an orientation other than 1."""
     if not begins(at, size, address(_XMP)):
         return begins(at, size, address(_RAW_EXIF)) or begins(at, size, address(_BARE_EXIF))
@@ -108,7 +108,7 @@ def _read_other_chunk(decoding: Record, header: Record, name: int, at: int, size
         if orientation == MALFORMED or decoding.orientation != 1:
             return reasons.PNG_ORIENTATION
         decoding.orientation = orientation if 1 <= orientation <= 8 else 1
-    elif name in (_TEXT, _ZTXT, _ITXT) and _may_turn(name, at, size):
+    elif name in (_TEXT, _ZTXT, _ITXT) and may_turn(name, at, size):
         return reasons.PNG_ORIENTATION
     elif name in (_ACTL, _FCTL):
         return reasons.PNG_ANIMATED
