@@ -30,6 +30,7 @@ class Case(NamedTuple):
     tolerance: float = 0
     masks: bool = False
     objects: bool = False
+    targets: bool = False
 
 
 def both_types(*steps, **options):
@@ -193,6 +194,15 @@ CASES = {
     "RandomZoomOut": with_boxes(T.RandomZoomOut((1, 2, 3), (2, 3), 1), T.Resize((12, 12))),
     "SanitizeBoundingBoxes": with_boxes(T.SanitizeBoundingBoxes(4)),
     "ScaleJitter": with_boxes(T.ScaleJitter(9, (0.5, 2)), T.ListBatch()),
+    "TargetScale": Case(
+        [
+            [T.RandomResizedCrop(7), T.RandomInvert(1), T.RandomHorizontalFlip(), NORMALIZE],
+            [T.Grayscale(), T.Pad(2, (9, 8, 7)), T.RandomRotation(40)],
+        ],
+        before=[T.TargetScale(2)],
+        targets=True,
+    ),
+    "TargetScale/padded": Case([[T.RandomScale((0.5, 1)), T.PadBatch(4, 3)]], targets=True),
     "UntilEpoch": with_boxes(T.UntilEpoch(1, [T.RandomInvert(1)]), passes=2),
 }
 
@@ -208,6 +218,9 @@ def test_the_gpu_gives_what_the_cpu_gives(name, tmp_path):
     case = CASES[name]
     if case.masks:
         dataset = write_pairs(tmp_path, [noise(13, 17, 0, seed) % 5 for seed in range(2)])
+    elif case.targets:
+        targets = [encoded(photo(26, 34)), encoded(noise(26, 34), "PNG")]
+        dataset = fl.open([encoded(photo(13, 17)), encoded(noise(13, 17), "PNG")], target=targets)
     elif case.objects:
         triangle, boxes = [[2, 1, 12, 1, 2, 9]], [[2, 1, 12, 9], [9, 9, 11, 12]]
         objects = {"boxes": boxes, "iscrowd": [0, 1], "segmentation": [triangle, []]}

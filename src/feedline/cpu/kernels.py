@@ -26,7 +26,13 @@ from feedline.ops.write import (
 from feedline.plan.operations import AFFINE, OPERATION
 from feedline.plan.program import PROGRAM
 from feedline.runtime.decoding import decode_source
-from feedline.runtime.planning import charge, claim_row, plan_row, views_in_hand
+from feedline.runtime.planning import (
+    charge,
+    claim_row,
+    decode_planned_target,
+    plan_row,
+    views_in_hand,
+)
 from feedline.runtime.records import (
     AUGMENTING,
     DECODING,
@@ -36,10 +42,12 @@ from feedline.runtime.records import (
     VIEW_STATE,
     WORKSPACE,
     address_in_batch,
+    destination_of,
+    holds_ids,
+    plan_for_layer,
     size_in_batch,
     slot_number,
     source_of,
-    target_of,
 )
 
 # The free part of the block that one thread parks in.
@@ -78,23 +86,23 @@ def _most_parked_bytes(job: Record, workspace: Record) -> int:
 @kernel
 def _write(job: Record, context: Record, number: int, pixels: Record, scaling: int) -> int:
     """Writes a slot into its batch, unless the batch has no place for it."""
-    target, out = target_of(job, number), address_in_batch(job, number)
+    place, out = destination_of(job, number), address_in_batch(job, number)
     if not out:
         return status.OK
     width, height = size_in_batch(job, number)
-    if target.item == ID_BYTES:
+    if place.item == ID_BYTES:
         planes, together, item, fill = 1, 1, ID_BYTES, job.id_fill
         ids = address(pixels), address(context), out, width
         result = dispatch(context.kernels, WRITE_MASK, ids)
     else:
-        dtype, fill = batch_dtype(job.dtype, target.item), job.image_fills[target.item // 4]
-        planes, together = (1, target.channels) if job.interleaved else (target.channels, 1)
+        dtype, fill = batch_dtype(job.dtype, place.item), job.image_fills[place.item // 4]
+        planes, together = (1, place.channels) if job.interleaved else (place.channels, 1)
         item, writer = item_bytes(dtype), writer_slot(pixels.item, dtype, together)
         image = scaling, address(pixels), address(context), out, width, height
         result = dispatch(context.kernels, writer, image)
     if result or job.as_list or not job.pads:
         return result
-    filled = pixels.width * together, pixels.height, target.width * together, target.height
+    filled = pixels.width * together, pixels.height, place.width * together, place.height
     return dispatch(context.kernels, FILL_MARGINS, (out, planes, *filled, item, fill))
 
 
@@ -121,20 +129,18 @@ def _run_view(job: Record, workspace: Record, block: Record, view: int) -> int:
         return status.NO_ROOM
     state.paused = layers if is_paused else 0
     for layer in range(0 if plan.placement.tile.is_hidden else job.layers):
-        pixels, last = (
-            record(layers, PIXELS, layer),
-            record(plan.operations, OPERATION, plan.count - 1),
-        )
+        pixels, own = record(layers, PIXELS, layer), plan_for_layer(job, plan, layer)
+        last, is_ids = record(own.operations, OPERATION, own.count - 1), holds_ids(job, layer)
         # Writers apply a final scaling for nothing, but only on the way to a float type.
-        is_left = layer == 0 and last.kind == AFFINE and job.dtype != UINT8 and not is_paused
+        is_left = not is_ids and last.kind == AFFINE and job.dtype != UINT8 and not is_paused
         scaling = address(last) if is_left else 0
         assign(pixels, source_of(workspace, layer).decoding.pixels)
-        result = run_operations(plan, plan.count - is_left, pixels, context, layer != 0)
+        result = run_operations(own, own.count - is_left, pixels, context, is_ids)
         number = slot_number(job, workspace.row, view, layer)
         if result:
             return result
         if is_paused:
-            result = _keep_for_python(pixels, context, layer)
+            result = _keep_for_python(pixels, context, is_ids)
         elif address_in_batch(job, number):
             result = _write(job, context, number, pixels, scaling)
         else:
@@ -145,12 +151,12 @@ def _run_view(job: Record, workspace: Record, block: Record, view: int) -> int:
 
 
 @inlined
-def _keep_for_python(pixels: Record, context: Record, layer: int) -> int:
+def _keep_for_python(pixels: Record, context: Record, is_ids: bool) -> int:
     """Lays the pixels out as [H, W, C], which NumPy would take far longer to do."""
     out = take(context.scratch, pixels.width * pixels.height * pixels.channels * pixels.item)
     if out == 0:
         return status.NO_ROOM
-    return copy_planes(pixels, context, out) if layer else copy_interleaved(pixels, context, out)
+    return copy_planes(pixels, context, out) if is_ids else copy_interleaved(pixels, context, out)
 
 
 @inlined
@@ -162,6 +168,7 @@ def _run_row(job: Record, workspace: Record, block: Record) -> int:
         block.wanted = wanted + SLACK
         result = BLOCK_FULL if block.next + block.wanted > block.end else status.OK
     result = result or decode_source(source_of(workspace, 0), orientation, window)
+    result = result or decode_planned_target(job, workspace)
     charge(workspace, DECODING)
     if result:
         return result

@@ -19,8 +19,25 @@ from feedline.order.random import fold
 from feedline.plan.plan import PLAN
 from feedline.plan.program import PROGRAM
 from feedline.runtime.decoding import decode_source
-from feedline.runtime.planning import charge, mask_table, open_row, plan_view, span_of, window_of
-from feedline.runtime.records import AUGMENTING, DECODING, JOB, STORAGE, WORKSPACE, source_of
+from feedline.runtime.planning import (
+    charge,
+    decode_target,
+    mask_table,
+    open_row,
+    plan_view,
+    span_of,
+    window_of,
+)
+from feedline.runtime.records import (
+    AUGMENTING,
+    DECODING,
+    JOB,
+    STORAGE,
+    WORKSPACE,
+    holds_ids,
+    plan_for_layer,
+    source_of,
+)
 from feedline.storage.checksum import checksum
 from feedline.storage.keyed_table import STORE
 
@@ -98,11 +115,14 @@ def _make(job: Record, workspace: Record, cache: Record, description: Record) ->
     result, orientation = open_row(job, workspace)
     result = result or plan_view(job, workspace, plan, cache.program, 0, orientation)
     result = result or decode_source(source_of(workspace, 0), orientation, window_of(plan))
+    if job.target_layer and not result:
+        result = decode_target(job, workspace, window_of(record(plan.target, PLAN, 0)))
     charge(workspace, DECODING)
     for layer in range(0 if result else job.layers):
         pixels = _layer(description, layer)
         assign(pixels, source_of(workspace, layer).decoding.pixels)
-        result = run_operations(plan, plan.count, pixels, context, layer != 0)
+        own = plan_for_layer(job, plan, layer)
+        result = run_operations(own, own.count, pixels, context, holds_ids(job, layer))
         if result:
             return result
         out = take(context.scratch, _bytes_of(pixels))
@@ -156,5 +176,5 @@ def cached_row(job_at: int, workspace_at: int) -> int:
         source, pixels = source_of(workspace, layer), _layer(description, layer)
         assign(source.decoding.pixels, pixels)
         source.decoding.width, source.decoding.height = pixels.width, pixels.height
-        source.ready, source.decoding.decoder = 1, -1
+        source.ready, source.turn, source.decoding.decoder = 1, 1, -1
     return status.OK

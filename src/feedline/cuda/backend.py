@@ -85,7 +85,9 @@ class GpuJob:
         self._stage = np.zeros(1, records.STAGE)
         stage = self._stage[0]
         stage["room"], stage["most_work"] = address_of(backend.room), STREAM_BYTES * 7 // 8
-        stage["most_tasks"] = (self._levels + len(rows.samples.layers)) * len(pipeline.views)
+        schema = rows.runtime.schema
+        tasks = sum(1 if layer.holds_ids else self._levels + 1 for layer in schema.layers)
+        stage["most_tasks"] = tasks * len(pipeline.views)
         stage["least_on_cpu"] = records.NOTHING
         stage["on_cpu"], stage["lacking"] = address_of(self._on_cpu), address_of(self._lacking)
         stage["has_stager"], stage["stagers"] = address_of(HAS_STAGER), STAGERS.address
@@ -122,11 +124,12 @@ class GpuJob:
         padding = self.rows.runtime.pipeline.options.padding
         if padding and not padding.as_list:
             for _, output in allocated:
-                images, *ids = output.values()
-                dtype = self._backend.allocator.dtype(images.itemsize)
-                images[...] = stored_value(padding.fill, dtype).item()
-                for tensor in ids:
-                    tensor[...] = padding.id_fill
+                for layer in self.rows.runtime.schema.layers:
+                    tensor = output[layer.name]
+                    fill = stored_value(
+                        padding.fill, self._backend.allocator.dtype(tensor.itemsize)
+                    )
+                    tensor[...] = padding.id_fill if layer.holds_ids else fill.item()
         return [rows for rows, _ in allocated]
 
     def _count(self, counts: Counts) -> None:

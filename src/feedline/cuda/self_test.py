@@ -85,20 +85,22 @@ def grainy_photo(size: tuple[int, int], seed: int = 0) -> Image.Image:
     return Image.blend(coarse.resize(size, Image.Resampling.BICUBIC), grain, 0.2)
 
 
-def _files() -> tuple[list[bytes], bytes]:
-    """An image in each format, and a mask for any of them."""
+def _files(schema: Schema, target_scale: int) -> list[list[bytes]]:
+    """For each layer, the files of samples that have an image in each format."""
     photo = grainy_photo((SIDE + _WIDER, SIDE))
     images = [saved(photo.convert(mode), kind, options) for mode, kind, options in _SAVED_AS]
-    return images, saved(photo.convert("L"), "PNG", {})
+    target = photo.resize((target_scale * photo.width, target_scale * photo.height))
+    others = [photo.convert("L") if layer.holds_ids else target for layer in schema.layers[1:]]
+    return [images, *([saved(other, "PNG", {})] * len(images) for other in others)]
 
 
 def _compare(
     device: Device, pipeline: Pipeline, schema: Schema, draws: int, decodes: bool
 ) -> str | None:
     """Makes the batch without seek indexes, and again with those that the GPU found."""
-    (images, mask), store = _files(), SeekStore(None, b"self-test")
-    masks = [[mask] * len(images)] * (len(schema.layers) - 1)
-    sources, schema = GivenSources(images, *masks), Schema(schema.layers)
+    images, *others = _files(schema, pipeline.options.target_scale or 1)
+    store = SeekStore(None, b"self-test")
+    sources, schema = GivenSources(images, *others), Schema(schema.layers)
     on_gpu = GpuBackend(Runtime(pipeline, schema, store.address), device)
     # Each image is a batch of its own, since their sizes may differ.
     keys = np.arange(len(images) * draws)[:, None]
@@ -147,7 +149,7 @@ def _agree(made: list[Output], wanted: list[Output], odd_share: float) -> bool:
     for output, expected in zip(made, wanted, strict=True):
         for name, values in output.items():
             on_host = values if isinstance(values, np.ndarray) else values.cpu().numpy()
-            if not close(on_host, expected[name], odd_share if name == "image" else 0):
+            if not close(on_host, expected[name], odd_share if name in ("image", "target") else 0):
                 return False
     return True
 

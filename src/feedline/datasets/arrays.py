@@ -9,7 +9,7 @@ import numpy as np
 from feedline.datasets.core.columns import Cells, Column
 from feedline.datasets.core.listed import Labels, Listed
 from feedline.datasets.samples import Samples
-from feedline.datasets.schema import schema_with
+from feedline.datasets.schema import IMAGE, Layer, Schema
 from feedline.datasets.source import digest
 from feedline.errors import BadSample, DataError
 from feedline.storage import spans
@@ -85,7 +85,8 @@ def _fits_one_array(values: np.ndarray, mask: bool) -> bool:
 class _Pictures:
     """One layer of all the samples: a single array of them all, or an array for each."""
 
-    def __init__(self, values: Cells, mask: bool) -> None:
+    def __init__(self, values: Cells, layer: Layer) -> None:
+        mask = layer.holds_ids
         self.arrays: Any = []
         try:
             if isinstance(values, np.ndarray) and _fits_one_array(values, mask):
@@ -94,7 +95,7 @@ class _Pictures:
                 for value in values:
                     self.arrays.append(held(value, mask))
         except BadSample as problem:
-            which = f"{'Mask' if mask else 'Image'} {len(self.arrays)} in memory"
+            which = f"{layer.name.capitalize()} {len(self.arrays)} in memory"
             raise DataError(f"{which} cannot be used: {problem}. Convert it.") from None
         self._locate()
 
@@ -129,20 +130,20 @@ class _Pictures:
 
 
 class Memory(Listed):
-    """Samples whose images, and any masks, are in memory."""
+    """Samples whose images, and any masks or targets, are in memory."""
 
     def __init__(
         self,
         images: Cells,
         labels: Labels | None,
-        masks: Cells | None,
+        others: Mapping[Layer, Cells],
         columns: Mapping[str, Column],
     ) -> None:
         super().__init__(Labels.none(len(images)) if labels is None else labels, columns)
-        self._layers = [_Pictures(images, mask=False)]
-        if masks is not None:
-            self._layers.append(_Pictures(masks, mask=True))
-        self.schema = schema_with(len(self._layers))
+        self._layers = [
+            _Pictures(cells, layer) for layer, cells in {IMAGE: images, **others}.items()
+        ]
+        self.schema = Schema((IMAGE, *others))
         self.identity = digest("memory", self._layers[0].arrays[0])
 
     def key(self, index: int) -> str:

@@ -6,9 +6,10 @@ from feedline.datasets.core.mask_tables import MaskTable
 from feedline.datasets.core.open_args import OpenArgs, joined
 from feedline.datasets.files.folders import split_folder
 from feedline.datasets.files.listing import is_folder, list_images, subfolders
-from feedline.datasets.files.pairs import ADD_THEM, paired
-from feedline.datasets.files.source import Paths
+from feedline.datasets.files.pairs import ADD_THEM, partners_of
+from feedline.datasets.files.source import Files, Paths
 from feedline.datasets.files.splits import several_splits
+from feedline.datasets.schema import MASK
 from feedline.datasets.source import Source
 from feedline.datasets.views.relabel import MasksMapped
 from feedline.errors import ConfigError, DataError
@@ -57,7 +58,8 @@ def recognise(args: OpenArgs) -> Source | None:
     label_ids, train_ids = _ending(masks, "_labelIds.png"), _ending(masks, "_labelTrainIds.png")
     if not len(label_ids) and not len(train_ids):
         raise DataError(f"{public(masks.root)} has no *_labelIds.png. Unpack the {kind} archive.")
-    found: Source = paired(images, label_ids if len(label_ids) else train_ids, args)
+    masks = partners_of(images, label_ids if len(label_ids) else train_ids, MASK)
+    found: Source = Files(images, storage, others={MASK: masks})
     if len(label_ids):
         found = MasksMapped(found, MaskTable.of(TRAIN_IDS), CLASSES)
     found.classes = CLASSES

@@ -49,6 +49,8 @@ class Dataset:
         parts = [f"{len(self):,} samples", f"{len(self.classes):,} classes"]
         if self.has_masks:
             parts.append("masks")
+        if self.schema.target_layer:
+            parts.append("targets")
         if objects := self.schema.objects:
             parts.append("boxes")
             parts += [f"{objects.keypoint_count} keypoints"] if objects.keypoint_count else []
@@ -142,8 +144,8 @@ class Dataset:
     ) -> "dict[str, Any] | Dataset":
         """A view, for a slice, indices or booleans.
 
-        One index reads that sample: its "key", "label" and fields, and its "image" and any "mask"
-        or "objects" as they are stored. An image is then encoded bytes or an array.
+        One index reads that sample: its "key", "label" and fields, and its "image" and any "mask",
+        "target" or "objects" as they are stored. An image is then encoded bytes or an array.
         """
         if isinstance(indices, Integral | int | np.integer):
             return self._read(self._position(int(indices)))

@@ -63,6 +63,7 @@ def open(
     mask: Role = None,
     fields: Iterable[str] | Mapping[str, FieldFunction | None] | None = None,
     *,
+    target: Role = None,
     boxes: bool | str | Indexable | None = None,
     keypoints: bool = False,
     instances: bool = False,
@@ -86,6 +87,7 @@ def open(
         split: Which of the data's own splits to open.
         image, label, mask: The column, feature or folder that holds each. For a list in memory,
             `label` and `mask` give the values. `False` means no label, or no mask.
+        target: Likewise for a second image, which follows the first; see docs/pairs.md.
         fields: Other columns to deliver. A dict gives each a function for its values, or None.
         boxes: True for the objects of a detection dataset, which an annotation file implies. It may
             also name their column, or give a value for each image; see docs/annotations.md.
@@ -106,7 +108,8 @@ def open(
         raise ConfigError(f"separator= is what parts a row's cells, as ',' is, not {separator!r}.")
     if not isinstance(header, bool | None):
         raise ConfigError(f"header= is True if the first row names the columns, not {header!r}.")
-    functions = _field_functions(fields)
+    target = None if target is False else target
+    functions = _field_functions(fields, _BATCH_KEYS + (() if target is None else ("target",)))
     others: dict[str, Any] = dict(options)
     of_objects = {n: others.pop(n) for n in ObjectOptions.__annotations__ if n in others}
     args = OpenArgs(
@@ -117,6 +120,7 @@ def open(
         image=image,
         label=label,
         mask=mask,
+        target=target,
         fields=tuple(functions) or None,
         separator=separator,
         header=header,
@@ -216,6 +220,7 @@ def _endings(exclude: str | Iterable[str]) -> tuple[str, ...]:
 
 def _field_functions(
     fields: Iterable[str] | Mapping[str, FieldFunction | None] | None,
+    taken: tuple[str, ...],
 ) -> dict[str, FieldFunction | None]:
     if fields is None:
         return {}
@@ -229,7 +234,7 @@ def _field_functions(
                 "fields= is a list of names, or a dict from name to function or None, "
                 f"not {fields!r:.60}."
             )
-        if name in _BATCH_KEYS:
+        if name in taken:
             raise ConfigError(
                 f"A batch has its own {name!r}, so a field cannot. Rename the column."
             )

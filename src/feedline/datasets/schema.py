@@ -30,25 +30,38 @@ class ObjectSchema:
 
 
 IMAGE, MASK = Layer("image"), Layer("mask", holds_ids=True)
+# A second image, whose sides are the same as the first's or a whole multiple of them.
+TARGET = Layer("target")
 
 
 @dataclass(frozen=True)
 class Schema:
-    """The first layer is the image that steps plan for. The others follow its geometry."""
+    """The first layer is the image that steps plan for. The others follow its geometry.
+
+    Layers of ids come next, and any target is the last.
+    """
 
     layers: tuple[Layer, ...] = (IMAGE,)
     objects: ObjectSchema | None = None
 
     def __post_init__(self) -> None:
-        further = self.layers[1:]
-        if self.layers[:1] != (IMAGE,) or not all(layer.holds_ids for layer in further):
-            raise ConfigError("A sample's first layer is its image, and any others must hold ids.")
+        between = self.layers[1 : self.target_layer or None]
+        if self.layers[:1] != (IMAGE,) or not all(layer.holds_ids for layer in between):
+            raise ConfigError(
+                "A sample's first layer is its image, and any others must hold ids, "
+                "but for a target at the end."
+            )
         if len(self.layers) > MOST_LAYERS:
             raise ConfigError(f"A sample can have {MOST_LAYERS} layers, not {len(self.layers)}.")
 
     @property
     def layer_names(self) -> tuple[str, ...]:
         return tuple(layer.name for layer in self.layers)
+
+    @property
+    def target_layer(self) -> int:
+        """The number of the target's layer, or 0 if there is none."""
+        return len(self.layers) - 1 if self.layers[-1:] == (TARGET,) else 0
 
 
 IMAGES, IMAGES_WITH_MASKS = Schema(), Schema((IMAGE, MASK))

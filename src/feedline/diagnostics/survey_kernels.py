@@ -13,7 +13,7 @@ from feedline.jit.vector import Vec, convert, pair_products, splat, view, where_
 from feedline.ops.common import LANES, assign, by_rows, run_operations, swap_axes
 from feedline.ops.masks import count_ids
 from feedline.runtime.decoding import decode_source
-from feedline.runtime.planning import charge, claim_row, plan_row, span_of
+from feedline.runtime.planning import charge, claim_row, decode_target, plan_row, span_of
 from feedline.runtime.records import DECODING, JOB, WORKSPACE, plan_of, source_of
 from feedline.storage.checksum import checksum
 
@@ -142,6 +142,8 @@ def _survey_row(job: Record, workspace: Record, survey: Record) -> int:
     # A decoder checks a whole file whatever the window, so one pixel is enough to find damage.
     image = source_of(workspace, 0)
     result = decode_source(image, orientation, window if survey.add_pixels else (0, 0, 1, 1))
+    if job.target_layer:
+        result = result or decode_target(job, workspace, (0, 0, 1, 1))
     mask, decoding = source_of(workspace, 1).decoding.pixels, image.decoding
     if survey.mask_counts:
         result = result or by_rows(mask, workspace.context)

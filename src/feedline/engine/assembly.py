@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numba import int64
 
+from feedline.datasets.schema import Layer
 from feedline.engine.device_output import DeviceOutput
 from feedline.engine.lists import ImageList
 from feedline.engine.mixing import Mixing, Unmixed
@@ -53,7 +54,7 @@ class Assembler:
             ObjectFormatter(output.options.object_form),
             BufferPool(),
         )
-        self._layer_names = runtime.schema.layer_names
+        self._layers = runtime.schema.layers
         draws_masks = runtime.schema.objects is not None and runtime.schema.objects.instances
         self._copies_pixels = bool(mixing) or draws_masks or "padding_mask" in output.names
 
@@ -153,7 +154,7 @@ class Assembler:
             if "padding_mask" in self._output.names:
                 output["padding_mask"] = self._padding_mask(output["size"], height, width)
             if self._options.padding and self._options.padding.as_list:
-                output |= {name: self._as_list(name, output) for name in self._layer_names}
+                output |= {layer.name: self._as_list(layer, output) for layer in self._layers}
             if objects:
                 output["objects"] = self._format(objects[number], (height, width))
         batch: Batch = {}
@@ -162,10 +163,12 @@ class Assembler:
             batch[name] = arrays[0] if len(arrays) == 1 else arrays
         return batch
 
-    def _as_list(self, name: str, output: Batch) -> ImageList:
-        rows, sizes = output[name], output["size"].tolist()
-        if name != "image":
-            return ImageList(rows, [*map(tuple, sizes)])
+    def _as_list(self, layer: Layer, output: Batch) -> ImageList:
+        rows = output[layer.name]
+        if layer.holds_ids:
+            return ImageList(rows, [*map(tuple, output["size"].tolist())])
+        scale = rows.shape[2] // max(output["image"].shape[2], 1)  # This is a side in any layout.
+        sizes = (scale * output["size"]).tolist()
         if self._options.layout == "CHW":
             return ImageList(rows, [(rows.shape[1], *size) for size in sizes])
         return ImageList(rows, [(*size, rows.shape[3]) for size in sizes])

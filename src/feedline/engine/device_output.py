@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 
+from feedline.datasets.schema import IMAGE, TARGET
 from feedline.engine.lists import divided, each_array
 from feedline.errors import ConfigError
 from feedline.plan.pipeline import Options
@@ -67,7 +68,8 @@ class DeviceOutput:
             batch = self.each_value(batch, self._handed_over)
         if self.options.padding or "objects" in self.names:
             batch = batch | {name: divided(batch[name]) for name in self.names}
-        return batch | {"image": each_array(batch["image"], self._shown)}
+        images = (name for name in (IMAGE.name, TARGET.name) if name in self.names)
+        return batch | {name: each_array(batch[name], self._shown) for name in images}
 
     def each_value(self, batch: Batch, change: Callable[[object], object]) -> Batch:
         """Changes each field. Outputs, lists of images and objects are changed array by array."""

@@ -40,6 +40,7 @@ class Mixing:
         """`depth` runs of such steps came before, and left `inputs` outputs for this pipeline."""
         pipeline, schema = runtime.pipeline, runtime.schema
         self._steps, self._depth = pipeline.batch_steps, depth
+        self._layers = schema.layers
         self._interleaved = pipeline.options.layout != "CHW"
         mixers = [mixer for step in self._steps for mixer in step.members()]
         for mixer in mixers:
@@ -92,10 +93,9 @@ class Mixing:
                     partners = np.where(mixes["keep"] < 1, mixes["partner"], np.arange(count))
                     objects = [part.joined(partners) for part in objects]
                 for output in outputs:
-                    images, *id_layers = output.values()
-                    _mix_scaled(self._by_sample(images, count), mixes, height, width)
-                    for ids in id_layers:
-                        _mix_scaled(ids.reshape(count, -1, *ids.shape[1:], 1), mixes, height, width)
+                    for layer in self._layers:
+                        planes = self._by_sample(output[layer.name], count, layer.holds_ids)
+                        _mix_scaled(planes, mixes, height, width)
                 if labels is not None:
                     flat = labels.reshape(count, -1)
                     flat += (1 - shares) * (flat[mixes["partner"]] - flat)
@@ -122,8 +122,9 @@ class Mixing:
         if self._later:
             self._later.free()
 
-    def _by_sample(self, images: Array, count: int) -> Array:
-        plane = images.shape[1:] if self._interleaved else (*images.shape[2:], 1)
+    def _by_sample(self, images: Array, count: int, holds_ids: bool = False) -> Array:
+        is_interleaved = self._interleaved and not holds_ids
+        plane = images.shape[1:] if is_interleaved else (*images.shape[-2:], 1)
         return images.reshape(count, -1, *plane)
 
     def _soft_labels(self, batch: Batch, valid: np.ndarray, sources: Sources) -> np.ndarray | None:
@@ -145,10 +146,14 @@ class Mixing:
         self, number: int, objects: MovedObjects | None, batch: Unmixed
     ) -> tuple[list[Output], list[MovedObjects]]:
         """Takes each image of one output as a source of its own."""
-        images, *id_layers = batch.outputs[number].values()
+        output = batch.outputs[number]
+        images = output["image"]
         index, keys, sources = batch.columns["index"], batch.keys, batch.sources
         each = len(images) // len(keys)
-        layers = images, *(ids.astype(np.int32)[..., None] for ids in id_layers)
+        layers = [
+            values.astype(np.int32)[..., None] if layer.holds_ids else values
+            for layer, values in zip(self._layers, output.values(), strict=True)
+        ]
         mixed = GivenSources(*layers, objects=stored_again(objects) if objects else None)
         own_keys = (keys[:, None] ^ (number * Builder.MOST_VIEWS + np.arange(each))).reshape(-1)
         rows, epochs = np.arange(len(images)), np.repeat(batch.epochs, each)

@@ -10,3 +10,4 @@ TOO_LARGE = 6  # the steps would make an image above the pixel limit
 MASK_SIZE = 7  # the mask has another size than its image
 NEEDS_PYTHON = 8  # some views wait in scratch memory for Python to go on with them
 MASK_VALUE = 9  # the mask has a value or a colour that gives no class id
+TARGET_SIZE = 10  # the target's size is not the wanted multiple of its image's

@@ -5,18 +5,23 @@ and not into each of them.
 """
 
 from feedline.jit.kernel import entry, inlined, kernel
-from feedline.jit.memory import Record, address, call, record
+from feedline.jit.memory import Record, address, call, copy, record
 from feedline.plan.objects import move_objects
 from feedline.plan.opencv_weights import OPENCV_LINEAR
 from feedline.plan.operations import (
     CONSTANT,
     GATHER,
+    ON_FLOATS,
+    OPERATION,
     PAD,
     PADDING,
     RESAMPLE,
     RESAMPLE_FLOAT,
     RESAMPLE_OPENCV,
+    RESAMPLE_TO_FLOAT,
     SLICE,
+    WARP,
+    WARP_NEAREST,
     WINDOWED,
     WINDOWED_KINDS,
 )
@@ -27,6 +32,7 @@ from feedline.plan.weights import NEAREST, reach
 
 _CROP, _SCALE, _FLIP, _PAD, _FOLLOW_WARP, _FOLLOW_RESIZE = range(6)
 _WIDEST_FILTER = 3.0  # how far Lanczos reaches
+_OPERATION_BYTES = OPERATION.itemsize
 
 
 @inlined
@@ -42,11 +48,16 @@ def scale(plan: Record, width: int, height: int, kind: int, filter: int, mask_fi
 
 
 @inlined
+def _resizing_kind(plan: Record, filter: int) -> int:
+    on_bytes = RESAMPLE_OPENCV if filter == OPENCV_LINEAR else RESAMPLE
+    return on_bytes if plan.item == 1 else RESAMPLE_FLOAT
+
+
+@inlined
 def resize(plan: Record, width: int, height: int, filter: int) -> None:
     """Resizes as Pillow does, or as OpenCV does if the filter is its own."""
     if width != plan.width or height != plan.height:
-        on_bytes = RESAMPLE_OPENCV if filter == OPENCV_LINEAR else RESAMPLE
-        scale(plan, width, height, on_bytes if plan.item == 1 else RESAMPLE_FLOAT, filter, NEAREST)
+        scale(plan, width, height, _resizing_kind(plan, filter), filter, NEAREST)
 
 
 @inlined
@@ -151,6 +162,8 @@ def _scale(plan: Record, width: int, height: int, kind: int, filter: int, mask_f
     operation.height = plan.height = height
     operation.kind, operation.filter = kind, filter
     operation.mask_kind, operation.mask_filter = GATHER, mask_filter
+    if kind == RESAMPLE_TO_FLOAT:
+        plan.item = 4
 
 
 @inlined
@@ -221,12 +234,49 @@ def _shifting(across: int, down: int) -> Matrix:
     return 1.0, 0.0, float(across), 0.0, 1.0, float(down)
 
 
+@inlined
+def _warp_target(plan: Record, target: Record) -> None:
+    """Gives the target the warp that the image has just been given."""
+    times = plan.target_scale
+    warp = append(target, WARP_NEAREST, WARP)
+    copy(address(warp), address(last(plan, WARP)), _OPERATION_BYTES)
+    if warp.kind != WARP_NEAREST:
+        warp.kind += ON_FLOATS * (int(target.item != 1) - int(plan.item != 1))
+    warp.matrix[2] *= times
+    warp.matrix[5] *= times
+    warp.width = target.width = times * plan.width
+    warp.height = target.height = times * plan.height
+
+
+@inlined
+def _change_target(
+    plan: Record, change: int, a: int, b: int, c: int, d: int, e: int, f: int
+) -> None:
+    """Makes the same change to the target, in its own pixels and for its own type."""
+    target, times = record(plan.target, PLAN, 0), plan.target_scale
+    if change == _CROP:
+        crop(target, times * a, times * b, times * c, times * d)
+    elif change == _FLIP:
+        flip(target, a)
+    elif change == _PAD:
+        pad(target, times * a, times * b, times * c, times * d, e, f)
+    elif change == _FOLLOW_WARP:
+        _warp_target(plan, target)
+    else:
+        target.may_resize_height_first = plan.may_resize_height_first
+        target.has_spare_operation = plan.has_spare_operation
+        kind = c if c == RESAMPLE_TO_FLOAT else _resizing_kind(target, d)
+        scale(target, times * a, times * b, kind, d, e)
+
+
 @entry
 def change_geometry(
     plan_at: int, change: int, a: int, b: int, c: int, d: int, e: int, f: int
 ) -> int:
     """`a` to `f` are the arguments of the function above that asks for this change."""
     plan = record(plan_at, PLAN, 0)
+    if plan.target:
+        _change_target(plan, change, a, b, c, d, e, f)
     if change == _CROP:
         by = _shifting(-a, -b)
         if not _crop_under_padding(plan, a, b, c, d):

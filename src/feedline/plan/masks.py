@@ -31,6 +31,7 @@ def count_in_window(
     used = scratch.used
     trial = record(stack_bytes(_PLAN_BYTES), PLAN, 0)
     copy(address(trial), address(plan), _PLAN_BYTES)
+    trial.target = 0
     trial.operations = take(scratch_at, (plan.count + 1) * _OPERATION_BYTES)
     if trial.operations == 0:
         return status.NO_ROOM

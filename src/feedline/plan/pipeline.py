@@ -79,6 +79,7 @@ class Options:
     turn_masks: bool = False  # with their images, also where the sizes would fit either way
     check_masks: bool = True
     whole_masks: bool = False  # delivered as stored, whatever is done to the image
+    target_scale: int = 0  # how many times larger each target must be; 0 takes any whole number
     cached_bytes: int = 0  # of decoded pixels
     cached_on_disk: bool = False
     same_draws: bool = False  # on every pass
@@ -294,6 +295,6 @@ def _works_on_tiles(step: Buildable) -> bool:
     return len(trial.views) == 1 and all(line.transform.per_pixel for line in trial.views[0].steps)
 
 
-def _line(step: Step) -> tuple[int, int, int, int]:
+def _line(step: Step) -> tuple[int, int, int, int, int]:
     planner = step.planner.address if step.planner else 0
-    return planner, address_of(step.settings), step.salt, step.by_source
+    return planner, address_of(step.settings), step.salt, step.by_source, step.transform.converts

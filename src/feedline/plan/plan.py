@@ -27,6 +27,10 @@ PLAN = np.dtype(
         ("changes_left", "i8"),  # how many more a user's fused step may ask for
         ("has_spare_operation", "i8"),  # whether a step has left room to resize under its border
         ("change_geometry", "i8"),  # the address of that entry point
+        # 0, or the address of the target's own PLAN. That gets every change of geometry,
+        # `target_scale` times as large, and the steps that convert values. It gets nothing else.
+        ("target", "i8"),
+        ("target_scale", "i8"),
         # The `PillowRules` to follow. These are 0 unless the step `LikePillow` has set them.
         ("may_resize_height_first", "i8"),
         ("rounds_blends", "i8"),

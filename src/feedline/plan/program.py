@@ -16,6 +16,7 @@ STEP = np.dtype(
         ("settings", "i8"),  # the address of the step's record of settings
         ("salt", "i8"),  # tells this step's draws from those of every other step and view
         ("by_source", "i8"),  # whether each source of a row draws for itself, before a mosaic
+        ("converts", "i8"),  # whether the planner is called for the target's plan as well
     ],
     align=True,
 )
@@ -55,7 +56,7 @@ def begin(plan: Record, program: Record, operations: int, width: int, height: in
     plan.operations, plan.change_geometry = operations, program.change_geometry
     plan.step, plan.orientation, plan.objects.count = 0, 1, 0
     plan.may_resize_height_first = plan.rounds_blends = plan.exact_hue = 0
-    plan.has_spare_operation = 0
+    plan.has_spare_operation = plan.target = 0
     place_whole(plan.placement, width, height)
 
 
@@ -71,6 +72,9 @@ def draw(plan_at: int, program: Record, key: int) -> None:
         if step.by_source:
             own_key = fold(own_key, plan.source)
         skip = call(step.planner, (plan_at, step.settings, own_key))
+        if step.converts and plan.target and not plan.refused:
+            call(step.planner, (plan.target, step.settings, own_key))
+            plan.refused = record(plan.target, PLAN, 0).refused
         if plan.refused:
             return
         plan.step += 1 + skip

@@ -21,7 +21,7 @@ from feedline.plan.pipeline import DTYPES, Options
 from feedline.plan.placement import PLACEMENT
 from feedline.runtime.memory_bounds import machine_bytes
 from feedline.runtime.objects.moved import MovedObjects
-from feedline.runtime.records import ID_BYTES, JOB, SLOT, TARGET, slot_number
+from feedline.runtime.records import DESTINATION, ID_BYTES, JOB, SLOT, holds_ids, slot_number
 from feedline.runtime.rows import Rows
 from feedline.runtime.workspace import Runtime
 
@@ -64,6 +64,7 @@ class Allocator:
 
     def __init__(self, runtime: Runtime, new_pool: Callable[[], Pool]) -> None:
         self._pipeline, self._layers = runtime.pipeline, runtime.schema.layers
+        self._target_layer = runtime.schema.target_layer
         self._options, self._new_pool = runtime.pipeline.options, new_pool
         self._outputs = range(len(self._pipeline.rows_per_sample))
         self._pools = [[new_pool() for _ in self._layers] for _ in self._outputs]
@@ -91,8 +92,15 @@ class Allocator:
         is_steady = self._latest[output] in (shapes, None) and not self._options.padding
         self._expected[output], self._latest[output] = shapes if is_steady else None, shapes
 
-    def padded(self, shape: Shape, size: tuple[int, int] | None) -> Shape:
-        """The shape of a batch whose largest row has this shape, and whose request this size."""
+    def padded(self, shapes: Shapes, size: tuple[int, int] | None) -> Shapes:
+        """The shapes of a batch whose largest row has these, and whose request has this size."""
+        padded = [self._padded(shape, size) for shape in shapes]
+        if target := self._target_layer:
+            scale, image = shapes[target].height // shapes[0].height, padded[0]
+            padded[target] = Shape(scale * image.height, scale * image.width, *shapes[target][2:])
+        return tuple(padded)
+
+    def _padded(self, shape: Shape, size: tuple[int, int] | None) -> Shape:
         if size is not None:
             return Shape(*size, shape.channels, shape.item)
         multiple = self._options.padding.multiple if self._options.padding else 1
@@ -157,8 +165,12 @@ class Allocator:
         # Any row may turn out to be the largest, and the rows already written would be lost.
         if self._options.padding and size is None:
             return None
-        image = self.padded(Shape(*found), size)
-        return image, *(Shape(image.height, image.width, 1, ID_BYTES) for _ in self._layers[1:])
+        image = Shape(*found)
+        shapes = [image, *(Shape(*image[:2], 1, ID_BYTES) for _ in self._layers[1:])]
+        if self._target_layer:  # A wrong guess only makes the first targets wait.
+            scale = self._options.target_scale or 1
+            shapes[-1] = image._replace(height=scale * image.height, width=scale * image.width)
+        return self.padded(tuple(shapes), size)
 
     def _bytes_of(self, output: int, shapes: Shapes) -> int:
         total = 0
@@ -169,7 +181,7 @@ class Allocator:
 
 
 class Batches:
-    """The batches of one job. Kernels note each slot's shape here, and look up its target."""
+    """The batches of one job. Kernels note each slot's shape here, and look up its destination."""
 
     def __init__(self, rows: Rows, allocator: Allocator, keep: int) -> None:
         self._rows, self._allocator, self._keep = rows, allocator, keep
@@ -177,14 +189,14 @@ class Batches:
         self._pipeline, options = pipeline, pipeline.options
         views, layers = len(pipeline.views), len(self._layers)
         self._slots = np.empty((len(rows), views, layers), SLOT)
-        self._targets = _zeros((len(rows.requests), views, layers), TARGET)
+        self._destinations = _zeros((len(rows.requests), views, layers), DESTINATION)
         self.placements = _zeros((len(rows) * rows.runtime.tracks_geometry, views), PLACEMENT)
         # These three are by the numbers of the request and of the output.
         self._arrays: dict[tuple[int, int], Output] = {}
         self._array_shapes: dict[tuple[int, int], Shapes] = {}
         self._errors: dict[tuple[int, int], MixedSizes] = {}
         job = rows.record[0]
-        job["slots"], job["targets"] = address_of(self._slots), address_of(self._targets)
+        job["slots"], job["destinations"] = address_of(self._slots), address_of(self._destinations)
         job["placements"] = address_of(self.placements) if self.placements.size else 0
         job["dtype"] = DTYPES.index(options.dtype) if options.dtype else -1
         job["interleaved"] = options.layout != "CHW"
@@ -271,8 +283,13 @@ class Batches:
             together = 1 if self._pipeline.options.layout == "CHW" else shape.channels
             for view, place in enumerate(self._pipeline.row_in_sample):
                 if self._pipeline.views[view].output == output:
-                    target = *shape, first + place * size, per_row * size, together * array.itemsize
-                    self._targets[number, view, layer] = target
+                    destination = (
+                        *shape,
+                        first + place * size,
+                        per_row * size,
+                        together * array.itemsize,
+                    )
+                    self._destinations[number, view, layer] = destination
         return arrays
 
     def _planned_shapes(self, number: int, output: int, views: np.ndarray) -> Shapes | MixedSizes:
@@ -296,7 +313,7 @@ class Batches:
                 self._shapes_of(first), largest[::2], largest[1::2], strict=True
             )
         ]
-        padded = tuple(self._allocator.padded(shape, size) for shape in shapes)
+        padded = self._allocator.padded(tuple(shapes), size)
         for shape, whole in zip(shapes, padded, strict=True):
             is_larger = shape.height > whole.height or shape.width > whole.width
             if is_larger or (shape != whole and not self._pipeline.options.padding):
@@ -367,6 +384,10 @@ def _compare_slots(job_at: int, start: int, stop: int, views: int, found_at: int
                 first = record(job.slots, SLOT, found[0] * job.layers + layer)
                 same_size = slot.height == first.height and slot.width == first.width
                 same_type = slot.channels == first.channels and slot.item == first.item
+                if job.pads and not holds_ids(job, layer):  # Targets must still have one scale.
+                    image = record(job.slots, SLOT, slot_number(job, row, view, 0))
+                    first_image = record(job.slots, SLOT, found[0] * job.layers)
+                    same_type &= slot.height * first_image.height == first.height * image.height
                 if not (same_type and (same_size or job.pads)):
                     return 2
                 found[2 + 2 * layer] = max(found[2 + 2 * layer], slot.height)

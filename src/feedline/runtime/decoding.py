@@ -1,4 +1,4 @@
-"""One image or mask, from its span to upright pixels: by our decoders, or as Python gives it."""
+"""One layer, from its span to upright pixels: by our decoders, or as Python gives it."""
 
 import numpy as np
 from numba import uint16, uint32
@@ -21,6 +21,7 @@ SOURCE = np.dtype(
         # Python sets them and `decoding.orientation` when our decoders cannot. Else address is 0.
         ("given", PIXELS),
         ("ready", "i8"),  # whether `decoding.pixels` is already the whole upright image
+        ("turn", "i8"),  # for a target, the EXIF orientation that lines it up with its image
     ],
     align=True,
 )

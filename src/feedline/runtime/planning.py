@@ -33,6 +33,8 @@ from feedline.runtime.records import (
     SLOT,
     STORAGE,
     VIEW_STATE,
+    holds_ids,
+    plan_for_layer,
     plan_of,
     request_of,
     slot_number,
@@ -124,17 +126,36 @@ def _load_ids(job: Record, workspace: Record, layer: int, orientation: int) -> i
 
 
 @inlined
+def _is_multiple(job: Record, size: tuple[int, int], of: tuple[int, int]) -> bool:
+    times = job.target_scale or size[0] // of[0]
+    return size == (times * of[0], times * of[1])
+
+
+@inlined
+def _line_up_target(job: Record, workspace: Record, orientation: int) -> int:
+    """Chooses the target's turn: by its own EXIF, or the image's if it fits the stored pixels."""
+    image, target = source_of(workspace, 0), source_of(workspace, job.target_layer)
+    own = target.decoding.orientation if job.upright else 1
+    fits_stored = _is_multiple(job, upright_size(target, 1), upright_size(image, 1))
+    fits_upright = _is_multiple(job, upright_size(target, own), upright_size(image, orientation))
+    target.turn = orientation if fits_stored and (job.turn_masks or not fits_upright) else own
+    return status.OK if fits_stored or fits_upright else status.TARGET_SIZE
+
+
+@inlined
 def open_row(job: Record, workspace: Record) -> tuple[int, int]:
-    """Opens the image and decodes the other layers. Returns a status and the EXIF orientation."""
+    """Opens the images and decodes the ids. Returns a status and the EXIF orientation."""
     orientation = 1
     for layer in range(job.layers):
         workspace.layer, source = layer, source_of(workspace, layer)
-        if layer:
+        if holds_ids(job, layer):
             table = mask_table(job, workspace, layer)
             source.decoding.channels = 3 if table and record(table, TABLE, 0).by_colour else 0
         result = open_source(source, span_of(job, workspace, layer))
-        if layer:
+        if holds_ids(job, layer):
             result = result or _load_ids(job, workspace, layer, orientation)
+        elif layer:
+            result = result or _line_up_target(job, workspace, orientation)
         elif job.upright:
             orientation = source.decoding.orientation
         if result:
@@ -160,6 +181,40 @@ def _take_from_request(job: Record, workspace: Record, plan: Record, view: int) 
 
 
 @inlined
+def _form_of(job: Record, workspace: Record, layer: int) -> tuple[int, int]:
+    """The channels and the item size that an open image has once it is decoded."""
+    source, span = source_of(workspace, layer), span_of(job, workspace, layer)
+    if workspace.earlier_plan:
+        pixels = source.given if workspace.is_resumed else source.decoding.pixels
+        return pixels.channels, pixels.item
+    return (span.shape[2], span.item) if span.item else (source.decoding.channels, 1)
+
+
+@kernel
+def _begin_target(job: Record, workspace: Record, plan: Record, program: Record) -> int:
+    """Gives a plan that has just been started a second one, for the target."""
+    room = _PLAN_BYTES + program.most_operations * _OPERATION_BYTES
+    plan.target = take(workspace.context.scratch, room)
+    if plan.target == 0:
+        return status.NO_ROOM
+    target, source = record(plan.target, PLAN, 0), source_of(workspace, job.target_layer)
+    width, height = upright_size(source, source.turn)
+    channels, item = _form_of(job, workspace, job.target_layer)
+    begin(target, program, plan.target + _PLAN_BYTES, width, height)
+    restart(target, width, height, channels, item)
+    plan.target_scale = width // plan.width
+    return status.OK
+
+
+@kernel
+def _is_too_large(plan: Record) -> bool:
+    for i in range(plan.count):  # noqa: SIM110
+        if too_large(plan.operations + i * _OPERATION_BYTES):
+            return True
+    return False
+
+
+@inlined
 def plan_view(
     job: Record, workspace: Record, plan: Record, program: Record, view: int, orientation: int
 ) -> int:
@@ -173,14 +228,12 @@ def plan_view(
         # Its addresses may be those of another process, so each is set again.
         copy(address(plan), workspace.earlier_plan, _PLAN_BYTES)
         plan.operations, plan.change_geometry = operations, program.change_geometry
-        pixels = image.given if workspace.is_resumed else image.decoding.pixels
-        channels, item = pixels.channels, pixels.item
+        plan.target = 0
         plan.objects.count *= workspace.is_resumed
         follow_resize(plan, width, height)  # A Python step that changes the size counts as one.
     else:
         begin(plan, program, operations, width, height)
         plan.orientation, plan.file_orientation = orientation, image.decoding.orientation
-        channels, item = (span.shape[2], span.item) if span.item else (image.decoding.channels, 1)
     if not workspace.is_resumed:
         plan.boxes, plan.box_count = span.boxes, span.box_count
     _take_from_request(job, workspace, plan, view)
@@ -190,16 +243,18 @@ def plan_view(
         if result:
             return result
     # A mask that is delivered whole need not have the image's size, so steps cannot look at it.
-    has_mask = job.layers > 1 and not program.whole_mask
+    has_mask = job.layers > 1 and holds_ids(job, 1) and not program.whole_mask
     plan.mask = address(source_of(workspace, 1).decoding.pixels) if has_mask else 0
     plan.kernels, plan.context = workspace.context.kernels, address(workspace.context)
+    channels, item = _form_of(job, workspace, 0)
     restart(plan, width, height, channels, item)
+    if job.target_layer and _begin_target(job, workspace, plan, program):
+        return status.NO_ROOM
     draw(address(plan), program, load(job.keys + 8 * workspace.row, int64))
-    for i in range(plan.count):
-        if too_large(operations + i * _OPERATION_BYTES):
-            return status.TOO_LARGE
-        if program.whole_mask:
-            record(operations, OPERATION, i).mask_kind = NO_KIND
+    if _is_too_large(plan) or (plan.target and _is_too_large(record(plan.target, PLAN, 0))):
+        return status.TOO_LARGE
+    for i in range(plan.count if program.whole_mask else 0):
+        record(operations, OPERATION, i).mask_kind = NO_KIND
     return status.REFUSED if plan.refused > 0 else -plan.refused
 
 
@@ -211,6 +266,36 @@ def window_of(plan: Record) -> Window:
     return left, top, width, height
 
 
+@kernel
+def window_of_views(job: Record, workspace: Record, layer: int) -> Window:
+    """The part of the upright image, or target, that the planned views in hand read."""
+    left = top = MAX_PIXELS
+    right = bottom = 0
+    first_view, stop = views_in_hand(job, workspace)
+    for view in range(first_view, stop):
+        x, y, width, height = window_of(plan_for_layer(job, plan_of(workspace, view), layer))
+        left, top = min(left, x), min(top, y)
+        right, bottom = max(right, x + width), max(bottom, y + height)
+    return left, top, right - left, bottom - top
+
+
+@kernel
+def decode_target(job: Record, workspace: Record, window: Window) -> int:
+    """As `decode_source`, for the target of a row that has one."""
+    target = source_of(workspace, job.target_layer)
+    result = decode_source(target, target.turn, window)
+    workspace.layer = job.target_layer if result else 0
+    return result
+
+
+@inlined
+def decode_planned_target(job: Record, workspace: Record) -> int:
+    """Decodes as much of the row's target, if it has one, as the views read."""
+    if not job.target_layer:
+        return status.OK
+    return decode_target(job, workspace, window_of_views(job, workspace, job.target_layer))
+
+
 @inlined
 def _note_shapes(job: Record, workspace: Record, view: int) -> None:
     """Tells the job's `Batches` the shapes that the view's plan leaves, and its placement."""
@@ -218,10 +303,13 @@ def _note_shapes(job: Record, workspace: Record, view: int) -> None:
     tile = plan.placement.tile
     for layer in range(job.layers):
         slot = record(job.slots, SLOT, slot_number(job, workspace.row, view, layer))
-        slot.height, slot.width = tile.whole_height or plan.height, tile.whole_width or plan.width
-        slot.left, slot.top, slot.parked = tile.left, tile.top, 0
-        slot.channels, slot.item = (1, ID_BYTES) if layer else (plan.channels, plan.item)
-        if layer and is_whole:
+        own, is_ids = plan_for_layer(job, plan, layer), holds_ids(job, layer)
+        times = plan.target_scale if layer and not is_ids else 1
+        slot.height = times * (tile.whole_height or plan.height)
+        slot.width = times * (tile.whole_width or plan.width)
+        slot.left, slot.top, slot.parked = times * tile.left, times * tile.top, 0
+        slot.channels, slot.item = (1, ID_BYTES) if is_ids else (own.channels, own.item)
+        if is_ids and is_whole:
             pixels = source_of(workspace, layer).decoding.pixels
             slot.height, slot.width = pixels.height, pixels.width
     if job.placements:
@@ -249,8 +337,6 @@ def plan_row(job: Record, workspace: Record) -> tuple[int, int, Window]:
     if workspace.states == 0:
         return status.NO_ROOM, 1, nothing
     charge(workspace, DECODING)
-    left = top = MAX_PIXELS
-    right = bottom = 0
     first_view, stop = views_in_hand(job, workspace)
     for view in range(first_view, stop):
         plan, program = plan_of(workspace, view), record(job.programs, PROGRAM, view)
@@ -260,8 +346,5 @@ def plan_row(job: Record, workspace: Record) -> tuple[int, int, Window]:
             return result, 1, nothing
         if job.slots:
             _note_shapes(job, workspace, view)
-        x, y, width, height = window_of(plan)
-        left, top = min(left, x), min(top, y)
-        right, bottom = max(right, x + width), max(bottom, y + height)
     charge(workspace, AUGMENTING)
-    return status.OK, orientation, (left, top, right - left, bottom - top)
+    return status.OK, orientation, window_of_views(job, workspace, 0)

@@ -8,7 +8,7 @@ import numpy as np
 
 from feedline.datasets.schema import MOST_LAYERS
 from feedline.jit.kernel import inlined, kernel
-from feedline.jit.memory import Record, record
+from feedline.jit.memory import Record, address, record
 from feedline.ops.common import CONTEXT
 from feedline.plan.plan import PLAN
 from feedline.runtime.decoding import SOURCE
@@ -34,7 +34,7 @@ SLOT = np.dtype([*_SHAPE, ("parked", "i8"), ("left", "i8"), ("top", "i8")], alig
 ID_BYTES = 8
 
 # The memory that one view's layer has in one batch. It is all zeros until that is allocated.
-TARGET = np.dtype(
+DESTINATION = np.dtype(
     [*_SHAPE, ("address", "i8"), ("row_stride", "i8"), ("pixel_stride", "i8")], align=True
 )
 
@@ -45,6 +45,8 @@ JOB = np.dtype(
         # `Rows` sets these.
         ("spans", "i8", MOST_LAYERS),  # for each layer, the address of a SPAN for each row
         ("layers", "i8"),
+        ("target_layer", "i8"),  # 0 if there is no target
+        ("target_scale", "i8"),  # as in `Options`
         ("keys", "i8"),  # an int64 for each row
         ("epochs", "i8"),  # 0, or an int64 for each row
         ("failed", "i8"),  # a byte for each row: 0, FAILED or ABSENT
@@ -62,7 +64,7 @@ JOB = np.dtype(
         ("cancelled", "i8"),
         # `Batches` sets these.
         ("slots", "i8"),  # a SLOT for each row, view and layer
-        ("targets", "i8"),  # a TARGET for each request, view and layer
+        ("destinations", "i8"),  # a DESTINATION for each request, view and layer
         ("placements", "i8"),  # 0, or a PLACEMENT for each row and view
         ("dtype", "i8"),  # a place in `pipeline.DTYPES`, or -1 for the type that the plan leaves
         ("interleaved", "i8"),
@@ -120,6 +122,17 @@ def plan_of(workspace: Record, view: int) -> Record:
 
 
 @inlined
+def holds_ids(job: Record, layer: int) -> bool:
+    return layer != 0 and layer != job.target_layer
+
+
+@inlined
+def plan_for_layer(job: Record, plan: Record, layer: int) -> Record:
+    """The target has a plan of its own. Every other layer goes through the image's."""
+    return record(plan.target if layer and layer == job.target_layer else address(plan), PLAN, 0)
+
+
+@inlined
 def request_of(job: Record, row: int) -> int:
     """The number of the request that a row belongs to."""
     low, high = 0, job.request_count
@@ -138,29 +151,29 @@ def slot_number(job: Record, row: int, view: int, layer: int) -> int:
 
 
 @inlined
-def target_of(job: Record, slot: int) -> Record:
+def destination_of(job: Record, slot: int) -> Record:
     each = job.views * job.layers
-    return record(job.targets, TARGET, request_of(job, slot // each) * each + slot % each)
+    return record(job.destinations, DESTINATION, request_of(job, slot // each) * each + slot % each)
 
 
 @kernel
 def address_in_batch(job: Record, slot: int) -> int:
-    """Where a planned slot is to be written, or 0 if its target has no place for that shape."""
-    shape, target = record(job.slots, SLOT, slot), target_of(job, slot)
+    """Where a planned slot is to be written, or 0 if its batch has no place for that shape."""
+    shape, place = record(job.slots, SLOT, slot), destination_of(job, slot)
     if job.pads:
-        fits = shape.height <= target.height and shape.width <= target.width
+        fits = shape.height <= place.height and shape.width <= place.width
     else:
-        fits = shape.height == target.height and shape.width == target.width
-    fits &= shape.channels == target.channels and shape.item == target.item
+        fits = shape.height == place.height and shape.width == place.width
+    fits &= shape.channels == place.channels and shape.item == place.item
     row = slot // (job.views * job.layers)
     request = record(job.requests, REQUEST, request_of(job, row))
     image = (row - request.start) // (request.sources if job.is_tiled else 1)
-    corner = (shape.top * target.width + shape.left) * target.pixel_stride
-    return target.address + image * target.row_stride + corner if fits else 0
+    corner = (shape.top * place.width + shape.left) * place.pixel_stride
+    return place.address + image * place.row_stride + corner if fits else 0
 
 
 @inlined
 def size_in_batch(job: Record, slot: int) -> tuple[int, int]:
     """The width and height of the array that a slot is written into."""
-    shape, target = record(job.slots, SLOT, slot), target_of(job, slot)
-    return (shape.width, shape.height) if job.as_list else (target.width, target.height)
+    shape, place = record(job.slots, SLOT, slot), destination_of(job, slot)
+    return (shape.width, shape.height) if job.as_list else (place.width, place.height)

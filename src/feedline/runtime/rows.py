@@ -139,6 +139,8 @@ class Rows:
         array = np.zeros(1, JOB)
         job = array[0]
         job["spans"][: len(layers)], job["layers"] = [*map(address_of, layers)], len(layers)
+        job["target_layer"] = self.runtime.schema.target_layer
+        job["target_scale"] = pipeline.options.target_scale
         job["keys"], job["failed"] = address_of(self.keys), address_of(self._failed)
         job["requests"], job["request_count"] = (
             address_of(self._request_records),
@@ -216,11 +218,16 @@ class Rows:
         if result == status.UNREADABLE:
             problem = int(self.samples.layers[layer][row]["problem"])
             return self._about(layer, self.samples.explain(row, problem))
-        if result == status.MASK_SIZE:
-            return BadSample(
+        if result in (status.MASK_SIZE, status.TARGET_SIZE):
+            sizes = (
                 f"it is {image['width']}x{image['height']} pixels, but its "
                 f"{self.runtime.schema.layers[layer].name} is {other['width']}x{other['height']}"
             )
+            if result == status.MASK_SIZE:
+                return BadSample(sizes)
+            scale = self.runtime.pipeline.options.target_scale
+            wanted = f"{scale} times that size" if scale else "that size or a whole multiple of it"
+            return BadSample(f"{sizes}, and must be {wanted}")
         if result == status.MASK_VALUE:
             return self._tables.refusal(row, workspace.array_of(other["pixels"], layer))
         if self.tracker and (cause := self.tracker.cause(row, result)):

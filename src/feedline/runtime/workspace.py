@@ -40,10 +40,11 @@ class Counts:
 class Workspace:
     """The memory in which one thread runs one row at a time."""
 
-    def __init__(self, options: Options, layers: int, seek_store: int) -> None:
+    def __init__(self, options: Options, schema: Schema, seek_store: int) -> None:
         self.scratch, self.counts = Scratch(), Counts()
         self.array = np.zeros(1, WORKSPACE)
-        self.sources = np.zeros(layers, SOURCE)
+        self.sources = np.zeros(len(schema.layers), SOURCE)
+        self._holds_ids = [layer.holds_ids for layer in schema.layers]
         self.record = self.array[0]
         self.record["row"], self.record["sources"] = -1, address_of(self.sources)
         self.record["context"] = self.scratch.address, registry.TABLE.address, 0
@@ -51,7 +52,7 @@ class Workspace:
         decoding["scratch"], decoding["seek_store"] = self.scratch.address, seek_store
         decoding["decoder_table"] = registry.DECODERS.address
         for name in ("channels", "fast_idct", "draft", "as_pillow"):
-            decoding[0][name] = getattr(options, name)
+            decoding[name][[0, schema.target_layer]] = getattr(options, name)
         self._options = options
         self._given: dict[int, np.ndarray] = {}  # This keeps alive what `sources` points to.
         self._own_memory = self.scratch.memory
@@ -94,7 +95,7 @@ class Workspace:
     def array_of(self, pixels: np.void, layer: int) -> np.ndarray:
         """The [H, W, C] values that a `PIXELS` describes, where they lie in scratch memory."""
         address, width, height, channels, item, x_stride, y_stride, c_stride = pixels.item()
-        dtype = np.uint8 if item == 1 else np.int32 if layer else np.float32
+        dtype = np.uint8 if item == 1 else np.int32 if self._holds_ids[layer] else np.float32
         memory, strides = self.scratch.memory, (y_stride, x_stride, c_stride)
         offset = address - address_of(memory)
         return np.ndarray((height, width, channels), dtype, memory, offset, strides)
@@ -136,7 +137,7 @@ class Workspace:
 
         data, shape = ctypes.string_at(int(span["data"]), int(span["length"])), span["shape"]
         try:
-            if layer:
+            if self._holds_ids[layer]:
                 in_colour = bool(self.sources[layer]["decoding"]["channels"])
                 ids = _stored_mask(data, shape, in_colour, options.partial_tiffs, make_room)
                 self.give(layer, ids)
@@ -190,7 +191,7 @@ class Runtime:
                 f"{step!r} is a Python function, so how it moves the pixels is unknown, and "
                 "ReportGeometry cannot say. Replace it with built-in steps or a Fused step."
             )
-        if others := schema.layer_names[2:]:
+        if others := [name for name in schema.layer_names[1:] if name != "mask"]:
             raise ConfigError(f"{step!r} takes an image and a mask, so {others} cannot follow it.")
 
     @contextmanager
@@ -199,7 +200,7 @@ class Runtime:
         try:
             workspace = self._idle.pop()
         except IndexError:
-            workspace = Workspace(self.pipeline.options, len(self.schema.layers), self.seek_store)
+            workspace = Workspace(self.pipeline.options, self.schema, self.seek_store)
         yield workspace
         workspace.take_counts()
         self._idle.append(workspace)

@@ -55,6 +55,7 @@ from feedline.transforms.options import CachePixels as CachePixels
 from feedline.transforms.options import Decode as Decode
 from feedline.transforms.options import OneHot as OneHot
 from feedline.transforms.options import SameDraws as SameDraws
+from feedline.transforms.options import TargetScale as TargetScale
 from feedline.transforms.output import Layout as Layout
 from feedline.transforms.output import Normalize as Normalize
 from feedline.transforms.output import ToDtype as ToDtype

@@ -20,6 +20,8 @@ class Transform:
     pads_only_small_images = False
     # Whether it can run on each tile of a mosaic, because no pixel's value depends on any other's.
     per_pixel = False
+    # Whether it only changes the type, range or order of the channels, which a target then follows.
+    converts = False
     mirrors = False  # whether it may swap left and right
 
     def build(self, builder: Builder) -> None:

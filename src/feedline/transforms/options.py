@@ -88,6 +88,29 @@ class CachePixels(Transform):
 
 
 @dataclass(frozen=True, repr=False)
+class TargetScale(Transform):
+    """Says how large each target is. A pair with another ratio is an error of that sample.
+
+    Without this step, a target may be any whole multiple of its image.
+
+    Args:
+        scale: The target's sides divided by the image's, such as 4 for x4 super-resolution.
+
+    Example:
+        steps = [T.TargetScale(4), T.RandomCrop(64)]  # targets of 256x256
+    """
+
+    scale: int
+
+    def __post_init__(self) -> None:
+        self._settle(scale=arguments.count("scale", self.scale))
+        arguments.sides("scale", self.scale)
+
+    def build(self, builder: Builder) -> None:
+        builder.options.target_scale = self.scale
+
+
+@dataclass(frozen=True, repr=False)
 class SameDraws(Transform):
     """Makes every step, before or after this one, draw the same on every pass, for evaluation."""
 

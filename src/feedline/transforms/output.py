@@ -1,7 +1,7 @@
 """Steps that set the range, the type and the layout of the batch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -27,18 +27,27 @@ _LENGTHS = range(1, MOST_CHANNELS + 1)
 
 @dataclass(frozen=True, repr=False)
 class Normalize(Transform):
-    """`(x - mean) / std` for each channel. uint8 is first divided by 255; floats are not."""
+    """`(x - mean) / std` for each channel. uint8 is first divided by 255; floats are not.
+
+    A dataset's target is normalised too, unless `target` is False.
+    """
 
     mean: Sequence[float]
     std: Sequence[float]
     inplace: bool = False  # for torchvision's callers; it makes no difference
+    target: bool = field(default=True, kw_only=True)
 
     per_pixel = True
+
+    @property
+    def converts(self) -> bool:  # type: ignore[override]
+        return self.target
 
     def __post_init__(self) -> None:
         mean = arguments.numbers("mean", self.mean, _LENGTHS)
         std = arguments.numbers("std", self.std, _LENGTHS)
         self._settle(mean=mean, std=std)
+        arguments.one_of("target", self.target, (True, False))
         self._require(all(std), "std cannot be zero")
         self._require(len({len(mean), len(std)} - {1}) < 2, "mean and std differ in length")
 
@@ -77,7 +86,7 @@ class ToDtype(Transform):
     dtype: DType
     scale: bool = False
 
-    per_pixel = True
+    per_pixel = converts = True
 
     def __post_init__(self) -> None:
         self._settle(dtype=arguments.dtype_name(self.dtype))

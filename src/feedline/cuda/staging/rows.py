@@ -49,12 +49,14 @@ from feedline.plan.operations import (
 from feedline.plan.plan import turns
 from feedline.plan.weights import reach
 from feedline.runtime.decoding import as_whole_image, decode_source, set_window
-from feedline.runtime.planning import charge, claim_row, plan_row
+from feedline.runtime.planning import charge, claim_row, decode_planned_target, plan_row
 from feedline.runtime.records import (
     AUGMENTING,
     DECODING,
     JOB,
     WORKSPACE,
+    holds_ids,
+    plan_for_layer,
     plan_of,
     slot_number,
     source_of,
@@ -116,12 +118,12 @@ def _share_of_cpu(stage: Record, plan: Record, on_cpu: int) -> int:
 
 
 @inlined
-def _upload_view(workspace: Record, builder: Record, plan: Record, count: int) -> int:
+def _upload_view(workspace: Record, builder: Record, layer: int, plan: Record, count: int) -> int:
     pixels, first = (
         record(stack_bytes(PIXELS_BYTES), PIXELS, 0),
         record(plan.operations, WINDOWED, 0),
     )
-    assign(pixels, source_of(workspace, 0).decoding.pixels)
+    assign(pixels, source_of(workspace, layer).decoding.pixels)
     result = run_operations(plan, count, pixels, workspace.context, 0)
     left, top = narrow_to_reach(pixels, first) if count == 0 else (0, 0)
     result = result or _upload(workspace.context, builder, pixels, 0)
@@ -129,15 +131,20 @@ def _upload_view(workspace: Record, builder: Record, plan: Record, count: int) -
     return result
 
 
-@inlined
-def _stage_view(
-    job: Record, workspace: Record, stage: Record, builder: Record, view: int, on_cpu: int
+@kernel
+def _stage_image(
+    job: Record,
+    workspace: Record,
+    stage: Record,
+    builder: Record,
+    view: int,
+    layer: int,
+    on_cpu: int,
 ) -> int:
-    plan, slot = plan_of(workspace, view), slot_number(job, workspace.row, view, 0)
-    if plan.placement.tile.is_hidden:
-        return status.OK
+    """Stages a view of the image or of the target, up to its writing."""
+    plan = plan_for_layer(job, plan_of(workspace, view), layer)
     done = _share_of_cpu(stage, plan, on_cpu) if on_cpu else 0
-    result = _upload_view(workspace, builder, plan, done) if on_cpu else status.OK
+    result = _upload_view(workspace, builder, layer, plan, done) if on_cpu else status.OK
     final = record(plan.operations, SCALING, plan.count - 1)
     scales = final.kind == AFFINE and done < plan.count
     builder.level = FIRST_LEVEL
@@ -147,17 +154,30 @@ def _stage_view(
         result = result or dispatch(stage.stagers, operation.kind, arguments)
     if result:
         return result
-    writing = _add_writing(job, builder, _WRITE, slot)
+    writing = _add_writing(job, builder, _WRITE, slot_number(job, workspace.row, view, layer))
     writing.dtype = batch_dtype(job.dtype, plan.item)
     for c in range(MOST_CHANNELS):
         writing.scale[c] = final.scale[c] if scales else 1.0
         writing.shift[c] = final.shift[c] if scales else 0.0
+    return status.OK
+
+
+@inlined
+def _stage_view(
+    job: Record, workspace: Record, stage: Record, builder: Record, view: int, on_cpu: int
+) -> int:
+    plan, result = plan_of(workspace, view), status.OK
     ids = record(stack_bytes(PIXELS_BYTES), PIXELS, 0)
-    for layer in range(1, job.layers):
-        assign(ids, source_of(workspace, layer).decoding.pixels)
-        result = result or run_operations(plan, plan.count, ids, workspace.context, 1)
-        result = result or _upload(workspace.context, builder, ids, 1)
-        _add_writing(job, builder, _WRITE_MASK, slot + layer)
+    for layer in range(0 if plan.placement.tile.is_hidden else job.layers):
+        if holds_ids(job, layer):
+            assign(ids, source_of(workspace, layer).decoding.pixels)
+            result = result or run_operations(plan, plan.count, ids, workspace.context, 1)
+            result = result or _upload(workspace.context, builder, ids, 1)
+            _add_writing(job, builder, _WRITE_MASK, slot_number(job, workspace.row, view, layer))
+            continue
+        if layer:  # The CPU has decoded the target, whose tasks run beside the image's.
+            on_cpu, builder.owned[1], builder.spare[1] = max(on_cpu, records.DECODING), 0, 0
+        result = result or _stage_image(job, workspace, stage, builder, view, layer, on_cpu)
     return result
 
 
@@ -213,6 +233,7 @@ def _stage_row(job: Record, workspace: Record, stage: Record, builder: Record, o
         result = dispatch(stage.stagers, KINDS, (address(source.decoding), address(builder)))
         assign(source.decoding.pixels, builder.pixels)
         as_whole_image(source.decoding, orientation)
+    result = result or decode_planned_target(job, workspace)
     charge(workspace, DECODING)
     scratch = record(workspace.context.scratch, SCRATCH, 0)
     for view in range(0 if result else job.views):

@@ -13,7 +13,7 @@ from feedline.storage import urls
 from feedline.storage.store import Storage
 from feedline.storage.urls import is_url
 
-_OPTIONAL = ("root", "split", "image", "label", "mask", "fields", "separator", "header")
+_OPTIONAL = ("root", "split", "image", "label", "mask", "target", "fields", "separator", "header")
 
 
 class Indexable(Protocol):
@@ -25,7 +25,7 @@ class Indexable(Protocol):
 
 
 FilePath = str | os.PathLike[str]
-# As `image=`, `label=` or `mask=`: a name, a column's number, False for none, or the values.
+# As `image=`, `label=` and the like: a name, a column's number, False for none, or the values.
 Role = FilePath | int | Indexable | None
 
 
@@ -53,6 +53,7 @@ class OpenArgs:
     image: Any = None
     label: Any = None
     mask: Any = None
+    target: Any = None
     fields: tuple[str, ...] | None = None
     separator: str | None = None
     header: bool | None = None

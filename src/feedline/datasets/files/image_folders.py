@@ -34,6 +34,7 @@ from feedline.datasets.labels.siblings import (
     numbered_like_training,
 )
 from feedline.datasets.open import recognise as open_one
+from feedline.datasets.schema import MASK
 from feedline.datasets.source import Source
 from feedline.datasets.views.base import Selected
 from feedline.datasets.views.relabel import Labelled
@@ -59,7 +60,7 @@ def recognise(args: OpenArgs) -> Source | None:
     in_two_folders = mask is not False and (
         args.image is not None or (mask is not None and not ending)
     )
-    if in_two_folders or not is_folder(args.source, args.storage):
+    if in_two_folders or args.target is not None or not is_folder(args.source, args.storage):
         return None
     args.allow("a folder of images", "split", "label", "mask", "exclude", *_TABLE_ARGUMENTS)
     root, split = args.source, args.split
@@ -206,7 +207,9 @@ class _Folder:
         by_top_folders = by_folders and not (tree.wrappers or by_folders.partition)
         if args.label is None and any(tree.chosen) and not by_top_folders:
             earlier.append(f"label={BY_FOLDER!r}")
-        found: Source = Files(paths, self._storage, labels, masks)
+        found: Source = Files(
+            paths, self._storage, labels, None if masks is None else {MASK: masks}
+        )
         layout = "class folders" if by_folders else "a folder of images"
         if by_folders:
             self._note_what_is_in_no_class(by_folders)

@@ -1,6 +1,5 @@
-"""Images and masks, in two folders or side by side, matched by their names."""
+"""Images with masks or targets, in separate folders or side by side, matched by their names."""
 
-import os
 import re
 from collections.abc import Callable, Iterator
 
@@ -10,8 +9,16 @@ from feedline.datasets.core.open_args import OpenArgs, absolute, joined
 from feedline.datasets.description import described
 from feedline.datasets.files.folders import refuse_splits, split_folder
 from feedline.datasets.files.listing import is_folder, list_images, subfolders
+from feedline.datasets.files.partners import (
+    is_pattern,
+    name_of,
+    paired_by_patterns,
+    partner_rows,
+    rows_by_key,
+)
 from feedline.datasets.files.side_files import with_extra_formats
 from feedline.datasets.files.source import Files, Paths
+from feedline.datasets.schema import MASK, TARGET, Layer
 from feedline.datasets.source import Source
 from feedline.errors import ConfigError, DataError, abbreviate
 from feedline.formats.names import is_image
@@ -24,59 +31,55 @@ _MASK_NAME = re.compile(
     r"(.*[^/])[_. -](?:masks?|seg|segmentation|labels?|gt|annotation)\.(?:png|tiff?|bmp|gif|jpe?g)",
     re.IGNORECASE,
 )
+# Where an ending may start in a stem, as in "0001_mask" and in DIV2K's "0001x4".
+_ENDING_START = re.compile(r"[_.-][A-Za-z]|(?<=\w)[xX]\d")
 _NAMES_SAMPLED = 256
 _STEMS_SAMPLED = 64
 
 
 def recognise(args: OpenArgs) -> Source | None:
-    if (args.mask is None and args.image is None) or args.mask is False:
+    given = {MASK: None if args.mask is False else args.mask, TARGET: args.target}
+    given = {layer: value for layer, value in given.items() if value is not None}
+    if not given and (args.image is None or args.mask is False):
         return None
     if not is_folder(args.source, args.storage):
         return None
-    args.allow("folders of images and masks", "split", "image", "mask", "exclude")
-    if args.mask is None:
-        raise ConfigError("image= needs mask= too. For images alone, open their folder itself.")
-    folders = _folders(args)
-    if folders[0] == folders[1]:
+    named = {layer: name_of(value) for layer, value in given.items()}
+    layout = f"folders of images and {'targets' if TARGET in named else 'masks'}"
+    args.allow(layout, "split", "image", "mask", "target", "exclude")
+    if not named:
+        raise ConfigError(
+            "image= needs mask= or target= too. For images alone, open their folder itself."
+        )
+    if TARGET in named and is_pattern(named[TARGET]):
+        return described(paired_by_patterns(named, args), layout=layout)
+    folders = _folders(named, args)
+    if MASK in named and folders[0] == folders[1]:
         raise ConfigError("image= and mask= name one folder. List the pairs, and open the list.")
-    listings = [list_images(folder, args.storage, args.exclude) for folder in folders]
+    images, *others = listings = [list_images(f, args.storage, args.exclude) for f in folders]
     if args.split is None:
-        refuse_splits(folders[0], listings[0], ADD_THEM)
-    extra_formats = listings[1].extra_formats | listings[0].extra_formats
+        refuse_splits(folders[0], images, ADD_THEM)
+    extra_formats = {k: v for listing in listings[::-1] for k, v in listing.extra_formats.items()}
     earlier = with_extra_formats(public(args.source), extra_formats)
-    found = paired(listings[0].paths, listings[1].paths, args)
-    return described(found, earlier=earlier)
+    partners = {
+        layer: partners_of(images.paths, listing.paths, layer)
+        for layer, listing in zip(named, others, strict=True)
+    }
+    found = Files(images.paths, args.storage, others=partners)
+    return described(found, layout=layout, earlier=earlier)
 
 
-def paired(images: Paths, masks: Paths, args: OpenArgs) -> Files:
-    """Matches each image with its mask by name. A file without a partner is an error."""
+def partners_of(images: Paths, partners: Paths, layer: Layer) -> Paths:
+    """The mask or target of each image, matched by name. A file without a partner is an error."""
     best: tuple[int, list[str], list[str]] = (-1, [], [])
-    for image_keys, mask_keys in _namings(list(images.names), list(masks.names)):
-        if (matched := len(set(image_keys) & set(mask_keys))) > best[0]:
-            best = matched, image_keys, mask_keys
-        if matched == len(images) == len(masks):
+    for image_keys, keys in _namings(list(images.names), list(partners.names)):
+        if (matched := len(set(image_keys) & set(keys))) > best[0]:
+            best = matched, image_keys, keys
+        if matched == len(images) == len(partners):
             break
-    _, image_keys, mask_keys = best
+    _, image_keys, keys = best
     remedy = "Add or remove files, or list the pairs and open the list."
-    order = _mask_of_each_image(images, image_keys, masks, mask_keys, remedy)
-    return Files(images, args.storage, masks=masks.select(order))
-
-
-def _mask_of_each_image(
-    images: Paths, image_keys: list[str], masks: Paths, mask_keys: list[str], remedy: str
-) -> np.ndarray:
-    """The row of `masks` for each image. `remedy` ends the error for a file without a partner."""
-    image_rows, mask_rows = rows_by_key(image_keys, images), rows_by_key(mask_keys, masks)
-    for rows, paths, partners, other, lacking in (
-        (image_rows, images, mask_rows, masks, "mask"),
-        (mask_rows, masks, image_rows, images, "image"),
-    ):
-        if alone := [row for key, row in rows.items() if key not in partners]:
-            raise DataError(
-                f"{paths.shown(alone[0])} has no {lacking} of the same stem in "
-                f"{public(other.root)} ({len(alone):,} of {len(paths):,} have none). {remedy}"
-            )
-    return np.array([mask_rows[key] for key in image_keys])
+    return partners.select(partner_rows(images, image_keys, partners, keys, layer, remedy))
 
 
 def masks_beside(paths: Paths) -> tuple[np.ndarray, np.ndarray] | None:
@@ -87,11 +90,12 @@ def masks_beside(paths: Paths) -> tuple[np.ndarray, np.ndarray] | None:
     is_mask = np.array([match is not None for match in found])
     image_rows, mask_rows = np.flatnonzero(~is_mask), np.flatnonzero(is_mask)
     images, masks = paths.select(image_rows), paths.select(mask_rows)
-    order = _mask_of_each_image(
+    order = partner_rows(
         images,
         [name.rpartition(".")[0] for name in images.names],
         masks,
         [match[1] for match in found if match],
+        MASK,
         "Add or remove files, or pass mask=False to take every file as an image.",
     )
     return image_rows, mask_rows[order]
@@ -108,23 +112,23 @@ def _has_masks_beside(paths: Paths) -> bool:
     return pairs > 0 and pairs * 5 >= len(names)
 
 
-def _folders(args: OpenArgs) -> list[str]:
-    """The folder of the images and that of the masks."""
+def _folders(named: dict[Layer, str], args: OpenArgs) -> list[str]:
+    """The folder of the images, and then that of each other layer."""
     root, storage, split = args.source, args.storage, args.split
     if split is not None and args.image is not None and split in subfolders(root, storage):
         root = joined(root, split)
         split = None
-    image, mask = (_name(value) for value in (args.image or ".", args.mask))
-    if args.image is not None:
-        folders = [joined(root, image), joined(root, mask)]
-    elif is_folder(joined(root, mask), storage) and _is_inside(joined(root, mask), root):
-        raise ConfigError(
-            f"mask= is inside {public(root)}, so name the images' folder too, with image=. "
-            f"The folders there are {abbreviate(subfolders(root, storage))}."
-        )
-    else:
-        beside = joined(root, mask)
-        folders = [root, beside if is_folder(beside, storage) else absolute(mask)]
+    folders = [root if args.image is None else joined(root, name_of(args.image or "."))]
+    for layer, name in named.items():
+        folder = joined(root, name)
+        if args.image is None and not is_folder(folder, storage):
+            folder = absolute(name)
+        elif args.image is None and _is_inside(folder, root):
+            raise ConfigError(
+                f"{layer.name}= is inside {public(root)}, so name the images' folder too, with "
+                f"image=. The folders there are {abbreviate(subfolders(root, storage))}."
+            )
+        folders.append(folder)
     return [split_folder(absolute(folder), split, storage) for folder in folders]
 
 
@@ -132,14 +136,8 @@ def _is_inside(folder: str, root: str) -> bool:
     return absolute(folder).startswith(absolute(root).rstrip("/") + "/")
 
 
-def _name(value: object) -> str:
-    if not isinstance(value, str | os.PathLike):
-        raise ConfigError(f"For a folder, image= and mask= name folders; one is {value!r:.60}.")
-    return os.path.expanduser(os.fsdecode(value))
-
-
 def _namings(images: list[str], masks: list[str]) -> Iterator[tuple[list[str], list[str]]]:
-    """Ways to name images and masks alike, the strictest first."""
+    """Ways to name images and their masks or targets alike, the strictest first."""
     cuts: list[Callable[[str], str]] = [str, lambda stem: stem.rpartition("/")[2]]
     for cut in cuts:
         image_stems, mask_stems = ([cut(n.rpartition(".")[0]) for n in x] for x in (images, masks))
@@ -148,27 +146,17 @@ def _namings(images: list[str], masks: list[str]) -> Iterator[tuple[list[str], l
             yield image_stems, bare_masks
             for bare_images in _without_endings(image_stems):
                 yield bare_images, bare_masks
+        for bare_images in _without_endings(image_stems):
+            yield bare_images, mask_stems
 
 
 def _without_endings(stems: list[str]) -> Iterator[list[str]]:
     """The stems less each ending, such as `_mask`, that they all share."""
-    for mark in reversed(list(re.finditer(r"[_.-][A-Za-z]", stems[0]))):
+    for mark in reversed(list(_ENDING_START.finditer(stems[0]))):
         ending = stems[0][mark.start() :]
         if "/" in ending or not all(stem.endswith(ending) for stem in stems):
             return
         yield [stem.removesuffix(ending) for stem in stems]
-
-
-def rows_by_key(keys: list[str], paths: Paths) -> dict[str, int]:
-    """The row of each key. Raises if two files have the same key."""
-    rows: dict[str, int] = {}
-    for row, key in enumerate(keys):
-        if rows.setdefault(key, row) != row:
-            raise DataError(
-                f"{paths.shown(rows[key])} and {paths.shown(row)} have the same stem, so they "
-                "cannot be paired. Remove one, or list the pairs and open the list."
-            )
-    return rows
 
 
 def mask_rows(paths: Paths, args: OpenArgs) -> tuple[np.ndarray, np.ndarray] | None:

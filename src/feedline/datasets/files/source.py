@@ -14,7 +14,7 @@ from feedline.datasets.core.fetch import LooseFiles
 from feedline.datasets.core.listed import Labels, Listed
 from feedline.datasets.core.open_args import joined
 from feedline.datasets.samples import Samples
-from feedline.datasets.schema import Layer, schema_with
+from feedline.datasets.schema import IMAGE, MASK, TARGET, Layer, Schema
 from feedline.datasets.source import Description, digest
 from feedline.jit.kernel import brief_entry
 from feedline.jit.memory import copy, load, pointer, record
@@ -102,13 +102,14 @@ class Files(Listed):
         images: Paths,
         storage: Storage,
         labels: Labels | None = None,
-        masks: Paths | None = None,
+        others: Mapping[Layer, Paths] | None = None,
         columns: Mapping[str, Column] | None = None,
     ) -> None:
+        """`others` has the files of each layer after the image."""
         super().__init__(Labels.none(len(images)) if labels is None else labels, columns)
-        self.images, self.masks = images, masks
-        self._layers = [images] if masks is None else [images, masks]
-        self.schema = schema_with(len(self._layers))
+        self.images, self.others = images, dict(others or {})
+        self._layers = [images, *self.others.values()]
+        self.schema = Schema((IMAGE, *self.others))
         self._loose = LooseFiles(storage)
         self._remote = any(paths.sizes is not None for paths in self._layers)
         root = images.root
@@ -119,14 +120,18 @@ class Files(Listed):
         return self.images.shown(index)
 
     def layer_key(self, index: int, layer: Layer) -> str | None:
-        return None if self.masks is None else self.masks.shown(index)
+        return self.others[layer].shown(index) if layer in self.others else None
 
     def relative_keys(self, indices: np.ndarray) -> list[str]:
         return self.images.names.take(indices)
 
     def fingerprint(self) -> bytes:
-        masks = None if self.masks is None else self.masks.names
-        return digest(self.images.names, masks, self._labels.fingerprint())
+        names = {layer: self._stable_names(paths) for layer, paths in self.others.items()}
+        parts = [self._stable_names(self.images), names.get(MASK), self._labels.fingerprint()]
+        return digest(*parts, *([names[TARGET]] if TARGET in names else []))
+
+    def _stable_names(self, paths: Paths) -> Texts:
+        return paths.names
 
     def samples(self, indices: np.ndarray) -> Samples:
         if self._remote or not spans.READS_FILES:
@@ -168,9 +173,5 @@ class SignedFiles(Files):
     def relative_keys(self, indices: np.ndarray) -> list[str]:
         return list(_unsigned(self.images, super().relative_keys(indices)))
 
-    def fingerprint(self) -> bytes:
-        images, masks = (
-            None if paths is None else Texts.of(_unsigned(paths, paths.names))
-            for paths in (self.images, self.masks)
-        )
-        return digest(images, masks, self._labels.fingerprint())
+    def _stable_names(self, paths: Paths) -> Texts:
+        return Texts.of(_unsigned(paths, paths.names))

@@ -10,6 +10,7 @@ from feedline.datasets.files.listing import is_folder, list_images
 from feedline.datasets.files.pairs import ADD_THEM, rows_by_key
 from feedline.datasets.files.source import Files, Paths
 from feedline.datasets.files.splits import several_splits
+from feedline.datasets.schema import MASK
 from feedline.datasets.source import Source
 from feedline.errors import DataError, abbreviate
 from feedline.formats.lists import read_table
@@ -50,7 +51,7 @@ def recognise(args: OpenArgs) -> Source | None:
                 )
     images = images.select(np.array([image_rows[stem] for stem, _ in places]))
     masks = masks.select(np.array([mask_rows[stem] for stem, _ in places]))
-    found = Files(images, storage, masks=masks)
+    found = Files(images, storage, others={MASK: masks})
     found.masks_have_void = True
     # Other sets borrow the layout, and instance masks do not hold classes.
     official = all(map(_OFFICIAL_NAME.fullmatch, images.names)) and "Class" in kind

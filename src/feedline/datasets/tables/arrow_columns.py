@@ -41,7 +41,7 @@ def named_files(
     plain = replace(plain, cache=args.cache, storage=args.storage, options=options)
     found = open_columns(name, columns, list(paths), plain)
     assert isinstance(found, Files)
-    return type(found)(found.images, args.storage, labels, found.masks, fields)
+    return type(found)(found.images, args.storage, labels, found.others, fields)
 
 
 @dataclass(frozen=True)

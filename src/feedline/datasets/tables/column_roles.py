@@ -1,4 +1,4 @@
-"""Which of a table's columns are the image, the mask, the label and the split."""
+"""Which of a table's columns are the image, the mask, the target, the label and the split."""
 
 import re
 from collections.abc import Hashable, Sequence
@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from feedline.datasets.arrays import is_in_memory
 from feedline.datasets.core.open_args import OpenArgs
+from feedline.datasets.schema import MASK, TARGET, Layer
 from feedline.errors import ConfigError, DataError, abbreviate
 from feedline.formats import names
 
@@ -16,7 +17,7 @@ class Roles(NamedTuple):
     """The number of the column that plays each role."""
 
     image: int
-    mask: int | None
+    others: dict[Layer, int]  # those of the mask and the target, where there are such
     labels: list[int]  # none, one, or the parts of a vector
     split: int | None
     fields: dict[str, int]
@@ -25,9 +26,11 @@ class Roles(NamedTuple):
 def wanted_columns(args: OpenArgs) -> list[str | int]:
     """The names and numbers of the columns that the arguments ask for."""
     labels = args.label if isinstance(args.label, list | tuple) else [args.label]
-    given = [args.image, args.mask, *labels, *(args.fields or ())]
+    given = [args.image, args.mask, args.target, *labels, *(args.fields or ())]
     if not all(isinstance(column, Hashable) for column in given):
-        raise ConfigError("For a table, image=, label= and mask= are names or numbers of columns.")
+        raise ConfigError(
+            "For a table, image=, label=, mask= and target= are names or numbers of columns."
+        )
     return [column for column in given if column is not None and column is not False]
 
 
@@ -94,7 +97,7 @@ def find_roles(table: str, columns: list[str], example: Sequence[object], args: 
     mask = None if args.mask is None or args.mask is False else number(args.mask)
     if args.mask is None and pictures():
         mask = take(names.MASK_COLUMNS, pictures(), "mask")
-        if mask is None and (len(columns) == 2 or headless):
+        if mask is None and args.target is None and (len(columns) == 2 or headless):
             if len(pictures()) > 1:
                 raise unclear("mask")
             mask = claim(pictures()[0])
@@ -119,11 +122,16 @@ def find_roles(table: str, columns: list[str], example: Sequence[object], args: 
     else:
         never = (*names.OTHER_COLUMNS, *names.SPLIT_COLUMNS, *names.IMAGE_COLUMNS[:2], "id")
         labels = [i for i in free if not names.likeliest([columns[i]], never)]
-        if mask is not None and (not headless or args.mask is not None):
+        if args.target is not None or (
+            mask is not None and (not headless or args.mask is not None)
+        ):
             labels = []
         elif len(labels) > (mask is None):
             raise unclear("label")
-    return Roles(image, mask, labels, split, fields)
+    others = {MASK: mask, TARGET: None if args.target is None else number(args.target)}
+    return Roles(
+        image, {layer: i for layer, i in others.items() if i is not None}, labels, split, fields
+    )
 
 
 def _are_swapped(image: object, mask: object) -> bool:

@@ -29,6 +29,7 @@ from feedline.datasets.description import Changes, described
 from feedline.datasets.files.listing import stamp, unchanged
 from feedline.datasets.files.source import Files, Paths, SignedFiles, is_signed
 from feedline.datasets.labels.parse import LabelsBuilder, as_classes, labels_of
+from feedline.datasets.schema import MASK, TARGET
 from feedline.datasets.source import Source
 from feedline.datasets.tables.column_roles import Roles, find_roles, is_picture, wanted_columns
 from feedline.datasets.tables.resolve_paths import Locator
@@ -44,6 +45,7 @@ _ARGUMENTS = (
     "image",
     "label",
     "mask",
+    "target",
     "fields",
     "label_kind",
     "check",
@@ -114,14 +116,14 @@ def open_columns(
         return f"{name}, line {lines[row]}" if lines else f"{name}, row {row}"
 
     if arrays.is_in_memory(values[roles.image][0]):
-        args.allow("images in memory", "image", "label", "mask", "fields", "label_kind")
+        args.allow("images in memory", "image", "label", "mask", "target", "fields", "label_kind")
         labels = None
         if roles.labels:
             cells = _label_cells(values, roles)
             labels = labels_of(cells, place, args.options.get("label_kind"), args.classes)
-        masks = None if roles.mask is None else values[roles.mask]
+        others = {layer: values[i] for layer, i in roles.others.items()}
         fields = {field: collated(filled(values[i])) for field, i in roles.fields.items()}
-        return described(arrays.Memory(values[roles.image], labels, masks, fields), **understood)
+        return described(arrays.Memory(values[roles.image], labels, others, fields), **understood)
     lists = [v.tolist() if isinstance(v, np.ndarray) and v.ndim == 1 else v for v in values]
     table = Table(columns, enumerate(zip(*lists, strict=True)))  # type: ignore[arg-type]
     stored = _gather(table, roles, place, args, _locator(args.root, args))
@@ -217,7 +219,7 @@ def _open_file(path: str, args: OpenArgs) -> Source:
             raise DataError(f"{name} is not a plain file. Save the list to one first.")
         else:
             arguments = [args.classes, args.split, args.image, args.label, args.mask]
-            arguments += [args.separator, args.header]
+            arguments += [args.target, args.separator, args.header]
             key = (
                 "text table",
                 path,
@@ -283,8 +285,8 @@ def _gather(
 ) -> Stored:
     """Reads the rows into arrays, a block at a time; for a text table, their fields too."""
     locators = {"images": (roles.image, images)}
-    if roles.mask is not None:
-        locators["masks"] = roles.mask, images.another()
+    for layer, column in roles.others.items():
+        locators[f"{layer.name}s"] = column, images.another()
     fields = {name: TextsBuilder() for name in roles.fields if text}
     labels = LabelsBuilder()
     rows = array("q")
@@ -341,8 +343,10 @@ def _files(stored: Stored, fields: Mapping[str, Column], args: OpenArgs) -> File
         return {k.partition(" ")[2]: v for k, v in stored.items() if k.startswith(f"{role} ")}
 
     images = Paths(**fields_of("images"))
-    masks = Paths(**found) if (found := fields_of("masks")) else None
+    others = {
+        layer: Paths(**found) for layer in (MASK, TARGET) if (found := fields_of(f"{layer.name}s"))
+    }
     labels = Labels(**found) if (found := fields_of("labels")) else None
-    signed = any(map(is_signed, filter(None, (images, masks))))
+    signed = any(map(is_signed, (images, *others.values())))
     kind = SignedFiles if signed and not args.options.get("signed_keys") else Files
-    return kind(images, args.storage, labels, masks, fields)
+    return kind(images, args.storage, labels, others, fields)

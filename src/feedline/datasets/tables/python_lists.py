@@ -17,6 +17,7 @@ from feedline.datasets.files.pairs import mask_rows
 from feedline.datasets.files.source import Files, Paths
 from feedline.datasets.files.trees import BY_FOLDER
 from feedline.datasets.labels.parse import labels_of
+from feedline.datasets.schema import MASK
 from feedline.datasets.source import Source
 from feedline.datasets.tables.column_roles import is_picture
 from feedline.datasets.tables.open import as_sequence, open_columns
@@ -39,21 +40,26 @@ def recognise(args: OpenArgs) -> Source | None:
         source = as_sequence(source, "The source")
     elif not isinstance(source, list | tuple):
         return None
-    args.allow("a list", "root", "label", "mask", "label_kind", "check", "signed_keys")
+    args.allow("a list", "root", "label", "mask", "target", "label_kind", "check", "signed_keys")
     if len(source) == 0:
         raise DataError("The list of images is empty. Give at least one.")
     columns = _columns(source)
     by_folder = isinstance(args.label, str) and args.label == BY_FOLDER
-    for role, given in (("label", False if by_folder else args.label), ("mask", args.mask)):
+    label, target = False if by_folder else args.label, args.target
+    # With target=True, the second of each pair is a target, and not a mask.
+    if target is True and (target := columns.pop("mask", None)) is None:
+        raise ConfigError("target=True needs a list of (image, target) pairs.")
+    for role, given in (("label", label), ("mask", args.mask), ("target", target)):
         if given is False:
             columns.pop(role, None)
         elif given is not None:
             columns[role] = given
     named = {role: role if role in columns else False for role in ("label", "mask")}
     args = replace(args, image="image", label=named["label"], mask=named["mask"])
+    args = replace(args, target=None if target is None else "target")
     found = open_columns("the list", list(columns), list(columns.values()), args)
     if by_folder and isinstance(found, Files):
-        return type(found)(found.images, args.storage, _folder_labels(found.images), found.masks)
+        return type(found)(found.images, args.storage, _folder_labels(found.images), found.others)
     return found
 
 
@@ -75,15 +81,15 @@ def _open_glob(pattern: str, args: OpenArgs) -> Source:
     if not (by_folder or args.label is None or args.label is False):
         raise ConfigError(f"For a glob, label= is {BY_FOLDER!r}. For others, open a list of paths.")
     paths = matching_images(pattern, args.storage, args.exclude)
-    masks = None
+    others = {}
     if len(paths) == 0:
         raise DataError(f"No image matches {urls.public(pattern)}. Check the pattern.")
     earlier = side_files.with_extra_formats(
         urls.public(pattern), side_files.extra_formats(paths.names)
     )
     if (rows := mask_rows(paths, args)) is not None:
-        paths, masks = paths.select(rows[0]), paths.select(rows[1])
-    found = Files(paths, args.storage, _folder_labels(paths) if by_folder else None, masks)
+        paths, others = paths.select(rows[0]), {MASK: paths.select(rows[1])}
+    found = Files(paths, args.storage, _folder_labels(paths) if by_folder else None, others)
     origin = "the folders' names" if by_folder else ""
     described(found, layout="a glob of images", labels=origin, earlier=earlier)
     return described(found, earlier="mask=False" if found.has_masks else "")

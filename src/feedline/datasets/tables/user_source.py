@@ -11,7 +11,7 @@ from feedline.datasets.arrays import held, point_at
 from feedline.datasets.core.columns import Column, Columns, collated
 from feedline.datasets.core.open_args import OpenArgs, absolute, joined
 from feedline.datasets.samples import Samples
-from feedline.datasets.schema import schema_with
+from feedline.datasets.schema import IMAGE, MASK, TARGET, Schema
 from feedline.datasets.source import UNLABELLED, Source, digest
 from feedline.datasets.tables.column_roles import is_picture
 from feedline.errors import BadSample, DataError, abbreviate
@@ -27,7 +27,9 @@ def recognise(args: OpenArgs) -> Source | None:
         hasattr(source, "__len__") and hasattr(source, "__getitem__")
     ):
         return None
-    args.allow("your own source", "root", "image", "label", "mask", "fields", "thread_safe")
+    args.allow(
+        "your own source", "root", "image", "label", "mask", "target", "fields", "thread_safe"
+    )
     return Objects(args)
 
 
@@ -57,13 +59,14 @@ class Objects(Source):
         try:
             first = self._get(0)
             self._keys = _keys(first, args)
+            self.fields = args.fields or ()
             label = self._columns(first)["label"]
             if getattr(image := self._part(first, "image"), "ndim", 0):
                 held(image)  # floats, as from a transform left on the source, fail now
         except BadSample as problem:
             raise DataError(f"{self.key(0)}: {problem}. Correct the source.") from problem.__cause__
-        self.fields = args.fields or ()
-        self.schema = schema_with(2 if "mask" in self._keys else 1)
+        layers = (IMAGE, MASK) if args.target is None else (IMAGE, MASK, TARGET)
+        self.schema = Schema(tuple(x for x in layers if x.name in self._keys))
         own = getattr(self._items, "classes", None)
         self.classes = list(map(str, own)) if isinstance(own, list | tuple) else []
         if isinstance(label, str) and not self.classes:
@@ -130,7 +133,7 @@ class Objects(Source):
             raise BadSample(f"it has no {self._keys[role]!r} for its {role}, only {has}") from None
 
     def _columns(self, item: object) -> dict[str, object]:
-        roles = [role for role in self._keys if role not in ("image", "mask")]
+        roles = [role for role in self._keys if role == "label" or role in self.fields]
         return {"label": UNLABELLED, **{role: self._part(item, role) for role in roles}}
 
     def _held(self, picture: object, mask: bool) -> np.ndarray:
@@ -170,7 +173,7 @@ class Objects(Source):
 
 
 def _keys(item: _UserItem, args: OpenArgs) -> dict[str, object]:
-    """The key or position at which an item keeps its image, mask, label and each field."""
+    """The key or position at which an item keeps its layers, its label and each field."""
     keys: dict[str, object]
     if isinstance(item, Mapping):
         keys = {role: role for role in ("mask", "label") if role in item} | {"image": "image"}
@@ -178,7 +181,11 @@ def _keys(item: _UserItem, args: OpenArgs) -> dict[str, object]:
         keys = {"image": 0}
         for position, part in enumerate(item[1:3], 1):
             keys.setdefault("mask" if is_picture(part) else "label", position)
-    given = {"image": args.image, "mask": args.mask, "label": args.label}
+    target = args.target
+    if target is True:
+        target = "target" if isinstance(item, Mapping) else 1
+    keys = {role: key for role, key in keys.items() if key != target}
+    given = {"image": args.image, "mask": args.mask, "target": target, "label": args.label}
     keys |= {role: key for role, key in given.items() if key is not None}
     keys |= {name: name for name in args.fields or ()}
     return {role: key for role, key in keys.items() if key is not False}

@@ -103,6 +103,7 @@ def _refuse_unlike(first: Source, other: Source) -> None:
         )
     aspects: dict[str, Callable[[Source], object]] = {
         "masks": lambda source: source.has_masks,
+        "layers": lambda source: source.schema.layer_names,
         "objects": lambda source: source.schema.objects,
         "fields": lambda source: sorted(source.fields),
     }

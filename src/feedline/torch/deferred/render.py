@@ -12,6 +12,7 @@ import numpy as np
 
 from feedline.cache.location import cache_root
 from feedline.codecs.seek_store import SeekStore
+from feedline.datasets.schema import IMAGES
 from feedline.jit import status
 from feedline.jit.kernel import EntryPoint, address_of
 from feedline.ops import registry
@@ -69,7 +70,7 @@ class _Renderer:
         try:
             workspace = self.idle.pop()
         except IndexError:
-            workspace = Workspace(Options(as_pillow=True), 1, 0)
+            workspace = Workspace(Options(as_pillow=True), IMAGES, 0)
         yield workspace
         if workspace.scratch.memory.nbytes <= _KEPT_SCRATCH:
             self.idle.append(workspace)

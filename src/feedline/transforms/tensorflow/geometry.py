@@ -138,7 +138,6 @@ def _plan_resize(plan_at: int, settings_at: int, key: int) -> int:
     # An area is centred as Pillow's pixels are; the other methods sample at a pixel's corner.
     mask_filter = NEAREST if filter == LEGACY_AREA else LEGACY_NEAREST
     scale(plan, width, height, RESAMPLE_TO_FLOAT, filter, mask_filter)
-    plan.item = 4
     return 0
 
 

@@ -46,6 +46,8 @@ class Rescale(Transform):
     scale: float
     offset: float = 0.0
 
+    converts = True
+
     def __post_init__(self) -> None:
         scale, offset = arguments.numbers("scale and offset", (self.scale, self.offset), (2,))
         self._settle(scale=scale, offset=offset)
@@ -80,6 +82,8 @@ class SubtractMean(Transform):
     mean: Mean
     reverse: bool = False
     values: np.ndarray = field(init=False, repr=False)  # float32 [C] or [H, W, C], as subtracted
+
+    converts = True
 
     def __post_init__(self) -> None:
         if isinstance(self.mean, str | os.PathLike):
@@ -170,6 +174,8 @@ def _plan_subtract(plan_at: int, settings_at: int, key: int) -> int:
 @dataclass(frozen=True, repr=False)
 class ReverseChannels(Transform):
     """RGB to BGR, or back. It costs no copy."""
+
+    converts = True
 
     def build(self, builder: Builder) -> None:
         builder.add(self, _plan_reverse)

@@ -1,0 +1,149 @@
+"""A target follows its image's geometry at its own scale, and keeps its own colours."""
+
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image, ImageOps
+
+import feedline as fl
+from feedline import transforms as T
+from tests.support.images import encoded, noise, photo
+from tests.support.loading import opened, resized
+
+HALF = T.Normalize([0.5], [0.5])
+
+
+def enlarged(pixels, scale, axes=(0, 1)):
+    return pixels.repeat(scale, axes[0]).repeat(scale, axes[1])
+
+
+def blocks(scale, sizes=((21, 30),) * 4, kind="PNG"):
+    """Each pixel of an image is a block of its target, so any shift between the two shows."""
+    images = [noise(*size, seed=seed) for seed, size in enumerate(sizes)]
+    targets = [encoded(enlarged(image, scale), kind) for image in images]
+    return fl.open([encoded(image, "PNG") for image in images], target=targets)
+
+
+def one_batch(dataset, steps, **options):
+    (batch,) = fl.Loader(dataset, steps, len(dataset), **{"layout": "HWC"} | options)
+    return batch
+
+
+EXACT = {
+    "none": [],
+    "crop and flips": [T.RandomCrop((9, 14)), T.RandomHorizontalFlip(), T.RandomVerticalFlip()],
+    "padding": [T.RandomCrop(24, 5, fill=(1, 2, 3)), T.Pad((1, 2, 3, 4), padding_mode="edge")],
+    "quarter turn": [T.RandomRotation((90, 90), expand=True), T.CenterCrop(8)],
+    "converted": [HALF, T.RandomCrop(24, 5), T.ReverseChannels(), T.ToDtype("float16")],
+    "crops": [T.FiveCrop(7)],
+    "cached": [T.CachePixels(0.01), T.CenterCrop(16), T.RandomCrop(5)],
+    "cut and mixed": [T.RandomCrop(12), T.CutMix(), T.RandomCrop(9), HALF],
+}
+
+
+@pytest.mark.parametrize("scale", [1, 3])
+@pytest.mark.parametrize("name", EXACT)
+def test_the_target_moves_with_its_image(name, scale):
+    loader = fl.Loader(blocks(scale), EXACT[name], 2, shuffle=True)
+    for batch in [*loader, *loader]:
+        assert batch["target"].dtype == batch["image"].dtype
+        assert_array_equal(batch["target"], enlarged(batch["image"], scale, (2, 3)))
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "BMP"])
+def test_a_resized_target_has_pillows_pixels(kind):
+    target = encoded(photo(120, 160), kind)
+    dataset = fl.open([noise(30, 40)], target=[target])
+    steps = [T.Pad((-3, -5, -7, -2)), T.Resize((17, 11), "bicubic"), T.RandomHorizontalFlip(1)]
+    wanted = resized(opened(target).crop((12, 20, 132, 112)), (44, 68), Image.Resampling.BICUBIC)
+    assert_array_equal(one_batch(dataset, steps)["target"][0], ImageOps.mirror(wanted))
+
+
+def test_a_rotated_target_has_pillows_pixels():
+    dataset = fl.open([noise(20, 30)], target=[target := photo(40, 60)])
+    steps = [T.Normalize([0], [1], target=False), T.RandomRotation((25, 25), "bilinear")]
+    wanted = Image.fromarray(target).rotate(25, Image.Resampling.BILINEAR)
+    assert_allclose(one_batch(dataset, steps)["target"][0], wanted, atol=1)  # as for any warp
+
+
+def test_colour_steps_leave_the_target_alone_and_conversions_do_not():
+    pixels = photo(20, 30)
+    colour = [T.ColorJitter(0.5, 0.5), T.GaussianBlur(3), T.Grayscale(), T.RandomErasing(1)]
+    batch = one_batch(fl.open([pixels], target=[pixels]), [*colour, T.CenterCrop(10), HALF])
+    assert batch["image"].shape == (1, 10, 10, 1)
+    assert_allclose(batch["target"][0], pixels[5:15, 10:20] / 127.5 - 1, atol=1e-6)
+
+
+def test_normalize_can_leave_the_target_as_controlnet_wants_it():
+    steps = [T.ToDtype("float32", scale=True), T.Normalize([0.5], [0.5], target=False)]
+    batch = one_batch(blocks(1), steps)
+    assert_allclose(batch["image"], 2 * batch["target"] - 1, atol=1e-6)
+
+
+def test_a_sample_can_have_both_a_mask_and_a_target():
+    image = noise(20, 30)
+    dataset = fl.open([image], mask=[image[..., 0] % 5], target=[enlarged(image, 2)])
+    batch = one_batch(dataset, [T.RandomBalancedCrop(8), T.RandomHorizontalFlip()])
+    assert_array_equal(batch["mask"], batch["image"][..., 0] % 5)
+    assert_array_equal(batch["target"], enlarged(batch["image"], 2, (1, 2)))
+
+
+def test_batches_of_unequal_pairs_are_padded_or_listed():
+    dataset = blocks(2, [(9, 14), (13, 5)])
+    padded = one_batch(dataset, T.PadBatch(4, fill=7), layout="channels_last")
+    assert_array_equal(padded["target"], enlarged(padded["image"], 2, (2, 3)))
+    listed = one_batch(dataset, T.ListBatch())
+    for image, target in zip(listed["image"], listed["target"], strict=True):
+        assert_array_equal(target, enlarged(image, 2))
+
+
+@pytest.mark.parametrize("steps", [[T.CenterCrop(4)], [T.PadBatch()], [T.ListBatch()]])
+def test_pairs_of_two_scales_cannot_share_a_batch(steps):
+    with pytest.raises(fl.FeedlineError, match="its target"):
+        one_batch(blocks(2, [(6, 8)]) + blocks(3, [(4, 4)]), steps)
+
+
+@pytest.mark.parametrize("orientation", [3, 6])
+@pytest.mark.parametrize("target_is", ["tagged too", "upright"])
+def test_both_images_are_turned_upright(orientation, target_is):
+    exif = Image.Exif()
+    exif[274] = orientation
+    image = encoded(noise(10, 14), "PNG", exif=exif)
+    target = encoded(enlarged(noise(10, 14), 2), "PNG", exif=exif)
+    if target_is == "upright":
+        target = encoded(ImageOps.exif_transpose(opened(target)), "PNG")
+    batch = one_batch(fl.open([image], target=[target]), T.RandomCrop((5, 7)))
+    assert_array_equal(batch["target"], enlarged(batch["image"], 2, (1, 2)))
+
+
+def test_a_target_that_fits_only_the_stored_pixels_turns_with_them():
+    exif = Image.Exif()
+    exif[274] = 8
+    image = encoded(noise(10, 14), "PNG", exif=exif)
+    batch = one_batch(fl.open([image], target=[enlarged(noise(10, 14), 2)]), T.RandomCrop((9, 7)))
+    assert_array_equal(batch["target"], enlarged(batch["image"], 2, (1, 2)))
+
+
+@pytest.mark.parametrize(
+    ("target", "steps", "words"),
+    [
+        (encoded(noise(21, 40), "PNG"), [], "40x21, and must be that size or a whole multiple"),
+        (encoded(noise(5, 10), "PNG"), [], "10x5, and must be that size or a whole multiple"),
+        (encoded(noise(20, 40), "PNG"), [T.TargetScale(4)], "40x20, and must be 4 times"),
+        (encoded(noise(40, 80))[:900], [], "truncated"),
+    ],
+    ids=["uneven", "smaller", "not as stated", "damaged"],
+)
+def test_a_bad_pair_is_an_error_that_names_both_files_or_a_counted_skip(
+    target, steps, words, tmp_path
+):
+    for folder in ("LR", "HR"):
+        (tmp_path / folder).mkdir()
+    for name, data in (("bad", target), ("good", encoded(noise(40, 80), "PNG"))):
+        (tmp_path / f"LR/{name}.png").write_bytes(encoded(noise(10, 20), "PNG"))
+        (tmp_path / f"HR/{name}.png").write_bytes(data)
+    dataset = fl.open(tmp_path, image="LR", target="HR")
+    with pytest.raises(fl.SampleError, match=rf"LR/bad\.png.*HR/bad\.png.*{words}"):
+        one_batch(dataset, steps, on_error="raise")
+    loader = fl.Loader(dataset, steps, 2, on_error="skip")
+    assert [batch["index"].tolist() for batch in loader] == [[1]]
+    assert loader.stats.skipped == 1
