@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from feedline import recipes, transforms
     from feedline.datasets.dataset import Dataset
     from feedline.datasets.open import open
+    from feedline.engine.sizes import image_sizes
     from feedline.loader.loader import Loader
     from feedline.predictions import coco_results, to_source
     from feedline.type_hints import Batch
@@ -22,6 +23,7 @@ __all__ = [
     "Loader",
     "SampleError",
     "coco_results",
+    "image_sizes",
     "open",
     "recipes",
     "to_source",
@@ -34,6 +36,7 @@ _HOMES = {
     "Dataset": "feedline.datasets.dataset",
     "Loader": "feedline.loader.loader",
     "coco_results": "feedline.predictions",
+    "image_sizes": "feedline.engine.sizes",
     "open": "feedline.datasets.open",
     "to_source": "feedline.predictions",
 }

@@ -33,19 +33,19 @@ class Order:
         same_draws: bool = False,
     ) -> None:
         self.count, self.shuffle, self.repeats = count, shuffle, repeats
-        self._same_draws = same_draws
+        self.same_draws = same_draws
         self._totals = 0 if weights is None or not shuffle else np.cumsum(weights, dtype=np.float64)
 
     def at(self, seed: int, epoch: int, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The index and the key at each place, counted from the start of `epoch`."""
         indices, keys = np.array(places, np.int64), np.empty(len(places), np.int64)
-        settings = self.count, self.shuffle, self._totals, self.repeats, self._same_draws
+        settings = self.count, self.shuffle, self._totals, self.repeats, self.same_draws
         _look_up(seed, epoch, indices, keys, len(keys), *settings)
         return indices, keys
 
     def keys_of(self, seed: int, epoch: int, places: np.ndarray, indices: np.ndarray) -> np.ndarray:
         """The keys where another order has put these indices. This one must not be shuffled."""
-        return self.at(seed, epoch, indices if self._same_draws else places)[1]
+        return self.at(seed, epoch, indices if self.same_draws else places)[1]
 
 
 @inlined

@@ -46,12 +46,12 @@ def _read_row(samples: Samples, row: int, scratch: Scratch) -> RawSample:
     if row in samples.failures:
         raise BadSample(samples.failures[row])
     image_spans, *other_spans = samples.layers
-    image = _read_layer(samples, image_spans, row, scratch)
+    image = read_layer(samples, image_spans, row, scratch)
     # The boxes lie in the scratch memory, which the next layer reuses.
     boxes = ctypes.string_at(
         int(image_spans["boxes"][row]), 16 * int(image_spans["box_count"][row])
     )
-    others = [_read_layer(samples, layer, row, scratch) for layer in other_spans]
+    others = [read_layer(samples, layer, row, scratch) for layer in other_spans]
     return RawSample(
         layers=(image, *others),
         boxes=np.frombuffer(boxes, np.float32).reshape(-1, 4),
@@ -60,7 +60,7 @@ def _read_row(samples: Samples, row: int, scratch: Scratch) -> RawSample:
     )
 
 
-def _read_layer(samples: Samples, layer: np.ndarray, row: int, scratch: Scratch) -> RawLayer:
+def read_layer(samples: Samples, layer: np.ndarray, row: int, scratch: Scratch) -> RawLayer:
     span = layer[row : row + 1]
     scratch.release()
     while (result := spans.read_span(span, scratch.address)) == status.NO_ROOM:

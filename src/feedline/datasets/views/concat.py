@@ -42,21 +42,21 @@ class Joined(Source):
         return int(self._starts[-1])
 
     def key(self, index: int) -> str:
-        [(part, _, indices)] = self._divide(np.array([index]))
+        [(part, _, indices)] = self.divide(np.array([index]))
         return part.key(int(indices[0]))
 
     def layer_key(self, index: int, layer: Layer) -> str | None:
-        [(part, _, indices)] = self._divide(np.array([index]))
+        [(part, _, indices)] = self.divide(np.array([index]))
         return part.layer_key(int(indices[0]), layer)
 
     def relative_keys(self, indices: np.ndarray) -> list[str]:
         keys = np.empty(len(indices), object)
-        for part, rows, own in self._divide(indices):
+        for part, rows, own in self.divide(indices):
             keys[rows] = part.relative_keys(own)
         return keys.tolist()
 
     def samples(self, indices: np.ndarray) -> Samples:
-        pieces = [(part.samples(own), rows) for part, rows, own in self._divide(indices)]
+        pieces = [(part.samples(own), rows) for part, rows, own in self.divide(indices)]
         if len(pieces) > 1:
             return JoinedSamples(pieces, len(indices))
         return pieces[0][0] if pieces else self.parts[0].samples(indices)
@@ -68,7 +68,7 @@ class Joined(Source):
         return np.concatenate([part.labels() for part in self.parts])
 
     def objects(self, indices: np.ndarray) -> Objects:
-        pieces = [(part.objects(own), rows) for part, rows, own in self._divide(indices)]
+        pieces = [(part.objects(own), rows) for part, rows, own in self.divide(indices)]
         if len(pieces) < 2:
             return pieces[0][0] if pieces else self.parts[0].objects(indices)
         found, rows = zip(*pieces, strict=True)
@@ -84,7 +84,7 @@ class Joined(Source):
     def column(self, name: str) -> Column:
         return concatenated([part.column(name) for part in self.parts])
 
-    def _divide(self, indices: np.ndarray) -> Iterator[tuple[Source, np.ndarray, np.ndarray]]:
+    def divide(self, indices: np.ndarray) -> Iterator[tuple[Source, np.ndarray, np.ndarray]]:
         """Yields each part that holds some of the indices, their rows, and its indices for them."""
         owners = np.searchsorted(self._starts, indices, side="right") - 1
         for owner in np.unique(owners).tolist():
