@@ -41,6 +41,8 @@ def to_source(
     for row in np.flatnonzero(valid).tolist():
         found: Prediction = {name: _on_host(values) for name, values in predictions[row].items()}
         _map_back(found, matrices[row].astype(np.float64), *sizes[row].tolist())
+        if "keypoints" in found and _is_mirror(matrices[row]):
+            found["keypoints"] = found["keypoints"][:, _flip_order(dataset, found["keypoints"])]
         if image_ids is not None:
             found["image_id"] = image_ids[samples[row]]
         if dataset is not None and not raw_labels:
@@ -77,6 +79,19 @@ def _image_ids(dataset: Dataset, index: np.ndarray) -> list[int]:
     return dataset.source.objects(index.astype(np.int64)).image_ids.tolist()
 
 
+def _flip_order(dataset: Dataset | None, keypoints: np.ndarray) -> list[int]:
+    """What was left in a mirrored image is right in its source."""
+    if keypoints.shape[1] < 2:
+        return [*range(keypoints.shape[1])]
+    schema = dataset.schema.objects if dataset is not None else None
+    if schema is None or schema.flip_order is None:
+        raise ConfigError(
+            "An image was mirrored, so its left and right keypoints must swap places again. Give "
+            "to_source the dataset, opened with keypoints=True."
+        )
+    return [*schema.flip_order]
+
+
 def _category_ids(dataset: Dataset, labels: np.ndarray) -> np.ndarray:
     ids = np.asarray(dataset.category_ids)
     if len(outside := labels[(labels < 0) | (labels >= len(ids))]):
@@ -85,6 +100,10 @@ def _category_ids(dataset: Dataset, labels: np.ndarray) -> np.ndarray:
             "the model gives raw category ids already, pass raw_labels=True."
         )
     return ids[labels]
+
+
+def _is_mirror(matrix: np.ndarray) -> bool:
+    return bool(np.linalg.det(matrix[:, :2]) < 0)
 
 
 def _map_back(found: Prediction, matrix: np.ndarray, height: int, width: int) -> None:
@@ -97,7 +116,9 @@ def _map_back(found: Prediction, matrix: np.ndarray, height: int, width: int) ->
     found["boxes"] = np.hstack([corners.min(axis=1), corners.max(axis=1)]).astype(np.float32)
     if "keypoints" in found:
         found["keypoints"] = points = found["keypoints"].astype(np.float32)
-        points[..., :2] = mapped(points[..., :2])
+        # A mirror takes a keypoint's x to W - 1 - x, and the matrix takes it to W - x.
+        shift = (matrix[:, :2].sum(axis=1) < 0) & _is_mirror(matrix)
+        points[..., :2] = mapped(points[..., :2] + shift)
     if "masks" in found:
         masks = found["masks"]
         planes = [

@@ -115,11 +115,36 @@ def test_a_mirror_swaps_left_and_right_and_a_crop_unlabels_what_it_cuts():
         return next(iter(fl.Loader(dataset, steps, 1)))["objects"][0]["keypoints"][0].tolist()
 
     across, down = T.RandomHorizontalFlip(1), T.RandomVerticalFlip(1)
-    assert after(across) == [[10, 10, 1], [30, 10, 2], [0, 0, 0]]
-    assert after(across, down) == [[30, 20, 2], [10, 20, 1], [0, 0, 0]]
+    assert after(across) == [[9, 10, 1], [29, 10, 2], [0, 0, 0]]
+    assert after(across, down) == [[29, 19, 2], [9, 19, 1], [0, 0, 0]]
     assert after(T.Pad((0, 0, -20, 0)), T.Pad((1, 0, 30, 0))) == [[11, 10, 2], *[[0, 0, 0]] * 2]
     with pytest.raises(fl.ConfigError, match="flip_order"):
         fl.Loader(with_objects([noise(30, 40)], objects), [across], 1)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_keypoints_equal_those_of_torchvision(seed):
+    v2, pairs = torchvision_pairs()
+    from torchvision import tv_tensors
+
+    rng = np.random.default_rng(seed)
+    chosen = rng.permutation([seed % 2, *rng.permutation(len(pairs))[:3]])  # always with a flip
+    ours, theirs = zip(*[pairs[i] for i in chosen], strict=True)
+    points, image = rng.uniform([45, 30], [75, 60], (30, 1, 2)).astype(np.float32), noise(90, 120)
+    objects = {"boxes": [[0, 0, 120, 90]] * 30, "keypoints": np.insert(points, 2, 2, axis=2)}
+    (batch,) = fl.Loader(with_objects([image], [objects]), ours, 1)
+    given = Image.fromarray(image), tv_tensors.KeyPoints(points, canvas_size=(90, 120))
+    found, wanted = batch["objects"][0]["keypoints"], v2.Compose(theirs)(*given)[1].numpy()
+    seen = found[..., 2] > 0
+    assert seen.sum() > 20
+    assert_allclose(found[seen][:, :2], wanted[seen], atol=1e-3)
+
+
+def test_a_flip_keeps_a_keypoint_in_the_last_pixel():
+    objects = [{"boxes": [[5, 5, 40, 25]], "keypoints": [[[39.5, 10, 2]]]}]
+    steps = [T.RandomHorizontalFlip(1), T.Resize((60, 80))]
+    (batch,) = fl.Loader(with_objects([noise(30, 40)], objects), steps, 1)
+    assert batch["objects"][0]["keypoints"].tolist() == [[[0, 20, 2]]]
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

@@ -81,7 +81,7 @@ def test_predictions_go_back_to_the_source(shapes):
         assert one["image_id"] == wanted["image_id"]
         assert_allclose(one["boxes"], wanted["boxes"], atol=1e-3)
         assert_array_equal(one["masks"], wanted["masks"])
-        assert_allclose(*(np.sort(o["keypoints"], axis=1) for o in (one, wanted)), atol=1e-3)
+        assert_allclose(one["keypoints"], wanted["keypoints"], atol=1e-3)
     scored = {"boxes": np.array([[1, 2, 4, 8]]), "labels": np.ones(1, int), "scores": np.ones(1)}
     assert fl.coco_results([scored | {"image_id": 9}]) == [
         {"image_id": 9, "category_id": 1, "bbox": [1, 2, 3, 6], "score": 1}

@@ -53,6 +53,10 @@ def overlap(one: Region, other: Region) -> Region:
 def move_objects(plan: Record, by: Matrix, frame: Region) -> None:
     """Maps the objects and cuts them to the frame. A keypoint outside it becomes unlabelled."""
     (a, b, c, d, e, f), (left, top, right, bottom) = by, frame
+    # A mirror takes a keypoint as a pixel's number, as torchvision does: x becomes W - 1 - x.
+    is_mirror = a * e - b * d < 0
+    back_x = 1.0 if is_mirror and a + b < 0 else 0.0
+    back_y = 1.0 if is_mirror and d + e < 0 else 0.0
     for i in range(plan.objects.count):
         line = object_of(plan, i)
         whole = mapped(by, box_of(line))
@@ -63,6 +67,6 @@ def move_objects(plan: Record, by: Matrix, frame: Region) -> None:
             x, y = a * line[k] + b * line[k + 1] + c, d * line[k] + e * line[k + 1] + f
             is_inside = left - _EDGE <= x <= right + _EDGE and top - _EDGE <= y <= bottom + _EDGE
             if is_inside and line[k + 2]:
-                line[k], line[k + 1] = x, y
+                line[k], line[k + 1] = max(x - back_x, left), max(y - back_y, top)
             else:
                 line[k] = line[k + 1] = line[k + 2] = 0.0
