@@ -201,3 +201,25 @@ def test_tfrecords_of_tfds(tmp_path):
     write(tmp_path / "pets-train.tfrecord-00000-of-00001", b"".join(map(example, OBJECTS)))
     write_text(tmp_path / "objects-label.labels.txt", "cat\ndog\n")
     assert objects_in(fl.open(tmp_path, boxes=True)) == OBJECTS
+    with pytest.raises(DataError, match="only boxes are read"):
+        fl.open(tmp_path, instances=True)
+
+
+@pytest.mark.parametrize("name", ["boxes.jsonl", "boxes.parquet", "metadata.jsonl"])
+def test_other_tables_with_a_row_for_each_box_say_how_they_are_read(tmp_path, name):
+    pandas = pytest.importorskip("pandas")
+    write_images(tmp_path, "a")
+    rows = [("a.jpg", c, *box) for c, box in SCENES["a"]]
+    frame = pandas.DataFrame(rows, columns=["file_name", "class", "xmin", "ymin", "xmax", "ymax"])
+    if name.endswith("parquet"):
+        frame.to_parquet(tmp_path / name)
+    else:
+        frame.to_json(tmp_path / name, orient="records", lines=True)
+    with pytest.raises(DataError, match=r"a row for each box .* DataFrame"):
+        fl.open(tmp_path if name.startswith("metadata") else tmp_path / name, boxes=True)
+
+
+def test_a_folder_of_images_alone_has_no_boxes(tmp_path):
+    write_images(tmp_path)
+    with pytest.raises(DataError, match="holds no COCO JSON"):
+        fl.open(tmp_path, boxes=True)

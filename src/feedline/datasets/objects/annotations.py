@@ -1,6 +1,8 @@
 """What a reader makes of annotation files, how that is cached, and how it becomes a source."""
 
+import ctypes
 import logging
+import platform
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +24,7 @@ from feedline.storage import urls
 from feedline.storage.stat import Stat
 from feedline.storage.store import Storage
 
-_VERSION = 1  # raise it whenever the same files would be read differently
+_VERSION = 2  # raise it whenever the same files would be read differently
 _REMOTE_THREADS = 16
 
 _log = logging.getLogger("feedline")
@@ -41,6 +43,7 @@ class Annotations:
     remarks: list[str] = field(default_factory=list)  # on how the files were understood
     names: Texts | None = None  # of the images, if it is the annotations that list them
     text_ids: Texts | None = None  # the images' ids, if they are not all numbers
+    has_all_classes: bool = False  # whether all splits share the list, as with a `ClassLabel`
 
     def stored(self) -> Stored:
         arrays = {name: getattr(self.objects, name) for name in ARRAY_NAMES}
@@ -76,6 +79,7 @@ def read_once(
 
     def build() -> Stored:
         found = read()
+        _return_freed_memory()
         signed = found.names is not None and b"?" in found.names.data.tobytes()
         return {**found.stored(), "version": version, "volatile": signed}
 
@@ -83,6 +87,12 @@ def read_once(
         return stored if stored["version"] == version else None
 
     return Annotations.restored(cached(args.cache, whole_key, build, refreshed))
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps what parsing has freed, which is 100 MB after a file of COCO's size."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def read_each(files: Sequence[Stat | None], storage: Storage) -> Iterator[bytes]:
@@ -170,4 +180,5 @@ def annotated(
     schema = ObjectSchema(count, flips, wanted.instances, wanted.upright)
     source = Annotated(images, objects, schema, found.classes, found.category_ids, found.faults)
     labels = "; ".join([origin, *found.remarks])
-    return described(source, *left_out, layout=layout, labels=labels)
+    has_all = found.has_all_classes
+    return described(source, *left_out, layout=layout, labels=labels, has_all_classes=has_all)

@@ -74,7 +74,11 @@ class CellReader:
         else:
             objects, classes = by_name(objects, self._labels)
         return Annotations(
-            objects, self.builder.faults, classes, remarks=[f"boxes as {box_format}"]
+            objects,
+            self.builder.faults,
+            classes,
+            has_all_classes=bool(self._classes),
+            remarks=[f"boxes as {box_format}"],
         )
 
     def _note_image(self, image: int, cell: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """COCO JSON, which Roboflow, CVAT and Label Studio also export."""
 
 import codecs
+import json
 import re
 from collections.abc import Sequence
 from functools import partial
@@ -28,6 +29,8 @@ from feedline.storage import urls
 from feedline.storage.stat import Stat
 
 _MALFORMED = msgspec.DecodeError, UnicodeError, RecursionError
+_CATEGORIES = re.compile(r'"categories"\s*:\s*(?=\[)')
+_END_BYTES = 1 << 21  # LVIS's 1,203 categories fit several times
 _SIDE = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
 _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
@@ -74,8 +77,7 @@ class _File(msgspec.Struct):
 def open_coco(path: str, args: OpenArgs) -> Source:
     args.allow("COCO JSON", "root", "fields", "encoding")
     args.objects.refuse_table_options("COCO JSON")
-    file, name = args.storage.stat(path), urls.public(path)
-    found = read_once(partial(_read, file, args), ("COCO", name), [file], args)
+    name, found = urls.public(path), _annotations(args.storage.stat(path), args)
     ids = found.objects.image_ids if found.text_ids is None else found.text_ids
     offered: dict[str, Column] = {"image_id": ids, "file_name": found.names or []}
     if not set(args.fields or ()) <= set(offered):
@@ -83,6 +85,33 @@ def open_coco(path: str, args: OpenArgs) -> Source:
     columns = {field: offered[field] for field in args.fields or ()}
     images, found = named_images(found, path, name, args, columns)
     return annotated(images, found, args.objects, "COCO JSON", name)
+
+
+def classes_in(path: str, args: OpenArgs) -> list[str]:
+    """A file's classes. Its categories are usually at one end, which spares reading the rest."""
+    file = args.storage.stat(path)
+    blob, length = args.storage.blob(file, copied=False), min(file.size, _END_BYTES)
+    for start in {0, file.size - length} if "encoding" not in args.options else ():
+        categories = _categories_in(bytes(blob.read(start, length)))
+        # Only the annotations show whether Roboflow's first category is a class.
+        if categories and not _begins_with_dummy(categories):
+            return [class_name(category.name) for category in categories]
+    return _annotations(file, args).classes
+
+
+def _categories_in(part: bytes) -> list[_Category]:
+    """The categories in the order of their ids, if this part of a file has just one such list."""
+    _, *rests = _CATEGORIES.split(part.decode(errors="replace"))
+    try:
+        (rest,) = rests
+        listed = json.JSONDecoder().raw_decode(rest)[0]
+        return sorted(msgspec.convert(listed, list[_Category], strict=False), key=lambda c: c.id)
+    except (ValueError, *_MALFORMED):
+        return []
+
+
+def _annotations(file: Stat, args: OpenArgs) -> Annotations:
+    return read_once(partial(_read, file, args), ("COCO", urls.public(file.path)), [file], args)
 
 
 def _parsed(file: Stat, args: OpenArgs) -> _File:

@@ -28,6 +28,11 @@ from feedline.formats.recognition import PARQUET
 from feedline.storage import urls
 from feedline.storage.stat import Stat
 
+_ROW_FOR_EACH_BOX = (
+    "A table with a row for each box is read from a CSV file, or from a DataFrame without fields=, "
+    "as in open(pandas.read_parquet(path), boxes=True, root=images)."
+)
+
 
 def open_given(args: OpenArgs) -> Source:
     """Images in any layout, with a value in `boxes=` for each."""
@@ -105,21 +110,22 @@ def _refuse_row_for_each_box(source: Source, cells: Column) -> None:
     for row, key in enumerate(source.relative_keys(np.arange(len(source)))):
         if (first := firsts.setdefault(key, row)) != row and str(cells[first]) != str(cells[row]):
             raise DataError(
-                f"{source.key(row)} has its objects in several rows. Such rows are joined only in "
-                "a CSV file, or in a DataFrame without fields=. Open the table as one of those."
+                f"{source.key(row)} has its objects in several rows. {_ROW_FOR_EACH_BOX}"
             )
 
 
 def _first_field(names: Sequence[str], args: OpenArgs) -> tuple[str, Source]:
     """The first of these columns that the data has, and the data with it as a field."""
     for name in names:
-        with suppress(DataError):
+        with suppress(DataError, ConfigError):
             return name, _images(args, (name,))
     try:
         return names[0], _images(args, (names[0],))
     except DataError as error:
         cause = str(error).replace("in fields=", "in boxes=")
-        raise DataError(f"No column of boxes was found. {cause}") from None
+        raise DataError(f"No column of boxes was found. {cause} {_ROW_FOR_EACH_BOX}") from None
+    except ConfigError:  # the layout has no fields
+        raise DataError("The images come with no table, and so with no boxes.") from None
 
 
 def _stated_classes(

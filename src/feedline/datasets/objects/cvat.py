@@ -24,10 +24,18 @@ from feedline.storage.stat import Stat
 def open_cvat(path: str, args: OpenArgs) -> Source:
     args.allow("CVAT's XML", "root", "encoding")
     args.objects.refuse_table_options("CVAT's XML")
-    file, name = args.storage.stat(path), urls.public(path)
-    found = read_once(partial(_read, file, args), ("CVAT", name), [file], args)
-    images, found = named_images(found, path, name, args)
+    name = urls.public(path)
+    images, found = named_images(_annotations(path, args), path, name, args)
     return annotated(images, found, args.objects, "CVAT's XML", name)
+
+
+def classes_in(path: str, args: OpenArgs) -> list[str]:
+    return _annotations(path, args).classes
+
+
+def _annotations(path: str, args: OpenArgs) -> Annotations:
+    file = args.storage.stat(path)
+    return read_once(partial(_read, file, args), ("CVAT", urls.public(path)), [file], args)
 
 
 def _read(file: Stat, args: OpenArgs) -> Annotations:

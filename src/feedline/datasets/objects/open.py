@@ -2,17 +2,20 @@
 
 import os
 from dataclasses import replace
-from functools import partial
 from importlib import import_module
 from types import ModuleType
 
-from feedline.datasets.core.open_args import OpenArgs, absolute, joined
+from feedline.datasets.core.open_args import OpenArgs, absolute
 from feedline.datasets.files import splits
-from feedline.datasets.files.folders import parent_and_name, training_folder
 from feedline.datasets.files.listing import is_folder
-from feedline.datasets.labels.siblings import NO_TRAINING, Training, numbered_like_training
 from feedline.datasets.objects.options import is_annotation_file
-from feedline.datasets.objects.recognition import find_annotations, holds_annotations
+from feedline.datasets.objects.recognition import (
+    find_annotations,
+    has_labels_beside,
+    holds_annotations,
+    is_json_list,
+)
+from feedline.datasets.objects.siblings import like_training
 from feedline.datasets.source import Source
 from feedline.datasets.views.concat import Joined
 from feedline.datasets.views.relabel import with_classes
@@ -33,9 +36,7 @@ def open_objects(args: OpenArgs) -> Source:
         return found
     if args.classes is not None:
         return with_classes(found, args.classes)
-    if not isinstance(source, str):
-        return found
-    return numbered_like_training(found, urls.public(source), partial(_training, args))
+    return like_training(found, args, _open)
 
 
 def _reader(name: str) -> ModuleType:
@@ -63,21 +64,28 @@ def _open(args: OpenArgs) -> Source:
         return _reader("columns").open_column(args)
     found = find_annotations(source, args.split, args.storage, args.objects.keypoints)
     if found is None:
-        try:
-            return _reader("columns").open_column(args)
-        except DataError as error:
-            if isinstance(error, splits.SeveralSplits):
-                raise
-            raise DataError(
-                f"{urls.public(source)} holds no COCO JSON, data.yaml, YOLO labels or VOC XML, and "
-                f"no column of boxes. Open the annotation file itself. ({error})"
-            ) from None
+        return _open_unrecognised(source, args)
     args = replace(args, split=found.split)
     if found.kind == "VOC":
         return _reader("voc").open_voc(found.root, found.path, args)
     if found.kind == "YOLO":
         return _reader("yolo").open_folder(found.path, args)
     return _open_file(found.path, args)
+
+
+def _open_unrecognised(folder: str, args: OpenArgs) -> Source:
+    """A folder with no annotation files: YOLO's folder of images, or data with a column."""
+    if args.split is None and has_labels_beside(folder, args.storage):
+        return _reader("yolo").open_folder(folder, args)
+    try:
+        return _reader("columns").open_column(args)
+    except DataError as error:
+        if isinstance(error, splits.SeveralSplits):
+            raise
+        raise DataError(
+            f"{urls.public(folder)} holds no COCO JSON, data.yaml, YOLO labels or VOC XML, and no "
+            f"usable column of boxes. Open the annotation file itself. ({error})"
+        ) from None
 
 
 def _is_whole_set(item: object, args: OpenArgs) -> bool:
@@ -92,42 +100,11 @@ def _is_whole_set(item: object, args: OpenArgs) -> bool:
 def _open_file(path: str, args: OpenArgs) -> Source:
     name = urls.public(path).partition("?")[0].lower()
     if name.endswith(".json"):
+        if is_json_list(path, args.storage):
+            return _reader("label_studio").open_tasks(path, args)
         return _reader("coco").open_coco(path, args)
     if name.endswith((".yaml", ".yml")):
         return _reader("yolo").open_yaml(path, args)
     if name.endswith(".xml"):
         return _reader("cvat").open_cvat(path, args)
     return _reader("tables").open_file(path, args)
-
-
-def _training(args: OpenArgs) -> Training:
-    """The training split's classes, where another split may not show them all.
-
-    That is so for VOC and tables, which list none, and for Roboflow's dummy category.
-    """
-    source, storage = args.source, args.storage
-    folder, name = parent_and_name(source)
-    if is_folder(source, storage):
-        found = find_annotations(source, args.split, storage, args.objects.keypoints)
-        if found is None or found.kind == "YOLO":
-            return NO_TRAINING
-        if found.kind == "VOC" and found.split is None:
-            return _voc_training(found.path, args)
-        folder, name = parent_and_name(found.path)
-    elif is_annotation_file(source) and not name.startswith("_annotations"):
-        return NO_TRAINING
-    if not name.lower().endswith((*_TABLES, ".parquet")) and not name.startswith("_annotations"):
-        return NO_TRAINING
-    places = [joined(folder, other) for other in splits.training_names(name)]
-    if beside := training_folder(folder, storage):
-        places.append(joined(beside, name))
-    for path in filter(storage.exists, places):
-        other = replace(args, source=path, split=None, root=None if beside else args.root)
-        return urls.public(path), _open(other).classes
-    return NO_TRAINING
-
-
-def _voc_training(xml_folder: str, args: OpenArgs) -> Training:
-    if (folder := training_folder(xml_folder, args.storage)) is None:
-        return NO_TRAINING
-    return urls.public(folder), _reader("voc").classes_in(folder, args)

@@ -81,7 +81,8 @@ def with_packed_objects(shards: Source, args: OpenArgs) -> Source:
     objects = objects.narrowed(wanted.keypoints, wanted.instances)
     names = notes["classes"], notes["category_ids"], notes["flip_order"]
     layout = description_of(shards).layout
-    return annotated(shards, Annotations(objects, {}, *names), wanted, layout, origin)
+    packed = Annotations(objects, {}, *names, has_all_classes=True)
+    return annotated(shards, packed, wanted, layout, origin)
 
 
 def _read(path: str, shards: Sequence[Stat], args: OpenArgs) -> tuple[Objects, Stored] | None:

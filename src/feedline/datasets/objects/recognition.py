@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from feedline.datasets.core.open_args import joined
 from feedline.datasets.files import splits
 from feedline.datasets.files.folders import parent_and_name
-from feedline.datasets.files.listing import Glance, glance
+from feedline.datasets.files.listing import Glance, glance, is_folder
 from feedline.errors import DataError, abbreviate
 from feedline.storage import urls
 from feedline.storage.store import Storage
@@ -24,6 +24,8 @@ _YAML = re.compile(rb"^(\xef\xbb\xbf)?(names|nc) *:", re.MULTILINE)
 _COCO = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[')
 _NOT_OBJECTS = re.compile(r"captions|panoptic|stuff|image_info|notes\.json")
 _YOLO_ROW = re.compile(rb"\s*\d+(\.0*)?([ \t]+[-+.\deE]+){4,}\s*$", re.MULTILINE)
+_JSON_LIST = re.compile(rb"[\s\0\xef\xbb\xbf\xfe\xff]*\[")  # after any byte-order mark
+_LAST_IMAGES = re.compile(r"(.*/)images(/.*)", re.DOTALL)
 _LABEL_FOLDERS = ("annotations", "labels")
 _VALIDATION = ("val", "valid", "validation")
 
@@ -83,6 +85,23 @@ def holds_annotations(root: str, split: str | None, storage: Storage) -> bool:
         return find_annotations(root, split, storage) is not None
     except splits.SeveralSplits as error:
         return split is None and holds_annotations(root, error.names[0], storage)
+
+
+def labels_beside(images: str) -> list[str]:
+    """YOLO's usual folder of labels, for which the last "images" in the path becomes "labels"."""
+    match = _LAST_IMAGES.fullmatch(urls.join(images, ""))
+    return [f"{match[1]}labels{match[2]}"] if match else []
+
+
+def has_labels_beside(images: str, storage: Storage) -> bool:
+    """Whether this is a folder such as "train/images" or "images/train" of a YOLO dataset."""
+    places = [place for place in labels_beside(images) if is_folder(place, storage)]
+    return any(_has_rows(place, glance(place, storage), storage) for place in places)
+
+
+def is_json_list(path: str, storage: Storage) -> bool:
+    """Label Studio's own JSON is a list, and COCO's is a dict."""
+    return _JSON_LIST.match(head_of(path, storage)) is not None
 
 
 def chosen_split(split: str | None, offered: Sequence[str], place: str) -> str:

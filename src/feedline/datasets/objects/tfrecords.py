@@ -37,6 +37,12 @@ class _Names(NamedTuple):
 def read_records(records: TFRecords, args: OpenArgs) -> Annotations:
     """Reads every record once. `boxes=` may name a feature, or a group such as "faces"."""
     wanted = args.objects
+    if wanted.instances or wanted.keypoints:
+        raise DataError(
+            f"{records.key(0)}: of the objects in TFRecords, only boxes are read, and not masks or "
+            "keypoints. Open them with boxes=True alone, or open the annotations that they were "
+            "made from, such as COCO JSON."
+        )
     group = (wanted.column or "objects").removesuffix("/bbox")
     names = _Names(
         [SLIM_BOX + side for side in SIDES],
@@ -70,7 +76,7 @@ def read_records(records: TFRecords, args: OpenArgs) -> Annotations:
         return _from_one(found, texts)
     listed = class_names(records.files, names.labels[-1], args).classes
     fits = found.objects.labels.max(initial=0) < len(listed)
-    return replace(found, classes=listed) if fits else found
+    return replace(found, classes=listed, has_all_classes=bool(listed)) if fits else found
 
 
 def _each_record(records: TFRecords, names: list[str]) -> Iterator[tuple[int, _Features | str]]:

@@ -26,7 +26,12 @@ from feedline.datasets.objects.annotations import (
 from feedline.datasets.objects.builder import MARGIN, MOST_CLASSES, MOST_KEYPOINTS, ObjectsBuilder
 from feedline.datasets.objects.images import Folders, locate, located
 from feedline.datasets.objects.options import checked_flip_order
-from feedline.datasets.objects.recognition import CLASS_FILES, chosen_split, yaml_files
+from feedline.datasets.objects.recognition import (
+    CLASS_FILES,
+    chosen_split,
+    labels_beside,
+    yaml_files,
+)
 from feedline.datasets.source import Source
 from feedline.errors import DataError, abbreviate
 from feedline.formats.names import is_image
@@ -36,7 +41,6 @@ from feedline.storage.stat import Stat
 
 _SPLITS = ("train", "val", "validation", "valid", "test", "minival")
 _MOST_YAML_BYTES = 1 << 24
-_LAST_IMAGES = re.compile(r"(.*/)images(/.*)", re.DOTALL)
 _NOT_LABELS = re.compile(r"classes|labels|readme.*|licen[sc]e|train|val(id)?|test", re.IGNORECASE)
 
 
@@ -78,6 +82,15 @@ def open_folder(images: str, args: OpenArgs) -> Source:
     folders = Folders(args.storage)
     config = _nearest_config(images, folders, args)
     return _open(_images_in(images, args), folders, config, True, args)
+
+
+def classes_in(path: str, args: OpenArgs) -> list[str]:
+    """The classes in a `data.yaml`, or those of a folder of images."""
+    if is_folder(path, args.storage):
+        config = _nearest_config(path, Folders(args.storage), args)
+    else:
+        config = _config(_loaded(path, args), urls.public(path))
+    return list(map(class_name, config.names.values()))
 
 
 def _loaded(path: str, args: OpenArgs) -> dict[str, Any]:
@@ -189,9 +202,7 @@ def _listed_in(path: str, bases: list[str], folders: Folders, args: OpenArgs) ->
 
 def _label_folders(images: str) -> list[str]:
     """Where the labels of a folder's images may be, the likeliest first."""
-    match = _LAST_IMAGES.fullmatch(urls.join(images, ""))
-    usual = [f"{match[1]}labels{match[2]}"] if match else []
-    return [*usual, images, urls.join(parent_and_name(images)[0], "labels")]
+    return [*labels_beside(images), images, urls.join(parent_and_name(images)[0], "labels")]
 
 
 def _open(

@@ -141,7 +141,7 @@ def training_classes(
     storage = args.storage
     if urls.public(first.path) != urls.without_user(first.path):  # signed, so it opens no other
         return NO_TRAINING
-    if not (files := _training_shards(first, args)):
+    if not (files := training_shards(first, args)):
         return training_in(training_folder_beside(first.path, storage), storage)
     place = urls.public(files[0].path)
     args = replace(args, split=None, fields=None)
@@ -157,7 +157,8 @@ def training_classes(
     return place, open_shards(files, args).classes
 
 
-def _training_shards(first: Stat, args: OpenArgs) -> list[Stat]:
+def training_shards(first: Stat, args: OpenArgs) -> list[Stat]:
+    """The shards of the training split beside the split that has the shard `first`."""
     folder, name = parent_and_name(first.path)
     [own] = splits.splits_of_files([name])
     if splits.training_names(name):
