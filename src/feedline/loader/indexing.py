@@ -12,7 +12,6 @@ import numpy as np
 
 from feedline.datasets.core.open_args import OpenArgs
 from feedline.datasets.dataset import Dataset
-from feedline.datasets.description import description_of
 from feedline.datasets.records import shard_layouts
 from feedline.datasets.records.counted import opened_alone
 from feedline.datasets.records.counts import (
@@ -24,6 +23,7 @@ from feedline.datasets.records.counts import (
     seek_file,
 )
 from feedline.datasets.records.shard_files import find_shards
+from feedline.datasets.records.shard_labels import SetLabels, ShardLabels
 from feedline.datasets.records.shard_splits import base_name
 from feedline.datasets.records.sharded import NoSamples
 from feedline.engine.engine import Engine
@@ -41,9 +41,7 @@ class Findings(NamedTuple):
     """What indexing one shard found."""
 
     samples: int
-    classes: list[str]
-    has_all_classes: bool
-    class_count: int | None
+    labels: ShardLabels | None  # None if it is empty
     errors: list[SampleError]
 
 
@@ -68,13 +66,13 @@ class ShardJob:
             try:
                 part = Dataset(opened_alone(shard_layouts.opener_of(self.kind), file, args))
             except NoSamples:
-                return Findings(0, [], False, 0, [])
+                return Findings(0, None, [])
             except DataError as error:
                 raise DataError(shown(str(error))) from None
             errors = self._write_seek_indexes(part) if self.seek_file else []
+            labels = ShardLabels.of(part.source)
         errors = [SampleError(shown(error.key), error.cause) for error in errors]
-        source, is_complete = part.source, description_of(part.source).has_all_classes
-        return Findings(len(part), list(source.classes), is_complete, source.class_count, errors)
+        return Findings(len(part), labels, errors)
 
     def _write_seek_indexes(self, part: Dataset) -> list[SampleError]:
         """Decoding an image for the first time makes its index."""
@@ -129,12 +127,16 @@ def write_index(
         ShardJob(file, kind, args, seek_file(folder, name) if seek_indexes else None, threads)
         for file, name in zip(files, names, strict=True)
     ]
-    found = list(run(jobs))
-    entries = (Entry(shard.samples, file.size) for shard, file in zip(found, files, strict=True))
-    counts = CountsFile(dict(zip(names, entries, strict=True)), args.label)
-    counts.has_seek_indexes = seek_indexes
+    counts = CountsFile({}, args.label, args.options.get("label_kind"))
+    labels, errors = SetLabels(), []
+    for found, name, file in zip(run(jobs), names, files, strict=True):
+        counts.shards[name] = Entry(found.samples, file.size)
+        errors += found.errors
+        if found.labels:
+            labels.add(found.labels)
     # Labels that are names get their numbers in `open`, from the names of all the shards.
-    counts.classes = sorted({n for f in found if not f.has_all_classes for n in f.classes})
-    counts.class_count = len(counts.classes) or max(f.class_count or 0 for f in found)
+    counts.found_kind, counts.classes = labels.kind, labels.classes
+    counts.class_count = len(counts.classes) or labels.largest_count
+    counts.has_seek_indexes = seek_indexes
     args.storage.write(target, counts.encoded())
-    return Indexed(counts, [error for shard in found for error in shard.errors])
+    return Indexed(counts, errors)

@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from feedline.datasets.core.columns import Column, Columns
-from feedline.datasets.core.open_args import OpenArgs
+from feedline.datasets.core.open_args import LayoutOptions, OpenArgs
 from feedline.datasets.description import described, description_of
 from feedline.datasets.files import globs
 from feedline.datasets.labels.parse import partition_labels
@@ -24,6 +25,12 @@ from feedline.datasets.records.counts import (
     read_counts_file,
     relative_names,
 )
+from feedline.datasets.records.shard_labels import (
+    folders_of_first,
+    label_kind_of,
+    may_be_names,
+    split_folders,
+)
 from feedline.datasets.records.shard_splits import base_name, is_named_for, shown
 from feedline.datasets.records.shard_threads import in_threads
 from feedline.datasets.records.sharded import (
@@ -34,6 +41,7 @@ from feedline.datasets.records.sharded import (
     part_at,
     samples_of_parts,
     sets_in,
+    shard_starts,
 )
 from feedline.datasets.samples import Samples
 from feedline.datasets.source import Source
@@ -149,27 +157,45 @@ def _counted(
         return None
     if args.exclude or (args.split is not None and not is_named_for(files[0], args.split)):
         return None
-    model = _first_samples(with_version(filled[0], args), kind, opener, args)
-    if not isinstance(model, Sharded) or model.schema.objects:  # Objects are held in memory.
+    first, given_kind = with_version(filled[0], args), args.options.get("label_kind")
+    known = own if own and (own.label, own.label_kind) == (args.label, given_kind) else None
+    model = _first_samples(first, kind, opener, args)
+    if model and known and known.found_kind not in (None, label_kind_of(model)):
+        model = _first_samples(first, kind, opener, _with_kind(args, known.found_kind))
+    if model is None or not sets_in(model) or model.schema.objects:  # Objects are held in memory.
         return None
     about = description_of(model)
     if model.class_count == 0:
-        is_in_folder = kind == TAR and model.relative_keys(np.arange(1))[0].count("/") > 1
-        if is_in_folder and args.label is None:
+        if args.label is None and folders_of_first(model):
             return None
     elif not about.labels.startswith(_OWN_LABELS):
         return None
-    known = own if own and own.label == args.label and "label_kind" not in args.options else None
-    classes = model.classes if about.has_all_classes else known.classes if known else ()
-    names_integers = model.label_form == ("i", ()) and not "".join(args.classes or "0").isdecimal()
-    if not classes and (model.classes or (model.class_count and names_integers)):
-        classes = args.classes or ()
-    if not classes and (model.classes or holds_sets(model)):
+    if (classes := _classes_of_set(model, known, args)) is None:
         return None
     found = Counted(files, counts, model, classes, opener, args)
-    if known and model.class_count != 0 and known.class_count:
+    if known and model.class_count and known.class_count and not classes:
         found.class_count = known.class_count
     return described(found, labels=about.labels, has_all_classes=bool(classes), unused=about.unused)
+
+
+def _classes_of_set(
+    model: Source, known: CountsFile | None, args: OpenArgs
+) -> Sequence[str] | None:
+    """The whole set's names, which are none for numbers. None if only all the shards can tell."""
+    found = known.classes if known else ()
+    if description_of(model).has_all_classes:
+        return None if found else model.classes  # Names are stored only if the lists differ.
+    if model.classes or holds_sets(model):
+        return found or args.classes or None
+    if not (args.classes and model.class_count):
+        return ()
+    if may_be_names(args.classes):
+        return () if known else None  # Only Feedline's own file shows that all are integers.
+    return args.classes
+
+
+def _with_kind(args: OpenArgs, kind: str | None) -> OpenArgs:
+    return replace(args, options=cast(LayoutOptions, {**args.options, "label_kind": kind}))
 
 
 def _first_samples(file: Stat, kind: str, opener: Opener, args: OpenArgs) -> Source | None:
@@ -186,9 +212,7 @@ def _first_samples(file: Stat, kind: str, opener: Opener, args: OpenArgs) -> Sou
             size *= 8
 
 
-def opened_alone(
-    opener: Opener, file: Stat, args: OpenArgs, model: Sharded | None = None
-) -> Source:
+def opened_alone(opener: Opener, file: Stat, args: OpenArgs, model: Source | None = None) -> Source:
     """Opens one shard of a set."""
     context = copy_context()
     context.run(opening_a_part.set, True)
@@ -208,12 +232,12 @@ class Counted(Sharded):
         self,
         files: Sequence[Stat],
         counts: Counts,
-        model: Sharded,
+        model: Source,
         classes: Sequence[str],
         opener: Opener,
         args: OpenArgs,
     ) -> None:
-        self.files, self.args, self.is_packed = list(files), args, model.is_packed
+        self.files, self.args, self.is_packed = list(files), args, sets_in(model)[0].is_packed
         self.starts = np.cumsum([0, *counts.samples])
         self.identity, self.fields, self.schema = model.identity, model.fields, model.schema
         self.classes, self.label_form = classes, model.label_form
@@ -226,9 +250,8 @@ class Counted(Sharded):
         self._parts: dict[int, Source] = {}
 
     def find_class_count(self) -> int | None:
-        """Finding the largest label takes a scan, which only a set that fits the copies gets."""
-        fits = sum(file.size for file in self.files) <= self.args.storage.copy_limit
-        if self.class_count is None and self._model.class_count and fits:
+        """Integer labels that nothing lists take a scan to find the largest."""
+        if self.class_count is None and self._model.class_count:
             return self.whole().class_count
         return self.class_count
 
@@ -236,11 +259,14 @@ class Counted(Sharded):
         """The set with every shard indexed. From then on, samples are read through that."""
         if self._whole is None:
             whole = _indexed(self.files, self._opener, self.args)
-            found = np.diff(sets_in(whole)[0].starts)
+            found = np.diff(shard_starts(whole))
             if len(whole) != len(self) or not np.array_equal(found, np.diff(self.starts)):
                 shard = int(np.argmax(found[: len(self.files)] != np.diff(self.starts)))
                 raise self._disagreement(shard, int(found[shard]))
-            self._whole = self._numbered(whole)
+            if difference := self._difference(whole := self._numbered(whole)):
+                first = urls.public(self.files[0].path)
+                raise DataError(f"A shard after {first} has {difference}. {_REMEDY}")
+            self._whole = whole
         return self._whole
 
     @property
@@ -253,8 +279,9 @@ class Counted(Sharded):
     def part(self, shard: int, file: Stat, args: OpenArgs) -> Source:
         count, name = int(self.starts[shard + 1] - self.starts[shard]), self.files[shard].path
         try:
-            part = self._numbered(opened_alone(self._opener, file, args, self._model))
-            self._refuse_unlike(part)
+            part = self._numbered(self._opened_like_model(file, args))
+            if difference := self._difference(part):
+                raise DataError(f"its shard has {difference}")
         except (Outage, RefusedFile, MissingFile, ChangedFile):
             raise
         except (DataError, ConfigError) as error:
@@ -308,21 +335,35 @@ class Counted(Sharded):
                 self._parts[shard] = self.part(shard, self.current(shard), self.args)
         return self._parts.get(shard) or Lost(self, shard, "its shard is gone, or was replaced")
 
+    def _opened_like_model(self, file: Stat, args: OpenArgs) -> Source:
+        """The kind of label is forced only at need, since inferring it also tidies the labels."""
+        if (kind := label_kind_of(self._model)) is None:
+            return opened_alone(self._opener, file, args, self._model)
+        with suppress(DataError):
+            if label_kind_of(part := opened_alone(self._opener, file, args, self._model)) == kind:
+                return part
+        return opened_alone(self._opener, file, _with_kind(args, kind), self._model)
+
     def _numbered(self, part: Source) -> Source:
         """A shard that names its classes numbers only those that it has."""
-        return with_classes(part, list(self.classes)) if part.classes and self.classes else part
+        is_named = self.classes and part.class_count != 0
+        return with_classes(part, list(self.classes)) if is_named else part
 
-    def _refuse_unlike(self, part: Source) -> None:
-        is_labelled = part.class_count != 0
+    def _difference(self, part: Source) -> str | None:
+        """What these samples have that the first ones gave no reason to expect."""
         if (
             part.schema != self.schema
             or part.label_form != self.label_form
-            or is_labelled != (self._model.class_count != 0)
+            or (part.class_count == 0) != (self._model.class_count == 0)
             or (part.classes and not self.classes)
         ):
-            raise DataError("its shard has other kinds of labels or masks than the first shard")
-        if self.classes and (part.class_count or 0) > len(self.classes):
-            raise DataError(f"its shard has a label beyond the {len(self.classes):,} classes")
+            return "other kinds of labels or masks than the first shard"
+        if self.class_count and (part.class_count or 0) > self.class_count:
+            return f"a label beyond the {self.class_count:,} classes"
+        own, first = split_folders(part), split_folders(self._model)
+        if own and first and own != first and self.args.label is not False:
+            return f"the folder {min(own)!r}, which is another split than the first shard's"
+        return None
 
     def _disagreement(self, shard: int, found: int) -> DataError:
         stated = self.starts[shard + 1] - self.starts[shard]

@@ -15,8 +15,7 @@ from feedline.datasets.source import digest
 from feedline.errors import ConfigError, DataError
 from feedline.formats.recognition import PARQUET, TFRECORD
 from feedline.storage import urls
-from feedline.storage.blobs import BrokenStream
-from feedline.storage.stat import MissingFile, RefusedFile, Stat
+from feedline.storage.stat import MissingFile, Outage, RefusedFile, Stat
 from feedline.storage.store import Storage
 
 COUNTS_FILE, SEEK_FOLDER = "feedline-counts.json", "feedline-seek"
@@ -40,7 +39,9 @@ class CountsFile:
     """Feedline's own side file. Shards are named by their paths from the folder that they share."""
 
     shards: dict[str, Entry] = field(default_factory=dict)
-    label: object = None  # the `label=` for which the next two hold
+    label: object = None  # the `label=` and `label_kind=` for which the next three hold
+    label_kind: str | None = None
+    found_kind: str | None = None  # the `label_kind=` that reads one shard as all are read
     classes: list[str] = field(default_factory=list)
     class_count: int | None = None
     has_seek_indexes: bool = False
@@ -100,7 +101,9 @@ def read_counts_file(folder: str | None, storage: Storage) -> CountsFile | None:
         }
         classes, count = list(map(str, stored["classes"])), stored["class_count"]
         count = None if count is None else _count(count, 1 << 63)
-        return CountsFile(shards, stored["label"], classes, count, bool(stored["has_seek_indexes"]))
+        kinds = stored.get("label_kind"), stored.get("found_kind")
+        has_seek_indexes = bool(stored["has_seek_indexes"])
+        return CountsFile(shards, stored["label"], *kinds, classes, count, has_seek_indexes)
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise DataError(
             f"{urls.public(path)} does not give the shards' counts ({error!r:.200}). Write it "
@@ -112,7 +115,7 @@ def counts_of_others(files: Sequence[Stat], kind: str, args: OpenArgs) -> Counts
     """The counts that Parquet's footers, TFDS, open_clip or img2dataset give for every shard."""
     storage, notes = args.storage, cache(partial(_notes, args.storage))
     if kind == PARQUET:
-        return _asked_of_each(files, args, "its footer", partial(_rows_in_footer, storage=storage))
+        return _counts_in_footers(files, args)
     shared = {"sizes.json": _open_clip_count}
     if kind == TFRECORD:
         shared = {"dataset_info.json": _tfds_count, **shared}
@@ -171,20 +174,48 @@ def _open_clip_count(file: Stat, notes: Callable[[str | None], Any]) -> int | No
         return None
 
 
-def _rows_in_footer(file: Stat, storage: Storage) -> int | None:
-    from feedline.formats import parquet  # It needs PyArrow.
+def has_download_statuses(columns: Sequence[str]) -> bool:
+    """Whether these are img2dataset's columns. It keeps a row for each download that failed."""
+    return {"status", "error_message", "key"} <= set(columns)
 
-    try:
-        with parquet.opened(storage.blob(file, copied=False), file.size) as opened:
-            return sum(parquet.group_sizes(opened))
-    except BrokenStream:
-        return None
+
+def _counts_in_footers(files: Sequence[Stat], args: OpenArgs) -> Counts | None:
+    """None unless the footers also show that all the files number their labels alike."""
+    # These need PyArrow.
+    from feedline.datasets.tables.arrow_columns import Choice, choose_columns
+    from feedline.formats import parquet
+
+    def footer(file: Stat) -> tuple[Choice, int | None]:
+        with parquet.opened(args.storage.blob(file, copied=False), file.size) as opened:
+            choice = choose_columns(opened.schema_arrow, args, urls.public(file.path))
+            if has_download_statuses(opened.schema_arrow.names) and args.options.get("check", True):
+                return choice, downloads(file, args.storage)
+            return choice, sum(parquet.group_sizes(opened))
+
+    first = cache(partial(footer, files[0]))
+
+    def count(file: Stat) -> int | None:
+        try:
+            choice, rows = first() if file == files[0] else footer(file)
+        except (Outage, RefusedFile):
+            raise
+        except DataError:  # Indexing the files will report it.
+            return None
+        return rows if choice == first()[0] and not choice.categorical else None
+
+    chosen = args.image, args.label, args.mask, args.fields, bool(args.classes)
+    options = args.options.get("label_kind"), args.options.get("check", True)
+    return _asked_of_each(files, args, "its footer", count, ascii((chosen, options)))
 
 
 def _asked_of_each(
-    files: Sequence[Stat], args: OpenArgs, origin: str, ask: Callable[[Stat], int | None]
+    files: Sequence[Stat],
+    args: OpenArgs,
+    origin: str,
+    ask: Callable[[Stat], int | None],
+    settings: str = "",
 ) -> Counts | None:
-    """Counts that take a request for each shard, and so are cached."""
+    """Counts that take a request for each shard, and so are cached under these `settings`."""
 
     def build() -> Stored:
         counts: Iterable[int | None] = [ask(files[0])]
@@ -192,7 +223,7 @@ def _asked_of_each(
             counts = [*counts, *in_threads("Reading counts", ask, files[1:], REQUESTS_AT_ONCE)]
         return {"counts": None, "volatile": True} if None in counts else {"counts": counts}
 
-    key = "counts", origin, digest(*(file.identity() for file in files))
+    key = "counts", origin, settings, digest(*(file.identity() for file in files))
     counts = cached(args.cache, key, build, lambda old: old)["counts"]
     return None if counts is None else Counts(counts, origin)
 

@@ -19,6 +19,7 @@ from feedline.datasets.core.listed import Listed
 from feedline.datasets.core.open_args import OpenArgs, absolute, joined
 from feedline.datasets.description import described
 from feedline.datasets.labels.class_files import agreed
+from feedline.datasets.records.counts import has_download_statuses
 from feedline.datasets.records.shard_splits import base_name
 from feedline.datasets.records.shard_threads import in_threads
 from feedline.datasets.records.sharded import NoSamples, Sharded
@@ -117,7 +118,7 @@ def _downloaded(found: Source, indexes: Sequence[Stored]) -> Source:
     if len(failed) == 0:
         return found
     if len(failed) == len(found):
-        raise DataError(
+        raise NoSamples(
             f"{found.key(0)}: this and every other download failed. Download them again."
         )
     kept = Selected(found, np.delete(np.arange(len(found)), failed))
@@ -152,7 +153,7 @@ def _scan(file: Stat, choice: Choice, storage: Storage) -> Stored:
                 raise BrokenStream("the Parquet file is damaged: its row counts disagree")
             index: Stored = {"groups": groups, "table": _stored(table)}
             index["classes"] = stated_classes(opened.schema_arrow, choice.label)
-            if {"status", "error_message", "key"} <= set(names):
+            if has_download_statuses(names):
                 statuses = opened.read(["status"], use_threads=False)["status"].to_pylist()
                 index["failed"] = np.flatnonzero([s in _FAILED_DOWNLOAD for s in statuses])
             if not any(parquet.has_bytes(opened, name) for name in choice.pixels):

@@ -23,7 +23,7 @@ from feedline.storage.stat import Stat
 # report, under the set's own names.
 opening_a_part: ContextVar[bool] = ContextVar("opening_a_part", default=False)
 # The first samples of that set. Its other shards take their features and class names from it.
-model_of_part: ContextVar["Sharded | None"] = ContextVar("model_of_part", default=None)
+model_of_part: ContextVar[Source | None] = ContextVar("model_of_part", default=None)
 
 _UNPACKED_SHARE = 1.1  # Images hardly compress, so their unpacked bytes are about the shard's size.
 

@@ -142,9 +142,11 @@ class TFRecords(Shards):
         self.field_parts = (0,) if args.fields else ()
         self._lengths: dict[str, int | None] = {}  # of each field; None where it varies
         self._types: dict[str, type | None] = {}
+        model = model_of_part.get()
         for i, name in enumerate(roles.fields):
             least, most, kinds = np.array([index["counts"][i] for index in indexes]).T
-            fixed = least.min() == most.max() and not roles.is_list(name)
+            varies = isinstance(model, TFRecords) and model._lengths[name] is None
+            fixed = least.min() == most.max() and not (varies or roles.is_list(name))
             self._lengths[name] = int(most.max()) if fixed else None
             seen = np.bitwise_or.reduce(kinds)
             numbers = {example.FLOATS: np.float32, example.INTEGERS: np.int64}
