@@ -73,6 +73,15 @@ def test_remote_shards_are_indexed_and_read_whole_by_one_task_each(tmp_path):
     assert got["key"][7].startswith(f"{site.url}/001.tar, 0007.jpg")
 
 
+def test_mosaics_of_remote_shards_are_the_loaders(tmp_path):
+    write_set(tmp_path / "set", shards=6, each=2)
+    steps = [T.Mosaic(16)]
+    (want,) = fl.Loader(fl.open(tmp_path / "set"), steps, 12)
+    with serving(tmp_path / "set") as site:
+        got = collected(read(fl.open(site.url + "/"), steps, override_num_blocks=2))
+    np.testing.assert_array_equal(got["image"], want["image"])
+
+
 def test_a_task_whose_files_all_fail_has_the_columns_of_the_others(tmp_path):
     import pyarrow.parquet
 

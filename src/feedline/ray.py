@@ -84,6 +84,8 @@ def read(
     )
     pipeline = reader.engine().pipeline
     _check(dataset, pipeline)
+    if pipeline.tiling:  # A mosaic takes its partners from any shard.
+        reader.streams = streams = False
     # Put once, so that a node holds one copy of the listing however many tasks it runs.
     borders = np.unique(shard_starts(dataset.source)) if streams else np.array([0, len(dataset)])
     source = _Datasource(ray.put(reader), borders, _row_bytes(pipeline, dataset.schema))

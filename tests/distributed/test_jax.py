@@ -12,6 +12,7 @@ from feedline import transforms as T
 from tests.support.images import noise, write_photos
 from tests.support.launching import ROOT, as_json, finish, free_port, reports, start
 from tests.support.loaders import AUGMENTING, dealt_back, steps_of, tiny_dataset
+from tests.support.streaming import write_set
 
 os.environ["JAX_PLATFORMS"] = "cpu"
 jax = pytest.importorskip("jax")
@@ -42,6 +43,13 @@ def test_batches_lie_on_the_sharding_and_keep_their_shape():
         assert {name: [len(s.data) for s in a.addressable_shards] for name, a in batch.items()} == {
             name: [2, 2, 2, 2] for name in ("image", "label", "valid")
         }
+
+
+def test_shards_are_shuffled_as_the_plain_loader_does(tmp_path):
+    write_set(tmp_path, shards=5, each=3)
+    data, options = fl.open(tmp_path, counts=True), {"shuffle": "shards", "window": 2}
+    batches = Loader(data, AUGMENTING, 8, sharding=along("data"), **options)
+    assert steps_of(batches) == steps_of(fl.Loader(data, AUGMENTING, 8, **options))
 
 
 def test_the_state_counts_what_jax_was_given():

@@ -6,7 +6,7 @@ import os
 import pickle
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import islice
 
 import numpy as np
@@ -15,13 +15,13 @@ import pytest
 import feedline as fl
 from feedline import transforms as T
 from feedline.codecs.seek_store import checksum, fetch_index
-from feedline.datasets.records import stream
+from feedline.datasets.records import counted, stream
 from feedline.errors import ConfigError, DataError, SampleError
 from feedline.jit.kernel import entry
 from feedline.storage import retries, window
 from tests.support.commands import refusal, run
 from tests.support.images import write_photos
-from tests.support.shards import jpeg, tar_bytes, write
+from tests.support.shards import jpeg, tar_bytes, webdataset_members, write
 from tests.support.streaming import WRITERS, downloads, write_set
 from tests.support.web import serving
 
@@ -162,6 +162,44 @@ def test_mosaics_take_their_partners_from_the_window(site, cache):
     remote = rows(fl.Loader(data, steps, 2, "shards", window=2))
     assert set(downloads(site).values()) == {1}
     assert remote == rows(fl.Loader(fl.open(site.folder), steps, 2, "shards", window=2))
+
+
+def test_a_loop_that_leaves_and_rejoins_a_pass_keeps_the_deal_of_its_resume(tmp_path):
+    write_set(tmp_path)
+    data = fl.open(tmp_path)
+    old = [streamed(data, 2, shard=(rank, 3), epochs=None) for rank in range(3)]
+    seen = [row for loader in old for row in rows(islice(loader, 4))]
+    new = streamed(data, 4, epochs=None)
+    new.load_state_dict(old[0].state_dict())
+    for number in range(1, 4):
+        new._progress.set_pass(number, 24)  # as under Lightning's limit_train_batches=6
+        seen += rows(islice(new, 6))
+    assert sorted(seen) == oracle(tmp_path)
+
+
+@pytest.mark.parametrize(("batch", "epochs"), [(9, 1), (7, 2), (30, 1)])
+def test_the_least_room_that_is_accepted_lasts_the_whole_pass(site, cache, batch, epochs):
+    size = write_set(site.folder, shards=24, each=4)[0].stat().st_size
+    for shards in range(5, 20):
+        data = fl.open(site.url, cache=cache, copy_gb=(shards + 0.1) * size / 1e9)
+        batches = iter(streamed(data, batch, epochs=epochs))
+        with suppress(ConfigError):
+            first = next(batches)
+            break
+    assert len(rows([first, *batches])) == COUNT * epochs
+
+
+def test_what_a_killed_job_left_is_not_taken_for_a_shard_of_unknown_version(
+    site, cache, monkeypatch
+):
+    monkeypatch.setattr(counted, "_MANY_SHARDS", 2)
+    paths = write_set(site.folder, shards=3)
+    run("index", site.folder, "--out", site.folder, "--no-seek-indexes")
+    with monkeypatch.context() as killed:
+        killed.setattr(window.Window, "clear", lambda self: None)
+        list(streamed(fl.open(site.url, cache=cache)))
+    write(paths[1], tar_bytes(webdataset_members(range(8, 16), classes=2)))
+    assert sorted(rows(streamed(fl.open(site.url, cache=cache)))) == oracle(site.folder)
 
 
 def test_states_of_other_orders_are_refused(tmp_path):

@@ -292,7 +292,9 @@ class Loader:
         remainder = 0
         accelerator = accelerate.accelerator_shard()
         needs = lightning.needs()
-        if shard == accelerator and (remainder := schedule.real_rows_when_padded):
+        # Moving the padding of a streamed batch would move samples, and so shards, between nodes.
+        may_move_padding = shard == accelerator and not self._shards
+        if may_move_padding and (remainder := schedule.real_rows_when_padded):
             schedule = replace(schedule, padding_last=True)
         results = self._results(start, schedule)
         batches = self._batches(stack.enter_context(closing(results)), needs.every_batch)
@@ -312,7 +314,7 @@ class Loader:
             streaming.import_seek_indexes(self._engine)
             requests = self._requests(self.seed, start.first_epoch, schedule)
             return self._engine.run(request for request, _ in requests)
-        order = shards.begin(self.seed, start, schedule.shard.world)
+        order = shards.begin(self.seed, start, schedule)
         requests = self._requests(self.seed, start.first_epoch, schedule, order)
         steps = shards.steps(order, schedule, requests, self._engine)
         return streaming.run_streamed(self._engine, steps, shards.width)

@@ -1,6 +1,7 @@
 """Runs an engine over a dataset that is read a few whole shards at a time."""
 
 import logging
+import math
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
@@ -38,6 +39,7 @@ _MOST_CACHED_INDEXES = 10**7  # Beyond this, the table of the cache's seek index
 _MOST_CARRIED_BYTES = 512 << 20
 _STRIDES_AHEAD = 2
 _PARTNER_DRAWS = 1 << 31
+_NOT_RESTORED: tuple[int, list[Deal]] = -1, []
 
 _log = logging.getLogger("feedline")
 
@@ -214,9 +216,13 @@ class ShardShuffle:
         self._ranks_per_node = ranks_per_node
         if ranks_per_node is not None:
             self._ranks_per_node = arguments.count("ranks_per_node", ranks_per_node)
-        self._restored: tuple[int, list[Deal]] = -1, []  # a place from epoch 0, and its deals
+        self._restored = _NOT_RESTORED  # a place from epoch 0, and its deals
         self._latest: WindowedPass | None = None
-        self._refuse_small_room(dataset)
+        is_filled = np.diff(self.starts) > 0
+        self._mean = len(dataset) / max(int(is_filled.sum()), 1)  # samples in a shard
+        self._rooms = np.sort(rooms_of(dataset)[is_filled])[::-1]
+        self._limit = min(shards.args.storage.copy_limit for shards in sets_in(dataset.source))
+        self._refuse_small_room(1, 1)
 
     @property
     def width(self) -> int:
@@ -233,15 +239,23 @@ class ShardShuffle:
             )
         return self._ranks_per_node
 
-    def begin(self, seed: int, start: Position, world: int) -> WindowedPass:
-        deal = Deal(start.delivered, -start.delivered % world, world, self.ranks_per_node(world))
+    def begin(self, seed: int, start: Position, schedule: BatchSchedule) -> WindowedPass:
+        """The order of a pass. Raises if one of its batches may need more room than there is."""
+        world, count = schedule.shard.world, int(self.starts[-1])
+        each = self.ranks_per_node(world)
+        deal = Deal(start.delivered, -start.delivered % world, world, each)
         place, earlier = self._restored
         if place != self._place(start):
-            earlier = []
-        self._latest = WindowedPass(
-            self.starts, self.window, seed, start.first_epoch, deal, earlier
-        )
-        return self._latest
+            if place // count * count == self._place(start):  # That epoch is begun afresh.
+                self._restored = _NOT_RESTORED
+            earlier = self._latest.deals_before(start.first_epoch, deal) if self._latest else []
+        order = WindowedPass(self.starts, self.window, seed, start.first_epoch, deal, earlier)
+        # One batch has two windows where an epoch ends, or where an earlier node's stretch does.
+        is_dealt_again = len(order.deals(self._place(start) // count)) > 1
+        has_seam = is_dealt_again or (schedule.stop - 1) // count > schedule.start // count
+        self._refuse_small_room(2 if has_seam else 1, schedule.batch_size * each)
+        self._latest = order
+        return order
 
     def steps(
         self,
@@ -252,9 +266,9 @@ class ShardShuffle:
     ) -> Iterator[Step]:
         """Says which shards to fetch at each request. A request comes with its rows' places."""
         world = schedule.shard.world
-        mean = self.starts[-1] / max(np.count_nonzero(np.diff(self.starts)), 1)
+        each = self.ranks_per_node(world)
         # The places that all ranks take while this node's window moves once.
-        stride = max(int(stride_of(self.window) * mean / self.ranks_per_node(world)), 1) * world
+        stride = max(int(stride_of(self.window) * self._mean / each), 1) * world
         last_wanted: dict[int, int] = {}  # for each shard, the latest place whose window has it
         looked_at = -stride
         for request, places in requests:
@@ -286,23 +300,27 @@ class ShardShuffle:
                 f"This state was saved inside an epoch with window={state['window']}, and this "
                 f"loader has window={self.window}. Change the window only at an epoch's end."
             )
-        self._restored = self._place(position), deals
+        self._restored, self._latest = (self._place(position), deals), None
 
     def _place(self, position: Position) -> int:
         return position.first_epoch * int(self.starts[-1]) + position.delivered
 
-    def _refuse_small_room(self, dataset: Dataset) -> None:
-        largest = np.sort(rooms_of(dataset)[np.diff(self.starts) > 0])[::-1]
-        limit = min(shards.args.storage.copy_limit for shards in sets_in(dataset.source))
+    def _refuse_small_room(self, windows: int, rows: int) -> None:
+        """`rows` is how many samples a node takes in a step, during which the window moves on."""
 
         def room(window: int) -> int:
-            return int(largest[: window + stride_of(window)].sum())
+            moves = math.ceil(rows / max(stride_of(window) * self._mean, 1))
+            return int(self._rooms[: windows * window + moves * stride_of(window)].sum())
 
-        if room(self.window) > limit:
-            fitting = [w for w in range(1, min(self.window, len(largest))) if room(w) <= limit]
-            smaller = f", or pass window={fitting[-1]}" if fitting else ""
+        if room(self.window) > self._limit:
+            tried = range(1, min(self.window, len(self._rooms)))
+            fitting = [window for window in tried if room(window) <= self._limit]
+            may_shrink = fitting and not self._restored[1]
+            smaller = f", or pass window={fitting[-1]}" if may_shrink else ""
+            why = " A pass that spans epochs, or is resumed on other nodes, needs two windows."
             raise ConfigError(
                 f"A window of {self.window} shards and the next few need "
                 f"{room(self.window) / 1e9:.3g} GB of local disk, but copy_gb is "
-                f"{limit / 1e9:.3g}. Raise copy_gb= in feedline.open{smaller}."
+                f"{self._limit / 1e9:.3g}.{why if windows > 1 else ''} "
+                f"Raise copy_gb= in feedline.open{smaller}."
             )

@@ -214,6 +214,12 @@ class WindowedPass:
             return earlier
         return [*earlier, deal._replace(start=resumed_at)]
 
+    def deals_before(self, first_epoch: int, deal: Deal) -> list[Deal]:
+        """The earlier deals for a pass that takes this one up where `deal` starts, if it does."""
+        if first_epoch != self._first_epoch or deal.start < self._deal.start:
+            return []
+        return self.deals(first_epoch + deal.start // self._count)
+
     def indices(self, places: np.ndarray, draws: np.ndarray | None = None) -> np.ndarray:
         """See `WindowedEpoch.indices`."""
         later, positions = np.divmod(places, self._count)

@@ -48,7 +48,7 @@ from feedline.datasets.source import Source
 from feedline.datasets.views.base import View
 from feedline.datasets.views.relabel import holds_sets, with_classes
 from feedline.errors import ConfigError, DataError, abbreviate
-from feedline.formats.recognition import PARQUET, TAR
+from feedline.formats.recognition import PARQUET
 from feedline.storage import urls
 from feedline.storage.stat import ChangedFile, MissingFile, Outage, RefusedFile, Stat
 

@@ -123,6 +123,8 @@ class ShardStream:
         self._pool = ThreadPoolExecutor(_SHARDS_AT_ONCE, _THREAD_NAME)
         self._held: dict[int, _Held] = {}
         self._full_until = 0.0
+        for window in self._windows:  # What a killed job left may have been replaced since.
+            window.clear()
 
     def fetch_ahead(self, shards: Iterable[int]) -> None:
         """Starts to fetch these shards in turn, for as long as there is room."""
