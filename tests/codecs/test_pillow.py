@@ -49,7 +49,7 @@ def test_sixteen_bits_are_scaled_in_images_and_kept_in_masks(kind):
 
 def test_floats_of_unknown_scale_are_refused():
     with pytest.raises(BadSample, match="no known scale"):
-        decode_image(encoded(PHOTO[..., 0] / np.float32(255), "TIFF"))
+        decode_image(encoded(PHOTO[..., 0] / np.float32(25), "TIFF"))
 
 
 def test_masks_are_indices():

@@ -76,7 +76,7 @@ def test_what_pillow_cannot_do_is_named_and_the_rest_compared(files):
     data = fl.open([*files[:4], deep, b"junk"], label=[0, 1] * 3)
     found = compare(data, [T.Decode(idct="fast"), T.Resize((30, 30)), *others])
     assert found.left_out == ["Decode(idct='fast')", *map(repr, others)]
-    assert found.passed and found.exact.images == 4 and list(found.not_compared.values()) == [1, 1]
+    assert found.passed and found.exact.images == 5 and list(found.not_compared.values()) == [1]
 
 
 def test_a_pillow_that_differs_is_reported_in_levels(tmp_path, monkeypatch):

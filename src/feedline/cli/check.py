@@ -18,6 +18,7 @@ from feedline.cli.options import (
     Shared,
     Threads,
     Train,
+    White,
     steps_for,
 )
 from feedline.cli.output import progress
@@ -51,6 +52,7 @@ def check(
     samples: Annotated[int, Option(help="How many --pixels compares.", min=1)] = 200,
     device: Device = None,
     seed: Seed = 0,
+    white: White = None,
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -96,7 +98,7 @@ def check(
             options.refuse_inside(out, source, dataset)
     names = [f"{source} ({given.split})" if given.split else source for given, source, _ in splits]
     with progress("Reading", sum(map(len, datasets))) as advance:
-        surveys = [Survey(dataset, advance, threads) for dataset in datasets]
+        surveys = [Survey(dataset, advance, threads, white=white) for dataset in datasets]
     report = Report(*zip(names, surveys, strict=True), refused=opened.refused)
     if target:
         target.write(page(report).encode())

@@ -7,7 +7,17 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from feedline.cli.options import Data, Overwrite, Recipe, Seed, Shared, Threads, Train, steps_for
+from feedline.cli.options import (
+    Data,
+    Overwrite,
+    Recipe,
+    Seed,
+    Shared,
+    Threads,
+    Train,
+    White,
+    steps_for,
+)
 from feedline.cli.output import list_errors, progress
 from feedline.cli.writing import SIGNATURE, Target
 from feedline.diagnostics.text import counted, more
@@ -61,6 +71,7 @@ def stats(
     ] = None,
     size: Annotated[int, Option(help="The side of the mean image.", min=1, max=2048)] = 224,
     channels: Annotated[int, Option(help="3 for RGB, 1 for grey, 4 for RGBA.")] = 3,
+    white: White = None,
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -75,7 +86,7 @@ def stats(
     if out:
         shared.refuse_inside(out, data, dataset)
     with progress("Reading", len(dataset)) as advance:
-        survey = Survey(dataset, advance, threads, (size, size) if out else (0, 0), channels)
+        survey = Survey(dataset, advance, threads, (size, size) if out else (0, 0), channels, white)
     found = statistics(survey)
     if target:
         np.save(stream := io.BytesIO(), found.mean_image)

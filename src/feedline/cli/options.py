@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 Data = Annotated[str, typer.Argument(help="A folder, list, annotation file, shard or URL.")]
 Threads = Annotated[int | None, Option(help="Left out: all cores.", min=1, max=1024)]
+White = Annotated[float | None, Option(help="The value that is white in 16-bit and float files.")]
 Seed = Annotated[int, Option(help="Decides the random choices.", min=0)]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what an earlier run wrote.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N; left out: NumPy.")]

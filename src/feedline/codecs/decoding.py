@@ -16,7 +16,13 @@ JPEG_IDCT, JPEG_FAST_IDCT, JPEG_REDUCED_IDCT = 3, 4, 5  # these five serve the J
 JPEG_PAINT, JPEG_PAINT_ANY = 6, 7
 PNG_OPEN, PNG_DECODE = 8, 9
 WEBP_OPEN, WEBP_DECODE = 10, 11
+PNG_ON_BACKGROUND, PNG_DEEP = 12, 13
 SLOTS = 16
+
+# How a deep file, which has more than 8 bits, is decoded. 0 gives uint8, and the others float32.
+BOUNDED = 1  # from 0 to 255, a range that the operations keep it in
+UNBOUNDED = 2  # likewise, but it may have values past black and white
+VALUES = 3  # as stored, with the file's own channels; this applies to files of any depth
 
 DECODING = np.dtype(
     [
@@ -30,7 +36,11 @@ DECODING = np.dtype(
         ("fast_idct", "i8"),  # libjpeg's IFAST, as TensorFlow decodes
         ("draft", "i8", 2),  # the width and height to ask of Pillow's `draft`, or zeros
         ("as_pillow", "i8"),  # leave the file to Pillow if its `convert` gives other pixels
+        ("background", "i8"),  # 0, or the opaque RGBA bytes on which transparent images are laid
+        ("deep", "i8"),  # 0, or one of the three ways above
+        ("white", "f8"),  # the stored value of a deep file that becomes 255, or 0 for its largest
         # Set by opening.
+        ("depth", "i8"),  # `deep` if that applies to this file, and otherwise 0
         ("width", "i8"),  # as stored, not turned upright
         ("height", "i8"),
         ("orientation", "i8"),  # EXIF's 1 to 8

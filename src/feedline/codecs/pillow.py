@@ -8,10 +8,20 @@ from typing import TYPE_CHECKING, TypeGuard
 import numpy as np
 from PIL import ExifTags, Image, ImageFile
 
-from feedline.codecs.pillow_open import identify, load_whole, opened
-from feedline.codecs.pixels import PILLOW_MODES
+from feedline.codecs import tiff
+from feedline.codecs.deep import Stored, as_floats, high_bytes
+from feedline.codecs.pillow_open import Unsupported, identify, load_whole, opened
+from feedline.codecs.pixels import MAX_PIXELS, PILLOW_MODES, Colour
 from feedline.codecs.png.for_pillow import may_have_orientation
 from feedline.errors import BadSample
+from feedline.formats.deep_values import (
+    NPY_SIGNATURE,
+    deep_colour,
+    deep_netpbm,
+    has_deep_colour,
+    has_deep_planes,
+    npy_values,
+)
 from feedline.formats.mask_ids import stored_ids
 
 if TYPE_CHECKING:
@@ -19,11 +29,13 @@ if TYPE_CHECKING:
 
 # Values of TIFF tags.
 _RGB = 2  # as PhotometricInterpretation
+_UNSIGNED = 1  # as SampleFormat
 _NOT_ALPHA = 0  # in ExtraSamples
 _OVERVIEW_OR_TRANSPARENCY = 0b101  # in NewSubfileType
 
 _IMAGE_DEPTH = 32997  # the tag for the slices of a volume that is stored as one page
 _PAGES_COMPARED = 8
+_DEEP_ROOM = 4  # A deep pixel takes the memory of this many others while it is decoded.
 
 # Called with the number of pixels before they are decoded. It may wait until there is memory.
 MakeRoom = Callable[[int], None]
@@ -36,26 +48,135 @@ def decode_image(
     as_pillow: bool = False,
     partial_tiff: bool = False,
     make_room: MakeRoom = lambda pixels: None,
+    background: Colour | None = None,
+    deep: bool = False,
+    white: float | None = None,
 ) -> tuple[np.ndarray, int]:
-    """Gives uint8 [H, W, channels] as stored, with any strides, and the EXIF orientation.
+    """Gives [H, W, channels] as stored, with any strides, and the EXIF orientation.
 
-    The orientation is 1 to 8. `draft` is the width and height to ask of Pillow's `draft`.
-    `as_pillow` gives exactly what `convert` gives, even though that clips deep grey and turns a
-    TIFF upright. `partial_tiff` drops the pages and bands for which a TIFF is otherwise refused.
-    Raises `BadSample`.
+    The pixels are uint8, but with `deep`, a deep file gives float32 from 0 to 255. The orientation
+    is 1 to 8. `draft` is the width and height to ask of Pillow's `draft`. `as_pillow` gives exactly
+    what `convert` gives, even though that clips deep grey and turns a TIFF upright. `partial_tiff`
+    drops the pages and bands for which a TIFF is otherwise refused. `background` and `white` are as
+    in `Decode`. Raises `BadSample`.
     """
-    with opened(bytes(data)) as image:
-        if all(draft):
-            image.draft(None, draft)
-        if _is_tiff(image) and not (partial_tiff or as_pillow):
-            _refuse_partial(image, bytes(data), channels)
-        make_room(image.width * image.height)
-        applied = _applied_by_loading(image)
-        load_whole(image)
-        if as_pillow:
+    data = bytes(data)
+    if as_pillow:
+        with opened(data) as image:
+            _prepare(image, draft, make_room)
+            load_whole(image)
             return np.atleast_3d(np.asarray(image.convert(PILLOW_MODES[channels]))), 1
-        pixels = _as_stored(_channels(image, channels), applied)
-        return pixels, applied if applied != 1 else _orientation(image)
+
+    def read(image: ImageFile.ImageFile) -> Stored | np.ndarray:
+        _prepare(image, draft, make_room)
+        if stored := _deep_values(image, data, make_room, deep):
+            return stored
+        load_whole(image)
+        return _channels(image, channels, background)
+
+    found, orientation = _read(data, read, None if partial_tiff else channels, make_room)
+    if isinstance(found, Stored):
+        floats = as_floats(found, channels, background, white)
+        return floats if deep else high_bytes(floats), orientation
+    return found, orientation
+
+
+def decode_values(
+    data: bytes, partial_tiff: bool = False, make_room: MakeRoom = lambda pixels: None
+) -> tuple[np.ndarray, int]:
+    """The stored numbers of an image or a .npy file as [H, W, C], and the EXIF orientation."""
+    if data.startswith(NPY_SIGNATURE):
+        return npy_values(data, MAX_PIXELS), 1
+
+    def read(image: ImageFile.ImageFile) -> Stored | np.ndarray:
+        make_room(image.width * image.height)
+        stored = _deep_values(image, data, make_room, True)
+        if stored is None:
+            return np.atleast_3d(stored_ids(image, load_whole))
+        return stored.values[..., : 3 if stored.values.shape[2] > 2 else 1]  # without alpha
+
+    found, orientation = _read(data, read, None if partial_tiff else 4, make_room)
+    return found.values if isinstance(found, Stored) else found, orientation
+
+
+def _read(
+    data: bytes,
+    read: Callable[[ImageFile.ImageFile], Stored | np.ndarray],
+    whole_at: int | None,
+    make_room: MakeRoom,
+) -> tuple[Stored | np.ndarray, int]:
+    """What `read` makes of the open file, as stored, and the orientation.
+
+    A TIFF is refused if it would lose pages, or bands at `whole_at` channels, unless that is None.
+    One that Pillow cannot read goes to tifffile.
+    """
+    try:
+        with opened(data) as image:
+            if _is_tiff(image) and whole_at:
+                _refuse_partial(image, data, whole_at)
+            applied, found = _applied_by_loading(image), read(image)
+            if isinstance(found, Stored):
+                found = found._replace(values=_as_stored(found.values, applied))
+            else:
+                found = _as_stored(found, applied)
+            return found, applied if applied != 1 else _orientation(image)
+    except Unsupported as refusal:
+        if not data.startswith(tiff.SIGNATURES):
+            raise
+        values, orientation = tiff.read_deep_tiff(
+            data, str(refusal), not whole_at, lambda pixels: make_room(_DEEP_ROOM * pixels)
+        )
+        return Stored(values), orientation
+
+
+def _prepare(image: ImageFile.ImageFile, draft: tuple[int, int], make_room: MakeRoom) -> None:
+    if all(draft):
+        image.draft(None, draft)
+    make_room(image.width * image.height)
+
+
+def _deep_values(
+    image: ImageFile.ImageFile, data: bytes, make_room: MakeRoom, with_16_bits: bool
+) -> Stored | None:
+    """The values of a deep file. One of 16 bits is left unread unless `with_16_bits` is set."""
+    if has_deep_planes(image) and (with_16_bits or image.tile[0].codec_name == "raw"):
+        raise Unsupported("it has deep colour in separate planes")
+    is_grey = image.mode[0] in "IF"
+    if not (with_16_bits or (is_grey and _bits(image) > 16)):
+        return None
+    if netpbm := deep_netpbm(image, data):
+        return Stored(*netpbm)
+    if not (is_grey or has_deep_colour(image)):
+        return None
+    make_room(_DEEP_ROOM * image.width * image.height)
+    if not is_grey:
+        return Stored(deep_colour(image, load_whole), None, image.info.get("transparency"))
+    load_whole(image)
+    values, bits = np.atleast_3d(np.asarray(image)), _bits(image)
+    if bits > 16:
+        is_unsigned = image.mode == "I" and _is_tiff(image) and _sample_format(image) == _UNSIGNED
+        return Stored(values.view(np.uint32) if is_unsigned else values)
+    if _is_signed(image):
+        return Stored(values.astype(np.int16))
+    return Stored(values.astype(np.uint16, copy=False), 2**bits - 1, image.info.get("transparency"))
+
+
+def _bits(grey: Image.Image) -> int:
+    """How many bits the file of an image in one of Pillow's modes I and F has for a value."""
+    if grey.mode == "F":
+        return 32
+    if _is_tiff(grey):
+        return grey.tag_v2[ExifTags.Base.BitsPerSample][0]
+    return 16 if grey.mode != "I" or grey.format == "PPM" else 32
+
+
+def _sample_format(image: "TiffImageFile") -> int:
+    return image.tag_v2.get(ExifTags.Base.SampleFormat, (_UNSIGNED,))[0]
+
+
+def _is_signed(grey: Image.Image) -> bool:
+    """Takes grey of up to 16 bits."""
+    return _is_tiff(grey) and grey.mode == "I"
 
 
 def decode_mask(
@@ -72,11 +193,24 @@ def decode_mask(
 
 def size_and_orientation(data: bytes) -> tuple[tuple[int, int], int]:
     """The stored width and height, and the EXIF orientation."""
-    with opened(data) as image:
-        if image.format == "PNG" and not may_have_orientation(data):
-            return image.size, 1  # Pillow would decode it all to look for one after the pixels
-        turned = _applied_by_loading(image) > 4
-        return (image.height, image.width) if turned else image.size, _orientation(image)
+    try:
+        with opened(data) as image:
+            if image.format == "PNG" and not may_have_orientation(data):
+                return image.size, 1  # Pillow would decode it all to look for one after the pixels
+            turned = _applied_by_loading(image) > 4
+            return (image.height, image.width) if turned else image.size, _orientation(image)
+    except Unsupported:
+        values, orientation = decode_values(data, partial_tiff=True)
+        return (values.shape[1], values.shape[0]), orientation
+
+
+def is_deep_grey(data: bytes) -> bool:
+    """Whether the file has one channel of more than 8 bits. Raises `BadSample`."""
+    try:
+        with opened(data) as image:
+            return image.mode[0] in "IF"
+    except Unsupported:
+        return decode_values(data, partial_tiff=True)[0].shape[2] == 1
 
 
 def _applied_by_loading(image: ImageFile.ImageFile) -> int:
@@ -103,9 +237,17 @@ def _as_stored(upright: np.ndarray, orientation: int) -> np.ndarray:
     return mirrored.swapaxes(0, 1) if orientation > 4 else mirrored
 
 
-def _channels(image: Image.Image, channels: int) -> np.ndarray:
+def on_background(image: Image.Image, background: Colour | None) -> Image.Image:
+    """Lays the image on a colour, if it is transparent and there is one."""
+    if background is None or not image.has_transparency_data:
+        return image
+    return Image.alpha_composite(Image.new("RGBA", image.size, background), image.convert("RGBA"))
+
+
+def _channels(image: Image.Image, channels: int, background: Colour | None) -> np.ndarray:
     if image.mode[0] in "IF":
         image = _eight_bits(image)
+    image = on_background(image, background)
     if image.mode == "L" and channels < 4:
         return np.broadcast_to(np.asarray(image)[..., None], (image.height, image.width, channels))
     if image.mode == "LAB":  # which Pillow converts to nothing else
@@ -118,21 +260,8 @@ def _channels(image: Image.Image, channels: int) -> np.ndarray:
 def _eight_bits(image: Image.Image) -> Image.Image:
     """Keeps the high byte of deep grey, as Pillow does for deep colour. `convert` would clip."""
     values = np.asarray(image)
-    if _is_tiff(image):
-        bits = image.tag_v2[ExifTags.Base.BitsPerSample][0]
-    else:
-        bits = 16 if values.itemsize == 2 or image.format == "PPM" else 32
-    if image.mode == "F" or bits > 16:
-        low = values.min()
-        high = values.max()
-        if not 0 <= low <= high <= 255 or (image.mode == "F" and 0 < high <= 1):
-            raise BadSample(
-                f"its 32-bit values, {low:g} to {high:g}, have no known scale; "
-                "save it with 8 or 16 bits"
-            )
-        return image.convert("L")
-    signed = _is_tiff(image) and image.mode == "I"
-    grey = Image.fromarray(((values >> bits - 8) + 128 * signed).astype(np.uint8))
+    high = (values >> _bits(image) - 8) + 128 * _is_signed(image)
+    grey = Image.fromarray(high.astype(np.uint8))
     if "transparency" in image.info:
         grey.putalpha(Image.fromarray(values != image.info["transparency"]))
     return grey

@@ -17,6 +17,7 @@ from PIL import Image, ImageFile
 from feedline.codecs.pixels import MAX_PIXELS
 from feedline.codecs.png import for_pillow
 from feedline.errors import BadSample, ConfigError
+from feedline.formats.deep_values import NPY_SIGNATURE
 from feedline.formats.pillow_plugins import register_plugin_for
 
 # EPS starts Ghostscript, and IPTC can wrap an EPS. The rest are drawings, or need a handler.
@@ -25,6 +26,10 @@ _REFUSED = {"EPS", "IPTC", "WMF", "BUFR", "GRIB", "HDF5", "MPEG"}
 # Resizing a long, thin image costs its length times the new width. Our decoders stop at 65,536.
 _LONGEST_SIDE = 1 << 18
 _this_thread = threading.local()
+
+
+class Unsupported(BadSample):
+    """Pillow cannot read the file, though another library perhaps can."""
 
 
 class _WhileDecoding(type):
@@ -111,4 +116,6 @@ def identify(data: bytes) -> ImageFile.ImageFile:
             except (SyntaxError, IndexError, TypeError, struct.error) as error:
                 if verdict and not problem:
                     problem = f"its {name} header is damaged or unsupported: {error}"
-    raise BadSample(problem or f"it is not a raster image: it starts with {data[:16]!r}")
+    if data.startswith(NPY_SIGNATURE):
+        problem = "it is a .npy array, which can only be a target of values"
+    raise Unsupported(problem or f"it is not a raster image: it starts with {data[:16]!r}")

@@ -19,5 +19,6 @@ PIXELS = np.dtype(
 )
 PIXELS_BYTES = PIXELS.itemsize
 
+Colour = tuple[int, int, int]  # red, green and blue, from 0 to 255
 PILLOW_MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by the number of channels
 MAX_PIXELS = 1 << 28  # in one image, judged by its header

@@ -43,6 +43,7 @@ PNG_COLOUR_KEY = 6
 PNG_NO_LIBRARY = 7
 PNG_DEEP_GREY = 8
 PNG_DEEP_COLOUR_MASK = 9
+PNG_SHALLOW_VALUES = 10
 
 PNG_WORDS = {
     PNG_DAMAGED: "it is damaged, or breaks the PNG standard",
@@ -54,18 +55,21 @@ PNG_WORDS = {
     PNG_NO_LIBRARY: "libdeflate cannot be called directly on this system",
     PNG_DEEP_GREY: "it is 16-bit grey, and Pillow's own conversion is asked for",
     PNG_DEEP_COLOUR_MASK: "it has 16-bit colour",
+    PNG_SHALLOW_VALUES: "it is read as values, and has fewer than 16 bits",
 }
 
 WEBP_NO_LIBRARY = 1
 WEBP_NOT_PLAIN = 2
 WEBP_NOT_RGB = 3
 WEBP_DAMAGED = 4
+WEBP_TRANSPARENT = 5
 
 WEBP_WORDS = {
     WEBP_NO_LIBRARY: "this build of Pillow does not export libwebp",
     WEBP_NOT_PLAIN: "a WebP with animation, metadata, an alpha plane or spare bytes",
     WEBP_NOT_RGB: "a WebP that is not read as RGB",
     WEBP_DAMAGED: "a WebP that libwebp does not take",
+    WEBP_TRANSPARENT: "a transparent WebP that is laid on a background",
 }
 
 # By Pillow's name for the format.

@@ -29,6 +29,14 @@ def entry_for(slot: int) -> EntryPoint:
         from feedline.codecs.png.decode import decode_png
 
         return decode_png
+    if slot == decoding.PNG_ON_BACKGROUND:
+        from feedline.codecs.png.background import decode_on_background
+
+        return decode_on_background
+    if slot == decoding.PNG_DEEP:
+        from feedline.codecs.png.deep import decode_deep
+
+        return decode_deep
     if slot in (decoding.WEBP_OPEN, decoding.WEBP_DECODE):
         from feedline.codecs import webp
 

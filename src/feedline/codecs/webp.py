@@ -8,7 +8,7 @@ import ctypes
 from importlib.util import find_spec
 
 import numpy as np
-from numba import int32, int64, types, uint32
+from numba import int32, int64, types, uint8, uint32
 
 from feedline.codecs import reasons
 from feedline.codecs.decoding import DECODING, WEBP_DECODE
@@ -42,6 +42,7 @@ _MARGIN = 2  # pixels, since chroma is interpolated differently at a crop's edge
 
 _LOSSY, _LOSSLESS = (int.from_bytes(name, "little") for name in (b"VP8 ", b"VP8L"))
 _HEADER_BYTES = 20  # RIFF and its size, WEBP, then the first chunk's name and size
+_ALPHA_AT, _ALPHA_BIT = _HEADER_BYTES + 4, 0x10  # where a lossless file says that it uses alpha
 
 
 @entry
@@ -65,6 +66,9 @@ def open_webp(decoding_at: int) -> int:
         return leave_to_pillow(decoding, reasons.WEBP_NOT_RGB)
     if not _get_size(data, size, sides, sides + 4):
         return leave_to_pillow(decoding, reasons.WEBP_DAMAGED)
+    is_lossless = load(data + 12, uint32) == _LOSSLESS  # whose header libwebp has just read
+    if decoding.background and is_lossless and load(data + _ALPHA_AT, uint8) & _ALPHA_BIT:
+        return leave_to_pillow(decoding, reasons.WEBP_TRANSPARENT)
     # Each side has 14 bits, so the pixel limit cannot be passed.
     decoding.width, decoding.height = load(sides, int32), load(sides + 4, int32)
     decoding.decoder = WEBP_DECODE

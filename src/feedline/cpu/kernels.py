@@ -42,9 +42,12 @@ from feedline.runtime.records import (
     VIEW_STATE,
     WORKSPACE,
     address_in_batch,
+    asked_dtype,
     destination_of,
     holds_ids,
+    holds_values,
     plan_for_layer,
+    plan_of,
     size_in_batch,
     slot_number,
     source_of,
@@ -79,7 +82,9 @@ def _most_parked_bytes(job: Record, workspace: Record) -> int:
             number = slot_number(job, workspace.row, view, layer)
             if not address_in_batch(job, number):
                 slot = record(job.slots, SLOT, number)
-                total += _parked_bytes(slot.height * slot.width * slot.channels, min(slot.item, 4))
+                is_deep = plan_for_layer(job, plan_of(workspace, view), layer).depth != 0
+                item = 4 if is_deep else min(slot.item, 4)
+                total += _parked_bytes(slot.height * slot.width * slot.channels, item)
     return total
 
 
@@ -95,7 +100,9 @@ def _write(job: Record, context: Record, number: int, pixels: Record, scaling: i
         ids = address(pixels), address(context), out, width
         result = dispatch(context.kernels, WRITE_MASK, ids)
     else:
-        dtype, fill = batch_dtype(job.dtype, place.item), job.image_fills[place.item // 4]
+        layer = number % job.layers
+        dtype = batch_dtype(asked_dtype(job, layer), place.item)
+        fill = job.value_fill if holds_values(job, layer) else job.image_fills[place.item // 4]
         planes, together = (1, place.channels) if job.interleaved else (place.channels, 1)
         item, writer = item_bytes(dtype), writer_slot(pixels.item, dtype, together)
         image = scaling, address(pixels), address(context), out, width, height
@@ -108,7 +115,7 @@ def _write(job: Record, context: Record, number: int, pixels: Record, scaling: i
 
 @inlined
 def _park(slot: Record, context: Record, block: Record, pixels: Record, scaling: int) -> int:
-    """Bounds: `_most_parked_bytes` has been checked, and a plan's item is at least its pixels'."""
+    """Bounds: `_most_parked_bytes` has been checked, and counts at least the pixels' item."""
     slot.parked, parked = block.next, record(block.next, _PARKED, 0)
     block.next += _parked_bytes(pixels.width * pixels.height * pixels.channels, pixels.item)
     parked.is_scaled = scaling != 0

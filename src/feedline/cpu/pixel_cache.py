@@ -13,6 +13,7 @@ from feedline.cpu.pixel_cache_kernel import CACHE, PIECE_BYTES, cached_row
 from feedline.errors import ConfigError
 from feedline.jit.kernel import address_of
 from feedline.plan.pipeline import Pipeline, Step
+from feedline.plan.program import UNFINISHED
 from feedline.storage.keyed_store import KeyedStore
 
 _PACKAGE = Path(__file__).parents[1]
@@ -49,6 +50,7 @@ class PixelCache(KeyedStore):
         self._cache = np.zeros(1, CACHE)
         self._cache["store"], self._cache["program"] = self.address, pipeline.programs[0]
         self._cache["program"]["count"] = len(steps)
+        self._cache["program"]["deep_ending"] = UNFINISHED
         self.record_address = address_of(self._cache)
 
     def open(self) -> None:

@@ -13,8 +13,8 @@ from feedline.cuda.staging.rows import FIRST_LEVEL, stage_rows
 from feedline.cuda.staging.upload import UPLOAD_BUILDER
 from feedline.jit import status
 from feedline.jit.kernel import address_of
-from feedline.ops.write import stored_value
 from feedline.plan.operations import NO_KIND
+from feedline.plan.program import DEEP_GROWTH
 from feedline.runtime.batches import Allocator, Batches
 from feedline.runtime.buffers import POOLED_BYTES, BufferPool
 from feedline.runtime.rows import Rows
@@ -78,7 +78,9 @@ class GpuJob:
         pipeline = rows.runtime.pipeline
         # Staging fills these for each row that loads.
         self._on_cpu, self._lacking = np.empty((2, len(rows)), np.int64)
-        self._levels = FIRST_LEVEL + _TASKS_PER_OPERATION * pipeline.most_operations + 1
+        # The operations that a deep image adds take one task each.
+        most_tasks = (_TASKS_PER_OPERATION + DEEP_GROWTH - 1) * pipeline.most_operations
+        self._levels = FIRST_LEVEL + most_tasks + 1
         self._blocks: list[Block] = []
         self._growing = threading.Lock()
         self.decoded_on_gpu = 0  # `finish` sets this.
@@ -124,11 +126,9 @@ class GpuJob:
         padding = self.rows.runtime.pipeline.options.padding
         if padding and not padding.as_list:
             for _, output in allocated:
-                for layer in self.rows.runtime.schema.layers:
+                for number, layer in enumerate(self.rows.runtime.schema.layers):
                     tensor = output[layer.name]
-                    fill = stored_value(
-                        padding.fill, self._backend.allocator.dtype(tensor.itemsize)
-                    )
+                    fill = self._backend.allocator.fill(tensor.itemsize, number)
                     tensor[...] = padding.id_fill if layer.holds_ids else fill.item()
         return [rows for rows, _ in allocated]
 

@@ -162,7 +162,8 @@ def close(made: np.ndarray, wanted: np.ndarray, odd_share: float = 0) -> bool:
     if wanted.dtype == np.int16:  # bfloat16, which is the top of a float32
         made, wanted = ((x.astype(np.int32) << 16).view(np.float32) for x in (made, wanted))
     if tolerance:
-        same = np.isclose(made, wanted, 0, tolerance * float(np.abs(wanted).max(initial=0)))
+        largest = float(np.abs(wanted).max(initial=0, where=np.isfinite(wanted)))
+        same = np.isclose(made, wanted, 0, tolerance * largest, equal_nan=True)
     else:
         same = made == wanted
     return same.size - np.count_nonzero(same) <= math.ceil(odd_share * same.size)

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 
 from feedline.audit.masks import audit_masks
+from feedline.codecs.pillow import decode_image
 from feedline.datasets.description import description_of
+from feedline.datasets.records.originals import Original, originals
 from feedline.diagnostics.objects import ObjectShare, ObjectSurvey
 from feedline.diagnostics.statistics import (
     ClassShare,
@@ -209,6 +211,15 @@ def _findings(survey: Survey, objects: ObjectSurvey) -> list[Finding]:
             description_of(survey.dataset.source).left_out,
         ),
         Finding(
+            "picture_in_alpha",
+            "Images whose picture is in their alpha",
+            "They load as one flat colour. Add Decode(background=(255, 255, 255)) to the steps, "
+            "or another colour that the picture shows on.",
+            False,
+            _pictures_in_alpha(survey),
+            each(lambda index: "only its transparency varies"),
+        ),
+        Finding(
             "misnamed",
             "Files whose name gives another format",
             "Feedline goes by the content, but other programs may not.",
@@ -234,6 +245,17 @@ def _findings(survey: Survey, objects: ObjectSurvey) -> list[Finding]:
             each(survey.slow.__getitem__),
         ),
     ]
+
+
+def _pictures_in_alpha(survey: Survey) -> list[int]:
+    """Reads the images of one colour again, with their alpha."""
+    flat, found = np.flatnonzero(survey.notes["is_flat"]), []
+    for index, sample in zip(flat.tolist(), originals(survey.dataset, flat), strict=True):
+        if isinstance(sample, Original):
+            pixels, _ = decode_image(sample.image.data, channels=4, partial_tiff=True)
+            if np.ptp(pixels[..., 3]):
+                found.append(index)
+    return found
 
 
 def _doubtful_labels(survey: Survey) -> list[str]:

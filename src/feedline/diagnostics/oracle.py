@@ -13,19 +13,23 @@ from collections.abc import Callable
 import numpy as np
 from PIL import ExifTags, Image, ImageEnhance, ImageFilter, ImageOps
 
+from feedline.codecs.pillow import decode_image
 from feedline.codecs.pixels import PILLOW_MODES
 from feedline.datasets.records.originals import Original
 from feedline.errors import BadSample
+from feedline.formats.deep_values import has_deep_colour
 from feedline.formats.mask_ids import stored_ids
 from feedline.formats.pillow_plugins import register_plugin_for
 from feedline.plan import operations
-from feedline.plan.operations import MASK_FILL, NO_KIND, PADDING, SCALING, WINDOWED
+from feedline.plan.operations import MASK_FILL, NO_KIND, ON_FLOATS, PADDING, SCALING, WINDOWED
 from feedline.plan.pipeline import Options
 
 _WARP_FILTERS = {
     operations.WARP_NEAREST: Image.Resampling.NEAREST,
     operations.WARP_BILINEAR: Image.Resampling.BILINEAR,
     operations.WARP_BICUBIC: Image.Resampling.BICUBIC,
+    operations.WARP_BILINEAR + ON_FLOATS: Image.Resampling.BILINEAR,
+    operations.WARP_BICUBIC + ON_FLOATS: Image.Resampling.BICUBIC,
 }
 _Enhancer = (
     ImageEnhance.Brightness | ImageEnhance.Contrast | ImageEnhance.Color | ImageEnhance.Sharpness
@@ -42,7 +46,7 @@ _UPRIGHT = {
 }
 
 # These may differ from Pillow's by a level, which a later step can enlarge.
-INEXACT = {operations.HUE, operations.WARP_BILINEAR, operations.WARP_BICUBIC}
+INEXACT = {operations.HUE, *_WARP_FILTERS} - {operations.WARP_NEAREST}
 
 
 def _hue(image: Image.Image, turns: float) -> Image.Image:
@@ -89,13 +93,14 @@ _ADJUSTMENTS: dict[int, Callable[[Image.Image, float], Image.Image]] = {
 _OTHERS = {
     *(operations.PAD, operations.AFFINE, operations.TO_BYTES, operations.REVERSE_CHANNELS),
     *(operations.BOX_BLUR, operations.PERMUTE_CHANNELS, operations.RESAMPLE_OPENCV),
+    operations.FLOAT_CLIP,
 }
 
 
 def has_equivalent(operation: np.void) -> bool:
     """Whether `replay` can carry out this operation."""
     kind = int(operation["kind"])
-    if kind in (operations.RESAMPLE, operations.RESAMPLE_FLOAT):
+    if kind in (operations.RESAMPLE, operations.RESAMPLE_FLOAT, operations.RESAMPLE_TO_FLOAT):
         return int(operation.view(WINDOWED)["filter"]) in list(Image.Resampling)
     return kind == operations.SLICE or kind in (*_OTHERS, *_ADJUSTMENTS, *_WARP_FILTERS)
 
@@ -112,8 +117,7 @@ def decoded(original: Original, options: Options) -> tuple[np.ndarray, np.ndarra
 def _decoded(original: Original, options: Options) -> tuple[np.ndarray, np.ndarray | None]:
     register_plugin_for(original.image.data)
     with Image.open(io.BytesIO(original.image.data)) as image:
-        if image.mode[0] in "IF":
-            raise BadSample("Pillow clips grey of more than 8 bits, where Feedline scales it")
+        is_deep = image.mode[0] in "IF" or (options.deep and has_deep_colour(image))
         turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
         if image.format == "TIFF" and turn is not None and not options.upright:
             raise BadSample("Pillow turns a TIFF upright, which the steps ask not to do")
@@ -121,7 +125,15 @@ def _decoded(original: Original, options: Options) -> tuple[np.ndarray, np.ndarr
         if all(options.draft):
             image.draft(None, options.draft)
         upright = ImageOps.exif_transpose(image) if options.upright else image
+        if options.background and upright.has_transparency_data:
+            colours, upright = (
+                upright.convert("RGBA"),
+                Image.new("RGB", upright.size, options.background),
+            )
+            upright.paste(colours, mask=colours)
         pixels = _array(upright.convert(PILLOW_MODES[options.channels]))
+    if is_deep:
+        pixels = _deep(original.image.data, options, turn if options.upright else None)
     if original.mask is None:
         return pixels, None
     with Image.open(io.BytesIO(original.mask.data)) as mask:
@@ -130,6 +142,13 @@ def _decoded(original: Original, options: Options) -> tuple[np.ndarray, np.ndarr
     if turn is not None and options.upright and on_stored:
         ids = ids.transpose(turn)
     return pixels, _array(ids).astype(np.int32)
+
+
+def _deep(data: bytes, options: Options, turn: Image.Transpose | None) -> np.ndarray:
+    """Pillow's `convert` would clip or cut a deep file, so NumPy scales its stored values."""
+    tones = options.background, options.deep, options.white
+    stored, _ = decode_image(data, options.channels, (0, 0), False, True, lambda _: None, *tones)
+    return _joined([band if turn is None else band.transpose(turn) for band in _bands(stored)])
 
 
 def replay(pixels: np.ndarray, plan: np.ndarray, is_mask: bool = False) -> np.ndarray:
@@ -147,6 +166,8 @@ def _apply(pixels: np.ndarray, kind: int, operation: np.void, is_mask: bool) -> 
         window = operation.view(WINDOWED)
         if kind == operations.RESAMPLE_OPENCV:
             return _joined([_windowed(band, window, None) for band in _bands(pixels)])
+        if kind == operations.RESAMPLE_TO_FLOAT:
+            pixels = pixels.astype(np.float32)
         smoothing = Image.Resampling(0 if is_mask else int(window["filter"]))
         weighs = kind != operations.SLICE and smoothing != Image.Resampling.NEAREST
         with_alpha = weighs and _has_alpha(pixels)
@@ -159,9 +180,11 @@ def _apply(pixels: np.ndarray, kind: int, operation: np.void, is_mask: bool) -> 
         return pixels[..., ::-1]
     if kind == operations.PERMUTE_CHANNELS:
         return pixels[..., operation.view(operations.PERMUTATION)["order"][:channels]]
-    if kind in (operations.AFFINE, operations.TO_BYTES):
+    if kind in (operations.AFFINE, operations.TO_BYTES, operations.FLOAT_CLIP):
         scale, shift = (operation.view(SCALING)[name][:channels] for name in ("scale", "shift"))
         values = (pixels * scale + shift).astype(np.float32)
+        if kind == operations.FLOAT_CLIP:
+            return values.clip(*operation.view(operations.ADJUSTING)["amounts"][:2].tolist())
         return values if kind == operations.AFFINE else values.clip(0, 255).astype(np.uint8)
     if kind == operations.BOX_BLUR:
         blur = ImageFilter.GaussianBlur(float(operation.view(operations.BOXES)["sigma"]))

@@ -20,7 +20,7 @@ from feedline.diagnostics.viewing import (
 )
 from feedline.errors import BadSample, SampleError
 from feedline.jit.kernel import entry
-from feedline.plan.operations import AFFINE, SCALING, TO_BYTES
+from feedline.plan.operations import AFFINE, FLOAT_CLIP, SCALING, TO_BYTES
 from feedline.plan.pipeline import Builder, Pipeline, Step, View
 from feedline.plan.plan import NEVER
 from feedline.runtime.request import BatchRequest
@@ -186,7 +186,7 @@ def _level(plan: np.ndarray, result: np.ndarray) -> np.ndarray:
     """How far apart two neighbouring uint8 values end up, in each channel."""
     scale = np.ones(result.shape[2])
     for operation in plan.view(SCALING):
-        if operation["kind"] == AFFINE:
+        if operation["kind"] in (AFFINE, FLOAT_CLIP):
             scale *= abs(operation["scale"][: len(scale)])
         elif operation["kind"] == TO_BYTES:
             scale[:] = 1

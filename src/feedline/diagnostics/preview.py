@@ -112,9 +112,16 @@ def preview(
 
 
 def _decoding_of(engine: Engine) -> Decode:
-    """Shows the sources the same way up as the results."""
+    """Shows the sources the same way up as the results, and in the same tones."""
     own = engine.pipeline.options
-    return Decode(own.upright, turn_masks=own.turn_masks, partial_tiffs=own.partial_tiffs)
+    return Decode(
+        own.upright,
+        turn_masks=own.turn_masks,
+        partial_tiffs=own.partial_tiffs,
+        background=own.background,
+        white=own.white,
+        target_values=own.target_values,
+    )
 
 
 def _add_results(rows: list[_Row], engine: Engine, keys: np.ndarray) -> Iterator[SampleError]:

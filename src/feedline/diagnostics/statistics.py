@@ -1,6 +1,7 @@
 """The mean and deviation of a dataset's pixels, its mean image, and how common each class is."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import TypedDict
 
 import numpy as np
@@ -51,13 +52,15 @@ def statistics(survey: Survey) -> Statistics:
             f"No sample can be loaded. The first is {survey.dataset.key(index)}: {cause}."
         )
     pixels = int(np.dot(survey.notes["width"].astype(np.int64), survey.notes["height"]))
-    sums = survey.sums.tolist()  # Python's integers keep the variance exact
+    deep_sums = np.vectorize(Fraction)(survey.deep_sums)
+    sums = (survey.sums.astype(object) + deep_sums).tolist()  # Fractions keep the variance exact.
+    planes = survey.planes + survey.deep_planes
     return Statistics(
         samples,
         pixels,
-        [plain / pixels / 255 for plain, _ in sums],
-        [(squares * pixels - plain * plain) ** 0.5 / pixels / 255 for plain, squares in sums],
-        np.ascontiguousarray((survey.planes[::-1] / samples).transpose(1, 2, 0), np.float32),
+        [float(plain / pixels) / 255 for plain, _ in sums],
+        [max(squares * pixels - plain * plain, 0) ** 0.5 / pixels / 255 for plain, squares in sums],
+        np.ascontiguousarray((planes[::-1] / samples).transpose(1, 2, 0), np.float32),
         class_shares(survey),
         survey.unlabelled,
         mask_shares(survey),

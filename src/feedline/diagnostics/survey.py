@@ -21,6 +21,7 @@ from feedline.engine.stores import Stores
 from feedline.ops.masks import WIDE_IDS
 from feedline.plan.pipeline import Pipeline
 from feedline.runtime.request import BatchRequest
+from feedline.runtime.target_values import has_target_values
 from feedline.runtime.workspace import Runtime
 
 _ROWS_IN_A_REQUEST = 32
@@ -28,6 +29,8 @@ _FORMAT_OF_DECODER = {
     decoding.JPEG_BASELINE: "JPEG",
     decoding.JPEG_PROGRESSIVE: "JPEG",
     decoding.PNG_DECODE: "PNG",
+    decoding.PNG_DEEP: "PNG",
+    decoding.PNG_ON_BACKGROUND: "PNG",
     decoding.WEBP_DECODE: "WEBP",
 }
 
@@ -36,7 +39,7 @@ class Survey:
     """What one reading of a dataset finds. Totals are over the samples that load.
 
     With `mean_size`, the pixels are added up as well: by channel, and as an image of that height
-    and width unless it is (0, 0).
+    and width unless it is (0, 0). `white` is as in `Decode`.
     """
 
     def __init__(
@@ -46,6 +49,7 @@ class Survey:
         threads: int | None = None,
         mean_size: tuple[int, int] | None = None,
         channels: int = 3,
+        white: float | None = None,
     ) -> None:
         self.dataset = dataset
         self.notes = np.zeros(len(dataset), NOTE)
@@ -59,11 +63,17 @@ class Survey:
         self.mask_counts = np.zeros(WIDE_IDS * dataset.has_masks, np.int64)
         self.sums = np.zeros((channels, 2), np.int64)  # of the values, and of their squares
         self.planes = np.zeros((channels, *(mean_size or (0, 0))), np.int64)
+        # Deep images are added up apart, so that the sums of the others stay exact.
+        self.deep_sums, self.deep_planes = np.zeros(self.sums.shape), np.zeros(self.planes.shape)
         self.adds_pixels = mean_size is not None
         self._format_of = Image.registered_extensions()
         steps = [T.Decode(channels=channels), *([T.Resize(mean_size)] if self.planes.size else [])]
-        runtime = Runtime(Pipeline(built(steps)), dataset.schema)
-        totals = Totals(self.mask_counts, self.sums, self.planes)
+        builder = built([T.Decode(white=white), steps])
+        builder.options.dtype = "float32" if self.adds_pixels else None
+        if builder.options.target_values is None:
+            builder.options.target_values = has_target_values(dataset)
+        runtime = Runtime(Pipeline(builder), dataset.schema)
+        totals = Totals(self.mask_counts, self.sums, self.planes, self.deep_sums, self.deep_planes)
         self._read_all(SurveyBackend(runtime, totals, self.adds_pixels), threads, advance)
 
     @property

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from feedline.codecs import reasons
+from feedline.codecs import reasons, tiff
 from feedline.codecs.pillow_open import opened
 from feedline.diagnostics.survey_kernels import (
     NOTE,
@@ -35,6 +35,8 @@ class Totals:
     mask_counts: np.ndarray
     sums: np.ndarray
     planes: np.ndarray
+    deep_sums: np.ndarray
+    deep_planes: np.ndarray
 
 
 class _Tally:
@@ -49,6 +51,8 @@ class _Tally:
             np.zeros_like(totals.mask_counts),
             np.zeros((channels, 2, SUMS_LANES), np.int64),
             np.zeros((channels, height, padded.py_func(width)), np.uint16),
+            np.zeros_like(totals.deep_sums),
+            np.zeros_like(totals.deep_planes),
         )
 
     def make_room(self, rows: int) -> None:
@@ -62,6 +66,8 @@ class _Tally:
             totals.mask_counts += self.own.mask_counts
             totals.sums += self.own.sums.sum(axis=2)
             totals.planes += self.own.planes[..., : totals.planes.shape[2]]
+            totals.deep_sums += self.own.deep_sums
+            totals.deep_planes += self.own.deep_planes
         for sums in vars(self.own).values():
             sums.fill(0)
 
@@ -125,8 +131,11 @@ class SurveyJob:
         span = self.rows.samples.layers[layer][workspace.row]
         if span["shape"][2]:
             return
-        with opened(ctypes.string_at(int(span["data"]), int(span["length"]))) as image:
-            kind = SAME_FORMAT.get(str(image.format), str(image.format))
+        data = ctypes.string_at(int(span["data"]), int(span["length"]))
+        kind = "TIFF"  # Pillow does not open them all.
+        if not data.startswith(tiff.SIGNATURES):
+            with opened(data) as image:
+                kind = SAME_FORMAT.get(str(image.format), str(image.format))
         reason = int(workspace.sources[layer]["decoding"]["reason"])
         words = reasons.WORDS.get(kind, {}).get(reason, f"{kind} has no fast decoder")
         self.declined[layer][workspace.row] = kind, words

@@ -1,16 +1,28 @@
 """The kernels that take note of each sample, in place of writing it into a batch."""
 
 import numpy as np
-from numba import int16, int32, int64, uint8
+from numba import float32, float64, int16, int32, int64, uint8
 
+from feedline.codecs.decoding import JPEG_PROGRESSIVE
 from feedline.codecs.pixels import PIXELS, PIXELS_BYTES
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined
 from feedline.jit.libc import nanoseconds
-from feedline.jit.memory import Record, address, call, load, prefetch, record, stack_bytes, store
+from feedline.jit.memory import (
+    Record,
+    address,
+    call,
+    load,
+    pointer,
+    prefetch,
+    record,
+    stack_bytes,
+    store,
+)
 from feedline.jit.target import WIDTH
-from feedline.jit.vector import Vec, convert, pair_products, splat, view, where_less
+from feedline.jit.vector import Vec, convert, lane, pair_products, splat, view, where_less
 from feedline.ops.common import LANES, assign, by_rows, run_operations, swap_axes
+from feedline.ops.levels import COUNT, Floats, lane_numbers
 from feedline.ops.masks import count_ids
 from feedline.runtime.decoding import decode_source
 from feedline.runtime.planning import charge, claim_row, decode_target, plan_row, span_of
@@ -26,6 +38,7 @@ NOTE = np.dtype(
         ("height", "i4"),
         ("orientation", "i1"),
         ("decoder", "i1"),  # -1 where none of ours was used
+        ("is_flat", "?"),  # whether it is no JPEG and has one colour, leaving alpha aside
     ],
     align=True,
 )
@@ -38,17 +51,22 @@ SURVEY = np.dtype(
         ("add_pixels", "i8"),  # the address of that kernel, or 0; it adds to the next two
         ("sums", "i8"),  # int64 [channels, 2, SUMS_LANES]: of the values, and of their squares
         ("planes", "i8"),  # uint16 [channels, height, `padded(width)`] of the plan's result; or 0
+        # The same for deep images, in float64 and from 0 to 255. The sums have no lanes.
+        ("deep_sums", "i8"),
+        ("deep_planes", "i8"),
     ],
     align=True,
 )
 
 _Bytes, _Shorts, _Ints = Vec(uint8, WIDTH), Vec(int16, WIDTH // 2), Vec(int32, SUMS_LANES)
 _Totals, _Row, _RowSums = Vec(int64, SUMS_LANES), Vec(uint8, LANES), Vec(int16, LANES)
+_Doubles = Vec(float64, COUNT)
 _PLACES = np.arange(WIDTH, dtype=np.uint8)
 _MOST_VECTORS = 8192  # whose squares an int32 lane can add up
 _LINES_AHEAD = (
     8  # adding up is quicker than memory, and lines are too short for the hardware's hints
 )
+_FLAT_LEVELS = 4  # Lossy compression moves a flat colour by up to this much.
 _NO_ID = -(1 << 40)
 
 
@@ -108,6 +126,29 @@ def _add_plane(pixels: Record, c: int, planes: int) -> None:
             store(sums + 2 * x, load(sums + 2 * x, _RowSums) + values)
 
 
+@inlined
+def _add_deep_channel(pixels: Record, c: int, sums: int) -> None:
+    plain = squares = splat(0, _Doubles)
+    for y in range(pixels.height):
+        line = pixels.address + c * pixels.c_stride + y * pixels.y_stride
+        for x in range(0, pixels.width, COUNT):
+            kept = where_less(lane_numbers(), pixels.width - x, load(line + 4 * x, Floats), 0)
+            values = convert(kept, _Doubles)
+            plain, squares = plain + values, squares + values * values
+    for i in range(COUNT):
+        pointer(sums, float64)[0] += lane(plain, i)
+        pointer(sums, float64)[1] += lane(squares, i)
+
+
+@inlined
+def _add_deep_plane(pixels: Record, c: int, planes: int) -> None:
+    for y in range(pixels.height):
+        line = pointer(pixels.address + c * pixels.c_stride + y * pixels.y_stride, float32)
+        sums = pointer(planes + 8 * (c * pixels.height + y) * pixels.width, float64)
+        for x in range(pixels.width):
+            sums[x] += line[x]
+
+
 @entry
 def add_pixels(survey_at: int, workspace_at: int) -> int:
     """Adds nothing unless it succeeds, since a row that fails here is run again."""
@@ -124,10 +165,28 @@ def add_pixels(survey_at: int, workspace_at: int) -> int:
     if result:
         return result
     for c in range(whole.channels):
+        if whole.item == 4:
+            _add_deep_channel(whole, c, survey.deep_sums + 16 * c)
+            if survey.planes:
+                _add_deep_plane(small, c, survey.deep_planes)
+            continue
         _add_channel(whole, c, survey.sums + 16 * SUMS_LANES * c)
         if survey.planes:
             _add_plane(small, c, survey.planes)
     return status.OK
+
+
+@inlined
+def _is_flat(pixels: Record) -> bool:
+    """Takes uint8. For most images it returns within the first row."""
+    for y in range(pixels.height):
+        for c in range(min(pixels.channels, 3)):
+            plane = pixels.address + c * pixels.c_stride
+            first, line = int64(load(plane, uint8)), plane + y * pixels.y_stride
+            for x in range(pixels.width):
+                if abs(int64(load(line + x * pixels.x_stride, uint8)) - first) > _FLAT_LEVELS:
+                    return False
+    return True
 
 
 @inlined
@@ -141,7 +200,9 @@ def _survey_row(job: Record, workspace: Record, survey: Record) -> int:
         return result
     # A decoder checks a whole file whatever the window, so one pixel is enough to find damage.
     image = source_of(workspace, 0)
-    result = decode_source(image, orientation, window if survey.add_pixels else (0, 0, 1, 1))
+    may_have_alpha = image.given.address != 0 or image.decoding.decoder > JPEG_PROGRESSIVE
+    is_whole = may_have_alpha or survey.add_pixels != 0
+    result = decode_source(image, orientation, window if is_whole else (0, 0, 1, 1))
     if job.target_layer:
         result = result or decode_target(job, workspace, (0, 0, 1, 1))
     mask, decoding = source_of(workspace, 1).decoding.pixels, image.decoding
@@ -155,6 +216,7 @@ def _survey_row(job: Record, workspace: Record, survey: Record) -> int:
         count_ids(mask, survey.mask_counts, _NO_ID)
     note.width, note.height = decoding.width, decoding.height
     note.orientation = decoding.orientation
+    note.is_flat = may_have_alpha and decoding.pixels.item == 1 and _is_flat(decoding.pixels)
     note.decoder = -1 if image.given.address else decoding.decoder
     return status.OK
 

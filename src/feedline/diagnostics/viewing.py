@@ -2,6 +2,7 @@
 
 import colorsys
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple, TypedDict, Unpack
 
 import numpy as np
@@ -13,7 +14,7 @@ from feedline.datasets.dataset import Dataset
 from feedline.diagnostics.drawn_objects import draw_objects
 from feedline.engine.engine import Engine
 from feedline.errors import SampleError
-from feedline.plan.pipeline import Builder
+from feedline.plan.pipeline import Builder, keeps_depth
 from feedline.runtime.request import BatchRequest
 from feedline.transforms import arguments
 from feedline.transforms.base import StepsLike, as_steps
@@ -43,7 +44,13 @@ def viewing_engine(
     """An engine for a few samples, which gives [N, H, W, C].
 
     It uses no seek index, because opening a large dataset's would take longer than the samples do.
+    Deep files keep their precision only if the steps alone would keep it, whatever `dtype` is.
     """
+    alone = built(steps)
+    if not keeps_depth(
+        replace(alone.options, dtype=None) if alone.later else alone.options, alone.views
+    ):
+        steps = steps or [], T.Decode(deep=False)
     return Engine(dataset, steps, dtype=dtype, layout="HWC", index_cache=False, **options)
 
 

@@ -94,7 +94,7 @@ class DeviceOutput:
         """Gives stored images the layout and the type that were asked for, without a copy."""
         if self.options.layout == "channels_last":
             images = images.swapaxes(-3, -1).swapaxes(-2, -1)
-        if self.options.dtype == "bfloat16":
+        if self.options.dtype == "bfloat16" and images.itemsize == 2:  # A target of values is not.
             return images.view(self._torch.bfloat16 if self._torch else _numpy_bfloat16())
         return images
 

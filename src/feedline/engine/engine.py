@@ -30,6 +30,7 @@ from feedline.runtime.backend import Backend, BatchJob, run_now
 from feedline.runtime.batches import Pool, output_names
 from feedline.runtime.buffers import BufferPool
 from feedline.runtime.request import BatchRequest
+from feedline.runtime.target_values import has_target_values
 from feedline.runtime.workspace import Runtime, Workspace
 from feedline.storage.keyed_store import KeyedStore
 from feedline.transforms import arguments
@@ -73,6 +74,8 @@ class Engine:
         self._dataset = None if isinstance(data, Schema) else data
         for view in builder.dataset_views:
             self._dataset = view(self.dataset)
+        if builder.options.target_values is None and self._dataset is not None:
+            builder.options.target_values = has_target_values(self._dataset)
         identity, count = seek_index if isinstance(data, Schema) else (data.identity, len(data))
         index_root = self.cache if index_cache is None else cache_root(index_cache)
         self.seek_store = PortableSeekStore(index_root, identity, count)

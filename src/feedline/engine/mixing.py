@@ -46,6 +46,8 @@ class Mixing:
         for mixer in mixers:
             if mixer.blends and any(layer.holds_ids for layer in schema.layers):
                 raise ConfigError(f"{mixer!r} would blend masks, which hold ids. Use CutMix.")
+            if mixer.blends and runtime.value_layer:
+                raise ConfigError(f"{mixer!r} would blend targets that hold values. Use CutMix.")
             if pipeline.options.reports_geometry or pipeline.options.padding:
                 raise ConfigError(
                     f"{mixer!r} puts two images in one, so it cannot be used with PadBatch, "

@@ -21,9 +21,8 @@ from feedline.plan.weights import reach
 LANES = 32  # values in a vector; a line of a new image has room for a whole number of them
 
 # The table of kernels has a slot for each operation, then these, then one for each writer.
-ARRANGE, TRANSPOSE, FILL_TAPS, WRITE_MASK, MAP_MASK, FILL_MARGINS, COPY_PLANES, WRITERS = range(
-    COUNT_CLASSES + 1, COUNT_CLASSES + 9
-)
+ARRANGE, TRANSPOSE, FILL_TAPS, WRITE_MASK, MAP_MASK = range(COUNT_CLASSES + 1, COUNT_CLASSES + 6)
+FILL_MARGINS, COPY_PLANES, DEEPEN, KEEP_VALUES, WRITERS = range(MAP_MASK + 1, MAP_MASK + 6)
 
 CONTEXT = np.dtype([("scratch", "i8"), ("kernels", "i8"), ("is_mask", "i8")], align=True)
 

@@ -20,6 +20,8 @@ KERNELS = {kind: f"ops.{found.kernel}" for kind, found in enumerate(operations.D
     common.FILL_MARGINS: "ops.write.fill_margins",
     common.COPY_PLANES: "ops.write.write_planes",
     common.MAP_MASK: "ops.masks.map_mask",
+    common.DEEPEN: "plan.deep.deepen",
+    common.KEEP_VALUES: "plan.deep.keep_values",
 }
 
 

@@ -8,13 +8,13 @@ from typing import Any, Literal, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from feedline.codecs.pixels import MAX_PIXELS
+from feedline.codecs.pixels import MAX_PIXELS, Colour
 from feedline.errors import ConfigError
 from feedline.jit.kernel import EntryPoint, address_of
 from feedline.plan.geometry import change_geometry
-from feedline.plan.operations import OPERATION
+from feedline.plan.operations import MASK_FILL, OPERATION
 from feedline.plan.plan import NEVER, PLAN, shape_of
-from feedline.plan.program import PROGRAM, STEP, TRIAL, draw_plan
+from feedline.plan.program import AS_BYTES, AS_FLOATS, PROGRAM, STEP, TRIAL, draw_plan
 
 ObjectArrays = dict[str, np.ndarray]  # one image's "boxes", "labels" and so on
 
@@ -76,6 +76,13 @@ class Options:
     draft: tuple[int, int] = (0, 0)  # width, height
     as_pillow: bool = False  # exactly `convert`: deep grey is clipped, and a TIFF comes turned
     partial_tiffs: bool = False  # a TIFF's further pages and bands are dropped, and not refused
+    background: Colour | None = None  # on which transparent images are laid
+    deep: bool = True  # whether deep files keep their precision; a `Pipeline` clears it for uint8
+    white: float | None = None  # the stored value that is white in a deep file
+    target_values: bool | None = (
+        None  # whether targets are measurements; None leaves it to the data
+    )
+    target_fill: float | None = None  # what pads such a target, if not NaN
     turn_masks: bool = False  # with their images, also where the sizes would fit either way
     check_masks: bool = True
     whole_masks: bool = False  # delivered as stored, whatever is done to the image
@@ -212,6 +219,13 @@ class Pipeline:
         self.tiling, self.batch_steps = builder.tiling, builder.batch_steps
         if builder.later:  # which reads this one's batches, and gives them their final form
             self.options = replace(self.options, dtype=None, layout="HWC")
+        if not keeps_depth(self.options, self.views):
+            self.options = replace(self.options, deep=False)
+        fill = self.options.target_fill
+        self.target_fill = np.full(MASK_FILL + 1, np.nan if fill is None else fill, np.float64)
+        self.target_fill[MASK_FILL] = (
+            0  # Kernels read this place as an integer, though no mask uses it.
+        )
         outputs = [view.output for view in self.views]
         self.rows_per_sample = [outputs.count(output) for output in range(max(outputs) + 1)]
         self.row_in_sample = [outputs[:i].count(output) for i, output in enumerate(outputs)]
@@ -219,7 +233,8 @@ class Pipeline:
         self.most_operations = 1 + max(
             sum(step.most_operations for step in view.steps) for view in self.views
         )
-        shared = self.most_operations, change_geometry.address, self.options.whole_masks
+        ending = AS_BYTES if self.options.dtype in (None, "uint8") else AS_FLOATS
+        shared = self.most_operations, change_geometry.address, self.options.whole_masks, ending
         self.programs = np.array([(address_of(s), len(s), *shared) for s in self._steps], PROGRAM)
         self.later: Pipeline | None = None
         if builder.later:
@@ -286,6 +301,18 @@ class Pipeline:
         """Why a step refused the image that `plan` describes."""
         transform = self.views[view].steps[step].transform
         return f"{transform!r} {transform.explain(plan)}"
+
+
+def keeps_depth(options: Options, views: Sequence[View]) -> bool:
+    """Whether deep files are decoded to floats for these views, and not cut to 8 bits."""
+    gives_floats = options.dtype not in (None, "uint8") or any(map(_gives_floats, views))
+    return bool(options.white) or (options.deep and gives_floats)
+
+
+def _gives_floats(view: View) -> bool:
+    """Whether a step makes floats before any Python function, which would be given uint8."""
+    built_in = itertools.takewhile(lambda step: step.function is None, view.steps)
+    return any(step.transform.gives_floats for step in built_in)
 
 
 def _works_on_tiles(step: Buildable) -> bool:

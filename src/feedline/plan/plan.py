@@ -18,6 +18,11 @@ PLAN = np.dtype(
         ("height", "i8"),
         ("channels", "i8"),
         ("item", "i8"),  # 1 for uint8, 4 for float32
+        # For a deep source, which `plan/deep.py` explains: the `depth` of its decoding, and the
+        # value that is now white. The pixel cache keeps the target's depth here too.
+        ("depth", "i8"),
+        ("white", "f8"),
+        ("target_depth", "i8"),
         ("placement", PLACEMENT),
         ("objects", OBJECTS),
         ("operations", "i8"),  # the address of room for as many as the steps said they need
@@ -31,6 +36,7 @@ PLAN = np.dtype(
         # `target_scale` times as large, and the steps that convert values. It gets nothing else.
         ("target", "i8"),
         ("target_scale", "i8"),
+        ("converts_target", "i8"),  # 0 for a target of values, which no step may convert
         # The `PillowRules` to follow. These are 0 unless the step `LikePillow` has set them.
         ("may_resize_height_first", "i8"),
         ("rounds_blends", "i8"),

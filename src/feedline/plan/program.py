@@ -21,6 +21,10 @@ STEP = np.dtype(
     align=True,
 )
 
+# What becomes of a deep image that the steps leave as if it were uint8.
+AS_BYTES, AS_FLOATS, UNFINISHED = range(3)  # The last is for steps that others will follow.
+DEEP_GROWTH = 3  # For such an image, an operation may gain a scaling before it and a clip after it.
+
 PROGRAM = np.dtype(
     [
         ("steps", "i8"),
@@ -28,6 +32,7 @@ PROGRAM = np.dtype(
         ("most_operations", "i8"),
         ("change_geometry", "i8"),  # the address of that entry point
         ("whole_mask", "i8"),  # whether the operations leave the mask alone
+        ("deep_ending", "i8"),  # one of the three above
     ],
     align=True,
 )
@@ -57,6 +62,7 @@ def begin(plan: Record, program: Record, operations: int, width: int, height: in
     plan.step, plan.orientation, plan.objects.count = 0, 1, 0
     plan.may_resize_height_first = plan.rounds_blends = plan.exact_hue = 0
     plan.has_spare_operation = plan.target = 0
+    plan.white = 255.0
     place_whole(plan.placement, width, height)
 
 
@@ -72,7 +78,7 @@ def draw(plan_at: int, program: Record, key: int) -> None:
         if step.by_source:
             own_key = fold(own_key, plan.source)
         skip = call(step.planner, (plan_at, step.settings, own_key))
-        if step.converts and plan.target and not plan.refused:
+        if step.converts and plan.target and plan.converts_target and not plan.refused:
             call(step.planner, (plan.target, step.settings, own_key))
             plan.refused = record(plan.target, PLAN, 0).refused
         if plan.refused:

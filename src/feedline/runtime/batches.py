@@ -64,7 +64,7 @@ class Allocator:
 
     def __init__(self, runtime: Runtime, new_pool: Callable[[], Pool]) -> None:
         self._pipeline, self._layers = runtime.pipeline, runtime.schema.layers
-        self._target_layer = runtime.schema.target_layer
+        self._target_layer, self._value_layer = runtime.schema.target_layer, runtime.value_layer
         self._options, self._new_pool = runtime.pipeline.options, new_pool
         self._outputs = range(len(self._pipeline.rows_per_sample))
         self._pools = [[new_pool() for _ in self._layers] for _ in self._outputs]
@@ -114,8 +114,8 @@ class Allocator:
         pools, padding = self._pools[output], self._options.padding
         if padding and padding.as_list and rows * self._row_bytes[output] > _MOST_POOLED_LIST:
             pools = [self._new_pool() for _ in pools]
-        for layer, pool, shape in zip(self._layers, pools, shapes, strict=True):
-            plane, dtype = shape[:2], self.dtype(shape.item)
+        for number, (layer, shape) in enumerate(zip(self._layers, shapes, strict=True)):
+            plane, dtype, pool = shape[:2], self.dtype(shape.item, number), pools[number]
             if layer.holds_ids:
                 each: tuple[int, ...] = plane
             elif self._options.layout == "CHW":
@@ -126,9 +126,18 @@ class Allocator:
             arrays[layer.name] = pool.take((count, *each), np.dtype(stored), keep)
         return arrays
 
-    def dtype(self, item: int) -> str:
-        """The type of a batch's images, if their plans leave values of this size."""
+    def dtype(self, item: int, layer: int) -> str:
+        """The type of a batch's images or targets, if their plans leave values of this size."""
+        if layer and layer == self._value_layer:
+            return "float32"
         return self._options.dtype or ("float32" if item == 4 else "uint8")
+
+    def fill(self, item: int, layer: int) -> np.generic:
+        """What pads such a batch, as it is stored. Needs the steps to pad their batches."""
+        assert self._options.padding
+        is_values = layer and layer == self._value_layer
+        value = self._pipeline.target_fill[0] if is_values else self._options.padding.fill
+        return stored_value(value, self.dtype(item, layer))
 
     def describe(self, shapes: Shapes) -> str:
         image, *others = shapes
@@ -170,12 +179,14 @@ class Allocator:
         if self._target_layer:  # A wrong guess only makes the first targets wait.
             scale = self._options.target_scale or 1
             shapes[-1] = image._replace(height=scale * image.height, width=scale * image.width)
+        if self._value_layer:
+            shapes[-1] = shapes[-1]._replace(channels=1, item=4)
         return self.padded(tuple(shapes), size)
 
     def _bytes_of(self, output: int, shapes: Shapes) -> int:
         total = 0
-        for layer, shape in zip(self._layers, shapes, strict=False):
-            item = ID_BYTES if layer.holds_ids else ITEM_BYTES[self.dtype(shape.item)]
+        for number, (layer, shape) in enumerate(zip(self._layers, shapes, strict=False)):
+            item = ID_BYTES if layer.holds_ids else ITEM_BYTES[self.dtype(shape.item, number)]
             total += math.prod(shape[:3]) * item
         return total * self._pipeline.rows_per_sample[output]
 
@@ -202,8 +213,9 @@ class Batches:
         job["interleaved"] = options.layout != "CHW"
         if padding := options.padding:
             job["pads"], job["id_fill"], job["as_list"] = 1, padding.id_fill, padding.as_list
-            fills = (stored_value(padding.fill, allocator.dtype(item)) for item in (1, 4))
-            job["image_fills"] = [int(fill.view(f"u{fill.itemsize}")) for fill in fills]
+            fills = allocator.fill(1, 0), allocator.fill(4, 0), allocator.fill(4, layers - 1)
+            bits = [int(fill.view(f"u{fill.itemsize}")) for fill in fills]
+            job["image_fills"], job["value_fill"] = bits[:2], bits[2]
 
     def allocate_expected(self) -> bool:
         """Is called before any row is planned. Returns whether every output was allocated."""

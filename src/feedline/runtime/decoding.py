@@ -4,7 +4,7 @@ import numpy as np
 from numba import uint16, uint32
 
 from feedline.codecs import decoding as slots
-from feedline.codecs.decoding import DECODING
+from feedline.codecs.decoding import DECODING, VALUES
 from feedline.codecs.pixels import MAX_PIXELS, PIXELS
 from feedline.jit import status
 from feedline.jit.kernel import inlined, kernel
@@ -37,6 +37,8 @@ def _give_plain(source: Record, span: Record) -> int:
     wanted = 3 if stored >= 3 and not source.decoding.channels else wanted  # a mask in colour
     wanted, item = stored if span.item else wanted, max(span.item, 1)
     fits = stored == wanted or (wanted == 3 and stored in (1, 4))
+    is_laid = stored == 4 and source.decoding.background != 0
+    fits &= span.item != 0 or not (is_laid or source.decoding.deep == VALUES)
     if not fits or not 0 < height * width <= min(MAX_PIXELS, span.length // stored):
         return status.NEEDS_PILLOW
     given.address, given.width, given.height = span.data, width, height
@@ -52,18 +54,24 @@ def open_source(source: Record, span: Record) -> int:
     decoding, result = source.decoding, status.OK
     if not source.given.address:
         decoding.data, decoding.size = span.data, span.length
-        decoding.orientation, decoding.reason = 1, 0
+        decoding.orientation, decoding.reason, decoding.depth = 1, 0, 0
+        is_png = span.length >= 4 and load(span.data, uint32) == _PNG_START
         if span.shape[2]:
             result = _give_plain(source, span)
+        elif is_png:
+            return dispatch(decoding.decoder_table, slots.PNG_OPEN, (address(decoding),))
+        elif decoding.deep == VALUES:
+            return status.NEEDS_PILLOW
         elif span.length >= 4 and load(span.data, uint16) == _JPEG_START:
             return dispatch(decoding.decoder_table, slots.JPEG_OPEN, (address(decoding),))
-        elif span.length >= 4 and load(span.data, uint32) == _PNG_START:
-            return dispatch(decoding.decoder_table, slots.PNG_OPEN, (address(decoding),))
         elif span.length >= 12 and load(span.data + 8, uint32) == _WEBP_FORM:
             return dispatch(decoding.decoder_table, slots.WEBP_OPEN, (address(decoding),))
         else:
             return status.NEEDS_PILLOW
     decoding.width, decoding.height = source.given.width, source.given.height
+    decoding.depth = decoding.deep if source.given.item == 4 and not span.item else 0
+    if decoding.deep == VALUES:
+        decoding.channels = source.given.channels
     return result
 
 

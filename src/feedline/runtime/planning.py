@@ -12,7 +12,7 @@ from feedline.jit.libc import nanoseconds
 from feedline.jit.memory import Record, address, call, copy, fetch_add, load, record
 from feedline.jit.scratch import SCRATCH, take
 from feedline.jit.table import dispatch
-from feedline.ops.common import MAP_MASK
+from feedline.ops.common import DEEPEN, KEEP_VALUES, MAP_MASK
 from feedline.ops.masks import TABLE
 from feedline.plan.geometry import follow_resize
 from feedline.plan.given import CALL
@@ -20,7 +20,7 @@ from feedline.plan.limits import too_large
 from feedline.plan.operations import NO_KIND, OPERATION, WINDOWED
 from feedline.plan.placement import PLACEMENT
 from feedline.plan.plan import PLAN, restart
-from feedline.plan.program import PROGRAM, begin, draw
+from feedline.plan.program import AS_BYTES, PROGRAM, begin, draw
 from feedline.plan.weights import reach
 from feedline.runtime.decoding import decode_source, open_source, turn_upright, upright_size
 from feedline.runtime.records import (
@@ -34,6 +34,7 @@ from feedline.runtime.records import (
     STORAGE,
     VIEW_STATE,
     holds_ids,
+    holds_values,
     plan_for_layer,
     plan_of,
     request_of,
@@ -181,13 +182,46 @@ def _take_from_request(job: Record, workspace: Record, plan: Record, view: int) 
 
 
 @inlined
+def _depth_of(job: Record, workspace: Record, layer: int) -> int:
+    """Is not 0 if a layer's pixels are floats for which the steps plan as for uint8."""
+    if workspace.is_resumed or holds_values(job, layer):
+        return 0
+    if workspace.earlier_plan:
+        earlier = record(workspace.earlier_plan, PLAN, 0)
+        return earlier.target_depth if layer else earlier.depth
+    return source_of(workspace, layer).decoding.depth
+
+
+@kernel
+def _follow_depth(job: Record, workspace: Record, plan: Record, program: Record) -> int:
+    """Rewrites the operations for a deep image or target, and for a target of values."""
+    kernels, scratch, result = workspace.context.kernels, workspace.context.scratch, status.OK
+    plan.depth = _depth_of(job, workspace, 0)
+    if plan.depth:
+        ending = AS_BYTES if plan.step < program.count else program.deep_ending
+        result = dispatch(kernels, DEEPEN, (address(plan), ending, scratch))
+    if result or not plan.target:
+        return result
+    target = record(plan.target, PLAN, 0)
+    target.depth = _depth_of(job, workspace, job.target_layer)
+    if job.target_fill:
+        result = dispatch(kernels, KEEP_VALUES, (plan.target, job.target_fill))
+    elif target.depth:
+        result = dispatch(kernels, DEEPEN, (plan.target, program.deep_ending, scratch))
+    plan.target_depth = target.depth
+    return result
+
+
+@inlined
 def _form_of(job: Record, workspace: Record, layer: int) -> tuple[int, int]:
     """The channels and the item size that an open image has once it is decoded."""
     source, span = source_of(workspace, layer), span_of(job, workspace, layer)
     if workspace.earlier_plan:
         pixels = source.given if workspace.is_resumed else source.decoding.pixels
-        return pixels.channels, pixels.item
-    return (span.shape[2], span.item) if span.item else (source.decoding.channels, 1)
+        return pixels.channels, 1 if _depth_of(job, workspace, layer) else pixels.item
+    if span.item:
+        return span.shape[2], span.item
+    return source.decoding.channels, 4 if holds_values(job, layer) else 1
 
 
 @kernel
@@ -202,7 +236,7 @@ def _begin_target(job: Record, workspace: Record, plan: Record, program: Record)
     channels, item = _form_of(job, workspace, job.target_layer)
     begin(target, program, plan.target + _PLAN_BYTES, width, height)
     restart(target, width, height, channels, item)
-    plan.target_scale = width // plan.width
+    plan.target_scale, plan.converts_target = width // plan.width, job.target_fill == 0
     return status.OK
 
 
@@ -255,7 +289,9 @@ def plan_view(
         return status.TOO_LARGE
     for i in range(plan.count if program.whole_mask else 0):
         record(operations, OPERATION, i).mask_kind = NO_KIND
-    return status.REFUSED if plan.refused > 0 else -plan.refused
+    if plan.refused:
+        return status.REFUSED if plan.refused > 0 else -plan.refused
+    return _follow_depth(job, workspace, plan, program)
 
 
 @inlined

@@ -47,6 +47,7 @@ JOB = np.dtype(
         ("layers", "i8"),
         ("target_layer", "i8"),  # 0 if there is no target
         ("target_scale", "i8"),  # as in `Options`
+        ("target_fill", "i8"),  # 0, or for a target of values the address of its fill
         ("keys", "i8"),  # an int64 for each row
         ("epochs", "i8"),  # 0, or an int64 for each row
         ("failed", "i8"),  # a byte for each row: 0, FAILED or ABSENT
@@ -72,6 +73,7 @@ JOB = np.dtype(
         ("as_list", "i8"),
         ("image_fills", "i8", 2),  # the padding's bits, if the plan leaves uint8 and if float32
         ("id_fill", "i8"),
+        ("value_fill", "i8"),  # the bits of the float32 that pads a target of values
     ],
     align=True,
 )
@@ -124,6 +126,17 @@ def plan_of(workspace: Record, view: int) -> Record:
 @inlined
 def holds_ids(job: Record, layer: int) -> bool:
     return layer != 0 and layer != job.target_layer
+
+
+@inlined
+def holds_values(job: Record, layer: int) -> bool:
+    return job.target_fill != 0 and layer == job.target_layer
+
+
+@inlined
+def asked_dtype(job: Record, layer: int) -> int:
+    """As `JOB.dtype`. Values stay float32 whatever the images become."""
+    return -1 if holds_values(job, layer) else job.dtype
 
 
 @inlined

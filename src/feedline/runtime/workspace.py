@@ -11,7 +11,8 @@ import numpy as np
 from PIL import Image
 
 from feedline.codecs import pillow
-from feedline.codecs.pixels import MAX_PIXELS, PILLOW_MODES
+from feedline.codecs.decoding import BOUNDED, UNBOUNDED, VALUES
+from feedline.codecs.pixels import MAX_PIXELS, PILLOW_MODES, Colour
 from feedline.datasets.schema import Schema
 from feedline.errors import BadSample, ConfigError
 from feedline.jit.kernel import address_of
@@ -51,8 +52,18 @@ class Workspace:
         decoding = self.sources["decoding"]
         decoding["scratch"], decoding["seek_store"] = self.scratch.address, seek_store
         decoding["decoder_table"] = registry.DECODERS.address
+        self._value_layer = _value_layer(options, schema)
+        images = [0] if self._value_layer else [0, schema.target_layer]
         for name in ("channels", "fast_idct", "draft", "as_pillow"):
-            decoding[name][[0, schema.target_layer]] = getattr(options, name)
+            decoding[name][images] = getattr(options, name)
+        if options.background:
+            decoding["background"][images] = int.from_bytes([*options.background, 255], "little")
+        if options.white:
+            decoding["deep"][images], decoding["white"][images] = UNBOUNDED, options.white
+        elif options.deep and not options.as_pillow:
+            decoding["deep"][images] = BOUNDED
+        if self._value_layer:  # With a white of 255, the decoder scales nothing.
+            decoding["deep"][self._value_layer], decoding["white"][self._value_layer] = VALUES, 255
         self._options = options
         self._given: dict[int, np.ndarray] = {}  # This keeps alive what `sources` points to.
         self._own_memory = self.scratch.memory
@@ -102,16 +113,18 @@ class Workspace:
 
     def give(self, layer: int, pixels: np.ndarray, orientation: int = 1) -> None:
         """Has the row in hand start from these [H, W, C] pixels, in place of a layer's file."""
-        item = pixels.itemsize
-        if pixels.strides[2] != item or not 0 < pixels.strides[1] <= 4 * item:
+        item, (height, width, channels) = pixels.itemsize, pixels.shape
+        is_repeated = item == 4 and channels == 3 and pixels.strides[2] == 0  # deep grey as colour
+        if is_repeated:
+            pixels = np.ascontiguousarray(pixels[..., :1])
+        elif pixels.strides[2] != item or not 0 < pixels.strides[1] <= 4 * item:
             pixels = np.ascontiguousarray(pixels)
-        height, width, channels = pixels.shape
         # NumPy's stride along an axis of one is arbitrary.
-        x_stride = pixels.strides[1] if width > 1 else channels * item
+        x_stride = pixels.strides[1] if width > 1 else pixels.shape[2] * item
+        c_stride = 0 if is_repeated else item
         self._given[layer], source = pixels, self.sources[layer]
-        source["given"] = (
-            address_of(pixels), width, height, channels, item, x_stride, pixels.strides[0], item,
-        )  # fmt: skip
+        strides = x_stride, pixels.strides[0], c_stride
+        source["given"] = address_of(pixels), width, height, channels, item, *strides
         source["decoding"]["orientation"] = orientation
 
     def grow(self, job: np.ndarray) -> None:
@@ -141,11 +154,14 @@ class Workspace:
                 in_colour = bool(self.sources[layer]["decoding"]["channels"])
                 ids = _stored_mask(data, shape, in_colour, options.partial_tiffs, make_room)
                 self.give(layer, ids)
+            elif layer and layer == self._value_layer:
+                self.give(layer, *_stored_values(data, shape, options.partial_tiffs, make_room))
             elif shape[2]:
-                self.give(layer, _converted(data, shape, options.channels))
+                self.give(layer, _converted(data, shape, options.channels, options.background))
             else:
                 asked = options.channels, options.draft, options.as_pillow, options.partial_tiffs
-                self.give(layer, *pillow.decode_image(data, *asked, make_room))
+                tones = options.background, options.deep or bool(options.white), options.white
+                self.give(layer, *pillow.decode_image(data, *asked, make_room, *tones))
                 self.counts.decoded_by_pillow += 1
         finally:
             self.counts.seconds["decoding"] += time.perf_counter() - started
@@ -172,6 +188,7 @@ class Runtime:
         self.pipeline, self.schema = pipeline, schema
         self.seek_store, self.pixel_cache = seek_store, pixel_cache
         self.tracks_geometry = bool(pipeline.options.reports_geometry or schema.objects)
+        self.value_layer = _value_layer(pipeline.options, schema)
         self._idle: list[Workspace] = []
         options = pipeline.options
         if pipeline.tiling and (options.padding or options.reports_geometry or options.whole_masks):
@@ -209,12 +226,31 @@ class Runtime:
         self._idle.clear()
 
 
-def _converted(data: bytes, shape: np.ndarray, channels: int) -> np.ndarray:
+def _value_layer(options: Options, schema: Schema) -> int:
+    """The number of the target's layer if it holds values, and otherwise 0."""
+    return schema.target_layer if options.target_values else 0
+
+
+def _stored_values(
+    data: bytes, shape: np.ndarray, partial_tiff: bool, make_room: pillow.MakeRoom
+) -> tuple[np.ndarray, int]:
+    """float32 [H, W, C], and the EXIF orientation."""
+    if shape[2]:
+        return _converted(data, shape, 1 if shape[2] < 3 else 3).astype(np.float32), 1
+    values, orientation = pillow.decode_values(data, partial_tiff, make_room)
+    with np.errstate(over="ignore"):  # The largest float64 often marks missing data.
+        return np.require(values, np.float32, ["C", "ALIGNED"]), orientation
+
+
+def _converted(
+    data: bytes, shape: np.ndarray, channels: int, background: Colour | None = None
+) -> np.ndarray:
     """Plain pixels with another number of channels, as Pillow converts them."""
     height, width, stored = shape.tolist()
     if not (0 < height * width <= MAX_PIXELS and stored <= 4 and len(data) >= shape.prod()):
         raise BadSample(f"an array of shape {height}x{width}x{stored} is not an image")
     image = Image.frombytes(PILLOW_MODES.get(stored, "LA"), (width, height), data)
+    image = pillow.on_background(image, background)
     return np.asarray(image.convert(PILLOW_MODES[channels])).reshape(height, width, channels)
 
 

@@ -22,6 +22,9 @@ class Transform:
     per_pixel = False
     # Whether it only changes the type, range or order of the channels, which a target then follows.
     converts = False
+    gives_floats = (
+        False  # whether it turns uint8 into float32, for which deep files keep their bits
+    )
     mirrors = False  # whether it may swap left and right
 
     def build(self, builder: Builder) -> None:

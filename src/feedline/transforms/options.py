@@ -1,7 +1,11 @@
 """Steps that add no operation. They set options, so that a recipe can show and carry them."""
 
-from dataclasses import dataclass, field
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
+
+import numpy as np
 
 from feedline.datasets.dataset import Dataset
 from feedline.plan.pipeline import Builder
@@ -9,8 +13,9 @@ from feedline.transforms import arguments
 from feedline.transforms.arguments import Size
 from feedline.transforms.base import Transform
 
-_SWITCHES = "upright", "turn_masks", "check_masks", "partial_tiffs"
+_SWITCHES = "upright", "turn_masks", "check_masks", "partial_tiffs", "deep", "target_values"
 _MOST_GB = 64
+_LEAST_WHITE = 1e-30  # Float32 can then divide by it, and by its inverse.
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,6 +32,13 @@ class Decode(Transform):
       images, even where the sizes would fit either way.
     - `check_masks=False` skips the loader's check of a sample of the masks.
     - `partial_tiffs` takes the first page and the first bands of a TIFF that has more.
+    - `background` lays transparent images on this colour: (red, green, blue) or one grey level,
+      from 0 to 255. Otherwise alpha is dropped, unless `channels` is 4.
+    - `deep=False` cuts 16-bit and float files to 8 bits even if the steps give floats.
+    - `white` is the stored value that is white in such files, such as 4095 for 12 bits in 16.
+    - `target_values` says whether targets are measurements such as depth, which keep their stored
+      units and are never blended. By default, the first sample's files decide.
+    - `target_fill` marks the pixels that padding and warps add to those. The default is NaN.
 
     Recipes mark their step `overridable`, so that yours wins whether it comes earlier or later.
     """
@@ -39,6 +51,12 @@ class Decode(Transform):
     check_masks: bool | None = None
     partial_tiffs: bool | None = None
     overridable: bool = field(default=False, repr=False, compare=False)
+    _: KW_ONLY
+    background: int | Sequence[int] | None = None
+    deep: bool | None = None
+    white: float | None = None
+    target_values: bool | None = None
+    target_fill: float | None = None
 
     def __post_init__(self) -> None:
         for name in _SWITCHES:
@@ -47,6 +65,21 @@ class Decode(Transform):
         arguments.one_of("idct", self.idct, ("accurate", "fast", None))
         if self.draft is not None:
             self._settle(draft=arguments.height_and_width("draft", self.draft))
+        if self.background is not None:
+            levels = arguments.numbers("background", self.background, (1, 3), int)
+            self._require(all(0 <= x <= 255 for x in levels), "background runs from 0 to 255")
+            self._settle(background=levels * (3 // len(levels)))
+        if self.white is not None:
+            (white,) = arguments.numbers("white", self.white, (1,))
+            self._require(
+                _LEAST_WHITE <= white <= 1 / _LEAST_WHITE, "white must be from 1e-30 to 1e30"
+            )
+            self._require(self.deep is not False, "white cannot be used with deep=False")
+        fill = self.target_fill
+        if not (
+            fill is None or (isinstance(fill, float | np.floating) and not math.isfinite(fill))
+        ):
+            arguments.numbers("target_fill", fill, (1,))
 
     def build(self, builder: Builder) -> None:
         for name, value in self._options().items():
@@ -58,7 +91,8 @@ class Decode(Transform):
 
     def _options(self) -> dict[str, object]:
         """The fields of `Options` that this step sets."""
-        options = {name: getattr(self, name) for name in ("channels", *_SWITCHES)}
+        names = "channels", "background", "white", "target_fill", *_SWITCHES
+        options = {name: getattr(self, name) for name in names}
         if self.idct is not None:
             options["fast_idct"] = self.idct == "fast"
         if self.draft is not None:

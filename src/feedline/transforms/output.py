@@ -37,7 +37,7 @@ class Normalize(Transform):
     inplace: bool = False  # for torchvision's callers; it makes no difference
     target: bool = field(default=True, kw_only=True)
 
-    per_pixel = True
+    per_pixel = gives_floats = True
 
     @property
     def converts(self) -> bool:  # type: ignore[override]
@@ -87,6 +87,10 @@ class ToDtype(Transform):
     scale: bool = False
 
     per_pixel = converts = True
+
+    @property
+    def gives_floats(self) -> bool:  # type: ignore[override]
+        return self.dtype != "uint8"
 
     def __post_init__(self) -> None:
         self._settle(dtype=arguments.dtype_name(self.dtype))

@@ -51,7 +51,7 @@ def _colour(at: int, stride: int) -> int:
 
 
 @inlined
-def _luma(colour: int) -> int:
+def luma(colour: int) -> int:
     red, green, blue = colour & 255, colour >> 8 & 255, colour >> 16 & 255
     return 19595 * red + 38470 * green + 7471 * blue + 0x8000 >> 16
 
@@ -68,7 +68,7 @@ def _fill_table(table: int, header: Record, channels: int) -> None:
         else:
             value = 255 // largest * index * _GREY
         alpha = load(header.alphas + index, uint8) if index < header.alpha_count else 255
-        store(table + 4 * index, uint32(_luma(value) if channels == 1 else value | alpha << 24))
+        store(table + 4 * index, uint32(luma(value) if channels == 1 else value | alpha << 24))
 
 
 @inlined
@@ -95,19 +95,19 @@ def _convert(out: int, row: int, width: int, header: Record, channels: int) -> N
         if channels == 0:  # 16 bits of grey
             value = load(at, uint8) << 8 | load(at + 1, uint8)
         elif channels == 1:
-            value = _luma(value)
+            value = luma(value)
         else:
             value |= load(at + alpha, uint8) << 24 if has_alpha else _OPAQUE
         store(out + 4 * x, int32(value))
 
 
 @inlined
-def _set_pixels(decoding: Record, header: Record, rows: int, stride: int) -> int:
+def set_pixels(decoding: Record, rows: int, stride: int, channels: int) -> int:
     """Sets `decoding.pixels` from the window's rows, in place where strides alone can do it.
 
     The first byte of a 16-bit sample is its high one. A mask in colour has three channels.
     """
-    pixels, channels, left = decoding.pixels, decoding.channels, decoding.window[0]
+    header, pixels, left = record(decoding.header, HEADER, 0), decoding.pixels, decoding.window[0]
     sample, coloured = header.depth >> 3, header.colour & RGB and header.colour != PALETTE
     if channels == 0 and header.samples > 1 and sample == 1:
         channels = 3 if coloured else 1
@@ -136,9 +136,9 @@ def _set_pixels(decoding: Record, header: Record, rows: int, stride: int) -> int
     return status.OK
 
 
-@entry
-def decode_png(decoding_at: int) -> int:
-    decoding = record(decoding_at, DECODING, 0)
+@inlined
+def unfiltered_window(decoding: Record) -> tuple[int, int, int]:
+    """A status, the address of the start of the window's first row, and the stride of its rows."""
     header, scratch = record(decoding.header, HEADER, 0), record(decoding.scratch, SCRATCH, 0)
     top, right = decoding.window[1], decoding.window[0] + decoding.window[2]
     bottom, bits = top + decoding.window[3], header.samples * header.depth
@@ -149,16 +149,16 @@ def decode_png(decoding_at: int) -> int:
     used = scratch.used
     raw = take(decoding.scratch, (decoding.height + BAND) * raw_stride + 2 * MARGIN)
     if zeros == 0 or raw == 0:
-        return status.NO_ROOM
+        return status.NO_ROOM, 0, 0
     raw += MARGIN
     result = _inflate(decoding, header, raw, decoding.height * raw_stride)
     if result != status.OK:
-        return result
+        return result, 0, 0
     first = 0  # the last row at or above the window's top that does not depend on the row above
     for row in range(decoding.height):
         kind = load(raw + row * raw_stride, uint8)
         if kind > PAETH:
-            return leave_to_pillow(decoding, reasons.PNG_DAMAGED)
+            return leave_to_pillow(decoding, reasons.PNG_DAMAGED), 0, 0
         if kind < UP and row <= top:
             first = row
     fill(zeros, 0, size)
@@ -171,4 +171,11 @@ def decode_png(decoding_at: int) -> int:
         if row + BAND > top:  # earlier bands share memory; `above` is read before it is written
             target += BAND * stride
     scratch.used = used
-    return _set_pixels(decoding, header, zeros + (1 + (top - first) % BAND) * stride, stride)
+    return status.OK, zeros + (1 + (top - first) % BAND) * stride, stride
+
+
+@entry
+def decode_png(decoding_at: int) -> int:
+    decoding = record(decoding_at, DECODING, 0)
+    result, rows, stride = unfiltered_window(decoding)
+    return result or set_pixels(decoding, rows, stride, decoding.channels)

@@ -4,7 +4,7 @@ import numpy as np
 from numba import int64, uint8, uint32
 
 from feedline.codecs import reasons
-from feedline.codecs.decoding import DECODING, PNG_DECODE
+from feedline.codecs.decoding import DECODING, PNG_DECODE, PNG_DEEP, PNG_ON_BACKGROUND, VALUES
 from feedline.codecs.jpeg.metadata import MALFORMED, begins, exif_orientation, text, xmp_orientation
 from feedline.codecs.pixels import MAX_PIXELS
 from feedline.codecs.png import libdeflate
@@ -84,6 +84,10 @@ def _read_ihdr(decoding: Record, header: Record, at: int) -> int:
         return reasons.PNG_DEEP_GREY
     if decoding.channels == 0 and depth == 16 and _SAMPLES[colour] > 2:
         return reasons.PNG_DEEP_COLOUR_MASK
+    if decoding.deep == VALUES:
+        if depth < 16:
+            return reasons.PNG_SHALLOW_VALUES
+        decoding.channels = 3 if colour & RGB else 1
     decoding.width, decoding.height = width, height
     header.depth, header.colour, header.samples = depth, colour, _SAMPLES[colour]
     header.row_bytes = width * header.samples * depth + 7 >> 3
@@ -97,7 +101,7 @@ def _read_other_chunk(decoding: Record, header: Record, name: int, at: int, size
         if header.first_data or header.palette or size % 3 or not 0 < size <= 768:
             return reasons.PNG_DAMAGED
         header.palette, header.palette_size = at, size // 3
-    elif name == _TRNS and decoding.channels == 4:
+    elif name == _TRNS and (decoding.channels == 4 or decoding.background):
         if header.colour != PALETTE:
             return reasons.PNG_COLOUR_KEY
         if header.first_data or header.alphas or size > header.palette_size:
@@ -157,7 +161,13 @@ def open_png(decoding_at: int) -> int:
         return status.NO_ROOM
     fill(decoding.header, 0, _HEADER_BYTES)
     decoding.orientation, decoding.decoder = 1, PNG_DECODE
-    reason = _read_chunks(decoding, record(decoding.header, HEADER, 0))
+    header = record(decoding.header, HEADER, 0)
+    reason = _read_chunks(decoding, header)
+    decoding.depth = decoding.deep if header.depth == 16 else 0
+    if decoding.depth:
+        decoding.decoder = PNG_DEEP
+    elif decoding.background and (header.colour >= GREY_ALPHA or header.alpha_count):
+        decoding.decoder = PNG_ON_BACKGROUND
     return leave_to_pillow(decoding, reason) if reason else status.OK
 
 

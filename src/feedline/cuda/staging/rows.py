@@ -55,6 +55,7 @@ from feedline.runtime.records import (
     DECODING,
     JOB,
     WORKSPACE,
+    asked_dtype,
     holds_ids,
     plan_for_layer,
     plan_of,
@@ -155,7 +156,7 @@ def _stage_image(
     if result:
         return result
     writing = _add_writing(job, builder, _WRITE, slot_number(job, workspace.row, view, layer))
-    writing.dtype = batch_dtype(job.dtype, plan.item)
+    writing.dtype = batch_dtype(asked_dtype(job, layer), plan.item)
     for c in range(MOST_CHANNELS):
         writing.scale[c] = final.scale[c] if scales else 1.0
         writing.shift[c] = final.shift[c] if scales else 0.0

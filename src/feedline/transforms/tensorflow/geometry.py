@@ -63,7 +63,7 @@ class LegacyResize(Transform):
     method: Method = "bilinear"
     rounding: Rounding = "down"
 
-    cacheable = True
+    cacheable = gives_floats = True
 
     def __post_init__(self) -> None:
         size = arguments.sides("size", self.size)
@@ -86,6 +86,8 @@ class LegacyRandomResize(Transform):
     max_size: int
     method: Method = "bilinear"
     rounding: Rounding = "down"
+
+    gives_floats = True
 
     def __post_init__(self) -> None:
         least, most = arguments.sides("min_size and max_size", (self.min_size, self.max_size))

@@ -46,7 +46,7 @@ class Rescale(Transform):
     scale: float
     offset: float = 0.0
 
-    converts = True
+    converts = gives_floats = True
 
     def __post_init__(self) -> None:
         scale, offset = arguments.numbers("scale and offset", (self.scale, self.offset), (2,))
@@ -83,7 +83,7 @@ class SubtractMean(Transform):
     reverse: bool = False
     values: np.ndarray = field(init=False, repr=False)  # float32 [C] or [H, W, C], as subtracted
 
-    converts = True
+    converts = gives_floats = True
 
     def __post_init__(self) -> None:
         if isinstance(self.mean, str | os.PathLike):
