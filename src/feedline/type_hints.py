@@ -9,6 +9,8 @@ BatchKey: TypeAlias = Literal[
     "index",
     "label",
     "mask",
+    "target",
+    "key",
     "valid",
     "size",
     "original_size",

@@ -8,7 +8,7 @@ from tests.support.listings import make_files, read_labels, read_names
 from tests.support.shards import columns
 
 ROWS = [
-    {"file_name": "a/1.jpg", "label": "dog", "text": "one\ntwo é", "age": 3, "box": {"x": [1]}},
+    {"file_name": "a/1.jpg", "label": "dog", "note": "one\ntwo é", "age": 3, "box": {"x": [1]}},
     {"label": "cat", "file_name": "b 2.png", "age": None, "box": {"x": []}, "late": 5},
 ]
 
@@ -29,15 +29,15 @@ def as_lines(rows, gap="\n"):
 
 @pytest.mark.parametrize(("gap", "codec"), [("\n", "utf-8"), ("\r\n\r\n", "utf-8-sig")])
 def test_keys_are_columns(opened, gap, codec):
-    dataset = opened(as_lines(ROWS, gap), codec, fields=["text", "age", "box", "late"])
+    dataset = opened(as_lines(ROWS, gap), codec, fields=["note", "age", "box", "late"])
     assert (read_names(dataset), read_labels(dataset)) == (["a/1.jpg", "b 2.png"], [1, 0])
     found = columns(dataset)
-    assert (found["text"], found["box"]) == (["one\ntwo é", ""], [{"x": [1]}, {"x": []}])
+    assert (found["note"], found["box"]) == (["one\ntwo é", ""], [{"x": [1]}, {"x": []}])
     np.testing.assert_array_equal([found["age"], found["late"]], [[3, np.nan], [np.nan, 5]])
 
 
 @pytest.mark.parametrize(
-    ("text", "codec", "message"),
+    ("note", "codec", "message"),
     [
         (as_lines(ROWS) + '\n\n{"file_name": "a', "utf-8", "line 4: it is not one JSON object"),
         (json.dumps(ROWS), "utf-8", "line 1: it is not one JSON object"),
@@ -49,4 +49,4 @@ def test_keys_are_columns(opened, gap, codec):
 )
 def test_errors_name_the_line(opened, text, codec, message):
     with pytest.raises(fl.DataError, match=r"rows\.jsonl.*" + message):
-        opened(text, codec, fields=["text"])
+        opened(text, codec, fields=["note"])

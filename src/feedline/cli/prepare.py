@@ -66,6 +66,7 @@ def _write_index(
         image=given.get("image"),
         label=given.get("label"),
         mask=given.get("mask"),
+        target=given.get("target") or None,
         cache=cache_root(),
         storage=Storage(given.get("storage_options"), given.get("copy_gb")),
         options=options,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from feedline.datasets.core.mask_tables import MaskMapping, MaskTable
-from feedline.datasets.core.open_args import class_names
+from feedline.datasets.core.open_args import Indexable, class_names
 from feedline.datasets.core.read_raw import read_raw
 from feedline.datasets.description import described, summary
 from feedline.datasets.samples import Samples
@@ -115,9 +115,24 @@ class Dataset:
         """A hash of the keys, labels and order, which is the same wherever the data is mounted."""
         return digest(self.source.fingerprint(), self.weights).hex()[:32]
 
-    def key(self, index: int) -> str:
-        """The sample's file or record."""
-        return self.source.key(self._position(index))
+    @overload
+    def key(self, index: int | np.integer) -> str: ...
+    @overload
+    def key(self, index: Indexable) -> list[str]: ...
+    def key(self, index: int | np.integer | Indexable) -> str | list[str]:
+        """The file or record of a sample, or a list of them.
+
+        Args:
+            index: One index, or a list, array or tensor of them.
+
+        Example:
+            names = dataset.key(batch["index"])
+        """
+        # Any framework's arrays have `tolist`, which also fetches them from their device.
+        given = index.tolist() if hasattr(index, "tolist") else index
+        if isinstance(given, Integral):
+            return self.source.key(self._position(int(given)))
+        return [self.source.key(row) for row in self._rows(np.asarray(given)).tolist()]
 
     def layer_key(self, index: int, layer: Layer) -> str | None:
         """The file of a layer such as the sample's mask, if it has one of its own."""

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import TypedDict, TypeVar, Unpack
 
-from feedline.datasets.schema import MASK
 from feedline.datasets.source import Description, Source
 from feedline.datasets.views.base import View
 from feedline.datasets.views.concat import Joined
@@ -70,8 +69,9 @@ def summary(source: Source, classes: list[str]) -> list[tuple[str, str]]:
         facts.append(("Labels", "none, so every label is -1"))
     elif description.labels:
         facts.append(("Labels", f"from {description.labels}"))
-    if len(source) and (mask := source.layer_key(0, MASK)):
-        facts.append(("Masks", f"such as {mask!r}"))
+    for layer in source.schema.layers[1:] if len(source) else ():
+        if file := source.layer_key(0, layer):
+            facts.append((f"{layer.name.capitalize()}s", f"such as {file!r}"))
     facts += [("Left out", words) for words in (*description.left_out, *description.unused)]
     if failing := int(source.faulty().sum()):
         facts.append(("Damaged", f"samples that will fail: {failing:,}"))

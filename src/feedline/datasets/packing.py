@@ -29,6 +29,7 @@ from feedline.datasets.records.originals import Original, originals
 from feedline.datasets.records.tar_index import JSON_LABEL, USUAL_LABEL
 from feedline.datasets.records.tfrecord_roles import (
     DEEPLAB_MASK,
+    PACKED_TARGET,
     SIDES,
     SLIM_BOX,
     SLIM_IMAGE,
@@ -59,6 +60,8 @@ def _example(sample: Original, number: int, labelled: bool) -> bytes:
         features[SLIM_LABEL] = _feature(label)
     if sample.mask is not None:
         features[DEEPLAB_MASK] = [sample.mask.data]
+    if sample.target is not None:
+        features[PACKED_TARGET] = [sample.target.data]
     if len(sample.boxes):
         features |= {SLIM_BOX + side: _feature(sample.boxes[:, i]) for i, side in enumerate(SIDES)}
     return tfrecord.framed(protobuf.example(features))
@@ -295,6 +298,8 @@ def _members(sample: Original, number: int, labelled: bool) -> bytes:
         members[USUAL_LABEL if isinstance(label, np.integer) else JSON_LABEL] = _json(label)
     if sample.mask is not None:
         members[f"mask.{sample.mask.extension}"] = sample.mask.data
+    if sample.target is not None:
+        members[f"target.{sample.target.extension}"] = sample.target.data
     if len(sample.boxes):
         fields.setdefault("boxes", sample.boxes)
     for name, value in fields.items():

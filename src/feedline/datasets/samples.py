@@ -64,7 +64,9 @@ class Samples:
         """Abandons any reads that are still in flight."""
 
 
-class _Wrapped(Samples):
+class WrappedSamples(Samples):
+    """Passes everything but the columns on to other samples."""
+
     def __init__(self, inner: Samples) -> None:
         super().__init__(*inner.layers)
         self.failures, self.needs_preparing = inner.failures, inner.needs_preparing
@@ -84,7 +86,7 @@ class _Wrapped(Samples):
         self._inner.close()
 
 
-class EditedSamples(_Wrapped):
+class EditedSamples(WrappedSamples):
     """Other samples, whose columns go through `edit` with their indices."""
 
     def __init__(
@@ -100,7 +102,7 @@ class EditedSamples(_Wrapped):
         return self._edit(self._inner.columns(rows), self._indices[rows])
 
 
-class ExaminedSamples(_Wrapped):
+class ExaminedSamples(WrappedSamples):
     """Other samples, each of whose columns go through `examine` when the row is prepared.
 
     It gives new values for the columns in `changed`, or raises `BadSample` to fail that row.

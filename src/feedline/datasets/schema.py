@@ -65,8 +65,3 @@ class Schema:
 
 
 IMAGES, IMAGES_WITH_MASKS = Schema(), Schema((IMAGE, MASK))
-
-
-def schema_with(layer_count: int) -> Schema:
-    """For the layouts that hold an image and perhaps its mask."""
-    return IMAGES_WITH_MASKS if layer_count > 1 else IMAGES

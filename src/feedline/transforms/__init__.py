@@ -98,3 +98,4 @@ from feedline.transforms.views import TenCrop as TenCrop
 from feedline.transforms.views import Views as Views
 from feedline.transforms.warps import RandomAffine as RandomAffine
 from feedline.transforms.warps import RandomRotation as RandomRotation
+from feedline.transforms.warps import RandomTranspose as RandomTranspose

@@ -8,7 +8,7 @@ import numpy as np
 
 from feedline.jit.kernel import entry, inlined
 from feedline.jit.memory import Record, address, record
-from feedline.order.random import between
+from feedline.order.random import between, uniform
 from feedline.plan.pipeline import Builder
 from feedline.plan.plan import PLAN
 from feedline.plan.settings import (
@@ -19,6 +19,7 @@ from feedline.plan.settings import (
     settings_record,
 )
 from feedline.plan.warps import rotation, warp
+from feedline.plan.weights import NEAREST
 from feedline.transforms import arguments
 from feedline.transforms.arguments import Fill, Interpolation
 from feedline.transforms.base import Transform
@@ -187,4 +188,40 @@ def _plan_affine(plan_at: int, settings_at: int, key: int) -> int:
     # Summed as in torchvision v2: the last bit decides whether a place on the edge gets the fill.
     matrix = xx, xy, x - xx * moved_x - xy * moved_y, yx, yy, y - yx * moved_x - yy * moved_y
     warp(plan, matrix, plan.width, plan.height, shared.filter, address(shared.fill))
+    return 0
+
+
+@dataclass(frozen=True, repr=False)
+class RandomTranspose(Transform):
+    """Swaps rows and columns. With both random flips, it gives all eight turns and mirrors.
+
+    Args:
+        p: The probability of doing so.
+
+    Example:
+        steps = [T.RandomCrop(64), T.RandomHorizontalFlip(), T.RandomTranspose()]
+    """
+
+    p: float = 0.5
+
+    @property
+    def mirrors(self) -> bool:  # type: ignore[override]
+        return self.p > 0
+
+    def __post_init__(self) -> None:
+        self._settle(p=arguments.probability("p", self.p))
+
+    def build(self, builder: Builder) -> None:
+        builder.add(self, _plan_transpose, pack(_TRANSPOSE, p=self.p, fill=0))
+
+
+_TRANSPOSE = settings_record(p="f8", fill=FILL)  # No pixel takes the fill.
+
+
+@entry
+def _plan_transpose(plan_at: int, settings_at: int, key: int) -> int:
+    plan, settings = record(plan_at, PLAN, 0), record(settings_at, _TRANSPOSE, 0)
+    if uniform(key, 0) < settings.p:
+        matrix = 0.0, 1.0, 0.0, 1.0, 0.0, 0.0
+        warp(plan, matrix, plan.height, plan.width, NEAREST, address(settings.fill))
     return 0

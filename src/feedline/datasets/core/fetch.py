@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from feedline.datasets.samples import Samples
+from feedline.datasets.schema import Schema
 from feedline.jit.kernel import address_of
 from feedline.storage import spans
 from feedline.storage.blobs import Blob
 from feedline.storage.copies import Bytes
-from feedline.storage.fetch import Fetcher, Range, Unreadable
+from feedline.storage.fetch import Fetch, Fetcher, Range, Unreadable
 from feedline.storage.stat import Stat
 from feedline.storage.store import Storage
 
@@ -81,13 +82,14 @@ class FetchedSamples(Samples):
 class FetchedLayers(FetchedSamples):
     """Samples in which each layer is one range. `layers` has each layer's range for each row."""
 
-    def __init__(self, fetcher: Fetcher, layers: Sequence[Sequence[Range]]) -> None:
+    def __init__(self, fetcher: Fetcher, layers: Sequence[Sequence[Range]], schema: Schema) -> None:
+        self._names = schema.layer_names
         ranges = [part for row in zip(*layers, strict=True) for part in row]
         targets = np.zeros((len(layers), len(layers[0])), spans.SPAN)
         super().__init__(fetcher, ranges, len(layers), list(targets), range(len(layers)))
 
     def failure(self, place: int, cause: str) -> str:
-        return f"for its mask, {cause}" if place else cause
+        return f"for its {self._names[place]}, {cause}" if place else cause
 
 
 class LooseFiles:
@@ -101,9 +103,15 @@ class LooseFiles:
         self._storage = storage
         self._fetcher = Fetcher(file_per_sample=True)
 
-    def samples(self, layers: Sequence[Sequence[Stat | str]]) -> Samples:
+    def samples(self, layers: Sequence[Sequence[Stat | str]], schema: Schema) -> Samples:
         """`layers` has each layer's file for each row."""
-        return FetchedLayers(self._fetcher, [list(map(self._range, files)) for files in layers])
+        return FetchedLayers(
+            self._fetcher, [list(map(self._range, files)) for files in layers], schema
+        )
+
+    def fetch(self, files: Sequence[str]) -> Fetch:
+        """Starts to read these files whole."""
+        return self._fetcher.start(list(map(self._range, files)))
 
     def _range(self, file: Stat | str) -> Range:
         if isinstance(file, str) or file.size < 0:

@@ -21,6 +21,7 @@ from feedline.datasets.files.folders import (
 )
 from feedline.datasets.files.listing import is_folder, list_images, subfolders
 from feedline.datasets.files.pairs import mask_rows
+from feedline.datasets.files.side_fields import with_side_fields
 from feedline.datasets.files.side_files import METADATA
 from feedline.datasets.files.source import Files, Paths
 from feedline.datasets.files.trees import BY_FOLDER, BY_PARENT, FolderLabels, Tree
@@ -34,12 +35,13 @@ from feedline.datasets.labels.siblings import (
     numbered_like_training,
 )
 from feedline.datasets.open import recognise as open_one
-from feedline.datasets.schema import MASK
+from feedline.datasets.schema import MASK, TARGET
 from feedline.datasets.source import Source
 from feedline.datasets.views.base import Selected
 from feedline.datasets.views.relabel import Labelled
 from feedline.errors import ConfigError, DataError, abbreviate
 from feedline.formats import names
+from feedline.formats.members import kind_of
 from feedline.storage.blobs import BrokenStream
 from feedline.storage.stat import RefusedFile
 from feedline.storage.store import Storage
@@ -60,19 +62,28 @@ def recognise(args: OpenArgs) -> Source | None:
     in_two_folders = mask is not False and (
         args.image is not None or (mask is not None and not ending)
     )
-    if in_two_folders or args.target is not None or not is_folder(args.source, args.storage):
+    if (in_two_folders and args.target is None) or not is_folder(args.source, args.storage):
         return None
-    args.allow("a folder of images", "split", "label", "mask", "exclude", *_TABLE_ARGUMENTS)
+    roles = ("label", "mask") if args.target is None else ("image", "label", "mask", "target")
     root, split = args.source, args.split
     # Where it can be done, only the split's own folder is listed.
     if split is not None and (name := splits.folder_of(split, subfolders(root, args.storage))):
         root = joined(root, name)
         split = None
+    if args.target is not None and not _is_column(args.target, root, args):
+        return None
+    args.allow("a folder of images", "split", *roles, "exclude", *_TABLE_ARGUMENTS)
     folder = _Folder(root, replace(args, split=split))
     found = folder.open()
     if args.classes is None:
         return numbered_like_training(found, public(folder.here), folder.training)
     return found
+
+
+def _is_column(target: object, folder: str, args: OpenArgs) -> bool:
+    """Whether `target=` names a column of the folder's metadata table."""
+    name = TARGET.name if target is True else target
+    return any(name in columns_of(table, args) for table in tables_in(folder, args.storage)[:1])
 
 
 class _Folder:
@@ -104,14 +115,28 @@ class _Folder:
         from_folders = label is False or (
             isinstance(label, str) and label in (BY_FOLDER, BY_PARENT)
         )
-        tables = self._tables() if not from_folders or args.fields or split_column else []
+        needs_table = args.fields or args.target or split_column
+        tables = self._tables() if needs_table or not from_folders else []
+        columns = columns_of(tables[0], args) if tables else []
+        beside = [name for name in args.fields or () if self._lies_beside(name, columns)]
+        in_table = tuple(name for name in args.fields or () if name not in beside)
+        self._args = replace(args, fields=in_table or None)
         if tables:
-            found = self._with_tables(tables, from_folders)
+            found = self._with_tables(tables, columns, from_folders)
         else:
-            args.allow("a folder of images", "label", "mask", "exclude", "label_kind")
+            of_fields = ("fields", "encoding") if beside else ()
+            args.allow("a folder of images", "label", "mask", "exclude", "label_kind", *of_fields)
             found = self._without_tables()
+        found = with_side_fields(found, beside, self._root, args)
+        for name in beside:
+            del self._other_kinds[kind_of(name)]
         unused = [*self._unused, *side_files.in_words(self._other_kinds)]
         return described(found, *self._left_out, unused=unused, earlier=self._earlier)
+
+    def _lies_beside(self, field: str, columns: list[str]) -> bool:
+        """Whether a field names side files. If it names nothing, any table gives the error."""
+        is_column = names.plain(field) in map(names.plain, columns)
+        return not columns or (not is_column and kind_of(field) in self._other_kinds)
 
     def training(self) -> Training:
         """The classes of the training split beside this one, from a look at its top folders."""
@@ -152,11 +177,10 @@ class _Folder:
             return [joined(self._root, name) for name in sorted(one_each.values())]
         return tables_in(parent, self._storage)[:1]
 
-    def _with_tables(self, tables: list[str], from_folders: bool) -> Source:
+    def _with_tables(self, tables: list[str], columns: list[str], from_folders: bool) -> Source:
         tree, args = self._tree, self._args
         if args.label is not False and args.split is None:
             tree.refuse_splits()
-        columns = columns_of(tables[0], args)
         # Hugging Face's table has a column "file_name". Any other gives way to class folders.
         trusted = len(tree.names) < 2 or any(name.endswith("file_name") for name in columns)
         named = trusted and bool(names.likeliest(columns, names.LABEL_COLUMNS))
@@ -164,7 +188,7 @@ class _Folder:
         has_masks = (
             trusted and args.mask is None and names.likeliest(columns, names.MASK_COLUMNS[:1])
         )
-        if not (has_labels or has_masks or args.fields or args.split):
+        if not (has_labels or has_masks or args.target or args.fields or args.split):
             self._unused.append(
                 f"the columns {abbreviate(columns)} of {basename(public(tables[0]))}, "
                 "which label= or fields= can name"
@@ -173,7 +197,7 @@ class _Folder:
         earlier = f"label={BY_FOLDER!r}" if any(tree.chosen) else "label=False"
         asked = replace(args, label=args.label if has_labels else False, exclude=())
         found = self._open_tables(tables, self.here, asked)
-        if has_labels or found.has_masks:
+        if has_labels or len(found.schema.layers) > 1:
             return described(found, earlier=earlier)
         if (labels := self._labels()) is None:
             return found

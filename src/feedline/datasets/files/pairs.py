@@ -16,6 +16,7 @@ from feedline.datasets.files.partners import (
     partner_rows,
     rows_by_key,
 )
+from feedline.datasets.files.side_fields import with_side_fields
 from feedline.datasets.files.side_files import with_extra_formats
 from feedline.datasets.files.source import Files, Paths
 from feedline.datasets.schema import MASK, TARGET, Layer
@@ -46,13 +47,14 @@ def recognise(args: OpenArgs) -> Source | None:
         return None
     named = {layer: name_of(value) for layer, value in given.items()}
     layout = f"folders of images and {'targets' if TARGET in named else 'masks'}"
-    args.allow(layout, "split", "image", "mask", "target", "exclude")
+    args.allow(layout, "split", "image", "mask", "target", "exclude", "fields", "encoding")
     if not named:
         raise ConfigError(
             "image= needs mask= or target= too. For images alone, open their folder itself."
         )
-    if TARGET in named and is_pattern(named[TARGET]):
-        return described(paired_by_patterns(named, args), layout=layout)
+    if TARGET in named and (is_pattern(named[TARGET]) or "*" in name_of(args.image or "")):
+        found = described(paired_by_patterns(named, args), layout=layout)
+        return with_side_fields(found, args.fields or (), args.source, args)
     folders = _folders(named, args)
     if MASK in named and folders[0] == folders[1]:
         raise ConfigError("image= and mask= name one folder. List the pairs, and open the list.")
@@ -65,8 +67,10 @@ def recognise(args: OpenArgs) -> Source | None:
         layer: partners_of(images.paths, listing.paths, layer)
         for layer, listing in zip(named, others, strict=True)
     }
-    found = Files(images.paths, args.storage, others=partners)
-    return described(found, layout=layout, earlier=earlier)
+    found = described(
+        Files(images.paths, args.storage, others=partners), layout=layout, earlier=earlier
+    )
+    return with_side_fields(found, args.fields or (), folders[0], args)
 
 
 def partners_of(images: Paths, partners: Paths, layer: Layer) -> Paths:

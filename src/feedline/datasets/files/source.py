@@ -135,7 +135,9 @@ class Files(Listed):
 
     def samples(self, indices: np.ndarray) -> Samples:
         if self._remote or not spans.READS_FILES:
-            found = self._loose.samples([paths.files(indices) for paths in self._layers])
+            found = self._loose.samples(
+                [paths.files(indices) for paths in self._layers], self.schema
+            )
         else:
             found = _LocalFiles(self._layers, indices)
         return self.with_columns(found, indices)

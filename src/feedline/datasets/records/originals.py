@@ -11,6 +11,7 @@ from PIL import Image
 from feedline.datasets.core.mask_tables import MaskTable
 from feedline.datasets.core.read_raw import RawLayer, RawSample, read_raw
 from feedline.datasets.dataset import Dataset
+from feedline.datasets.schema import IMAGE, MASK, TARGET, Schema
 from feedline.errors import BadSample, SampleError
 from feedline.formats.mask_ids import stored_ids
 from feedline.formats.pillow_plugins import register_plugin_for
@@ -32,6 +33,7 @@ class Original(NamedTuple):
     name: str
     image: File
     mask: File | None
+    target: File | None
     boxes: np.ndarray
     columns: dict[str, Any]  # the label and the fields
 
@@ -44,18 +46,19 @@ def originals(dataset: Dataset, indices: np.ndarray) -> Iterator[Original | Samp
         with closing(read_raw(dataset.samples(block))) as rows:
             for index, name, raw in zip(block.tolist(), names, rows, strict=True):
                 try:
-                    yield _original(name, raw)
+                    yield _original(name, raw, dataset.schema)
                 except BadSample as error:
                     yield SampleError(dataset.key(index), str(error), index)
 
 
-def _original(name: str, raw: RawSample | BadSample) -> Original:
+def _original(name: str, raw: RawSample | BadSample, schema: Schema) -> Original:
     if isinstance(raw, BadSample):
         raise raw
-    image, *masks = map(_as_file, raw.layers)
+    files = dict(zip(schema.layers, map(_as_file, raw.layers), strict=True))
     for table in raw.mask_tables:
-        masks = [_mapped(mask, table) for mask in masks]
-    return Original(name, image, masks[0] if masks else None, raw.boxes, raw.read_columns())
+        files[MASK] = _mapped(files[MASK], table)
+    layers = files[IMAGE], files.get(MASK), files.get(TARGET)
+    return Original(name, *layers, raw.boxes, raw.read_columns())
 
 
 def _as_file(layer: RawLayer) -> File:

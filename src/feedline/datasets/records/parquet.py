@@ -25,7 +25,6 @@ from feedline.datasets.records.shard_threads import in_threads
 from feedline.datasets.records.sharded import NoSamples, Sharded
 from feedline.datasets.records.source import shards_identity
 from feedline.datasets.samples import Samples
-from feedline.datasets.schema import schema_with
 from feedline.datasets.source import Source, digest
 from feedline.datasets.tables.arrow_columns import (
     ARGUMENTS,
@@ -311,7 +310,7 @@ class Parquet(Listed, Sharded):
             table = pa.concat_tables([table, *[table[:1]] * len(self._broken)])
         labels = read_labels(table, self._rows + len(self._broken), choice, self.key)
         super().__init__(labels, read_fields(table, choice))
-        self.schema = schema_with(len(choice.pixels))
+        self.schema = choice.schema
 
     def part(self, shard: int, file: Stat, args: OpenArgs) -> Source:
         moved = copy(self)
@@ -346,7 +345,7 @@ class Parquet(Listed, Sharded):
         ranges = [
             [self._range(*place, layer) for place in rows] for layer in range(self._layer_count)
         ]
-        return self.with_columns(FetchedLayers(self._fetcher, ranges), indices)
+        return self.with_columns(FetchedLayers(self._fetcher, ranges, self.schema), indices)
 
     def _range(self, group: int, row: int, layer: int) -> Range:
         if group == len(self._groups):

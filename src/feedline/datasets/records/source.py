@@ -20,7 +20,6 @@ from feedline.datasets.records.shard_index import joined_labels, unpacked
 from feedline.datasets.records.shard_splits import base_name
 from feedline.datasets.records.sharded import NoSamples, Sharded, model_of_part, opening_a_part
 from feedline.datasets.samples import Samples
-from feedline.datasets.schema import schema_with
 from feedline.datasets.source import Source, digest
 from feedline.datasets.views.base import Selected
 from feedline.errors import DataError, abbreviate
@@ -53,7 +52,10 @@ def _named(files: Sequence[Stat], label: str, args: OpenArgs) -> Named:
 
 
 class Shards(Listed, Sharded):
-    """Each sample has parts, which are ranges of its shard. Subclasses say what the parts hold."""
+    """Each sample has parts, which are ranges of its shard.
+
+    A subclass sets `schema`, and says what the parts hold.
+    """
 
     layer_parts: Sequence[int]  # the part that holds each layer of the schema
     field_parts: Sequence[int]  # the parts that `read_fields` is given
@@ -87,7 +89,6 @@ class Shards(Listed, Sharded):
         names, earlier, unused = _named(files, label, args) if labelled else Named([])
         super().__init__(joined_labels(indexes, self.faults, names, args, self.key))
         self.fields = args.fields or ()
-        self.schema = schema_with(len(self.layer_parts))
         described(self, has_all_classes=bool(names), earlier=earlier, unused=unused)
         empty = [
             base_name(f.path) for f, n in zip(files, np.diff(self.starts), strict=True) if not n

@@ -46,7 +46,7 @@ class TarFolders:
         self._tree: Tree | None = None
         has_labels = any(index["labels"] is not None for index in indexes)
         by_folders = args.label in (BY_FOLDER, BY_PARENT) or (
-            args.label is None and args.mask in (None, False) and not has_labels
+            args.label is None and not (args.mask or args.target or has_labels)
         )
         split = args.split
         required = split is not None and not is_named_for(files[0], split)

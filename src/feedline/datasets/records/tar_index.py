@@ -15,10 +15,12 @@ from feedline.datasets.files.pairs import masks_beside
 from feedline.datasets.files.source import Paths
 from feedline.datasets.records.shard_index import narrowed
 from feedline.datasets.records.shard_threads import until_abandoned
+from feedline.datasets.schema import MASK, TARGET, Layer
 from feedline.datasets.source import UNLABELLED
 from feedline.errors import DataError
 from feedline.formats import tar
 from feedline.formats.lists import INTEGER
+from feedline.formats.members import extension_of, json_value
 from feedline.formats.names import IMAGE_SUFFIXES, is_hidden
 from feedline.formats.streams import StreamCursor
 from feedline.storage import spans, urls
@@ -47,6 +49,7 @@ class Wanted:
     label: str | None
     label_optional: bool
     mask: str | None
+    target: str | None  # Without an image's extension, it stands for a member in any format.
     fields: tuple[str, ...]
     finds_masks: bool  # whether `x_mask.png` may be taken for the mask of `x.jpg`
     as_files: bool  # whether images in folders may be samples whatever dots their names have
@@ -54,27 +57,14 @@ class Wanted:
     hidden: bool  # whether hidden folders below the top are data
 
     @property
+    def layers(self) -> dict[Layer, str]:
+        """The member of each layer after the image."""
+        return {layer: name for layer, name in ((MASK, self.mask), (TARGET, self.target)) if name}
+
+    @property
     def others(self) -> list[str]:
         """The members that are a sample's parts after its image."""
-        return [extension_of(name) for name in (self.mask, *self.fields) if name]
-
-
-def extension_of(name: str) -> str:
-    return name.partition(":")[0].lower().removeprefix(".")
-
-
-def json_value(data: bytes, name: str) -> object:
-    """A JSON member's value, or the one key of it that `name` selects. Raises ValueError."""
-    try:
-        value = json.loads(data)
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-    if key := name.partition(":")[2]:
-        if not isinstance(value, dict) or key not in value:
-            keys = list(value) if isinstance(value, dict) else []
-            raise ValueError(f"it has no {key!r}; its keys are {keys}")
-        return value[key]
-    return value
+        return [extension_of(name) for name in (*self.layers.values(), *self.fields)]
 
 
 def image_names(packed: bytes) -> Texts:
@@ -223,9 +213,20 @@ def _without_excluded(samples: list[_Sample], exclude: tuple[str, ...]) -> list[
     return kept
 
 
+def _name_targets_alike(samples: list[_Sample], target: str) -> None:
+    """Files "target.png" and "target.jpg" under "target", if that is what was asked for."""
+    for members in (sample.members for sample in samples):
+        for name in list(members):
+            stem, _, kind = name.rpartition(".")
+            if stem == target and kind in _IMAGES:
+                members[target] = members.pop(name)
+
+
 def _index(samples: list[_Sample], contents: dict[int, bytes], wanted: Wanted, path: str) -> Stored:
     """Decides which members are each sample's parts, and builds the index that is cached."""
     label = extension_of(wanted.label or "")
+    if wanted.target:
+        _name_targets_alike(samples, wanted.target)
     seen = Counter(extension for sample in samples for extension in sample.members)
     had_labels = label in seen
     are_files = False
@@ -283,7 +284,7 @@ def _index(samples: list[_Sample], contents: dict[int, bytes], wanted: Wanted, p
     return {
         "offsets": table[:, :, 0],
         "sizes": (table[:, :, 1] + tar.HEADER).astype(np.int32),
-        "checks": table[:, : 2 if wanted.mask else 1, 2].astype(np.uint32),
+        "checks": table[:, : 1 + len(wanted.layers), 2].astype(np.uint32),
         "labels": (narrowed(np.array(labels, np.int64)) if whole else labels) if labelled else None,
         "faults": faults,
         # Only messages and splits need these, and they would outweigh all the rest.
@@ -320,13 +321,14 @@ def _image(sample: _Sample, wanted: Wanted, others: list[str], path: str) -> str
         return next((name for name in wanted.images if name in sample.members), "")
     images = [name for name in sample.members if name.rpartition(".")[2] in _IMAGES]
     images = [name for name in images if name not in others] or [
-        n for n in images if n != wanted.mask
+        n for n in images if n not in wanted.layers.values()
     ]
     images = [name for name in images if name in _IMAGES] or images
     if len(images) > 1:
         raise DataError(
             f"{path}: the sample {sample.key!r} has several images, {images[:8]}. Choose with "
-            "image= (and mask=). If they are separate samples, leave just one dot in their names."
+            "image= (and mask= or target=). If they are separate samples, leave just one dot in "
+            "their names."
         )
     return "".join(images)
 

@@ -1,6 +1,5 @@
 """WebDataset tars, and tars of class folders."""
 
-import io
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import astuple, replace
@@ -22,27 +21,37 @@ from feedline.datasets.records.tar_index import (
     MASK_BESIDE,
     USUAL_LABEL,
     Wanted,
-    extension_of,
     image_names,
-    json_value,
     scan,
 )
+from feedline.datasets.schema import IMAGE, TARGET, Schema
 from feedline.datasets.source import Description, Source
 from feedline.errors import ConfigError, DataError, abbreviate
 from feedline.formats import tar
+from feedline.formats.members import extension_of, member_value
 from feedline.formats.recognition import TAR
 from feedline.storage import urls
 from feedline.storage.copies import Bytes
 from feedline.storage.stat import Stat
 
-_ARGUMENTS = ("root", "split", "image", "label", "mask", "fields", "exclude", "hidden", *OPTIONS)
-_TEXTS = ("txt", "text", "transcript", "caption")
-_INTEGERS = ("cls", "cls2", "class", "count", "index", "inx", "id")
+_ARGUMENTS = (
+    "root",
+    "split",
+    "image",
+    "label",
+    "mask",
+    "target",
+    "fields",
+    "exclude",
+    "hidden",
+    *OPTIONS,
+)
 
 
 def open_shards(files: Sequence[Stat], args: OpenArgs) -> Source:
     args.allow("tars", *_ARGUMENTS)
-    for argument in ("image", "label", "mask"):
+    args = replace(args, target=TARGET.name) if args.target is True else args
+    for argument in ("image", "label", "mask", "target"):
         given = getattr(args, argument)
         if not (given is None or given is False or isinstance(given, str)):
             raise ConfigError(f"For tars, {argument}= names an extension; it cannot be {given!r}.")
@@ -52,9 +61,11 @@ def open_shards(files: Sequence[Stat], args: OpenArgs) -> Source:
         label=USUAL_LABEL if args.label is None else member or None,
         label_optional=args.label is None,
         mask=extension_of(args.mask) if args.mask else None,
+        target=extension_of(args.target) if args.target else None,
         fields=args.fields or (),
-        finds_masks=args.mask is None and args.image is None,
-        as_files=args.label in (None, BY_FOLDER) and not (args.image or args.mask or args.fields),
+        finds_masks=args.mask is None and args.image is None and args.target is None,
+        as_files=args.label in (None, BY_FOLDER)
+        and not (args.image or args.mask or args.target or args.fields),
         exclude=args.exclude,
         hidden=bool(args.options.get("hidden")),
     )
@@ -101,7 +112,9 @@ def _notes(files: Sequence[Stat], indexes: Sequence[Stored]) -> Description:
     left_out = []
     unused = side_files.in_words(kinds)
     if members := sorted({f".{name}" for index in indexes for name in index["unused"]}):
-        unused.append(f"the members {abbreviate(members)}, which label=, mask= or fields= can name")
+        unused.append(
+            f"the members {abbreviate(members)}, which label=, mask=, target= or fields= can name"
+        )
     if hidden := sum(index["hidden"] for index in indexes):
         left_out.append(f"members in hidden folders: {hidden:,}")
         earlier.add("hidden=True")
@@ -112,14 +125,15 @@ def _notes(files: Sequence[Stat], indexes: Sequence[Stored]) -> Description:
 
 
 class Tars(Shards):
-    """Samples whose parts are tar members: the image, any mask, and then the fields."""
+    """Samples whose parts are tar members: the image, any mask and target, and then the fields."""
 
     def __init__(
         self, files: Sequence[Stat], indexes: Sequence[Stored], wanted: Wanted, args: OpenArgs
     ) -> None:
         self._packed_names = [index["names"].tobytes() for index in indexes]
         self._names: dict[int, Texts] = {}
-        self.layer_parts = (0, 1) if wanted.mask else (0,)
+        self.schema = Schema((IMAGE, *wanted.layers))
+        self.layer_parts = range(len(self.schema.layers))
         self.field_parts = range(len(self.layer_parts), 1 + len(wanted.others))
         super().__init__(files, indexes, wanted.label or "", args)
         loadable = np.delete(self.sizes, list(self.faults), axis=0) if self.fields else self.sizes
@@ -165,19 +179,7 @@ class Tars(Shards):
         fields = {}
         for name, member in zip(self.fields, members, strict=True):
             try:
-                fields[name] = _decoded(name, bytes(member[tar.HEADER :]))
+                fields[name] = member_value(name, bytes(member[tar.HEADER :]))
             except Exception as error:  # NumPy's parser raises many kinds
                 return f"its .{extension_of(name)} member cannot be read: {error}"
         return fields
-
-
-def _decoded(name: str, data: bytes) -> object:
-    """Decodes a member by its last extension. Pickles and anything unknown stay bytes."""
-    kind = extension_of(name).rpartition(".")[2]
-    if kind in ("json", "jsn"):
-        return json_value(data, name)
-    if kind == "npy":
-        return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
-    if kind in _INTEGERS:
-        return int(data)
-    return data.decode("utf-8-sig") if kind in _TEXTS else data

@@ -1,4 +1,4 @@
-"""Which features of a set of TFRecords hold the image, the label, the mask and the boxes."""
+"""Which features of a set of TFRecords hold the layers, the label and the boxes."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -10,6 +10,7 @@ import numpy as np
 from feedline.datasets.core.index_cache import Stored, cached
 from feedline.datasets.core.open_args import OpenArgs
 from feedline.datasets.records.shard_files import container_of
+from feedline.datasets.schema import IMAGE, MASK, TARGET, Layer
 from feedline.errors import ConfigError, DataError
 from feedline.formats.streams import StreamCursor, inflated
 from feedline.formats.tfrecord_features import feature_names, read_features
@@ -22,6 +23,7 @@ BOXES = "boxes"  # in `fields=`: float32 [count, 4], as (ymin, xmin, ymax, xmax)
 
 SLIM_IMAGE, SLIM_LABEL = "image/encoded", "image/class/label"
 DEEPLAB_MASK = "image/segmentation/class/encoded"
+PACKED_TARGET = "image/target/encoded"
 SLIM_BOX = "image/object/bbox/"
 SIDES = ("ymin", "xmin", "ymax", "xmax")
 
@@ -43,18 +45,24 @@ class FeatureRoles:
     label: str | None
     label_optional: bool  # the first records have no label, but later ones may
     mask: str | None
+    target: str | None
     boxes: tuple[str, ...]  # the four sides, and a flat list
     size: tuple[str, ...]  # the height and width, if the image is plain pixels
     fields: tuple[str, ...]
     binary: tuple[str, ...]  # fields whose bytes are not text
 
+    @property
+    def layers(self) -> dict[Layer, str]:
+        """The feature of each layer, in the schema's order."""
+        names = {IMAGE: self.image, MASK: self.mask, TARGET: self.target}
+        return {layer: name for layer, name in names.items() if name}
+
     def unwrapped(self, layer: int) -> list[str]:
-        """The features that the kernel asks for, to find the image (layer 0) or the mask."""
+        """The features that the kernel asks for, to find one layer."""
         if layer == 0:
             return [self.image, *self.boxes, *self.size]
-        if not self.size:
-            return [self.mask or _UNUSED]
-        return [self.mask or _UNUSED, *(_UNUSED for _ in self.boxes), *self.size]
+        name = list(self.layers.values())[layer]
+        return [name, *(_UNUSED for _ in self.boxes), *self.size] if self.size else [name]
 
     def is_list(self, name: str) -> bool:
         """Whether it has a value for each object, and so may be absent where there are none."""
@@ -96,11 +104,17 @@ def choose_roles(files: Sequence[Stat], args: OpenArgs) -> FeatureRoles:
         label=(SLIM_LABEL if prefix else "label") if watched else label,
         label_optional=watched,
         mask=choose("mask", args.mask, [DEEPLAB_MASK]),
+        target=choose("target", PACKED_TARGET if args.target is True else args.target, ()),
         boxes=(*(prefix + side for side in SIDES), flat),
         size=_plain_size(seen, image),
         fields=fields,
         binary=tuple(name for name in fields if seen["kinds"].get(name) == "binary"),
     )
+    if roles.size and roles.target and roles.size != _plain_size(seen, roles.target):
+        raise DataError(
+            f"{place}: {image!r} holds plain pixels, so {roles.target!r} must hold plain pixels of "
+            "the same size. Write both as image files."
+        )
     for name in fields:
         if not (name.startswith(SLIM_BOX) or name in roles.boxes or "/object/class/" in name):
             choose("fields", name, ())

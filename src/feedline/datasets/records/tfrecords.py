@@ -15,6 +15,7 @@ from feedline.datasets.records.shard_index import narrowed, scan_shards
 from feedline.datasets.records.sharded import model_of_part
 from feedline.datasets.records.source import OPTIONS, Shards
 from feedline.datasets.records.tfrecord_roles import BOXES, FeatureRoles, choose_roles, lacks
+from feedline.datasets.schema import Schema
 from feedline.datasets.source import UNLABELLED, Source
 from feedline.formats import example, tfrecord_scan, tfrecord_unwrap
 from feedline.formats.recognition import TFRECORD
@@ -47,7 +48,7 @@ _PROBLEMS = {
 
 
 def open_shards(files: Sequence[Stat], args: OpenArgs) -> Source:
-    args.allow("TFRecords", "root", "split", "image", "label", "mask", "fields", *OPTIONS)
+    args.allow("TFRecords", "root", "split", "image", "label", "mask", "target", "fields", *OPTIONS)
     model = model_of_part.get()
     roles = model.roles if isinstance(model, TFRecords) else choose_roles(files, args)
     scan = partial(_scan, roles)
@@ -138,7 +139,7 @@ class TFRecords(Shards):
         self, files: Sequence[Stat], indexes: Sequence[Stored], roles: FeatureRoles, args: OpenArgs
     ) -> None:
         self.roles = roles
-        self.layer_parts = (0,) if roles.mask is None else (0, 0)
+        self.schema, self.layer_parts = Schema(tuple(roles.layers)), (0,) * len(roles.layers)
         self.field_parts = (0,) if args.fields else ()
         self._lengths: dict[str, int | None] = {}  # of each field; None where it varies
         self._types: dict[str, type | None] = {}
@@ -176,7 +177,7 @@ class TFRecords(Shards):
             return _PROBLEMS.get(problem)
         blob, offset, size = self.ranges(np.array([index]), [0])[0]
         found = feature_names(blob.read(offset, size))
-        wanted = [name for name in (self.roles.image, self.roles.mask) if name]
+        wanted = list(self.roles.layers.values())
         absent = [name for name in wanted if name not in found]
         return lacks(absent[0], found) if absent else f"{wanted[-1]!r} is not one string of bytes"
 

@@ -13,13 +13,14 @@ from feedline.datasets.core.open_args import LayoutOptions, OpenArgs
 from feedline.datasets.description import described
 from feedline.datasets.files.source import Files
 from feedline.datasets.labels.parse import Place, as_classes, labels_of
+from feedline.datasets.schema import IMAGE, MASK, TARGET, Schema
 from feedline.datasets.source import Source
 from feedline.datasets.tables.open import open_columns
 from feedline.errors import ConfigError, DataError
 from feedline.formats.names import IMAGE_COLUMNS, likeliest
 from feedline.formats.parquet import is_binary, is_text
 
-ARGUMENTS = ("split", "image", "label", "mask", "fields", "label_kind", "check")
+ARGUMENTS = ("split", "image", "label", "mask", "target", "fields", "label_kind", "check")
 
 _IMAGES = ("image", "img", "pixel_values", "jpg", "png", "webp")
 _LABELS = ("label", "labels", "cls")
@@ -33,10 +34,10 @@ def named_files(
     args: OpenArgs,
 ) -> Files:
     """Opens a table whose rows name files. `paths` has a column of them for each layer."""
-    columns = ["image", "mask"][: len(paths)]
-    plain = OpenArgs(
-        None, args.root, image="image", label=False, mask="mask" if paths[1:] else False
-    )
+    has_target = args.target is not None
+    columns = ["image", "mask"][: len(paths) - has_target] + ["target"] * has_target
+    mask, target = "mask" if "mask" in columns else False, "target" if has_target else None
+    plain = OpenArgs(None, args.root, image="image", label=False, mask=mask, target=target)
     options: LayoutOptions = {"check": args.options.get("check", True)}
     plain = replace(plain, cache=args.cache, storage=args.storage, options=options)
     found = open_columns(name, columns, list(paths), plain)
@@ -48,7 +49,8 @@ def named_files(
 class Choice:
     """The columns of a table that play each role."""
 
-    pixels: tuple[str, ...]  # the image, then any mask
+    schema: Schema
+    pixels: tuple[str, ...]  # the column of each layer
     label: str | None
     classes: Sequence[str]
     label_kind: str | None
@@ -64,10 +66,11 @@ class Choice:
 def choose_columns(schema: pa.Schema, args: OpenArgs, place: str) -> Choice:
     """Takes the columns that the arguments name, or else the usual ones that the table has."""
     features = _features(schema)
+    named_target = TARGET.name if args.target is True else args.target
     images = [field.name for field in schema if _holds_bytes(field.type)]
     if not images:  # a table of paths
         texts = [field.name for field in schema if is_text(field.type)]
-        images = [name for name in texts if name in (args.image, args.mask)]
+        images = [name for name in texts if name in (args.image, args.mask, named_target)]
         images += likeliest(texts, IMAGE_COLUMNS[:1]) if args.image is None else []
 
     def choose(argument: str, given: object, usual: Sequence[str], others: list[str]) -> str | None:
@@ -87,13 +90,14 @@ def choose_columns(schema: pa.Schema, args: OpenArgs, place: str) -> Choice:
             )
         return given
 
-    mask = choose("mask", args.mask, [name for name in _LABELS if name in images], [])
-    candidates = [name for name in images if name != mask]
+    target = choose("target", named_target, (), [])
+    mask = choose("mask", args.mask, [n for n in _LABELS if n in images and n != target], [])
+    candidates = [name for name in images if name not in (mask, target)]
     image = choose("image", args.image, [n for n in _IMAGES if n in candidates], candidates)
-    if image is None or not {image, mask or image} <= set(images):
+    if image is None or not {image, mask or image, target or image} <= set(images):
         raise DataError(
             f"{place} has no such column of images or their paths; its columns are {schema.names}. "
-            "Name it in image= or mask=."
+            "Name it in image=, mask= or target=."
         )
     named = [name for name in schema.names if _class_names(features.get(name))]
     label = choose("label", args.label, [n for n in _LABELS if n not in images], named)
@@ -102,10 +106,20 @@ def choose_columns(schema: pa.Schema, args: OpenArgs, place: str) -> Choice:
     several = classes and label and pa.types.is_nested(schema.field(label).type)
     for name in args.fields or ():
         choose("fields", name, (), [])
-    pixels = (image, mask) if mask else (image,)
+    layers = {
+        layer: name for layer, name in {IMAGE: image, MASK: mask, TARGET: target}.items() if name
+    }
     categorical = not (kind or classes or args.classes) and label in _categoricals(schema)
     kind = kind or ("set" if several else None)
-    return Choice(pixels, label, classes, kind, args.fields or (), categorical)
+    return Choice(
+        Schema(tuple(layers)),
+        tuple(layers.values()),
+        label,
+        classes,
+        kind,
+        args.fields or (),
+        categorical,
+    )
 
 
 def stated_classes(schema: pa.Schema, label: str | None, part: str | None = None) -> list[str]:

@@ -9,7 +9,6 @@ import pyarrow as pa
 from feedline.datasets.core.listed import Listed
 from feedline.datasets.core.open_args import OpenArgs, absolute, joined
 from feedline.datasets.samples import Samples
-from feedline.datasets.schema import schema_with
 from feedline.datasets.source import Source, digest
 from feedline.datasets.tables.arrow_columns import (
     ARGUMENTS,
@@ -62,7 +61,7 @@ class _ArrowRows(Listed):
         table = table if chosen is None or not choice.small else table.take(self._rows)
         self.held_labels = read_labels(table, len(dataset), choice, self.key)
         super().__init__(self.held_labels, read_fields(table, choice))
-        self.schema = schema_with(len(choice.pixels))
+        self.schema = choice.schema
         self.identity = digest("Arrow", [file["filename"] for file in dataset.cache_files[:1]])
 
     def __getstate__(self) -> dict[str, object]:

@@ -4,6 +4,7 @@ import hashlib
 import io
 import logging
 import os
+import re
 from array import array
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -51,6 +52,7 @@ _ARGUMENTS = (
     "check",
     "signed_keys",
 )
+_CAPTION = re.compile(r"te?xt|captions?|prompts?", re.IGNORECASE)
 _BLOCK_ROWS = 4096
 _EXAMPLE_ROWS = 200
 _LONG_LIST = 50 * 10**6  # bytes, which take some ten seconds
@@ -72,6 +74,7 @@ _log = logging.getLogger("feedline")
 
 def recognise(args: OpenArgs) -> Source | None:
     source = args.source
+    args = replace(args, target=TARGET.name) if args.target is True else args
     if isinstance(source, str):
         return None if names.is_image(urls.public(source)) else _open_file(source, args)
     if hasattr(source, "columns") and hasattr(source, "iloc"):  # pandas
@@ -245,8 +248,24 @@ def _open_json_lines(path: str, args: OpenArgs) -> Source:
         columns, lines = json_lines.read_json_lines(text, name)
     for field in args.fields or ():
         _refuse_undecoded(columns.get(field, ()), lines, lambda line: f"{name}, line {line}")
+        _refuse_missing_captions(field, columns, lines, name)
     found = open_columns(name, list(columns), list(columns.values()), args, lines)
     return described(found, layout="JSON Lines")
+
+
+def _refuse_missing_captions(
+    field: str, columns: Mapping[str, list[object]], lines: list[int], name: str
+) -> None:
+    """An empty caption is meant, but one that is absent would become empty unnoticed."""
+    cells = columns.get(field, [])
+    if _CAPTION.fullmatch(field) and None in cells:
+        row = cells.index(None)
+        files = [column[row] for column in columns.values() if is_picture(column[row])]
+        raise DataError(
+            f"{name}, line {lines[row]}: {files[0] if files else 'the image'} has no {field!r} "
+            f'({cells.count(None):,} of {len(cells):,} rows have none). Add it, or write "" for '
+            "an empty one."
+        )
 
 
 def _checksum(path: str) -> str:

@@ -14,6 +14,7 @@ from feedline.datasets.description import described
 from feedline.datasets.files import side_files
 from feedline.datasets.files.globs import matching_images
 from feedline.datasets.files.pairs import mask_rows
+from feedline.datasets.files.side_fields import with_side_fields
 from feedline.datasets.files.source import Files, Paths
 from feedline.datasets.files.trees import BY_FOLDER
 from feedline.datasets.labels.parse import labels_of
@@ -76,7 +77,7 @@ def from_samples(
 
 
 def _open_glob(pattern: str, args: OpenArgs) -> Source:
-    args.allow("a glob of images", "label", "mask", "exclude")
+    args.allow("a glob of images", "label", "mask", "exclude", "fields", "encoding")
     by_folder = isinstance(args.label, str) and args.label == BY_FOLDER
     if not (by_folder or args.label is None or args.label is False):
         raise ConfigError(f"For a glob, label= is {BY_FOLDER!r}. For others, open a list of paths.")
@@ -92,7 +93,8 @@ def _open_glob(pattern: str, args: OpenArgs) -> Source:
     found = Files(paths, args.storage, _folder_labels(paths) if by_folder else None, others)
     origin = "the folders' names" if by_folder else ""
     described(found, layout="a glob of images", labels=origin, earlier=earlier)
-    return described(found, earlier="mask=False" if found.has_masks else "")
+    described(found, earlier="mask=False" if found.has_masks else "")
+    return with_side_fields(found, args.fields or (), paths.root, args)
 
 
 def _folder_labels(paths: Paths) -> Labels:
