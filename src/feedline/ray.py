@@ -30,6 +30,7 @@ from feedline.plan.pipeline import Pipeline
 from feedline.runtime.request import BatchRequest
 from feedline.transforms import arguments
 from feedline.transforms.base import StepsLike, Transform, as_steps
+from feedline.transforms.buckets import for_any_order
 from feedline.type_hints import Batch, DtypeLike, Layout, OnError
 
 try:
@@ -70,8 +71,10 @@ def read(
     streams = isinstance(dataset, Dataset) and streaming.is_worth_streaming(dataset)
     reader = _Reader(
         dataset,
-        checked_steps(
-            streaming.first_shard(dataset) if streams else dataset, as_steps(steps), cache
+        for_any_order(
+            checked_steps(
+                streaming.first_shard(dataset) if streams else dataset, as_steps(steps), cache
+            )
         ),
         arguments.numbers("seed", seed, (1,), int)[0],
         arguments.count("batch_size", batch_size),
@@ -248,6 +251,8 @@ def _as_utf8(text: str) -> str:
 def _row_bytes(pipeline: Pipeline, schema: Schema) -> int | None:
     """The size of a row's layers, or None if the transforms do not fix it."""
     id_bytes = 8 * sum(layer.holds_ids for layer in schema.layers)  # Ids are delivered as int64.
+    if pipeline.options.grouping or pipeline.options.patching:
+        return None
     total = 0
     for output, rows in enumerate(pipeline.rows_per_sample):
         if (shape := pipeline.fixed_shape(output)) is None:
@@ -274,6 +279,11 @@ def _check(dataset: Dataset, pipeline: Pipeline) -> None:
     ):
         raise ConfigError(
             "A row of Ray's holds one image's objects, so leave out FlattenObjects and views."
+        )
+    if options.patching and not options.patching.most:
+        raise ConfigError(
+            f"{options.patching.step} joins the patches of a batch, and a row of Ray's holds one "
+            "image. Put ListBatch in its place, and cut the patches where the model runs."
         )
     if options.dtype == "bfloat16":
         raise ConfigError("Arrow has no bfloat16. Use float16, or cast where the model runs.")

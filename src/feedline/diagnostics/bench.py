@@ -24,7 +24,8 @@ from feedline.ops import registry
 from feedline.runtime.buffers import BufferPool
 from feedline.runtime.request import BatchRequest
 from feedline.transforms import arguments
-from feedline.transforms.base import StepsLike
+from feedline.transforms.base import StepsLike, as_steps
+from feedline.transforms.buckets import for_any_order
 from feedline.type_hints import DeviceLike
 
 Progress = Callable[[str, int | None], AbstractContextManager[Callable[[int], None]]]
@@ -78,7 +79,7 @@ def bench(
         numbers = itertools.count()
         return Engine(
             dataset,
-            steps,
+            for_any_order(as_steps(steps)),
             index_cache=index_cache,
             new_pool=lambda: pools[next(numbers)],
             **options,

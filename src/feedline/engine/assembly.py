@@ -11,6 +11,7 @@ from feedline.engine.device_output import DeviceOutput
 from feedline.engine.lists import ImageList
 from feedline.engine.mixing import Mixing, Unmixed
 from feedline.engine.objects import ObjectFormatter
+from feedline.engine.patches import Patcher
 from feedline.errors import MixedSizes, SampleError
 from feedline.jit.kernel import entry
 from feedline.jit.memory import fill, pointer
@@ -55,12 +56,18 @@ class Assembler:
             BufferPool(),
         )
         self._layers = runtime.schema.layers
+        patching = output.options.patching
+        self._patcher = Patcher(patching, output.options.dtype) if patching else None
         draws_masks = runtime.schema.objects is not None and runtime.schema.objects.instances
-        self._copies_pixels = bool(mixing) or draws_masks or "padding_mask" in output.names
+        self._copies_pixels = (
+            bool(mixing or patching) or draws_masks or "padding_mask" in output.names
+        )
 
     def free(self) -> None:
         self._format.free()
         self._padding_masks.clear()
+        if self._patcher:
+            self._patcher.free()
 
     def finish(self, job: BatchJob, workspace: Workspace) -> Ready:
         """Is called on the last thread that worked on the job."""
@@ -155,6 +162,8 @@ class Assembler:
                 output["padding_mask"] = self._padding_mask(output["size"], height, width)
             if self._options.padding and self._options.padding.as_list:
                 output |= {layer.name: self._as_list(layer, output) for layer in self._layers}
+            if self._patcher:
+                output |= self._patcher(images, output["size"])
             if objects:
                 output["objects"] = self._format(objects[number], (height, width))
         batch: Batch = {}

@@ -19,6 +19,7 @@ from feedline.datasets.schema import Schema
 from feedline.engine.assembly import Assembler, Ready, Result
 from feedline.engine.device_output import DeviceOutput
 from feedline.engine.mixing import Mixing
+from feedline.engine.patches import prepare_for_patches
 from feedline.engine.scheduler import Pass, Scheduler
 from feedline.engine.stats import PassClock, Stats
 from feedline.engine.stores import Stores
@@ -293,6 +294,8 @@ def _built(
         options.layout = arguments.one_of("layout", layout, arguments.LAYOUTS)
     if len(schema.layers) > 1 or schema.objects or options.reports_geometry:
         options.draft = 0, 0  # Those would not fit a JPEG that is decoded smaller.
+    if options.patching:
+        prepare_for_patches(builder, schema)
     return builder
 
 

@@ -114,7 +114,7 @@ def _version(source: Files | Sharded, indices: np.ndarray) -> str | None:
         shards = np.unique(part_at(source.starts, indices)).clip(max=len(source.files) - 1)
         files = [source.files[shard] for shard in shards.tolist()]
         # These decide which column or feature of a shard holds the images.
-        roles = [source.args.image, source.args.mask]
+        roles = [source.args.image, source.args.mask, source.args.target]
     stamps = [*map(_stamp, files)]
     return None if None in stamps else digest(stamps, roles).hex()[:32]
 

@@ -28,6 +28,7 @@ _REMEDIES = {
     "epoch": "Call loader.set_epoch(epoch) before each pass, and load a state on every rank.",
     "ranks_per_node": "The nodes differ, so give every rank's loader ranks_per_node=1.",
     "position": "Load the same state on every rank.",
+    "groups": "Give every rank the same steps and files, so that its buckets are the same.",
     "fingerprint": (
         "Open the same data on every rank, and give shard=None to a loader that only one rank "
         "reads. If the data is meant to differ, pass shard=(rank, world)."

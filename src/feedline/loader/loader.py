@@ -24,6 +24,7 @@ from feedline.errors import ConfigError, SampleError
 from feedline.jit.kernel import kernels_in
 from feedline.loader import accelerate, agreement, lightning, streaming
 from feedline.loader.failures import Failures
+from feedline.loader.groups import Groups
 from feedline.loader.progress import Position, Progress, TrackedBatch
 from feedline.loader.state import read_state, write_state
 from feedline.order.sampling import Order
@@ -60,6 +61,8 @@ class Loader:
     A batch is a dict with "image", "index" and "label", a "mask" if the data has masks, and the
     dataset's fields. It also has "valid" if the loader is sharded, pads, or has both `drop_last`
     and `on_error="skip"`. That is False for padding, and for a copy in a skipped sample's place.
+
+    A step such as `ResizeToBucket` makes each batch of one group, whose last batch is then short.
 
     Args:
         dataset: What `feedline.open` returns.
@@ -173,13 +176,19 @@ class Loader:
         )
         self._progress = Progress(len(dataset), self.epochs)
         self._failures = Failures(self.on_error, self.max_error_share, len(dataset))
-        self._schedule(0, shard_so_far)  # Raises now if there would be no batch.
+        schedule = self._schedule(0, shard_so_far)  # Raises now if there would be no batch.
+        self._groups = self._grouped(schedule)
         agreement.register(self, Loader._next_reading)
 
     @property
     def errors(self) -> list[SampleError]:
         """The samples that this rank has skipped, each once."""
         return list(self._failures.errors.values())
+
+    @property
+    def buckets(self) -> dict[tuple[int, int], int]:
+        """For each bucket's (height, width), how many samples it has. Empty without buckets."""
+        return self._groups.buckets if self._groups else {}
 
     @property
     def stats(self) -> Stats:
@@ -230,12 +239,12 @@ class Loader:
     def state_dict(self) -> dict[str, Any]:
         """What has been delivered, as plain JSON values that are the same on every rank."""
         return write_state(
-            self.dataset, self._order, self._shards, self.seed, self._progress.current
+            self.dataset, self._order, self._shards, self._groups, self.seed, self._progress.current
         )
 
     def load_state_dict(self, state: Mapping[str, object]) -> None:
         """Makes the next pass the rest of the saved one, on any world size and batch size."""
-        seed, position = read_state(state, self.dataset, self._order, self._shards)
+        seed, position = read_state(state, self.dataset, self._order, self._shards, self._groups)
         if seed != self.seed:
             _log.warning("feedline: continuing with the saved seed %d, not %d", seed, self.seed)
         self.seed = seed
@@ -245,7 +254,10 @@ class Loader:
         """The number of batches in a whole pass, which is the same on every rank."""
         if self.epochs is None:
             raise TypeError("A loader with epochs=None is endless, and has no length.")
-        return len(self._schedule(0, self.shard))
+        schedule = self._schedule(0, self.shard)
+        return (
+            self.epochs * self._groups.steps_in_epoch(schedule) if self._groups else len(schedule)
+        )
 
     def __bool__(self) -> bool:
         return True  # Otherwise `if loader:` would ask an endless loader for its length.
@@ -286,6 +298,23 @@ class Loader:
     def _is_sharded(self) -> bool:
         return self._shard not in (None, ...)
 
+    @property
+    def _marks_rows(self) -> bool:
+        """Whether batches have "valid"."""
+        return self._is_sharded or self.pad or (self.drop_last and self.on_error == "skip")
+
+    def _grouped(self, schedule: BatchSchedule) -> Groups | None:
+        if (step := self._engine.pipeline.options.grouping) is None:
+            return None
+        if self._shards:
+            raise ConfigError(
+                f"{step!r} needs every image's size before the first batch, and shuffle='shards' "
+                "reads a shard only in its turn. Pass shuffle=True, or give all images one size."
+            )
+        groups = Groups(self._engine, self._order, self.on_error == "skip")
+        groups.check_dropping(schedule)
+        return groups
+
     def _pass(self, start: Position, shard: Shard, stack: ExitStack) -> Iterator[TrackedBatch]:
         """The batches from `start`, adapted to whichever framework runs the training loop."""
         schedule = self._schedule(start.delivered, shard)
@@ -293,7 +322,8 @@ class Loader:
         accelerator = accelerate.accelerator_shard()
         needs = lightning.needs()
         # Moving the padding of a streamed batch would move samples, and so shards, between nodes.
-        may_move_padding = shard == accelerator and not self._shards
+        # Any group's last batch may have padding, so there it cannot all come last.
+        may_move_padding = shard == accelerator and not (self._shards or self._groups)
         if may_move_padding and (remainder := schedule.real_rows_when_padded):
             schedule = replace(schedule, padding_last=True)
         results = self._results(start, schedule)
@@ -306,12 +336,15 @@ class Loader:
             batches = lightning.as_tensors(batches, self._engine.output)
         if shard.world > 1 and (store := job_store()) and store.shard == shard:
             epoch = replace(schedule, stop=min(schedule.start + len(self.dataset), schedule.stop))
-            batches = agreement.checked(batches, store, self, self._reading(start), len(epoch))
+            steps = self._groups.steps_in_epoch(schedule) if self._groups else len(epoch)
+            batches = agreement.checked(batches, store, self, self._reading(start), steps)
         return batches
 
     def _results(self, start: Position, schedule: BatchSchedule) -> Generator[Result, None, None]:
         if (shards := self._shards) is None:
             streaming.import_seek_indexes(self._engine)
+            if groups := self._groups:
+                return self._engine.run(groups.begin(self.seed, start, schedule, self._marks_rows))
             requests = self._requests(self.seed, start.first_epoch, schedule)
             return self._engine.run(request for request, _ in requests)
         order = shards.begin(self.seed, start, schedule)
@@ -321,7 +354,14 @@ class Loader:
 
     def _pass_from(self, skipped: int) -> Generator[Batch, None, None]:
         """The next pass, without its first `skipped` batches."""
-        self._progress.skip(skipped * self.batch_size * self.shard.world)
+        schedule = self._schedule(0, self.shard)
+        places = skipped * schedule.step_size
+        if self._groups:  # Some of its steps are short, and the epoch decides which.
+            is_whole = self.epochs is not None and skipped >= len(self)
+            self._progress.skip(schedule.stop if is_whole else 0)
+            first_epoch = self._progress.next_start().first_epoch
+            places = self._groups.places_in(skipped, self.seed, first_epoch, schedule)
+        self._progress.skip(places)
         yield from self
 
     def _batches(self, results: Iterator[Result], every_batch: bool) -> Iterator[TrackedBatch]:
@@ -351,6 +391,8 @@ class Loader:
         if self._shards:
             each = self._shards.ranks_per_node(self.shard.world)
             reading |= {"window": self._shards.window, "ranks_per_node": each}
+        if self._groups and self._shard == "auto":
+            reading["groups"] = self._groups.fingerprint
         if self.shuffle:
             reading |= {"seed": self.seed, "repeats": self.repeats, "epoch": start.first_epoch}
         return reading | {"position": start.delivered}
@@ -371,7 +413,6 @@ class Loader:
         self, seed: int, epoch: int, schedule: BatchSchedule, windowed: WindowedPass | None = None
     ) -> Iterator[tuple[BatchRequest, np.ndarray]]:
         """Each batch's request, with the places of its rows."""
-        marked = self._is_sharded or self.pad or (self.drop_last and self.on_error == "skip")
         for places, valid, ends in schedule.blocks():
             with kernels_in(self._engine.cache):
                 if windowed is None:
@@ -384,7 +425,7 @@ class Loader:
             indices, keys = (array.reshape(places.shape) for array in found)
             epochs = epoch + places // len(self.dataset)
             for i, end in enumerate(ends):
-                marks = valid[i] if marked else None
+                marks = valid[i] if self._marks_rows else None
                 request = BatchRequest(
                     indices[i], keys[i], marks, Position(epoch, end), copies=True, epochs=epochs[i]
                 )

@@ -6,25 +6,36 @@ from typing import Any
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.description import description_of
 from feedline.errors import ConfigError
+from feedline.loader.groups import Groups
 from feedline.loader.progress import Position
 from feedline.loader.streaming import ShardShuffle
 from feedline.order.sampling import Order
 
-_VERSION, _SHARDS_VERSION = 1, 2  # Only `shuffle="shards"` needs the second.
+# Only `shuffle="shards"` needs the second, and only buckets and aspect groups the third.
+_VERSION, _SHARDS_VERSION, _GROUPS_VERSION = 1, 2, 3
 _COUNTS = "samples", "repeats", "first_epoch", "epoch", "position"
 _KINDS = {"data": str, "shuffle": bool, "seed": int} | dict.fromkeys(_COUNTS, int)
-_SHARDS_KINDS = _KINDS | {"shuffle": str, "window": int, "deals": list}
+_KINDS_IN = {
+    _VERSION: _KINDS,
+    _SHARDS_VERSION: _KINDS | {"shuffle": str, "window": int, "deals": list},
+    _GROUPS_VERSION: _KINDS | {"groups": str, "taken": list},
+}
 _MOST_RANKS = 1 << 24
 _MOST_PLACES = 1 << 61
 
 
 def write_state(
-    dataset: Dataset, order: Order, shards: ShardShuffle | None, seed: int, position: Position
+    dataset: Dataset,
+    order: Order,
+    shards: ShardShuffle | None,
+    groups: Groups | None,
+    seed: int,
+    position: Position,
 ) -> dict[str, Any]:
     """The state as JSON values. Its "position" counts from the start of its "epoch"."""
     later = max(position.delivered - 1, 0) // order.count  # the epoch of the last sample
     state = {
-        "version": _SHARDS_VERSION if shards else _VERSION,
+        "version": _SHARDS_VERSION if shards else _GROUPS_VERSION if groups else _VERSION,
         "data": (shards or dataset).fingerprint,
         "samples": order.count,
         "shuffle": "shards" if shards else order.shuffle,
@@ -34,15 +45,21 @@ def write_state(
         "epoch": position.first_epoch + later,
         "position": position.delivered - later * order.count,
     }
+    if groups:
+        return state | groups.state(seed, position)
     return state | shards.state(position) if shards else state
 
 
 def read_state(
-    state: Mapping[str, Any], dataset: Dataset, order: Order, shards: ShardShuffle | None
+    state: Mapping[str, Any],
+    dataset: Dataset,
+    order: Order,
+    shards: ShardShuffle | None,
+    groups: Groups | None,
 ) -> tuple[int, Position]:
     """The seed and the position, if the state can be continued on this data in this order."""
     _check_form(state)
-    if reason := _difference(state, dataset, order, shards):
+    if reason := _difference(state, dataset, order, shards) or _other_groups(state, groups):
         raise ConfigError(
             f"This state cannot be continued: {reason}. Make the loader as it was then, or leave "
             "the state out and call set_epoch to start at the beginning of an epoch."
@@ -51,6 +68,8 @@ def read_state(
     position = Position(state["first_epoch"], delivered)
     if shards:
         shards.restore(state, position)
+    if groups:
+        groups.restore(state, position)
     return state["seed"], position
 
 
@@ -58,13 +77,13 @@ def _check_form(state: object) -> None:
     remedy = "Pass what Loader.state_dict() returned."
     if not isinstance(state, Mapping) or type(state.get("version")) is not int:
         raise ConfigError(f"{state!r:.80} is not a loader's state. {remedy}")
-    if state["version"] not in (_VERSION, _SHARDS_VERSION):
+    if state["version"] not in _KINDS_IN:
         raise ConfigError(
             f"This state has version {state['version']}, and this release reads versions "
-            f"{_VERSION} and {_SHARDS_VERSION}. Upgrade Feedline."
+            f"{_VERSION} to {_GROUPS_VERSION}. Upgrade Feedline."
         )
     is_of_shards = state["version"] == _SHARDS_VERSION
-    for name, kind in (_SHARDS_KINDS if is_of_shards else _KINDS).items():
+    for name, kind in _KINDS_IN[state["version"]].items():
         if type(state.get(name)) is not kind or (name in _COUNTS and state[name] < 0):
             raise ConfigError(f"This state's {name!r} is {state.get(name)!r:.80}. {remedy}")
     in_order = state["position"] <= state["samples"] and state["first_epoch"] <= state["epoch"]
@@ -88,6 +107,17 @@ def _are_deals(deals: list[Any], position: int, samples: int) -> bool:
         and starts == sorted(set(starts))
         and (starts[0] == 0 and starts[-1] <= position if starts else position in (0, samples))
     )
+
+
+def _other_groups(state: Mapping[str, Any], groups: Groups | None) -> str | None:
+    """Why the state does not fit these groups, or None. They may change between two epochs."""
+    then, now = state.get("groups"), groups and groups.fingerprint
+    if then == now or state["position"] in (0, state["samples"]):
+        return None
+    if then and now:
+        return "it was saved inside an epoch, and the buckets or the images' sizes have changed"
+    had, has = ("with", "none") if then else ("without", "them")
+    return f"it was saved inside an epoch {had} buckets or aspect groups, and this loader has {has}"
 
 
 def _difference(

@@ -43,13 +43,18 @@ class BatchSchedule:
     padding_last: bool = False
 
     def __len__(self) -> int:
-        whole, rest = divmod(self.stop - self.start, self.batch_size * self.shard.world)
+        whole, rest = divmod(self.stop - self.start, self.step_size)
         return whole + (rest > 0 and not self.drop_last)
+
+    @property
+    def step_size(self) -> int:
+        """The rows of a whole batch, on all ranks together."""
+        return self.batch_size * self.shard.world
 
     @property
     def real_rows_when_padded(self) -> int:
         """The samples in the last batch over all ranks, if it has padding. Otherwise 0."""
-        rest = (self.stop - self.start) % (self.batch_size * self.shard.world)
+        rest = (self.stop - self.start) % self.step_size
         return rest if not self.drop_last and (self.pad or rest % self.shard.world) else 0
 
     @property

@@ -26,6 +26,7 @@ PixelFunction = Callable[
 ]
 
 DTYPES = "uint8", "float32", "float16", "bfloat16"  # of a batch's images
+UNFIT = -1  # the group of an image that belongs in none
 _TRIAL_SIZES = (3001, 4003), (5009, 3511)
 
 
@@ -41,6 +42,16 @@ class Tiling(Protocol):
 
     def boundary(self) -> Buildable:
         """A step that ends the tiles' pipeline, so that later steps see the whole image."""
+
+
+class Grouping(Protocol):
+    """A step that wants each batch filled from one group of images, as buckets are."""
+
+    def groups(self, sizes: np.ndarray) -> np.ndarray:
+        """A number for the group of each (height, width), or `UNFIT`."""
+
+    def size_of(self, group: int) -> tuple[int, int] | None:
+        """The (height, width) of a group's batches, if the step fixes it."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +75,25 @@ class Padding:
     has_mask: bool = False  # whether the batch says where the padding is
     # Whether each image fills only the start of its row of the batch, to be delivered in a list.
     as_list: bool = False
+
+
+@dataclass(frozen=True)
+class Patching:
+    """How a batch holds its images as patches."""
+
+    step: str  # the one that asks for them, as messages name it
+    steps_before: tuple[int, ...]  # in each view
+    side: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    most: int = 0  # the patches to which each image is padded; with 0, all images' lie end to end
+    merge: int = 1  # the side of a block of patches
+    frames: int = 1
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Those of the arrays that describe the patches."""
+        return ("pixel_attention_mask", "spatial_shapes") if self.most else ("image_grid_thw",)
 
 
 @dataclass
@@ -93,7 +123,10 @@ class Options:
     dtype: str | None = None  # None is uint8 or float32, as the steps leave the image
     layout: str = "CHW"
     padding: Padding | None = None
+    patching: Patching | None = None
+    grouping: Grouping | None = None
     reports_geometry: bool = False
+    reports_crop: bool = False
     drops_crowds: bool = False
     object_form: ObjectForm = ObjectForm()
 
@@ -219,6 +252,8 @@ class Pipeline:
         self.tiling, self.batch_steps = builder.tiling, builder.batch_steps
         if builder.later:  # which reads this one's batches, and gives them their final form
             self.options = replace(self.options, dtype=None, layout="HWC")
+        if self.options.patching:  # The values get their type as they are cut into patches.
+            self.options = replace(self.options, dtype=None)
         if not keeps_depth(self.options, self.views):
             self.options = replace(self.options, deep=False)
         fill = self.options.target_fill

@@ -4,6 +4,7 @@ from feedline.recipes.detectors import detection as detection
 from feedline.recipes.detectors import detr as detr
 from feedline.recipes.detectors import rt_detr as rt_detr
 from feedline.recipes.detectors import yolo as yolo
+from feedline.recipes.diffusion import diffusion as diffusion
 from feedline.recipes.models import for_model as for_model
 from feedline.recipes.restoration import super_resolution as super_resolution
 from feedline.recipes.self_supervised import dino as dino

@@ -32,13 +32,15 @@ class _Preprocessing(NamedTuple):
     channels: int = 3
     # Hugging Face's `datasets` and `load_image` turn photos upright; timm and torchvision do not.
     upright: bool = False
+    in_patches: bool = False
 
 
 def for_model(model: object, train: bool = False) -> list[T.Transform]:
     """The steps of a timm model, of torchvision weights or of a Hugging Face image processor.
 
     With `train`, a random resized crop and a flip take the place of the resize and the crop. A
-    detector's processor keeps its resize, and gains only the flip.
+    detector's processor keeps its resize, and gains only the flip. SigLIP2's and Qwen2-VL's
+    give their patches as "image", and their steps are the same in training.
     """
     packages = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
     if config := getattr(model, "pretrained_cfg", None):
@@ -70,7 +72,7 @@ def for_model(model: object, train: bool = False) -> list[T.Transform]:
         geometry = [T.DropCrowds(), T.RandomHorizontalFlip(), *geometry] if train else geometry
         padding = [] if found.size else [T.PadBatch(padding_mask=True)]
         values = [*values, *padding, *([] if train else [T.ReportGeometry()])]
-    elif train:
+    elif train and not found.in_patches:
         if found.size is None:
             raise ConfigError(f"{model!r:.60} has no input size to train at. Write its steps out.")
         crop = T.RandomResizedCrop(found.size, interpolation=found.interpolation)
@@ -119,6 +121,8 @@ def _of_processor(processor: Any) -> _Preprocessing:
     def sides(given: Any) -> tuple[int, int] | None:
         return (given["height"], given["width"]) if given and given.get("height") else None
 
+    if setting("patch_size") and (setting("max_num_patches") or setting("merge_size")):
+        return _of_patch_processor(processor)
     geometry: list[T.Transform] = []
     size, filter = None, setting("resample")
     if processor.do_resize:
@@ -143,6 +147,26 @@ def _of_processor(processor: Any) -> _Preprocessing:
         normalize = T.Normalize(processor.image_mean, processor.image_std)
         values = [normalize] if math.isclose(scale, 1 / 255) else [*values, normalize]
     return _Preprocessing(geometry, values, size, filter, upright=True)
+
+
+def _of_patch_processor(processor: Any) -> _Preprocessing:
+    """SigLIP2's, or that of Qwen2-VL and the models which have taken it over."""
+    side, filter = processor.patch_size, processor.resample
+    mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else (0, 1)
+    unit = 255 * (processor.rescale_factor if processor.do_rescale else 1)
+    mean, std = np.divide(mean, unit).tolist(), np.divide(std, unit).tolist()
+    resize: T.Transform
+    patches: T.Transform
+    if most := getattr(processor, "max_num_patches", None):
+        resize, patches = T.ResizeToPatches(side, most, filter), T.PadPatches(side, most, mean, std)
+    else:
+        merge, limits = processor.merge_size, processor.size
+        resize = T.SmartResize(
+            side * merge, limits["shortest_edge"], limits["longest_edge"], filter
+        )
+        patches = T.FlattenPatches(side, merge, processor.temporal_patch_size, mean, std)
+    geometry: list[T.Transform] = [resize] if processor.do_resize else []
+    return _Preprocessing(geometry, [patches], None, filter, upright=True, in_patches=True)
 
 
 def _try_out(processor: Any, steps: list[T.Transform]) -> None:

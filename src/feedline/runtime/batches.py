@@ -357,7 +357,17 @@ class Batches:
             placed = self.placements[rows[:, None], views].ravel()
             arrays["original_size"] = np.stack([placed["source_height"], placed["source_width"]], 1)
             arrays["matrix"] = placed["matrix"].astype(np.float32).reshape(-1, 2, 3)
+            if options.reports_crop:
+                arrays["crop_top_left"] = _crop_corners(placed)
         return arrays
+
+
+def _crop_corners(placements: np.ndarray) -> np.ndarray:
+    """Each view's (top, left) in its whole source, as that would lie after the same steps."""
+    matrices = placements["matrix"].reshape(-1, 2, 3)
+    sides = np.stack([placements["source_width"], placements["source_height"]], axis=1)
+    nearest = np.minimum(matrices[..., :2] * sides[:, None], 0).sum(axis=2) + matrices[..., 2]
+    return np.rint(-nearest[:, ::-1]).astype(np.int64, order="C")
 
 
 def output_names(schema: Schema, options: Options) -> tuple[str, ...]:
@@ -365,6 +375,10 @@ def output_names(schema: Schema, options: Options) -> tuple[str, ...]:
     names = [*schema.layer_names]
     if options.reports_geometry or options.padding:
         names += ["size", "original_size", "matrix"] if options.reports_geometry else ["size"]
+    if options.reports_crop:
+        names.append("crop_top_left")
+    if options.patching:
+        names += options.patching.names
     if options.padding and options.padding.has_mask:
         names.append("padding_mask")
     return (*names, "objects") if schema.objects else tuple(names)

@@ -7,6 +7,8 @@ from feedline.transforms.base import Transform as Transform
 from feedline.transforms.batching import ListBatch as ListBatch
 from feedline.transforms.batching import PadBatch as PadBatch
 from feedline.transforms.batching import ReportGeometry as ReportGeometry
+from feedline.transforms.buckets import GroupByAspect as GroupByAspect
+from feedline.transforms.buckets import ResizeToBucket as ResizeToBucket
 from feedline.transforms.colour import ColorJitter as ColorJitter
 from feedline.transforms.colour import GaussianBlur as GaussianBlur
 from feedline.transforms.colour import Grayscale as Grayscale
@@ -59,6 +61,10 @@ from feedline.transforms.options import TargetScale as TargetScale
 from feedline.transforms.output import Layout as Layout
 from feedline.transforms.output import Normalize as Normalize
 from feedline.transforms.output import ToDtype as ToDtype
+from feedline.transforms.patches import FlattenPatches as FlattenPatches
+from feedline.transforms.patches import PadPatches as PadPatches
+from feedline.transforms.patches import ResizeToPatches as ResizeToPatches
+from feedline.transforms.patches import SmartResize as SmartResize
 from feedline.transforms.photometric import RandomChannelPermutation as RandomChannelPermutation
 from feedline.transforms.photometric import RandomHSV as RandomHSV
 from feedline.transforms.photometric import RandomPhotometricDistort as RandomPhotometricDistort

@@ -46,7 +46,14 @@ class ReportGeometry(Transform):
 
     The sizes are (height, width). The 2x3 matrix maps a place (x, y, 1) in the upright source to
     its place in the output.
+
+    Args:
+        crop_top_left: Whether to add that too, as int64 [N, 2]: the output's (top, left) in the
+            whole image at the output's scale, after any flip. SDXL conditions on it.
     """
+
+    crop_top_left: bool = False
 
     def build(self, builder: Builder) -> None:
         builder.options.reports_geometry = True
+        builder.options.reports_crop |= bool(self.crop_top_left)
