@@ -7,7 +7,6 @@ import numpy as np
 
 from feedline.cache.location import CacheOption, cache_root
 from feedline.codecs import pillow
-from feedline.codecs.headers import read_sizes
 from feedline.datasets.core.index_cache import Stored, cached
 from feedline.datasets.core.read_raw import read_layer
 from feedline.datasets.dataset import Dataset
@@ -126,6 +125,8 @@ def _stamp(file: Stat | str) -> object:
 
 
 def _read(source: Source, indices: np.ndarray, upright: bool, scratch: Scratch) -> np.ndarray:
+    from feedline.codecs.headers import read_sizes  # It loads libdeflate, which JPEGs never need.
+
     sizes = np.zeros((len(indices), 2), np.int32)
     with closing(source.samples(indices)) as samples:
         if samples.needs_preparing:
