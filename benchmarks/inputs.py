@@ -26,17 +26,20 @@ jpeg_thumbnails = _converted("jpeg-32", 1000, ".jpg", _thumbnail, quality=90)
 png_thumbnails = _converted("png-32", 1000, ".png", _thumbnail)
 
 
-def mosaics(size, count):
-    """Large files with a photograph's detail throughout, which enlarging one would not have."""
+def mosaic(size, photos):
+    """A large image with a photograph's detail throughout, which enlarging one would not have."""
+    image = Image.new("RGB", size)
+    for top in range(0, size[1], 336):
+        for left in range(0, size[0], 448):
+            image.paste(Image.open(next(photos)).resize((448, 336)), (left, top))
+    return image
 
+
+def mosaics(size, count):
     def make(setup, folder):
         photos = iter(setup.files() * math.ceil(count * 200 / len(setup.files())))
         for number in range(count):
-            mosaic = Image.new("RGB", size)
-            for top in range(0, size[1], 336):
-                for left in range(0, size[0], 448):
-                    mosaic.paste(Image.open(next(photos)).resize((448, 336)), (left, top))
-            mosaic.save(folder / f"{number:03}.jpg", quality=92)
+            mosaic(size, photos).save(folder / f"{number:03}.jpg", quality=92)
 
     return lambda setup: setup.made(f"mosaics-{size[0]}", lambda folder: make(setup, folder))
 

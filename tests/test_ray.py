@@ -154,6 +154,15 @@ def test_masks_and_images_of_their_own_sizes_with_odd_names(tmp_path):
         np.testing.assert_array_equal(mask, want[..., 0])
 
 
+def test_each_row_has_the_shape_of_its_own_bucket():
+    data = fl.open([noise(20, 20 + 9 * (i % 3), seed=i) for i in range(7)])
+    steps = [T.ResizeToBucket(16, True, multiple=4), T.ReportGeometry(crop_top_left=True)]
+    got = collected(read(data, steps, batch_size=3))
+    for batch in fl.Loader(data, steps, 2):
+        for name in ("image", "crop_top_left"):
+            np.testing.assert_array_equal([got[name][i] for i in batch["index"]], batch[name])
+
+
 def test_views_are_columns_and_a_samples_crops_share_its_row(folder):
     data, steps = fl.open(folder)[2:6], [T.Views([T.FiveCrop(8)], [T.CenterCrop(6)])]
     (want,) = fl.Loader(data, steps, 4, on_error="skip")
@@ -168,6 +177,7 @@ def test_what_a_table_cannot_hold_is_refused_at_once(folder):
     data = fl.open(folder)
     for arguments, options, message in [
         ((data, [T.MixUp(num_classes=3)]), {}, "works across a batch"),
+        ((data, [T.SmartResize(), T.FlattenPatches()]), {}, "joins the patches"),
         ((data[:0], []), {}, "0 samples"),
         ((data, []), {"dtype": "bfloat16"}, "no bfloat16"),
         ((data, []), {"on_error": "ignore"}, "on_error"),

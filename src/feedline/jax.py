@@ -25,7 +25,7 @@ except ImportError as error:
 
 
 class Loader(loader.Loader):
-    """`feedline.Loader`, whose batches are JAX arrays that never change shape.
+    """`feedline.Loader`, whose batches are JAX arrays that always have `batch_size` rows.
 
     `sharding` divides the batch axis among devices; without it, arrays go to the default device.
     In a job of several processes the arrays are global, and `batch_size` is one process's part.
@@ -85,6 +85,10 @@ class Loader(loader.Loader):
             ranks_per_node=ranks_per_node,
         )
         if sharding is not None:
+            if (patching := self._engine.pipeline.options.patching) and not patching.most:
+                raise ConfigError(
+                    f"{patching.step} leaves no batch axis to divide. Leave sharding= out."
+                )
             rows = self.batch_size * _part_held(sharding).world
             parts = len({index[0].start for index in _pieces(sharding).values()})
             if rows % parts:

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import feedline as fl
 from feedline import transforms as T
@@ -28,6 +28,8 @@ def extent(pixels, colour):
         fl.recipes.imagenet(True),
         fl.recipes.caffe("VGG16"),
         fl.recipes.inception(False),
+        fl.recipes.diffusion(True, 128),
+        [T.SmartResize(), T.FlattenPatches(mean=[0.5], std=[0.2])],
         [lambda image: image / np.float32(255), T.Normalize([0.5], [0.2])],
         [T.Resize(64), T.MixUp(), T.Normalize([0.5], [0.2])],
         [T.Views([T.Resize(64)], [T.Resize(32), T.Rescale(2, -9)])],
@@ -48,6 +50,17 @@ def test_the_window_marks_what_the_result_shows():
     shown = sheet[FIRST_RESULT][2:-2, 2:-2, :2] / 255
     corners = [*shown[0, -1], *shown[-1, 0]]
     assert extent(sheet[SOURCE], RED) == pytest.approx(corners, abs=0.02)
+
+
+def test_each_result_names_its_bucket(monkeypatch):
+    written = []
+    monkeypatch.setattr(
+        ImageDraw.ImageDraw, "text", lambda _, at, text, *rest: written.append(text)
+    )
+    images = fl.open([photo(100, 270), photo(64, 64), photo(10, 200)])
+    _, errors = preview(images, fl.recipes.diffusion(False, 128), [0, 1, 2], draws=1)
+    assert {"bucket 128x128, 0% cut", "bucket 192x64, 10% cut"} <= set(written)
+    assert [error.index for error in errors] == [2]
 
 
 def test_boxes_are_drawn(tmp_path):

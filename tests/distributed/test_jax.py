@@ -52,6 +52,17 @@ def test_shards_are_shuffled_as_the_plain_loader_does(tmp_path):
     assert steps_of(batches) == steps_of(fl.Loader(data, AUGMENTING, 8, **options))
 
 
+def test_buckets_have_full_batches_in_a_few_shapes():
+    data = fl.open([noise(20, 20 + 20 * (i % 3 == 0), seed=i) for i in range(13)])
+    steps = [T.ResizeToBucket(16, multiple=4), T.ReportGeometry(crop_top_left=True)]
+    batches = list(Loader(data, steps, 4, shuffle=True, sharding=along("data")))
+    assert steps_of(batches) == steps_of(fl.Loader(data, steps, 4, shuffle=True))
+    assert {batch["image"].shape for batch in batches} == {(4, 3, 16, 16), (4, 3, 12, 20)}
+    assert batches[0]["crop_top_left"].sharding == along("data")
+    with pytest.raises(fl.ConfigError, match="no batch axis"):
+        Loader(data, [T.SmartResize(), T.FlattenPatches()], 4, sharding=along("data"))
+
+
 def test_the_state_counts_what_jax_was_given():
     first, second = (Loader(tiny_dataset(13), AUGMENTING, 4, True) for _ in range(2))
     running = iter(first)

@@ -46,7 +46,14 @@ _MOST_ROWS, _MOST_RESULTS, _MOST_IN_LEGEND = 64, 16, 48
 _WINDOW_COLOURS = ("#ff3b30", "#34c759", "#0a84ff", "#ff9f0a", "#bf5af2", "#40d8e0")
 _BOX_COLOUR = "#ffff00"
 # These only give a batch the form that a model wants, from which it could not be drawn.
-_FORM_STEPS = T.ConvertBoundingBoxFormat, T.FlattenObjects, T.PadObjects, T.ListBatch
+_FORM_STEPS = (
+    T.ConvertBoundingBoxFormat,
+    T.FlattenObjects,
+    T.PadObjects,
+    T.ListBatch,
+    T.FlattenPatches,
+    T.PadPatches,
+)
 
 _Objects = Mapping[str, np.ndarray] | None
 
@@ -145,6 +152,8 @@ def _add_results(rows: list[_Row], engine: Engine, keys: np.ndarray) -> Iterator
                 if objects is not None:
                     caption += f", {counted(len(objects['boxes']), 'object')}"
                 window = kept_fractions(drawn.plan["placement"])
+                if isinstance(pipeline.options.grouping, T.ResizeToBucket) and not label:
+                    caption = f"bucket {caption}, {1 - np.prod(window[2:] - window[:2]):.0%} cut"
                 row.results.append(_Result(values, mask, objects, window, caption, view))
             del row.results[_MOST_RESULTS:]
 
