@@ -194,6 +194,7 @@ CASES = {
     "RandomZoomOut": with_boxes(T.RandomZoomOut((1, 2, 3), (2, 3), 1), T.Resize((12, 12))),
     "SanitizeBoundingBoxes": with_boxes(T.SanitizeBoundingBoxes(4)),
     "ScaleJitter": with_boxes(T.ScaleJitter(9, (0.5, 2)), T.ListBatch()),
+    "ReportKeys": Case([T.ReportKeys()]),
     "RandomTranspose": both_types(T.RandomTranspose(1), masks=True),
     "TargetScale": Case(
         [

@@ -116,3 +116,17 @@ def test_key_takes_a_batchs_indices(device, folder):
     assert dataset.key(index[1]) == dataset.key(1) == dataset.key([-2])[0]
     with pytest.raises(IndexError):
         dataset.key([0, 3])
+
+
+@pytest.mark.parametrize("shuffle", [True, "shards"])
+def test_a_batch_can_carry_its_keys(shuffle, folder, tmp_path):
+    pack(fl.open(folder), tmp_path / "out", "webdataset", shard_mb=1e-6)
+    dataset = fl.open(tmp_path / "out")
+    (batch,) = fl.Loader(dataset, fl.transforms.ReportKeys(), 3, shuffle=shuffle)
+    assert batch["key"] == dataset.key(batch["index"])
+
+
+def test_a_skipped_sample_leaves_no_key_behind(folder):
+    (folder / "a.png").write_bytes(b"junk")
+    (batch,) = fl.Loader(fl.open(folder), fl.transforms.ReportKeys(), 3, on_error="skip")
+    assert batch["key"] == [f"{folder}/{name}.png" for name in NAMES[1:]]

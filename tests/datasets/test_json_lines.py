@@ -37,7 +37,7 @@ def test_keys_are_columns(opened, gap, codec):
 
 
 @pytest.mark.parametrize(
-    ("note", "codec", "message"),
+    ("text", "codec", "message"),
     [
         (as_lines(ROWS) + '\n\n{"file_name": "a', "utf-8", "line 4: it is not one JSON object"),
         (json.dumps(ROWS), "utf-8", "line 1: it is not one JSON object"),

@@ -1,11 +1,13 @@
 """A target follows its image's geometry at its own scale, and keeps its own colours."""
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
 
 import feedline as fl
 from feedline import transforms as T
+from feedline.diagnostics.pixels import compare
 from tests.support.images import encoded, noise, photo
 from tests.support.loading import opened, resized
 
@@ -147,3 +149,67 @@ def test_a_bad_pair_is_an_error_that_names_both_files_or_a_counted_skip(
     loader = fl.Loader(dataset, steps, 2, on_error="skip")
     assert [batch["index"].tolist() for batch in loader] == [[1]]
     assert loader.stats.skipped == 1
+
+
+def test_the_recipe_gives_all_eight_turns_of_a_crop_from_0_to_1():
+    pixels = noise(5, 5)
+    dataset = fl.open([pixels] * 96, target=[enlarged(pixels, 2)] * 96)
+    batch = one_batch(dataset, fl.recipes.super_resolution(True, scale=2, size=5))
+    assert_array_equal(batch["target"], enlarged(batch["image"], 2, (1, 2)))
+    turns = {np.rot90(x, k).tobytes() for x in (pixels, pixels[::-1]) for k in range(4)}
+    assert {np.rint(255 * x).astype(np.uint8).tobytes() for x in batch["image"]} == turns
+    whole = one_batch(blocks(4, [(7, 9)]), fl.recipes.super_resolution(False))
+    assert_allclose(whole["target"][0], enlarged(noise(7, 9), 4) / 255, atol=1e-7)
+
+
+def test_a_transpose_swaps_the_sides():
+    batch = one_batch(blocks(2, [(4, 7)]), T.RandomTranspose(1))
+    assert_array_equal(batch["target"][0], enlarged(noise(4, 7), 2).swapaxes(0, 1))
+
+
+def test_a_function_may_take_the_target_and_change_the_scale():
+    def degrade(image, target):
+        return image[::2, ::2], target
+
+    batch = one_batch(blocks(1), [T.RandomCrop(16), degrade, T.RandomCrop(5), HALF])
+    assert batch["target"].shape == (4, 10, 10, 3)
+    assert_array_equal(batch["target"][:, ::2, ::2], batch["image"])
+
+
+def test_a_function_of_the_image_alone_leaves_the_target():
+    batch = one_batch(blocks(2), [lambda image, target=255: target - image, T.RandomCrop(5)])
+    assert_array_equal(batch["target"], enlarged(255 - batch["image"], 2, (1, 2)))
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (lambda image: image[:, ::-1], "flips or turns the image but not its target"),
+        (lambda image: image[:10, :15], "resizes or crops the image but not its target"),
+        (lambda image, target: (image, target[1:]), "target of 30x19, which is not a whole"),
+        (lambda image, target: (image, target.astype(int)), "returned int64"),
+    ],
+)
+def test_a_function_cannot_part_an_image_from_its_target(function, words):
+    with pytest.raises(fl.SampleError, match=words):
+        one_batch(blocks(1, [(20, 30)]), [function])
+
+
+def test_albumentations_moves_a_target_that_it_has_been_told_of():
+    A = pytest.importorskip("albumentations")
+    told = A.Compose([A.RandomCrop(8, 8)], additional_targets={"target": "image"})
+    batch = one_batch(blocks(1), [told, A.Compose([A.InvertImg(p=1)])])
+    assert_array_equal(batch["target"], 255 - batch["image"])
+    with pytest.raises(fl.SampleError, match="without its target"):
+        one_batch(blocks(1), [A.Compose([A.HorizontalFlip()])])
+
+
+def test_the_tiles_of_a_mosaic_have_their_targets():
+    batch = one_batch(blocks(2, [(16, 16)] * 4), [T.Mosaic(16, scale=(1, 1)), HALF])
+    assert_array_equal(batch["target"], enlarged(batch["image"], 2, (1, 2)))
+
+
+def test_the_comparison_with_pillow_covers_targets():
+    steps = [T.RandomResizedCrop(9), T.ColorJitter(0.4), T.RandomTranspose(), HALF]
+    found = compare(blocks(3, kind="JPEG"), steps)
+    assert found.passed and found.exact.images == 8 and not found.not_compared

@@ -31,7 +31,8 @@ def bench(
     recipe: Recipe = None,
     train: Train = True,
     batch_size: Annotated[
-        int | None, Option(help="Left out: 256, or 16 with masks or objects.", min=1, max=8192)
+        int | None,
+        Option(help="Left out: 256, or 16 with masks, targets or objects.", min=1, max=8192),
     ] = None,
     seconds: Annotated[
         float, Option(help="About how long each timing takes.", min=0, max=3600)
@@ -53,7 +54,8 @@ def bench(
     with tempfile.TemporaryDirectory() as scratch:
         dataset = shared.open(str(write_sample(Path(scratch))) if data is None else data)
         steps = steps_for(recipe, train, dataset)
-        batch_size = batch_size or (16 if dataset.has_masks or dataset.schema.objects else 256)
+        is_dense = len(dataset.schema.layers) > 1 or dataset.schema.objects
+        batch_size = batch_size or (16 if is_dense else 256)
         peer = TorchvisionDataset(steps) if against else None
         rates = bench(dataset, steps, batch_size, seconds, progress, threads=threads, device=device)
         values: dict[str, Any] = {

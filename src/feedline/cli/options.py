@@ -52,6 +52,7 @@ class Shared:
     image: Annotated[_Text, Option(help="The images' column, feature or folder.")] = None
     label: Annotated[_Texts, Option(help="The labels' column or feature; false for none.")] = None
     mask: Annotated[_Text, Option(help="The masks' column, feature or folder; or false.")] = None
+    target: Annotated[_Text, Option(help="The second images' column, feature or folder.")] = None
     boxes: Annotated[bool | None, Option(help="Whether to read a dataset's objects.")] = None
     box_column: Annotated[_Texts, Option(help="The boxes' column; or four, in turn.")] = None
     box_format: Annotated[_Text, Option(help="xyxy, xywh, cxcywh or yxyx.")] = None
@@ -100,6 +101,7 @@ class Shared:
             "image": _column(self.image),
             "label": labels if len(labels) > 1 else next(iter(labels), None),
             "mask": _column(self.mask),
+            "target": True if self.target == "true" else _column(self.target),
             **self._object_arguments(),
             "fields": self.field,
             "separator": "\t" if self.separator == r"\t" else self.separator,

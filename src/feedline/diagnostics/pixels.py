@@ -163,16 +163,39 @@ def _add(
     if not all(oracle.has_equivalent(operation) for view in views for operation in view.operations):
         raise BadSample("it drew an operation that Pillow has no equivalent of")
     image, mask = oracle.decoded(original, pipeline.options)
-    for number, drawn in enumerate(views):
-        place = pipeline.views[number].output, pipeline.row_in_sample[number]
-        plan, ours = drawn.operations, _row(batch["image"], *place)
-        levels = abs(ours - oracle.replay(image, plan)) / _level(plan, ours)
+    target = _decoded_target(original, image, pipeline)
+
+    def add(ours: np.ndarray, source: np.ndarray, plan: np.ndarray) -> None:
+        levels = abs(ours - oracle.replay(source, plan)) / _level(plan, ours)
         inexact = not oracle.INEXACT.isdisjoint(plan["kind"].tolist())
         (comparison.approximate if inexact else comparison.exact).add(levels, key)
+
+    for number, drawn in enumerate(views):
+        place, plan = (
+            (pipeline.views[number].output, pipeline.row_in_sample[number]),
+            drawn.operations,
+        )
+        add(_row(batch["image"], *place), image, plan)
+        if target is not None and drawn.target_operations is not None:
+            add(_row(batch["target"], *place), target, drawn.target_operations)
         if mask is not None:
             differs = _row(batch["mask"], *place) != oracle.replay(mask, plan, True)[..., 0]
             comparison.masks += 1
             comparison.differing_mask_pixels += int(differs.sum())
+
+
+def _decoded_target(original: Original, image: np.ndarray, pipeline: Pipeline) -> np.ndarray | None:
+    """The target as Pillow decodes it, if there is one and it is a picture."""
+    if original.target is None or pipeline.options.target_values:
+        return None
+    target, _ = oracle.decoded(
+        original._replace(image=original.target, mask=None), pipeline.options
+    )
+    if pipeline.options.turn_masks or target.shape[0] * image.shape[1] != target.shape[1] * len(
+        image
+    ):
+        raise BadSample("its target takes its orientation from the image, which Pillow cannot do")
+    return target
 
 
 def _row(

@@ -10,6 +10,7 @@ from feedline.jit.kernel import entry
 from feedline.jit.memory import record
 from feedline.plan.operations import OPERATION
 from feedline.plan.pipeline import Pipeline
+from feedline.plan.plan import PLAN
 from feedline.runtime.backend import run_now
 from feedline.runtime.planning import claim_row, plan_row
 from feedline.runtime.records import JOB, WORKSPACE
@@ -26,6 +27,7 @@ class Drawn:
 
     plan: np.void
     operations: np.ndarray
+    target_operations: np.ndarray | None = None
 
 
 def draw(
@@ -68,8 +70,15 @@ class _PlanningJob:
         while (result := _plan_one(self.rows.record, workspace.array, cursor)) == _PLANNED:
             for view in range(len(self.rows.runtime.pipeline.views)):
                 plan = workspace.state(view)["plan"].copy()[0]
-                operations = workspace.records_at(plan["operations"], plan["count"], OPERATION)
-                self.drawn[workspace.row].append(Drawn(plan, operations.copy()))
+                plans = (
+                    [plan, *workspace.records_at(plan["target"], 1, PLAN)]
+                    if plan["target"]
+                    else [plan]
+                )
+                lists = [
+                    workspace.records_at(p["operations"], p["count"], OPERATION) for p in plans
+                ]
+                self.drawn[workspace.row].append(Drawn(plan, *map(np.copy, lists)))
             workspace.drop_row()
         return result
 

@@ -71,6 +71,8 @@ class TorchvisionDataset:
         """
         from torch.utils.data import DataLoader
 
+        if dataset.schema.target_layer:
+            raise ConfigError("torchvision's steps cannot move a target. Compare without it.")
         self.files = []
         for index, found in zip(indices.tolist(), originals(dataset, indices), strict=True):
             if isinstance(found, Original):

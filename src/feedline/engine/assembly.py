@@ -134,6 +134,8 @@ class Assembler:
             rows = np.where(loaded[:, None], rows, -1)
             _fill_failures(outputs, loaded, None)
         columns = {"index": index} | columns
+        if self._options.reports_keys:
+            columns["key"] = _keys(job, request, rows)
         if valid is not None:
             columns["valid"] = valid.copy() if loaded is None else valid & loaded
         objects = job.batches.objects(rows)
@@ -214,6 +216,13 @@ def _columns(job: BatchJob, request: BatchRequest, rows: np.ndarray) -> dict[str
         else [values[i : i + each] for i in range(0, len(values), each)]
         for name, values in job.rows.samples.columns(rows.ravel()).items()
     }
+
+
+def _keys(job: BatchJob, request: BatchRequest, rows: np.ndarray) -> Column:
+    """The file or record of each of these samples. A row of -1, which holds zeros, has ""."""
+    own = rows[:, :1] if request.indices.ndim == 1 else rows
+    keys = [[job.rows.key(row) if row >= 0 else "" for row in each] for each in own.tolist()]
+    return [each[0] if request.indices.ndim == 1 else each for each in keys]
 
 
 def _by_row(array: Array, rows: int) -> Array:

@@ -81,7 +81,7 @@ class Engine:
         index_root = self.cache if index_cache is None else cache_root(index_cache)
         self.seek_store = PortableSeekStore(index_root, identity, count)
         names = output_names(self.schema, builder.options)
-        self._refuse_fields_named(names)
+        self._refuse_fields_named((*names, "key") if builder.options.reports_keys else names)
         self.output = DeviceOutput(device, builder.options, names)
         with kernels_in(self.cache):
             self.pipeline = Pipeline(builder)

@@ -18,11 +18,13 @@ from feedline.plan.program import AS_BYTES, AS_FLOATS, PROGRAM, STEP, TRIAL, dra
 
 ObjectArrays = dict[str, np.ndarray]  # one image's "boxes", "labels" and so on
 
-# Takes an [H, W, C] image, its mask or None, a way to get its objects or None, and a generator.
-# Returns the new image, mask and objects. The objects are None if it has left them as they were.
+LayerArrays = dict[str, np.ndarray]  # by name: images as [H, W, C], and ids as [H, W]
+
+# Takes a sample's layers, a way to get its objects or None, and a generator. Returns the new layers
+# and objects. The objects are None if it has left them as they were.
 PixelFunction = Callable[
-    [np.ndarray, np.ndarray | None, Callable[[], ObjectArrays] | None, np.random.Generator],
-    tuple[np.ndarray, np.ndarray | None, ObjectArrays | None],
+    [LayerArrays, Callable[[], ObjectArrays] | None, np.random.Generator],
+    tuple[LayerArrays, ObjectArrays | None],
 ]
 
 DTYPES = "uint8", "float32", "float16", "bfloat16"  # of a batch's images
@@ -127,6 +129,7 @@ class Options:
     grouping: Grouping | None = None
     reports_geometry: bool = False
     reports_crop: bool = False
+    reports_keys: bool = False
     drops_crowds: bool = False
     object_form: ObjectForm = ObjectForm()
 

@@ -13,9 +13,9 @@ from feedline.errors import BadSample
 from feedline.jit import status
 from feedline.jit.kernel import address_of
 from feedline.plan.operations import MOST_CHANNELS
-from feedline.plan.pipeline import ObjectArrays, Pipeline, Step
+from feedline.plan.pipeline import ObjectArrays, Step
 from feedline.plan.plan import stored_boxes
-from feedline.runtime.workspace import Workspace
+from feedline.runtime.workspace import Runtime, Workspace
 
 if TYPE_CHECKING:
     from feedline.runtime.objects.tracking import Tracker
@@ -33,14 +33,14 @@ class _PausedView:
 
 
 def run_python_steps(
-    pipeline: Pipeline,
+    runtime: Runtime,
     workspace: Workspace,
     key: int,
     tracker: "Tracker | None",
     resume: Callable[[], int],
 ) -> None:
     """Takes the paused views of the row in hand to their ends. `resume` runs the row kernel."""
-    row = workspace.row
+    row, pipeline = workspace.row, runtime.pipeline
     waiting = [_paused(workspace, view) for view in range(len(pipeline.views))]
     results: dict[Step, _Result] = {}  # Views that share a step share its result.
     for view, paused in enumerate(waiting):
@@ -50,7 +50,7 @@ def run_python_steps(
             if step not in results:
                 began = time.perf_counter()
                 objects = partial(tracker.for_function, row, view, paused.plan) if tracker else None
-                results[step] = _call(step, paused, objects, key, pipeline.options.whole_masks)
+                results[step] = _call(step, paused, objects, key, runtime)
                 workspace.counts.seconds["functions"] += time.perf_counter() - began
             layers, returned = results[step]
             if tracker:
@@ -86,23 +86,52 @@ def _call(
     paused: _PausedView,
     objects: Callable[[], ObjectArrays] | None,
     key: int,
-    whole_masks: bool,
+    runtime: Runtime,
 ) -> _Result:
     assert step.function is not None
-    layers, source = paused.layers, int(paused.plan["source"][0]) * step.by_source
+    source = int(paused.plan["source"][0]) * step.by_source
     seed = np.array([key % (1 << 64), step.salt + (source << 32)], np.uint64)
-    given_mask = layers[1][:, :, 0] if len(layers) > 1 else None
+    given = {
+        layer.name: pixels[:, :, 0] if layer.holds_ids else pixels
+        for layer, pixels in zip(runtime.schema.layers, paused.layers, strict=True)
+    }
     try:
         generator = np.random.Generator(np.random.Philox(key=seed))
-        image, mask, returned = step.function(layers[0], given_mask, objects, generator)
+        made, returned = step.function(given, objects, generator)
     except Exception as error:
         raise BadSample(f"{step.transform!r} raised {error!r}") from error
     # Kernels trust these, so they are checked here whatever the step has done about them.
+    layers = []
+    for layer, before in zip(runtime.schema.layers, paused.layers, strict=True):
+        if not layer.holds_ids:
+            layers.append(_checked_image(step, made[layer.name]))
+        elif runtime.pipeline.options.whole_masks:
+            layers.append(before)
+        else:
+            layers.append(_checked_ids(step, made[layer.name], layers[0]))
+    if runtime.schema.target_layer:
+        _check_scale(step, layers[0], layers[-1], runtime.pipeline.options.target_scale)
+    return layers, returned
+
+
+def _checked_image(step: Step, image: np.ndarray) -> np.ndarray:
     fits = image.ndim == 3 and image.dtype in (np.uint8, np.float32)
     if not (fits and image.size and image.shape[2] <= MOST_CHANNELS):
         raise BadSample(f"{step.transform!r} returned {image.dtype} of shape {image.shape}")
-    if given_mask is None or whole_masks:
-        return [image, *layers[1:]], returned
-    if mask is None or mask.shape != image.shape[:2] or mask.dtype not in (np.uint8, np.int32):
+    return image
+
+
+def _checked_ids(step: Step, ids: np.ndarray, image: np.ndarray) -> np.ndarray:
+    if ids.shape != image.shape[:2] or ids.dtype not in (np.uint8, np.int32):
         raise BadSample(f"{step.transform!r} did not return an integer mask of the image's size")
-    return [image, mask[:, :, None]], returned
+    return ids[:, :, None]
+
+
+def _check_scale(step: Step, image: np.ndarray, target: np.ndarray, stated: int) -> None:
+    (height, width, _), scale = image.shape, stated or len(target) // len(image)
+    if target.shape[:2] != (scale * height, scale * width):
+        raise BadSample(
+            f"{step.transform!r} returned an image of {width}x{height} and a target of "
+            f"{target.shape[1]}x{target.shape[0]}, which is not {stated or 'a whole number of'} "
+            "times as large"
+        )

@@ -173,7 +173,7 @@ class Rows:
                 if self._advance(workspace, kernel, cursor) == status.OK:
                     return
                 run_python_steps(
-                    self.runtime.pipeline,
+                    self.runtime,
                     workspace,
                     int(self.keys[workspace.row]),
                     self.tracker,

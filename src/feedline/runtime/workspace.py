@@ -208,8 +208,10 @@ class Runtime:
                 f"{step!r} is a Python function, so how it moves the pixels is unknown, and "
                 "ReportGeometry cannot say. Replace it with built-in steps or a Fused step."
             )
-        if others := [name for name in schema.layer_names[1:] if name != "mask"]:
-            raise ConfigError(f"{step!r} takes an image and a mask, so {others} cannot follow it.")
+        if others := [name for name in schema.layer_names[1:] if name not in ("mask", "target")]:
+            raise ConfigError(
+                f"{step!r} takes an image, a mask and a target, so {others} cannot follow it."
+            )
 
     @contextmanager
     def workspace(self) -> Iterator[Workspace]:

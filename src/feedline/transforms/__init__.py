@@ -7,6 +7,7 @@ from feedline.transforms.base import Transform as Transform
 from feedline.transforms.batching import ListBatch as ListBatch
 from feedline.transforms.batching import PadBatch as PadBatch
 from feedline.transforms.batching import ReportGeometry as ReportGeometry
+from feedline.transforms.batching import ReportKeys as ReportKeys
 from feedline.transforms.buckets import GroupByAspect as GroupByAspect
 from feedline.transforms.buckets import ResizeToBucket as ResizeToBucket
 from feedline.transforms.colour import ColorJitter as ColorJitter

@@ -1,4 +1,4 @@
-"""An Albumentations pipeline as a function of an image, its mask and its objects."""
+"""An Albumentations pipeline as a function of an image, and of its mask, target and objects."""
 
 import copy
 import threading
@@ -29,9 +29,10 @@ class Albumentation:
         self,
         image: np.ndarray,
         mask: np.ndarray | None,
+        target: np.ndarray | None,
         objects: ObjectArrays | None,
         rng: np.random.Generator,
-    ) -> tuple[np.ndarray, np.ndarray | None, ObjectArrays | None]:
+    ) -> dict[str, object]:
         if not hasattr(self._local, "pipeline"):
             self._local.pipeline = copy.deepcopy(self._pipeline)
             if "keypoints" in self._targets:  # Those outside the image are made unlabelled later.
@@ -39,9 +40,16 @@ class Albumentation:
         pipeline = self._local.pipeline
         pipeline.set_random_seed(int(rng.integers(1 << 32)))
         given = {"image": image} if mask is None else {"image": image, "mask": mask}
+        if target is not None and "target" in getattr(pipeline, "additional_targets", ()):
+            given["target"] = target
+        elif target is not None and self._moves_pixels:
+            raise ValueError(
+                "it would move the image without its target; give its Compose "
+                'additional_targets={"target": "image"}, or use the steps of feedline.transforms'
+            )
         if objects is None or not (self._targets or self._moves_pixels):
             result = pipeline(**given)
-            return result["image"], result.get("mask"), None
+            return {name: result[name] for name in given} | {"objects": None}
         needed = {"bboxes", "keypoints"} if "keypoints" in objects else {"bboxes"}
         if needed - self._targets:
             raise ValueError(
@@ -49,7 +57,8 @@ class Albumentation:
                 "Compose bbox_params, and keypoint_params if the objects have keypoints"
             )
         result = pipeline(**given, **_targets_of(objects, pipeline, image))
-        return result["image"], result.get("mask"), _objects_of(result, objects, pipeline)
+        moved = _objects_of(result, objects, pipeline)
+        return {name: result[name] for name in given} | {"objects": moved}
 
 
 def _moves_pixels(step: Any) -> bool:

@@ -67,9 +67,9 @@ class Lambda(Transform):
     """A function of an [H, W, C] array. A plain function in a list of steps is wrapped in this.
 
     It may also take `rng`, a NumPy generator that is keyed to the sample, and `mask`. If it takes
-    the mask, it returns (image, mask). It may likewise take `objects`, a dict of arrays, and return
-    them last. Arguments with similar names or single letters go by position: two are (image, rng),
-    and three are (image, mask, rng).
+    the mask, it returns (image, mask). It may likewise take and return `target` and then `objects`,
+    a dict of arrays. Arguments with similar names or single letters go by position: two are
+    (image, rng), and three are (image, mask, rng).
     """
 
     lambd: Callable[..., object]

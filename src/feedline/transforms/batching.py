@@ -57,3 +57,16 @@ class ReportGeometry(Transform):
     def build(self, builder: Builder) -> None:
         builder.options.reports_geometry = True
         builder.options.reports_crop |= bool(self.crop_top_left)
+
+
+@dataclass(frozen=True, repr=False)
+class ReportKeys(Transform):
+    """Adds "key" to the batch: a list of each sample's file or record, as `dataset.key` gives it.
+
+    Example:
+        for batch in fl.Loader(photos, [T.CenterCrop(224), T.ReportKeys()], 64):
+            print(batch["key"][0])
+    """
+
+    def build(self, builder: Builder) -> None:
+        builder.options.reports_keys = True

@@ -8,16 +8,20 @@ import numpy as np
 from PIL import Image
 
 from feedline.errors import ConfigError
-from feedline.plan.pipeline import ObjectArrays, Options, PixelFunction
+from feedline.plan.pipeline import LayerArrays, ObjectArrays, Options, PixelFunction
 from feedline.transforms.albumentation import Albumentation
 
-_ROLES = {"mask": "mask", "objects": "objects", "rng": "rng", "generator": "rng"}
+_PARTS = "mask", "target", "objects"  # in the order in which a function returns them
+_ROLES = {name: name for name in _PARTS} | {"rng": "rng", "generator": "rng"}
 # An argument under another name is given its role by position, unless the name says otherwise.
 _FITTING_NAMES = {
     "mask": re.compile(r".|_.*|.*(ma?sk|seg|label|target|ann|ids|gt).*", re.IGNORECASE),
     "rng": re.compile(r".|_.*|rs|key|.*(rng|rand|gen|seed|state).*", re.IGNORECASE),
 }
-_FORMS = "f(image), f(image, rng), f(image, mask), f(image, objects) or f(image, mask, rng)"
+_FORMS = (
+    "f(image), f(image, rng), f(image, mask), f(image, target), f(image, objects) "
+    "or f(image, mask, rng)"
+)
 _NOT_FOR_ARRAYS = {"torchvision", "timm", "kornia"}  # v2's steps pass an array through untouched
 _Parameter = inspect.Parameter
 _POSITIONAL = _Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD
@@ -36,61 +40,78 @@ def pixel_function(function: Callable[..., object], options: Options) -> PixelFu
     if "albumentations" in packages:
         function = Albumentation(function)
     positional, named = _arguments(function)
-    taken = [role for role in ("mask", "objects") if role in (*positional, *named.values())]
+    asked = {*positional, *named.values()}
 
     def call(
-        image: np.ndarray,
-        mask: np.ndarray | None,
+        layers: LayerArrays,
         get_objects: Callable[[], ObjectArrays] | None,
         rng: np.random.Generator,
-    ) -> tuple[np.ndarray, np.ndarray | None, ObjectArrays | None]:
+    ) -> tuple[LayerArrays, ObjectArrays | None]:
+        # Segmentation code calls the mask its target, which is clear if there is no other.
+        is_mask = "target" not in layers and "mask" not in asked
+        meaning = {role: "mask" if role == "target" and is_mask else role for role in asked}
+        taken = [part for part in _PARTS if part in meaning.values()]
         objects = get_objects() if get_objects and "objects" in taken else None
-        given = {"image": image, "mask": mask, "objects": objects, "rng": rng}
-        keywords = {name: given[role] for name, role in named.items()}
-        leaves_mask = mask is not None and "mask" not in taken and not options.whole_masks
-        leaves_objects = get_objects is not None and "objects" not in taken
+        given = dict.fromkeys(_PARTS) | layers | {"objects": objects, "rng": rng}
+        moving = [name for name in layers if name != "mask" or not options.whole_masks][1:]
+        left_behind = [
+            name for name in moving + ["objects"] * bool(get_objects) if name not in taken
+        ]
         # This is taken first, because the function may write into the image.
-        before = _grid_of(image) if leaves_mask or leaves_objects else None
-        parts = _parts_of(function(*[given[role] for role in positional], **keywords), given, taken)
-        new_image = _as_image(parts["image"])
-        if before is not None and new_image.ndim == 3 and new_image.size:
-            left_behind = "mask" if leaves_mask else "objects"
-            is_resized = leaves_objects and new_image.shape[:2] != image.shape[:2]
-            if is_resized or _is_turned(before, new_image):
-                raise ValueError(
-                    f"it {'resizes or crops' if is_resized else 'flips or turns'} the image but "
-                    f"not its {left_behind}; write it as f(image, {left_behind}), and return both"
-                )
+        before = _grid_of(layers["image"]) if left_behind else None
+        keywords = {name: given[meaning[role]] for name, role in named.items()}
+        result = function(*[given[meaning[role]] for role in positional], **keywords)
+        parts = _parts_of(result, given, taken)
+        made = {n: _as_mask(parts[n]) if n == "mask" else _as_image(parts[n]) for n in layers}
+        if before is not None:
+            _refuse_moves(before, layers["image"].shape, made["image"], left_behind)
         if not isinstance(new_objects := parts["objects"], Mapping | None):
             raise TypeError(f"objects must be a dict of arrays, not {type(new_objects).__name__}")
-        new_mask = None if mask is None else _as_mask(parts["mask"])
-        return new_image, new_mask, None if new_objects is None else dict(new_objects)
+        return made, None if new_objects is None else dict(new_objects)
 
     return call
+
+
+def _refuse_moves(
+    grid: np.ndarray, shape: tuple[int, ...], image: np.ndarray, left_behind: list[str]
+) -> None:
+    """Raises if a function has moved the image, whose grid and shape were these before it."""
+    if image.ndim != 3 or not image.size:
+        return
+    # The runtime compares a mask's size with the image's, but a target may have a scale of its own.
+    is_resized = left_behind != ["mask"] and image.shape[:2] != shape[:2]
+    if is_resized or _is_turned(grid, image):
+        raise ValueError(
+            f"it {'resizes or crops' if is_resized else 'flips or turns'} the image but not its "
+            f"{left_behind[0]}; write it as f(image, {left_behind[0]}), and return both"
+        )
 
 
 def _parts_of(
     result: object, given: Mapping[str, object], taken: Sequence[str]
 ) -> dict[str, object]:
     """Splits a function's result. Anything more is an error, since the batch would lose it."""
-    parts = {"mask": given["mask"], "objects": given["objects"]}
+    parts = {name: given[name] for name in _PARTS}
     if isinstance(result, Mapping):
-        if others := sorted(map(str, result.keys() - {"image", "mask", "objects"})):
+        if others := sorted(map(str, result.keys() - {"image", *_PARTS})):
             raise TypeError(
-                f"a step returns its image, mask and objects, so {others} would be lost"
+                f"a step returns its image, mask, target and objects, so {others} would be lost"
             )
         parts |= {"image": result["image"], **result}
     elif isinstance(result, tuple):
         if len(result) != 1 + len(taken) or not taken:
             raise TypeError(
                 "a step returns its image alone, or (image, mask) if it has an argument `mask`, "
-                "and likewise with `objects`; for several images, use Views"
+                "and likewise with `target` and `objects`; for several images, use Views"
             )
         parts |= zip(["image", *taken], result, strict=True)
     else:
         parts["image"] = result
-    if given["mask"] is None and parts["mask"] is not None:
-        raise TypeError("the dataset has no masks, so the one that this step returns would be lost")
+    for name in ("mask", "target"):
+        if given[name] is None and parts[name] is not None:
+            raise TypeError(
+                f"the dataset has no {name}s, so the one that this step returns would be lost"
+            )
     if given["objects"] is None and parts["objects"] is not None:
         raise TypeError("this step was given no objects, so those that it returns would be lost")
     return parts
@@ -104,7 +125,9 @@ def _arguments(function: Callable[..., object]) -> tuple[list[str], dict[str, st
         return ["image"], {}
     if not parameters or parameters[0].kind not in (*_POSITIONAL, _Parameter.VAR_POSITIONAL):
         raise ConfigError(f"{function!r} must take the image as its first argument.")
-    roles = {p: _ROLES[p.name] for p in parameters[1:] if p.name in _ROLES}
+    # With a default, as in `target=256`, that name is a setting of the function's own.
+    given = (p for p in parameters[1:] if p.name != "target" or p.default is p.empty)
+    roles = {p: _ROLES[p.name] for p in given if p.name in _ROLES}
     others = [
         p
         for p in parameters[1:]
@@ -121,7 +144,8 @@ def _arguments(function: Callable[..., object]) -> tuple[list[str], dict[str, st
         if not _FITTING_NAMES[role].fullmatch(parameter.name):
             raise ConfigError(
                 f"{function!r} takes {parameter.name!r}, but a step is given only the image, its "
-                f"mask or objects, and a random generator. Write it as {_FORMS}, with those names."
+                f"mask, target or objects, and a random generator. Write it as {_FORMS}, with "
+                "those names."
             )
         roles[parameter] = role
     positional = [roles[p] for p in parameters if p in roles and p.kind == p.POSITIONAL_ONLY]
