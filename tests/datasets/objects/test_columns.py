@@ -86,7 +86,26 @@ def test_rows_of_one_image_that_would_not_be_joined_are_refused(tmp_path):
     write_images(tmp_path)
     lines = [json.dumps({"image": "a.jpg", "boxes": box}) for _, box in SCENES["a"]]
     with pytest.raises(DataError, match="in several rows"):
-        fl.open(write_text(tmp_path / "t.jsonl", "\n".join(lines)), boxes=True)
+        fl.open(write_text(tmp_path / "t.jsonl", "\n".join(lines)), boxes=True, box_format="xyxy")
+
+
+@pytest.mark.parametrize(("box", "label"), [([2, 2, 6, 6], "cat"), ([1, 1, 5, 5], "dog")])
+def test_so_are_rows_that_each_hold_the_same_image(box, label):
+    table = {"boxes": [[1, 1, 5, 5], box], "label": ["cat", label]}
+    assert len(fl.open(table | {"image": [jpeg(0), jpeg(1)]}, boxes=True, box_format="xyxy")) == 2
+    with pytest.raises(DataError, match="in several rows"):
+        fl.open(table | {"image": [jpeg(0)] * 2}, boxes=True, box_format="xyxy")
+
+
+def test_a_column_of_splits_is_chosen_as_folders_are(tmp_path):
+    write_images(tmp_path)
+    rows = "image,class,x1,y1,x2,y2,split\na.jpg,cat,1,1,5,5,train\nb.jpg,dog,1,1,5,5,Valid\n"
+    path = write_text(tmp_path / "boxes.csv", rows)
+    dataset = fl.open(path, boxes=True, split="val")
+    assert (dataset.classes, scenes_in(dataset)) == (CLASSES, {"b.jpg": [("dog", (1, 1, 5, 5))]})
+    assert len(fl.open(path, boxes=True, split="all")) == 2
+    with pytest.raises(DataError, match="its splits are 'train', 'valid'"):
+        fl.open(path, boxes=True, split="test")
 
 
 def test_roboflows_table_for_tensorflow(tmp_path):

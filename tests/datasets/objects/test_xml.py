@@ -49,6 +49,13 @@ def test_a_split_that_lacks_a_class_is_numbered_like_the_rest(tmp_path):
         fl.open(tmp_path / "voc", split="train", boxes=True)[1]
 
 
+def test_objects_inside_a_wrapper_are_read(tmp_path):
+    write_voc(tmp_path, tmp_path)
+    text = voc_xml(SCENES["c"]).replace("<object>", "<objects><object>")
+    write_text(tmp_path / "c.xml", text.replace("</object>", "</object></objects>"))
+    assert scenes_in(fl.open(tmp_path, boxes=True)) == EXPECTED
+
+
 def test_parts_are_not_objects_and_difficult_ones_are_crowds(tmp_path):
     write_voc(tmp_path, tmp_path)
     part = "<part><name>paw</name><bndbox><xmin>5</xmin></bndbox></part><difficult>1</difficult>"

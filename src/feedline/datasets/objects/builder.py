@@ -257,7 +257,9 @@ def _problems(
         problems["its box ({}) should be fractions of the image, from 0 to 1, not pixels"] = ~small
     else:
         whole_image = ~np.isin(owners, owners[~small])
-        problems["its box ({}) looks like fractions of the image, where pixels are expected"] = (
-            whole_image & (given % 1 != 0).any(axis=1)
+        cause = (
+            "its box ({}) looks like fractions of the image, where pixels are expected (a table "
+            "or a column takes fractions=True)"
         )
+        problems[cause] = whole_image & (given % 1 != 0).any(axis=1)
     return problems

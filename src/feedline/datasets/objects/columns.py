@@ -8,10 +8,11 @@ from functools import partial
 
 import numpy as np
 
-from feedline.datasets.core.columns import Column
 from feedline.datasets.core.open_args import OpenArgs
+from feedline.datasets.dataset import Dataset
 from feedline.datasets.description import description_of
 from feedline.datasets.objects.annotations import Annotations, annotated, read_once
+from feedline.datasets.objects.arrays import Objects
 from feedline.datasets.objects.cells import BOX_KEYS, LABEL_KEYS, CellReader
 from feedline.datasets.objects.options import Wanted
 from feedline.datasets.objects.tables import CELL_COLUMNS
@@ -20,14 +21,15 @@ from feedline.datasets.open import recognise
 from feedline.datasets.records.shard_files import container_of, find_shards
 from feedline.datasets.records.sharded import sets_in
 from feedline.datasets.records.tfrecords import TFRecords
-from feedline.datasets.source import Source
+from feedline.datasets.source import Source, digest
 from feedline.datasets.tables.open import as_sequence
 from feedline.datasets.views.base import View
-from feedline.errors import ConfigError, DataError
+from feedline.errors import ConfigError, DataError, SampleError
 from feedline.formats.recognition import PARQUET
 from feedline.storage import urls
 from feedline.storage.stat import Stat
 
+_ROWS_COMPARED = 32
 _ROW_FOR_EACH_BOX = (
     "A table with a row for each box is read from a CSV file, or from a DataFrame without fields=, "
     "as in open(pandas.read_parquet(path), boxes=True, root=images)."
@@ -96,21 +98,34 @@ def _read_column(files: Sequence[Stat], args: OpenArgs) -> Annotations:
         with suppress(DataError):
             beside, labelled = _first_field(LABEL_KEYS, args)
             labels = labelled.column(beside)
-    _refuse_row_for_each_box(source, cells)
     classes = _stated_classes(files, column, beside, args)
     reader = CellReader(replace(args.objects, boxes=column), lambda _: f"its {column!r}", classes)
     for image in np.flatnonzero(~source.faulty()).tolist():
         reader.add(image, image, cells[image], None if labels is None else labels[image])
-    return reader.finish(len(source), f"The column {column!r}")
+    found = reader.finish(len(source), f"The column {column!r}")
+    _refuse_row_for_each_box(source, found.objects)
+    return found
 
 
-def _refuse_row_for_each_box(source: Source, cells: Column) -> None:
+def _refuse_row_for_each_box(source: Source, objects: Objects) -> None:
     """Each such row would be a sample that lacks most of its image's objects."""
-    firsts: dict[str, int] = {}
-    for row, key in enumerate(source.relative_keys(np.arange(len(source)))):
-        if (first := firsts.setdefault(key, row)) != row and str(cells[first]) != str(cells[row]):
+    images: list[str | bytes] = [*source.relative_keys(np.arange(len(source)))]
+    if objects.counts.max(initial=0) == 1:  # Rows that hold their images have keys of their own.
+        for row in range(min(len(source), _ROWS_COMPARED)):
+            with suppress(SampleError):
+                if isinstance(stored := Dataset(source)[row]["image"], bytes):
+                    images[row] = digest(stored)
+    firsts: dict[str | bytes, int] = {}
+    for row, image in enumerate(images):
+        if (first := firsts.setdefault(image, row)) == row:
+            continue
+        one, other = objects.take(np.array([first])), objects.take(np.array([row]))
+        if not (
+            np.array_equal(one.boxes, other.boxes) and np.array_equal(one.labels, other.labels)
+        ):
             raise DataError(
-                f"{source.key(row)} has its objects in several rows. {_ROW_FOR_EACH_BOX}"
+                f"{source.key(row)} has its objects in several rows. {_ROW_FOR_EACH_BOX} Rows "
+                "that hold the image itself must be grouped first, with a list of boxes in each."
             )
 
 
@@ -123,7 +138,7 @@ def _first_field(names: Sequence[str], args: OpenArgs) -> tuple[str, Source]:
         return names[0], _images(args, (names[0],))
     except DataError as error:
         cause = str(error).replace("in fields=", "in boxes=")
-        raise DataError(f"No column of boxes was found. {cause} {_ROW_FOR_EACH_BOX}") from None
+        raise DataError(f"No column of boxes was found. {_ROW_FOR_EACH_BOX} {cause}") from None
     except ConfigError:  # the layout has no fields
         raise DataError("The images come with no table, and so with no boxes.") from None
 

@@ -9,10 +9,12 @@ from typing import Any
 from feedline.datasets.arrays import is_in_memory
 from feedline.datasets.core.columns import Texts
 from feedline.datasets.core.open_args import OpenArgs
+from feedline.datasets.files import splits
 from feedline.datasets.objects.annotations import Annotations, annotated, read_once
 from feedline.datasets.objects.cells import BOX_KEYS, CellReader
 from feedline.datasets.objects.images import named_images
 from feedline.datasets.objects.options import BoxFormat, Wanted
+from feedline.datasets.objects.recognition import chosen_split
 from feedline.datasets.source import Source
 from feedline.datasets.tables.open import as_sequence
 from feedline.errors import ConfigError, DataError, abbreviate
@@ -160,12 +162,17 @@ def _read(
     place = partial("{}, {} {}".format, name, unit)
     reader = CellReader(args.objects, place, ())
     images: dict[str, int] = {}
+    chosen = None
+    if roles.split is not None and args.split not in (None, splits.ALL):
+        column, rows = roles.split, list(rows)
+        offered = dict.fromkeys(str(cells[column]).strip().lower() for _, cells in rows)
+        chosen = chosen_split(str(args.split).lower(), list(offered), name)
     for number, cells in rows:
         label = None if roles.label is None else cells[roles.label]
         if isinstance(label, str) and is_undecoded(label):
             raise not_utf8(place(number), label)
-        split = "" if roles.split is None else str(cells[roles.split])
-        if args.split is not None and split.lower() != args.split.lower():
+        split = "" if roles.split is None else str(cells[roles.split]).strip().lower()
+        if chosen not in (None, split):
             reader.note_label(label)  # so that all splits are numbered alike
             continue
         image = images.setdefault(str(cells[roles.image]).strip(), len(images))
@@ -180,7 +187,7 @@ def _read(
             is_blank = roles.label is not None and label is None
             reader.add(image, number, cell, "" if is_blank else label)
     if not images:
-        raise DataError(f"No row of {name} has split={args.split!r}. Check the name.")
+        raise DataError(f"{name} has no rows. List a box on each line.")
     found = reader.finish(len(images), name, roles.box_format)
     return replace(found, names=Texts.of(images))
 

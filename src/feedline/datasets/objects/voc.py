@@ -140,8 +140,8 @@ def _read(files: Sequence[Stat], args: OpenArgs) -> Annotations:
             builder.faults[image] = str(error) if named else f"{names[image]}: {error}"
             continue
         builder.sizes[image] = round(height), round(width)
-        # Only direct children count, since a person's parts have names and boxes too.
-        for number, item in enumerate(root.findall("object"), 1):
+        # Some tools wrap the objects in another element. A person's parts are not <object>s.
+        for number, item in enumerate(root.iter("object"), 1):
             try:
                 if not (name := class_name(item.findtext("name", ""))):
                     raise ValueError("it has no <name>")
