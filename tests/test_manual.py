@@ -74,6 +74,11 @@ def write_pairs(root):
         (root / name).write_text(f"{frame}    {ids}\n")
 
 
+def write_depth(root):
+    write(root / "rooms/rgb/a.jpg", encoded(photo(40, 60)))
+    write(root / "rooms/depth/a.png", encoded(regions(40, 60).astype(np.uint16) * 99, "PNG"))
+
+
 def write_shards(root):
     for folder in ("imagenet-tfrecords", "imagenet_records"):
         write(root / folder / "train-00000-of-00001", b"".join(slim_records(range(4))))
@@ -100,6 +105,7 @@ def world(tmp_path_factory):
     for folder in ("photos", "imagenet/train", "food/train", "food/test"):
         write_photos(root / folder)
     write_lists(root), write_pairs(root), write_shards(root), write_annotations(root)
+    write_depth(root)
     bucket = fsspec.filesystem("memory")
     bucket.put(str(root / "imagenet_records/train-00000-of-00001"), "bucket/imagenet/train-0")
     for i in range(2):

@@ -9,6 +9,7 @@ import feedline as fl
 from feedline import transforms as T
 from tests.support.deep import deep_photo, npy, png16, tiff
 from tests.support.images import encoded, noise, photo
+from tests.support.shards import write
 
 HALF = T.Normalize([0.5], [0.5])
 IMAGE = encoded(photo(30, 41))
@@ -111,3 +112,17 @@ def test_a_target_turns_with_a_photo_that_it_fits_as_stored():
     exif[274] = 6
     made = targets([npy(METRES)], None, [encoded(photo(30, 41), exif=exif)])
     assert_array_equal(made[0], np.rot90(METRES, -1))
+
+
+@pytest.mark.parametrize(
+    "names", [{"image": "rgb", "target": "depth"}, {"image": "rgb/*", "target": "depth/*.npy"}]
+)
+def test_arrays_are_found_in_folders_and_tables(tmp_path, names):
+    for i in range(2):
+        write(tmp_path / f"rgb/{i}.jpg", IMAGE)
+        write(tmp_path / f"depth/{i}.npy", npy(METRES + i))
+    write(tmp_path / "rgb/mean.npy", npy(METRES))  # It is no image.
+    write(tmp_path / "all.csv", b"image,depth\nrgb/0.jpg,depth/0.npy\nrgb/1.jpg,depth/1.npy\n")
+    for dataset in (fl.open(tmp_path, **names), fl.open(tmp_path / "all.csv", target="depth")):
+        (batch,) = fl.Loader(dataset, HALF, 2, layout="HWC")
+        assert_array_equal(batch["target"], [METRES, METRES + 1])

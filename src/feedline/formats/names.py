@@ -14,6 +14,7 @@ IMAGE_SUFFIXES = (
     *(".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".jpx", ".tga", ".pcx", ".qoi"),
     *EXTRA_FORMATS,
 )
+VALUE_SUFFIXES = ".npy", ".pfm"  # of files that can be targets, such as depth, but not images
 
 # Patterns for whole column names, in lower case and without separators; the likeliest first.
 IMAGE_COLUMNS = (

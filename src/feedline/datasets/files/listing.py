@@ -4,7 +4,7 @@ import heapq
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from functools import cache as once
 from functools import partial
@@ -21,7 +21,14 @@ from feedline.datasets.files import side_files
 from feedline.datasets.files.source import Paths
 from feedline.datasets.source import digest
 from feedline.errors import DataError
-from feedline.formats.names import IMAGE_SUFFIXES, is_hidden, is_hidden_path, is_image, sort_visible
+from feedline.formats.names import (
+    IMAGE_SUFFIXES,
+    VALUE_SUFFIXES,
+    is_hidden,
+    is_hidden_path,
+    is_image,
+    sort_visible,
+)
 from feedline.storage.stat import Stat
 from feedline.storage.store import Storage
 from feedline.storage.urls import is_url, public
@@ -150,22 +157,26 @@ def unchanged(then: list[int], now: tuple[int, int, int]) -> bool:
     return now != _UNTRUSTED and now == tuple(then)
 
 
-def list_images(root: str, storage: Storage, exclude: tuple[str, ...] = ()) -> Listing:
+def list_images(
+    root: str, storage: Storage, exclude: tuple[str, ...] = (), with_values: bool = False
+) -> Listing:
     """Lists the images under `root`, and raises if there are none.
 
-    `exclude` has the endings of names to leave out, in lower case.
+    `exclude` has the endings of names to leave out, in lower case. `with_values` also lists the
+    files that only a target can be.
     """
+    suffixes = IMAGE_SUFFIXES + VALUE_SUFFIXES * with_values
     if is_url(root):
-        stored, paths = _remote_listing(root, storage, exclude)
+        stored, paths = _remote_listing(root, storage, suffixes, exclude)
     else:
-        key = ("folder", os.path.realpath(root), IMAGE_SUFFIXES, exclude)
-        scan, refreshed = partial(_scan, root, exclude), partial(_refreshed, root)
+        key = ("folder", os.path.realpath(root), suffixes, exclude)
+        scan, refreshed = partial(_scan, root, suffixes, exclude), partial(_refreshed, root)
         stored = cached(storage.cache, key, scan, refreshed)
         paths = Paths(root, stored["names"])
     if len(paths) == 0:
         raise DataError(
             f"{public(root)} holds no images. Check the path; hidden files are not data, "
-            f"and images end in one of {' '.join(IMAGE_SUFFIXES)}."
+            f"and images end in one of {' '.join(suffixes)}."
         )
     return Listing(paths, *(stored[name] for name in Listing._fields[1:]))
 
@@ -173,7 +184,8 @@ def list_images(root: str, storage: Storage, exclude: tuple[str, ...] = ()) -> L
 class _Gathered:
     """Sorts each folder's files into images and side files."""
 
-    def __init__(self, exclude: tuple[str, ...]) -> None:
+    def __init__(self, suffixes: tuple[str, ...], exclude: tuple[str, ...]) -> None:
+        self._is_image: Callable[[str], bool] = lambda name: name.lower().endswith(suffixes)
         self._exclude = exclude
         self._names = TextsBuilder()
         self._counts: dict[str, int] = {}
@@ -186,13 +198,13 @@ class _Gathered:
         if self._exclude:
             files = [name for name in files if not name.lower().endswith(self._exclude)]
         before = len(self._names)
-        self._names.extend(map(prefix.__add__, filter(is_image, files)))
+        self._names.extend(map(prefix.__add__, filter(self._is_image, files)))
         if count := len(self._names) - before:
             self._counts[folder] = count
         elif folder:
             self._empty_folders.append(folder)
         if count < len(files):
-            others = list(filterfalse(is_image, files))
+            others = list(filterfalse(self._is_image, files))
             self._other_kinds += side_files.kinds(others)
             self._side_files += [prefix + name for name in side_files.notable(others)]
 
@@ -211,10 +223,12 @@ class _Gathered:
         }
 
 
-def _remote_listing(root: str, storage: Storage, exclude: tuple[str, ...]) -> tuple[Stored, Paths]:
+def _remote_listing(
+    root: str, storage: Storage, suffixes: tuple[str, ...], exclude: tuple[str, ...]
+) -> tuple[Stored, Paths]:
     """Never cached, since a bucket has no directory stamps to show that it is unchanged."""
     found = storage.list(root, recursive=True)
-    gathered = _Gathered(exclude)
+    gathered = _Gathered(suffixes, exclude)
     files = defaultdict(list)
     for path in found:
         if not is_hidden_path(path):
@@ -227,9 +241,9 @@ def _remote_listing(root: str, storage: Storage, exclude: tuple[str, ...]) -> tu
     return stored, Paths.listed(root, names, [found[name] for name in names])
 
 
-def _scan(root: str, exclude: tuple[str, ...]) -> Stored:
+def _scan(root: str, suffixes: tuple[str, ...], exclude: tuple[str, ...]) -> Stored:
     """Lists a local tree, with a mark for each directory by which `_refreshed` checks it later."""
-    gathered = _Gathered(exclude)
+    gathered = _Gathered(suffixes, exclude)
     folders = TextsBuilder()
     marks = []
 

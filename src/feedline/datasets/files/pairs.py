@@ -58,7 +58,10 @@ def recognise(args: OpenArgs) -> Source | None:
     folders = _folders(named, args)
     if MASK in named and folders[0] == folders[1]:
         raise ConfigError("image= and mask= name one folder. List the pairs, and open the list.")
-    images, *others = listings = [list_images(f, args.storage, args.exclude) for f in folders]
+    images, *others = listings = [
+        list_images(folder, args.storage, args.exclude, with_values=layer == TARGET)
+        for layer, folder in zip([None, *named], folders, strict=True)
+    ]
     if args.split is None:
         refuse_splits(folders[0], images, ADD_THEM)
     extra_formats = {k: v for listing in listings[::-1] for k, v in listing.extra_formats.items()}

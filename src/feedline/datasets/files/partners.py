@@ -11,10 +11,10 @@ from feedline.datasets.files.folders import refuse_splits, split_folder
 from feedline.datasets.files.listing import list_images
 from feedline.datasets.files.side_files import with_extra_formats
 from feedline.datasets.files.source import Files, Paths
-from feedline.datasets.schema import IMAGE, Layer
+from feedline.datasets.schema import IMAGE, TARGET, Layer
 from feedline.datasets.source import Source
 from feedline.errors import ConfigError, DataError
-from feedline.formats.names import is_image
+from feedline.formats.names import VALUE_SUFFIXES, is_image
 from feedline.storage.urls import public
 
 _MOST_STARS = 3  # Matching takes a time that grows with the name's length to this power.
@@ -60,7 +60,7 @@ def partner_rows(
 
 def is_pattern(name: str) -> bool:
     """Whether a name has stars, or is an ending such as "_HR.png", and so is no folder."""
-    return "*" in name or is_image(name)
+    return "*" in name or is_image(name) or name.lower().endswith(VALUE_SUFFIXES)
 
 
 def paired_by_patterns(named: dict[Layer, str], args: OpenArgs) -> Source:
@@ -71,14 +71,15 @@ def paired_by_patterns(named: dict[Layer, str], args: OpenArgs) -> Source:
     given = {IMAGE: "*" if args.image is None else name_of(args.image)} | named
     patterns = _checked(given)
     root = split_folder(args.source, args.split, args.storage)
-    listing = list_images(root, args.storage, args.exclude)
+    listing = list_images(root, args.storage, args.exclude, with_values=True)
     if args.split is None:
         refuse_splits(root, listing, "To take them all, add the splits' datasets.")
     with_extra_formats(public(root), listing.extra_formats)
     unclaimed, paths, keys = dict(enumerate(listing.paths.names)), {}, {}
     for layer in sorted(patterns, key=lambda layer: -len(patterns[layer].replace("*", ""))):
         fits = _expression(patterns[layer]).fullmatch
-        found = {row: match for row, name in unclaimed.items() if (match := fits(name))}
+        names = {row: name for row, name in unclaimed.items() if layer == TARGET or is_image(name)}
+        found = {row: match for row, name in names.items() if (match := fits(name))}
         if not found:
             raise DataError(
                 f"No image under {public(root)} fits {layer.name}={given[layer]!r}. "
