@@ -14,6 +14,7 @@ from benchmarks.harness import Measure, Race, epochs_of, resident_megabytes
 from benchmarks.inputs import mosaic
 
 BATCH, CAMERA_FILES = 4, 96
+PEER_CAMERA_FILES = 36  # count as an epoch of a peer
 # Widths and heights of 2 to 12 megapixels, as cameras and phones give them.
 CAMERAS = [(1920, 1080), (2048, 1536), (2400, 2400), (3000, 2000), (3840, 2160), (4032, 3024)]
 
@@ -110,7 +111,7 @@ def bucket_peer(prepare, size):
         files = setup.files(cameras(setup))
         with fl.Loader(fl.open(files), fl.recipes.diffusion(True, size), BATCH, True) as loader:
             batches = [[(i, b["image"].shape[2:]) for i in b["index"].tolist()] for b in loader]
-        return endless(setup, Bucketed(files, prepare), batches, len(files))
+        return endless(setup, Bucketed(files, prepare), batches, PEER_CAMERA_FILES)
 
     return start
 
@@ -209,9 +210,9 @@ JOBS = [
     bucket_race(512),
     bucket_race(1024),
     patch_race("Siglip2", photos, 32, 256),
-    patch_race("Siglip2", cameras, 8, CAMERA_FILES),
+    patch_race("Siglip2", cameras, 8, PEER_CAMERA_FILES),
     patch_race("Qwen2VL", photos, 8, 256),
-    patch_race("Qwen2VL", cameras, 4, CAMERA_FILES),
+    patch_race("Qwen2VL", cameras, 4, PEER_CAMERA_FILES),
     Measure("sizes-million", million_sizes),
     Measure("buckets-memory", memory(lambda fl: fl.recipes.diffusion(True, 1024), 8)),
     Measure("patches-memory", memory(qwen_steps, 8)),

@@ -177,6 +177,36 @@ CASES = {
     },
     "PadBatch": Case([T.Resize(5)], before=[T.PadBatch(4, fill=9)], masks=True),
     "ReportGeometry": Case([T.RandomCrop(5), T.RandomRotation(9)], before=[T.ReportGeometry()]),
+    "GroupByAspect": Case([[T.GroupByAspect(), T.PadBatch()]]),
+    "ResizeToBucket": Case(
+        [[T.ResizeToBucket(12, True, multiple=4), NORMALIZE, T.ReportGeometry(crop_top_left=True)]],
+        masks=True,
+    ),
+    "ResizeToPatches": Case([T.ResizeToPatches(4, 7)]),
+    "SmartResize": Case([T.SmartResize(4, 16, 99)]),
+    "PadPatches": Case(
+        [
+            [
+                T.RandomScale((0.5, 1)),
+                T.ResizeToPatches(4, 7),
+                T.PadPatches(4, 9, NORMALIZE.mean, NORMALIZE.std),
+            ]
+        ],
+        tolerance=ROUNDING,
+    ),
+    "FlattenPatches": Case(
+        [
+            [
+                T.RandomScale((0.5, 1.5)),
+                T.SmartResize(4, 16),
+                T.FlattenPatches(2, 2, 2, NORMALIZE.mean, NORMALIZE.std),
+            ]
+        ],
+        tolerance=ROUNDING,
+    ),
+    "FlattenPatches/bfloat16": Case(
+        [[T.SmartResize(4, 16), T.FlattenPatches(2)]], options={"dtype": "bfloat16"}
+    ),
     "ConvertBoundingBoxFormat": with_boxes(T.ConvertBoundingBoxFormat("CXCYWH", True)),
     "DetectionMixUp": with_boxes(T.Mosaic(9), T.DetectionMixUp()),
     "DropCrowds": with_boxes(T.DropCrowds()),

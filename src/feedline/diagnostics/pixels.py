@@ -94,7 +94,9 @@ class _Comparable(Transform):
             whole = built([step for step in as_steps(self._steps) if step is not whole.tiling])
         if whole.options.fast_idct:
             self.left_out["Decode(idct='fast')"] = None
-        builder.options = replace(whole.options, fast_idct=False, cached_bytes=0, padding=None)
+        builder.options = replace(
+            whole.options, fast_idct=False, cached_bytes=0, padding=None, patching=None
+        )
         builder.views = whole.views
         for view in builder.views:
             for number, step in enumerate(view.steps, 1):
