@@ -96,6 +96,20 @@ def test_a_label_beyond_the_stated_classes_is_not_delivered(site):
             samples(fl.open(site.url), shuffle)
 
 
+def test_a_count_of_zero_is_checked(site):
+    write_tars(site.folder, [["0"], [], ["1"]])
+    assert len(samples(fl.open(site.url), "shards")) == 2
+    write(site.folder / "sizes.json", b'{"0.tar": 1, "1.tar": 0, "2.tar": 0}')
+    with pytest.raises(DataError, match=r"2\.tar has samples, but sizes\.json says 0"):
+        fl.open(site.url)
+
+
+def test_a_side_file_that_is_not_json_is_named_and_not_used(site, caplog):
+    write_tars(site.folder, [["0"], ["1"]])
+    write(site.folder / "sizes.json", b'{"0.tar": 5, "1.tar": 5,}')
+    assert len(fl.open(site.url)) == 2 and "sizes.json' is not JSON" in caplog.text
+
+
 def test_a_field_of_lists_stays_lists_in_a_shard_where_each_has_one_value(site):
     for shard, tags in enumerate([[[1], [2, 3]], [[4], [5]]]):
         write(site.folder / f"{shard}.tfrecord", [record({"jpg": jpeg(0), "t": t}) for t in tags])

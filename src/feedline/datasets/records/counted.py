@@ -109,7 +109,7 @@ def open_set(files: Sequence[Stat], kind: str, opener: Opener, args: OpenArgs) -
             counts = counts_of_others(files, kind, args)
     if wanted and counts is None:
         raise DataError(
-            f"No counts were found for {urls.public(files[0].path)} and the shards after it. "
+            f"No side file has a count for {urls.public(files[0].path)} and each shard after it. "
             "Write them with `feedline index --out`, or leave counts= out."
         )
     found: Source | None = None
@@ -172,10 +172,27 @@ def _counted(
         return None
     if (classes := _classes_of_set(model, known, args)) is None:
         return None
+    _refuse_false_zeros(files, kind, counts, opener, args)
     found = Counted(files, counts, model, classes, opener, args)
     if known and model.class_count and known.class_count and not classes:
         found.class_count = known.class_count
     return described(found, labels=about.labels, has_all_classes=bool(classes), unused=about.unused)
+
+
+def _refuse_false_zeros(
+    files: Sequence[Stat], kind: str, counts: Counts, opener: Opener, args: OpenArgs
+) -> None:
+    """A shard whose count is 0 is never fetched, so nothing else would find that count wrong."""
+
+    def check(file: Stat) -> None:
+        if _first_samples(with_version(file, args), kind, opener, args):
+            raise DataError(
+                f"{urls.public(file.path)} has samples, but {counts.origin} says 0. {_REMEDY}"
+            )
+
+    said_empty = [f for f, count in zip(files, counts.samples, strict=True) if f.size and not count]
+    if said_empty:
+        in_threads("Checking empty shards", check, said_empty, REQUESTS_AT_ONCE)
 
 
 def _classes_of_set(

@@ -1,6 +1,7 @@
 """How many samples each shard has, as a side file or a footer says without the shard being read."""
 
 import json
+import logging
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -25,6 +26,8 @@ _VERSION = 1
 _MOST_BYTES = 256 << 20  # of a side file, which is enough for two million shards
 _MOST_IN_A_SHARD = 1 << 31
 _TFDS_SHARD = re.compile(r".*-([^-]+)\.tfrecord-(\d+)-of-(\d+)")
+
+_log = logging.getLogger("feedline")
 
 
 class Entry(NamedTuple):
@@ -252,5 +255,8 @@ def _notes(storage: Storage, path: str | None) -> Any:
     data = _side_file(storage, path) if path else None
     try:
         return json.loads(data) if data else None
-    except (ValueError, RecursionError):
+    except (ValueError, RecursionError) as error:
+        _log.warning(
+            "feedline: %r is not JSON, so it is not used: %s", urls.public(path or ""), error
+        )
         return None
