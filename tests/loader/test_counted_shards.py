@@ -10,6 +10,7 @@ from feedline import transforms as T
 from feedline.errors import DataError, SampleError
 from tests.support.commands import run
 from tests.support.shards import jpeg, record, tar_bytes, write
+from tests.support.streaming import downloads, write_set
 from tests.support.web import serving
 
 pytest.importorskip("aiohttp")
@@ -74,6 +75,14 @@ def test_labels_are_those_of_the_whole_set(site, case, told_by):
     if told_by == "index":
         index(site.folder)
     assert_read_alike(site, classes=None if told_by == "index" else classes)
+
+
+def test_only_asking_for_unknown_classes_reads_the_shards(site):
+    write_set(site.folder)
+    data = fl.open(site.url, copy_gb=1e-5)
+    assert "96 samples" in str(data) and "classes" not in repr(data + data)
+    assert list(downloads(site)) == ["/000.tar"]
+    assert data.classes == ["0", "1", "2"]
 
 
 def test_shards_that_are_unlike_the_first_are_not_taken_silently(site):

@@ -46,7 +46,9 @@ class Dataset:
         return len(self.source)
 
     def __repr__(self) -> str:
-        parts = [f"{len(self):,} samples", f"{len(self.classes):,} classes"]
+        parts = [f"{len(self):,} samples"]
+        if self._knows_classes:
+            parts.append(f"{len(self.classes):,} classes")
         if self.has_masks:
             parts.append("masks")
         if self.schema.target_layer:
@@ -59,8 +61,13 @@ class Dataset:
 
     def __str__(self) -> str:
         """What `open` understood: the layout, classes and labels, and what it left out."""
-        facts = summary(self.source, self.classes)
+        facts = summary(self.source, self.classes if self._knows_classes else [])
         return "\n".join([repr(self), *(f"  {name + ':':10}{words}" for name, words in facts)])
+
+    @property
+    def _knows_classes(self) -> bool:
+        """Whether `classes` is at hand. Otherwise it may have to read every shard."""
+        return bool(self.source.classes) or self.source.class_count is not None
 
     @cached_property
     def classes(self) -> list[str]:
@@ -175,7 +182,7 @@ class Dataset:
         if self.one_hot_width != other.one_hot_width:
             raise ConfigError("These datasets differ in one_hot(). Join them first.")
         sources = [self.source, other.source]
-        if self.classes == other.classes and any(source.classes for source in sources):
+        if any(source.classes for source in sources) and self.classes == other.classes:
             sources = [relabel.with_classes(source, self.classes) for source in sources]
         weights = None
         if self.weights is not None or other.weights is not None:

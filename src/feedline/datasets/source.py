@@ -113,7 +113,7 @@ class Source(ABC):
         return self.objects(np.array([index])).of_image(0, with_masks)
 
     def find_class_count(self) -> int | None:
-        """`class_count`, or what a scan that is short enough finds for it."""
+        """`class_count`, or what indexing the shards finds for it."""
         return self.class_count
 
     def faulty(self) -> np.ndarray:
