@@ -27,6 +27,8 @@ WRITERS = {
     "PNG": png16,
     "PNG through Pillow": lambda values: png16(values, (b"tEXt", b"exif\0")),
     "TIFF": tiff,
+    "TIFF in strips": lambda values: tiff(values, rowsperstrip=5),
+    "tiled TIFF": lambda values: tiff(values, tile=(16, 48)),
     "big-endian TIFF": lambda values: tiff(values, byteorder=">"),
     "deflated TIFF": lambda values: tiff(values, compression="zlib", predictor=True),
     "planar TIFF": lambda values: tiff(values, planar=True),

@@ -7,6 +7,8 @@ from PIL import Image
 
 import feedline as fl
 from feedline import transforms as T
+from feedline.datasets.packing import pack
+from tests.support.commands import run
 from tests.support.deep import deep_photo, npy, png16, tiff
 from tests.support.images import encoded, noise, photo
 from tests.support.shards import write
@@ -126,3 +128,21 @@ def test_arrays_are_found_in_folders_and_tables(tmp_path, names):
     for dataset in (fl.open(tmp_path, **names), fl.open(tmp_path / "all.csv", target="depth")):
         (batch,) = fl.Loader(dataset, HALF, 2, layout="HWC")
         assert_array_equal(batch["target"], [METRES, METRES + 1])
+
+
+@pytest.mark.parametrize("format", ["tfrecord", "webdataset"])
+def test_packed_shards_keep_values(tmp_path, format):
+    files = [npy(METRES), tiff(np.float64(METRES))]
+    pack(fl.open([IMAGE] * 2, target=files), tmp_path / "out", format)
+    (batch,) = fl.Loader(fl.open(tmp_path / "out", target=True), HALF, 2, layout="HWC")
+    assert_array_equal(batch["target"], [METRES] * 2)
+
+
+def test_check_reads_values_and_finds_a_cut_array(tmp_path):
+    for name, data in ("a", npy(METRES)), ("b", npy(METRES)[:-9]):
+        write(tmp_path / f"rgb/{name}.jpg", IMAGE)
+        write(tmp_path / f"depth/{name}.npy", data)
+    (split,) = run("check", tmp_path, "--image", "rgb", "--target", "depth", "--json").json[
+        "splits"
+    ]
+    assert [item["keys"] for item in split["damaged"]] == [[str(tmp_path / "rgb/b.jpg")]]

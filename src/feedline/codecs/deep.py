@@ -26,10 +26,9 @@ def as_floats(
     values, bands = stored.values, stored.values.shape[2]
     colour = values[..., : 3 if bands > 2 else 1]
     black, white = (0, white) if white else _black_and_white(colour, stored.largest)
-    pixels = colour.astype(np.float32, order="C")
-    if black:
-        pixels -= black
-    pixels /= np.float32((white - black) / 255)
+    above_black = colour - np.float32(black) if black else colour
+    with np.errstate(over="ignore"):  # An infinity is refused below.
+        pixels = np.divide(above_black, (white - black) / 255, dtype=np.float32, order="C")
     if values.dtype.kind == "f" and not np.isfinite(pixels).all():
         raise BadSample("some of its values are NaN or infinite, which no step can work on")
     opacity = _opacity(stored, white) if background or channels == 4 else None

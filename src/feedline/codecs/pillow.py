@@ -16,11 +16,13 @@ from feedline.codecs.png.for_pillow import may_have_orientation
 from feedline.errors import BadSample
 from feedline.formats.deep_values import (
     NPY_SIGNATURE,
+    TIFF_SIGNATURES,
     deep_colour,
     deep_netpbm,
     has_deep_colour,
     has_deep_planes,
     npy_values,
+    plain_tiff,
 )
 from feedline.formats.mask_ids import stored_ids
 
@@ -121,7 +123,7 @@ def _read(
                 found = _as_stored(found, applied)
             return found, applied if applied != 1 else _orientation(image)
     except Unsupported as refusal:
-        if not data.startswith(tiff.SIGNATURES):
+        if not data.startswith(TIFF_SIGNATURES):
             raise
         values, orientation = tiff.read_deep_tiff(
             data, str(refusal), not whole_at, lambda pixels: make_room(_DEEP_ROOM * pixels)
@@ -149,6 +151,8 @@ def _deep_values(
     if not (is_grey or has_deep_colour(image)):
         return None
     make_room(_DEEP_ROOM * image.width * image.height)
+    if (plain := plain_tiff(image, data)) is not None:
+        return Stored(plain)
     if not is_grey:
         return Stored(deep_colour(image, load_whole), None, image.info.get("transparency"))
     load_whole(image)

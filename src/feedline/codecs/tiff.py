@@ -9,8 +9,6 @@ import numpy as np
 from feedline.codecs.pixels import MAX_PIXELS
 from feedline.errors import BadSample
 
-SIGNATURES = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
-
 _GREY, _RGB = 1, 2  # as PhotometricInterpretation
 _ORIENTATION = 274
 _INSTALL = "pip install 'feedline[tiff]'"

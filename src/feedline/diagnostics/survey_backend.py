@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from feedline.codecs import reasons, tiff
+from feedline.codecs import reasons
 from feedline.codecs.pillow_open import opened
 from feedline.diagnostics.survey_kernels import (
     NOTE,
@@ -19,6 +19,7 @@ from feedline.diagnostics.survey_kernels import (
     survey_rows,
 )
 from feedline.errors import BadSample
+from feedline.formats.deep_values import TIFF_SIGNATURES
 from feedline.jit import status
 from feedline.jit.kernel import address_of
 from feedline.runtime.rows import Rows
@@ -133,7 +134,7 @@ class SurveyJob:
             return
         data = ctypes.string_at(int(span["data"]), int(span["length"]))
         kind = "TIFF"  # Pillow does not open them all.
-        if not data.startswith(tiff.SIGNATURES):
+        if not data.startswith(TIFF_SIGNATURES):
             with opened(data) as image:
                 kind = SAME_FORMAT.get(str(image.format), str(image.format))
         reason = int(workspace.sources[layer]["decoding"]["reason"])

@@ -13,11 +13,13 @@ from feedline.datasets.core.read_raw import RawLayer, RawSample, read_raw
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.schema import IMAGE, MASK, TARGET, Schema
 from feedline.errors import BadSample, SampleError
+from feedline.formats.deep_values import NPY_SIGNATURE, TIFF_SIGNATURES
 from feedline.formats.mask_ids import stored_ids
 from feedline.formats.pillow_plugins import register_plugin_for
 
 _ROWS = 64
-_COMMON = {b"\xff\xd8\xff": "jpg", b"\x89PNG": "png"}
+_COMMON = {b"\xff\xd8\xff": "jpg", b"\x89PNG": "png", NPY_SIGNATURE: "npy"}
+_COMMON |= dict.fromkeys(TIFF_SIGNATURES, "tiff")  # Pillow does not open them all.
 
 
 class File(NamedTuple):

@@ -21,7 +21,7 @@ from feedline.errors import DataError
 from feedline.formats import tar
 from feedline.formats.lists import INTEGER
 from feedline.formats.members import extension_of, json_value
-from feedline.formats.names import IMAGE_SUFFIXES, is_hidden
+from feedline.formats.names import IMAGE_SUFFIXES, VALUE_SUFFIXES, is_hidden
 from feedline.formats.streams import StreamCursor
 from feedline.storage import spans, urls
 from feedline.storage.blobs import Blob
@@ -218,7 +218,7 @@ def _name_targets_alike(samples: list[_Sample], target: str) -> None:
     for members in (sample.members for sample in samples):
         for name in list(members):
             stem, _, kind = name.rpartition(".")
-            if stem == target and kind in _IMAGES:
+            if stem == target and (kind in _IMAGES or f".{kind}" in VALUE_SUFFIXES):
                 members[target] = members.pop(name)
 
 
