@@ -154,6 +154,12 @@ def test_masks_and_images_of_their_own_sizes_with_odd_names(tmp_path):
         np.testing.assert_array_equal(mask, want[..., 0])
 
 
+def test_a_row_has_its_target():
+    images, targets = [noise(6, 8), noise(6, 8, seed=1)], [noise(12, 16), noise(12, 16, seed=1)]
+    got = collected(read(fl.open(images, target=targets), T.CenterCrop(4), layout="HWC"))
+    np.testing.assert_array_equal(got["target"], np.stack(targets)[:, 2:10, 4:12])
+
+
 def test_each_row_has_the_shape_of_its_own_bucket():
     data = fl.open([noise(20, 20 + 9 * (i % 3), seed=i) for i in range(7)])
     steps = [T.ResizeToBucket(16, True, multiple=4), T.ReportGeometry(crop_top_left=True)]

@@ -253,13 +253,14 @@ def _row_bytes(pipeline: Pipeline, schema: Schema) -> int | None:
     id_bytes = 8 * sum(layer.holds_ids for layer in schema.layers)  # Ids are delivered as int64.
     if pipeline.options.grouping or pipeline.options.patching:
         return None
+    images = 1 + ((pipeline.options.target_scale or 1) ** 2 if schema.target_layer else 0)
     total = 0
     for output, rows in enumerate(pipeline.rows_per_sample):
         if (shape := pipeline.fixed_shape(output)) is None:
             return None
         height, width, channels, item = shape
         item = ITEM_BYTES.get(pipeline.options.dtype or "", item)
-        total += rows * height * width * (channels * item + id_bytes)
+        total += rows * height * width * (images * channels * item + id_bytes)
     return total
 
 

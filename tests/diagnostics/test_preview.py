@@ -92,3 +92,32 @@ def test_a_loaders_preview_shows_in_a_notebook_and_changes_nothing():
     assert [error.index for error in preview(data, [], [2, 5])[1]] == [5]
     with pytest.raises(fl.ConfigError, match="1 to 64 samples"):
         loader.preview([])
+
+
+@pytest.mark.parametrize("target_too", [True, False])
+def test_each_target_is_shown_under_its_image_in_its_own_colours(target_too):
+    pairs = fl.open([FLAT[:100, :100]], target=[FLAT[..., ::-1]])
+    steps = [T.RandomCrop(50), T.Normalize([0.4], [0.2], target=target_too)]
+    sheet, _ = preview(pairs, steps, draws=1)
+    assert sheet.getpixel((284, 98)) == COLOUR and sheet.getpixel((284, 290)) == COLOUR[::-1]
+    assert sheet.getpixel((12, 204)) == COLOUR[::-1]
+
+
+def test_a_target_of_values_is_shown_in_grey_and_its_gaps_in_magenta(tmp_path):
+    write(tmp_path / "rgb/a.png", encoded(FLAT, "PNG"))
+    depth = np.linspace(2, 4, 300, dtype=np.float32) * np.ones((300, 1), np.float32)
+    write(tmp_path / "depth/a.tiff", encoded(depth, "TIFF"))
+    sheet, _ = preview(fl.open(tmp_path, image="rgb", target="depth"), T.Pad(100), draws=1)
+    assert sheet.getpixel((284, 290)) == pytest.approx([128] * 3, abs=3)
+    assert sheet.getpixel((205, 290)) == (255, 0, 255)
+
+
+def test_captions_are_written_as_the_batch_has_them(monkeypatch):
+    written = []
+    monkeypatch.setattr(
+        ImageDraw.ImageDraw, "text", lambda _, at, text, *rest: written.append(text)
+    )
+    table = {"image": [FLAT] * 2, "text": ["a red\nwall", "word " * 10_000]}
+    preview(fl.open(table, fields={"text": str.upper}), [], draws=1)
+    assert "text: A RED WALL" in written
+    assert sum("WORD WORD" in line for line in written) == 4

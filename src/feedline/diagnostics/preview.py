@@ -1,7 +1,8 @@
 """A sheet of source images, each beside what the steps make of it."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+import textwrap
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -24,6 +25,7 @@ from feedline.diagnostics.viewing import (
     fitted,
     mask_colour,
     random_keys,
+    shaded,
     spread_over,
     thumbnails,
     viewing_engine,
@@ -31,7 +33,7 @@ from feedline.diagnostics.viewing import (
 )
 from feedline.engine.engine import Engine
 from feedline.errors import ConfigError, SampleError
-from feedline.plan.pipeline import Pipeline, Step
+from feedline.plan.pipeline import Step
 from feedline.plan.placement import kept_fractions
 from feedline.plan.plan import turns
 from feedline.runtime.request import BatchRequest
@@ -43,6 +45,7 @@ from feedline.type_hints import Batch
 
 _SIDE, _GAP, _LINE = 176, 10, 16  # in pixels: of a picture, between two, and of a line of text
 _MOST_ROWS, _MOST_RESULTS, _MOST_IN_LEGEND = 64, 16, 48
+_MOST_TEXT_LINES, _LETTER = 4, 6  # for a sample's captions; and about how wide a letter is
 _WINDOW_COLOURS = ("#ff3b30", "#34c759", "#0a84ff", "#ff9f0a", "#bf5af2", "#40d8e0")
 _BOX_COLOUR = "#ffff00"
 # These only give a batch the form that a model wants, from which it could not be drawn.
@@ -66,8 +69,9 @@ class _Result:
     mask: np.ndarray | None
     objects: _Objects
     window: np.ndarray  # left, top, right and bottom in the source, from 0 to 1
-    caption: str
+    note: str
     view: int
+    target: np.ndarray | None  # as `values` is, unless it is a target of values
 
 
 @dataclass
@@ -79,6 +83,7 @@ class _Row:
     results: list[_Result] = field(default_factory=list)
     boxes: list[np.ndarray] = field(default_factory=list)  # as a window is
     error: str = ""
+    texts: list[str] = field(default_factory=list)  # its captions, each after its field's name
 
 
 def preview(
@@ -140,28 +145,31 @@ def _add_results(rows: list[_Row], engine: Engine, keys: np.ndarray) -> Iterator
     for result in engine.run(BatchRequest(batch, keys[batch]) for batch in batches):
         yield from result.errors
         for place, index in enumerate(result.batch["index"].tolist()):
-            row, views = rows[index], list(_views(result.batch, place, pipeline))
+            row, views = rows[index], list(_views(result.batch, place, engine))
             mixed = pipeline.batch_steps and "label" in result.batch
             label = _label_words(dataset, result.batch["label"][place]) if mixed else ""
             if not row.results and dataset.schema.objects is None:
                 row.boxes = _boxes(dataset, index, int(plans[index][0].plan["orientation"]))
-            for view, ((values, mask, objects), drawn) in enumerate(
+            cells = {name: result.batch[name][place] for name in dataset.fields}
+            row.texts = [f"{name}: {cell}" for name, cell in cells.items() if isinstance(cell, str)]
+            for view, ((values, mask, objects, target), drawn) in enumerate(
                 zip(views, itertools.cycle(plans[index]))
             ):
-                caption = label or f"{values.shape[1]}x{values.shape[0]}"
+                note = label or f"{values.shape[1]}x{values.shape[0]}"
                 if objects is not None:
-                    caption += f", {counted(len(objects['boxes']), 'object')}"
+                    note += f", {counted(len(objects['boxes']), 'object')}"
                 window = kept_fractions(drawn.plan["placement"])
                 if isinstance(pipeline.options.grouping, T.ResizeToBucket) and not label:
-                    caption = f"bucket {caption}, {1 - np.prod(window[2:] - window[:2]):.0%} cut"
-                row.results.append(_Result(values, mask, objects, window, caption, view))
+                    note = f"bucket {note}, {1 - np.prod(window[2:] - window[:2]):.0%} cut"
+                row.results.append(_Result(values, mask, objects, window, note, view, target))
             del row.results[_MOST_RESULTS:]
 
 
 def _views(
-    batch: Batch, place: int, pipeline: Pipeline
-) -> Iterator[tuple[np.ndarray, np.ndarray | None, _Objects]]:
-    """The image, the mask and the objects of each view of the sample at `place` in the batch."""
+    batch: Batch, place: int, engine: Engine
+) -> Iterator[tuple[np.ndarray, np.ndarray | None, _Objects, np.ndarray | None]]:
+    """The image, mask, objects and target of each view of the sample at `place` in the batch."""
+    pipeline = engine.pipeline
     several = isinstance(batch["image"], list)
     images = batch["image"] if several else [batch["image"]]
     masks, objects = (
@@ -182,7 +190,12 @@ def _views(
         mask, found = (
             None if v is None else v[row] for v in (masks[view.output], objects[view.output])
         )
-        yield _undone(own[row], steps), mask, found
+        target = None
+        if engine.schema.target_layer:
+            target = (batch["target"][view.output] if several else batch["target"])[row]
+            if not pipeline.options.target_values:
+                target = _undone(target, [step for step in steps if step.transform.converts])
+        yield _undone(own[row], steps), mask, found, target
 
 
 def _undone(values: np.ndarray, steps: list[Step]) -> np.ndarray:
@@ -237,19 +250,25 @@ def _sheet(rows: list[_Row], dataset: Dataset) -> Image.Image:
     sizes = [source.picture.height for source in sources]
     shapes = [result.values.shape for row in rows for result in row.results]
     tallest = max([_LINE, *sizes, *(round(_SIDE * h / max(h, w)) for h, w, _ in shapes)])
-    row_pitch = tallest + 2 * _LINE + _GAP
+    letters = (columns * pitch - _GAP) // _LETTER
+    texts = [_wrapped(row.texts, letters) for row in rows]
+    # A row has its images, any targets under those, its name, and any captions.
+    bands = (tallest + _LINE) * (2 if dataset.schema.target_layer else 1)
+    row_pitch = bands + (1 + max(map(len, texts))) * _LINE + _GAP
     foot = _GAP + len(rows) * row_pitch
     size = (
         _GAP + columns * pitch,
         foot + -(-len(legend) // columns) * _LINE + (_GAP if legend else 0),
     )
     sheet = _Sheet(size)
-    factor = cache(partial(_factor, rows))
+    factor, target_factor = (cache(partial(_factor, rows, of)) for of in (False, True))
     names = dataset.source.relative_keys(np.arange(len(rows)))
     for row in rows:
         top = _GAP + row.index * row_pitch
         below = top + tallest
-        sheet.write(_GAP, below + _LINE, names[row.index], "#666666", size[0] - 2 * _GAP)
+        sheet.write(_GAP, top + bands, names[row.index], "#666666", size[0] - 2 * _GAP)
+        for number, line in enumerate(texts[row.index], 1):
+            sheet.write(_GAP, top + bands + number * _LINE, line, room=size[0] - 2 * _GAP)
         if row.error or not isinstance(row.source, Thumbnail):
             sheet.write(_GAP + pitch, below, row.error, "#c00000", size[0] - pitch - 2 * _GAP)
         if not isinstance(row.source, Thumbnail):
@@ -261,16 +280,17 @@ def _sheet(rows: list[_Row], dataset: Dataset) -> Image.Image:
             _outline(picture, box, _BOX_COLOUR, 1)
         colours = itertools.cycle(_WINDOW_COLOURS)
         for column, (result, colour) in enumerate(zip(row.results, colours, strict=False), 1):
-            pixels = (result.values * factor(result.view)).round().clip(0, 255).astype(np.uint8)
+            pixels = _as_bytes(result.values * factor(result.view))
             small = fitted(pixels, result.mask, _SIDE - 4)
             framed = ImageOps.expand(
                 with_objects(small, pixels, result.objects, dataset), 2, colour
             )
             sheet.image.paste(framed, (_GAP + column * pitch, below - framed.height))
-            sheet.write(_GAP + column * pitch, below, "" if row.error else result.caption)
+            sheet.write(_GAP + column * pitch, below, "" if row.error else result.note)
             if result.objects is None:  # among boxes, a window would look like one of them
                 _outline(picture, result.window, colour, 2)
         sheet.image.paste(picture, (_GAP, below - picture.height))
+        _draw_targets(sheet, row, top + bands - _LINE, target_factor)
     for place, value in enumerate(legend):
         left, top = _GAP + place % columns * pitch, foot + place // columns * _LINE
         sheet.pen.rectangle((left, top + 3, left + 11, top + 14), mask_colour(value), "black")
@@ -280,15 +300,53 @@ def _sheet(rows: list[_Row], dataset: Dataset) -> Image.Image:
     return sheet.image
 
 
-def _factor(rows: list[_Row], view: int) -> int:
-    """255 if a view's values lie in 0..1, and else 1.
+def _wrapped(texts: list[str], letters: int) -> list[str]:
+    """A few lines, which the texts share."""
+    each = max(_MOST_TEXT_LINES // max(len(texts), 1), 1)
+    return [
+        line
+        for text in texts[:_MOST_TEXT_LINES]
+        for line in textwrap.wrap(text[: 2 * each * letters], letters, max_lines=each)
+    ]
+
+
+def _draw_targets(sheet: "_Sheet", row: _Row, below: int, factor: Callable[[int], int]) -> None:
+    """Draws the row's whole target and that of each result, down to the line `below`."""
+    if not isinstance(row.source, Thumbnail) or (whole := row.source.target) is None:
+        return
+    span = f", {whole.span[0]:.3g} to {whole.span[1]:.3g}" if whole.span else ""
+    sheet.write(_GAP, below, f"target {whole.size[0]}x{whole.size[1]}{span}")
+    colours = itertools.cycle(_WINDOW_COLOURS)
+    for column, (result, colour) in enumerate(zip(row.results, colours, strict=False), 1):
+        assert result.target is not None
+        if whole.span:
+            pixels = shaded(result.target, whole.span)
+        else:
+            pixels = _as_bytes(result.target * factor(result.view))
+        framed = ImageOps.expand(fitted(pixels, None, _SIDE - 4), 2, colour)
+        left = _GAP + column * (_SIDE + _GAP)
+        sheet.image.paste(framed, (left, below - framed.height))
+        sheet.write(left, below, f"{pixels.shape[1]}x{pixels.shape[0]}")
+        _outline(whole.picture, result.window, colour, 2)
+    sheet.image.paste(whole.picture, (_GAP, below - whole.picture.height))
+
+
+def _as_bytes(values: np.ndarray) -> np.ndarray:
+    return values.round().clip(0, 255).astype(np.uint8)
+
+
+def _factor(rows: list[_Row], of_targets: bool, view: int) -> int:
+    """255 if a view's images, or its targets, lie in 0..1, and else 1.
 
     The values themselves decide, because any Python step may have scaled them.
     """
-    shown = [row for row in rows if row.results and isinstance(row.source, Thumbnail)]
-    own = [result.values for row in shown for result in row.results if result.view == view]
-    result = max((float(values.max()) for values in own), default=0)
-    source = max((np.max(row.source.picture) for row in shown), default=0)  # type: ignore
+    result = source = 0.0
+    for row in rows:
+        if row.results and isinstance(whole := row.source, Thumbnail):
+            picture = whole.target.picture if of_targets and whole.target else whole.picture
+            source = max(source, np.asarray(picture).max())
+            own = (r.target if of_targets else r.values for r in row.results if r.view == view)
+            result = max([result, *(values.max() for values in own if values is not None)])
     return 255 if result < source / 16 else 1
 
 

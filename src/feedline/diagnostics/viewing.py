@@ -22,6 +22,7 @@ from feedline.transforms.geometry import IGNORE
 from feedline.type_hints import DeviceLike, DtypeLike
 
 _GOLDEN = 0.6180339887  # hues this far apart never come close to repeating
+_INVALID_COLOUR = 255, 0, 255
 
 
 class EngineOptions(TypedDict, total=False):
@@ -65,6 +66,14 @@ def random_keys(shape: int | tuple[int, ...], seed: int) -> np.ndarray:
     return np.random.default_rng([seed, 1]).integers(1 << 63, size=shape)
 
 
+class TargetThumbnail(NamedTuple):
+    """A sample's whole target as a small picture."""
+
+    picture: Image.Image
+    size: tuple[int, int]
+    span: tuple[float, float] | None  # for a target of values, those shown as black and as white
+
+
 class Thumbnail(NamedTuple):
     """One sample as a small picture."""
 
@@ -72,6 +81,7 @@ class Thumbnail(NamedTuple):
     size: tuple[int, int]  # the width and height before it was fitted
     label: np.ndarray | None
     objects: Mapping[str, np.ndarray] | None
+    target: TargetThumbnail | None
 
 
 def thumbnails(
@@ -91,8 +101,30 @@ def thumbnails(
         names = "image", "mask", "label", "objects"
         image, mask, label, objects = (result.batch.get(name, [None])[0] for name in names)
         picture = with_objects(fitted(image, mask, side), image, objects, dataset)
-        found.append(Thumbnail(picture, image.shape[1::-1], label, objects))
+        target = (
+            _target_thumbnail(result.batch["target"][0], side)
+            if engine.schema.target_layer
+            else None
+        )
+        found.append(Thumbnail(picture, image.shape[1::-1], label, objects, target))
     return found
+
+
+def _target_thumbnail(target: np.ndarray, side: int) -> TargetThumbnail:
+    span = None
+    if target.dtype != np.uint8:
+        known = target[np.isfinite(target)]
+        span = (float(known.min()), float(known.max())) if known.size else (0.0, 1.0)
+        target = shaded(target, span)
+    return TargetThumbnail(fitted(target, None, side), (target.shape[1], len(target)), span)
+
+
+def shaded(values: np.ndarray, span: tuple[float, float]) -> np.ndarray:
+    """The first channel of [H, W, C] values in shades of grey, and magenta where invalid."""
+    low, high = span
+    first = values[..., :1].astype(np.float64)
+    grey = np.nan_to_num((first - low) / (high - low or 1), posinf=0, neginf=0).clip(0, 1)
+    return np.where(np.isfinite(first), np.rint(255 * grey), _INVALID_COLOUR).astype(np.uint8)
 
 
 def fitted(pixels: np.ndarray, mask: np.ndarray | None, side: int) -> Image.Image:
