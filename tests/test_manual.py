@@ -79,6 +79,14 @@ def write_depth(root):
     write(root / "rooms/depth/a.png", encoded(regions(40, 60).astype(np.uint16) * 99, "PNG"))
 
 
+def write_targets(root):
+    write(root / "DIV2K/DIV2K_train_LR_bicubic/X4/0001x4.png", encoded(photo(64, 70), "PNG"))
+    write(root / "DIV2K/DIV2K_train_HR/0001.png", encoded(photo(256, 280), "PNG"))
+    write(root / "edges/photos/0001.jpg", encoded(photo(40, 60)))
+    write(root / "edges/photos/0001.txt", b"a cat")
+    write(root / "edges/canny/0001.png", encoded(regions(40, 60), "PNG"))
+
+
 def write_shards(root):
     for folder in ("imagenet-tfrecords", "imagenet_records"):
         write(root / folder / "train-00000-of-00001", b"".join(slim_records(range(4))))
@@ -105,7 +113,7 @@ def world(tmp_path_factory):
     for folder in ("photos", "imagenet/train", "food/train", "food/test"):
         write_photos(root / folder)
     write_lists(root), write_pairs(root), write_shards(root), write_annotations(root)
-    write_depth(root)
+    write_depth(root), write_targets(root)
     bucket = fsspec.filesystem("memory")
     bucket.put(str(root / "imagenet_records/train-00000-of-00001"), "bucket/imagenet/train-0")
     for i in range(2):

@@ -7,7 +7,9 @@ from PIL import Image, ImageOps
 
 import feedline as fl
 from feedline import transforms as T
+from feedline.diagnostics.check import Report
 from feedline.diagnostics.pixels import compare
+from feedline.diagnostics.survey import Survey
 from tests.support.images import encoded, noise, photo
 from tests.support.loading import opened, resized
 
@@ -213,3 +215,23 @@ def test_the_comparison_with_pillow_covers_targets():
     steps = [T.RandomResizedCrop(9), T.ColorJitter(0.4), T.RandomTranspose(), HALF]
     found = compare(blocks(3, kind="JPEG"), steps)
     assert found.passed and found.exact.images == 8 and not found.not_compared
+
+
+def test_targets_follow_their_images_into_buckets():
+    images = [photo(*size, seed=i) for i, size in enumerate([(40, 80), (80, 40), (42, 80)])]
+    dataset = fl.open(images, target=images)
+    batches = list(fl.Loader(dataset, T.ResizeToBucket(32, True, multiple=8), 2))
+    assert len({batch["image"].shape[2:] for batch in batches}) == 2
+    for batch in batches:
+        assert_array_equal(batch["target"], batch["image"])
+
+
+def test_the_check_finds_bad_targets_and_odd_scales():
+    targets = [noise(8, 8), noise(12, 12), noise(8, 8), noise(7, 8), encoded(noise(8, 8))[:-40]]
+    (found,) = Report(("all", Survey(fl.open([noise(4, 4)] * 5, target=targets)))).as_json()[
+        "splits"
+    ]
+    assert [item["keys"] for item in found["damaged"]] == [[f"image {i} in memory"] for i in (3, 4)]
+    assert found["odd_scales"] == [
+        {"keys": ["image 1 in memory"], "remark": "its target is 3 times as large, and not 2"}
+    ]

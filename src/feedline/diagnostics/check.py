@@ -188,6 +188,7 @@ def _findings(survey: Survey, objects: ObjectSurvey) -> list[Finding]:
             Finding(*doubt, list(cases), each(cases.__getitem__))
             for doubt, cases in objects.doubts.items()
         ),
+        *([_odd_scales(survey, each)] if survey.dataset.schema.target_layer else []),
         _remarks(
             "doubtful_masks",
             "Masks that would mislead",
@@ -245,6 +246,21 @@ def _findings(survey: Survey, objects: ObjectSurvey) -> list[Finding]:
             each(survey.slow.__getitem__),
         ),
     ]
+
+
+def _odd_scales(
+    survey: Survey, each: Callable[[Callable[[int], str]], Callable[[int], Item]]
+) -> Finding:
+    scales = survey.notes["target_scale"]
+    usual = np.bincount(scales[survey.loaded], minlength=1).argmax()
+    return Finding(
+        "odd_scales",
+        "Pairs of another scale than most",
+        "They cannot share a batch with the others. Replace or remove them.",
+        True,
+        np.flatnonzero(survey.loaded & (scales != usual)),
+        each(lambda index: f"its target is {scales[index]} times as large, and not {usual}"),
+    )
 
 
 def _pictures_in_alpha(survey: Survey) -> list[int]:

@@ -36,6 +36,7 @@ NOTE = np.dtype(
         ("bytes", "i8"),
         ("width", "i4"),
         ("height", "i4"),
+        ("target_scale", "i4"),  # 0 without a target
         ("orientation", "i1"),
         ("decoder", "i1"),  # -1 where none of ours was used
         ("is_flat", "?"),  # whether it is no JPEG and has one colour, leaving alpha aside
@@ -216,6 +217,7 @@ def _survey_row(job: Record, workspace: Record, survey: Record) -> int:
         count_ids(mask, survey.mask_counts, _NO_ID)
     note.width, note.height = decoding.width, decoding.height
     note.orientation = decoding.orientation
+    note.target_scale = plan_of(workspace, 0).target_scale if job.target_layer else 0
     note.is_flat = may_have_alpha and decoding.pixels.item == 1 and _is_flat(decoding.pixels)
     note.decoder = -1 if image.given.address else decoding.decoder
     return status.OK
