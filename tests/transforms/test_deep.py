@@ -123,11 +123,17 @@ def test_the_pixel_cache_changes_no_value(leading):
 def test_the_oracle_compares_deep_files():
     steps = [
         T.RandomResizedCrop(24, interpolation="bicubic"),
+        T.ColorJitter(0.4, 0.4, 0.4),
+        T.RandomAdjustSharpness(2, 1),
+        T.RandomAutocontrast(1),
         T.Pad(2, 40),
         T.Normalize([0.4], [0.2]),
     ]
     found = compare(fl.open(MIXED), steps)
     assert found.passed and found.exact.images == 4
+    steps = [T.ColorJitter(hue=0.4), T.RandomSolarize(99, 1), T.Grayscale(), UNIT]
+    found = compare(fl.open(MIXED[::2]), steps)
+    assert found.approximate.images == 2 and found.approximate.mean < 0.01
 
 
 def test_stats_count_every_bit(tmp_path):

@@ -16,6 +16,7 @@ from PIL import ExifTags, Image, ImageEnhance, ImageFilter, ImageOps
 from feedline.codecs.pillow import decode_image
 from feedline.codecs.pixels import PILLOW_MODES
 from feedline.datasets.records.originals import Original
+from feedline.diagnostics import float_oracle
 from feedline.errors import BadSample
 from feedline.formats.deep_values import has_deep_colour
 from feedline.formats.mask_ids import stored_ids
@@ -46,7 +47,9 @@ _UPRIGHT = {
 }
 
 # These may differ from Pillow's by a level, which a later step can enlarge.
-INEXACT = {operations.HUE, *_WARP_FILTERS} - {operations.WARP_NEAREST}
+INEXACT = {operations.HUE, *_WARP_FILTERS, *float_oracle.WITH_THRESHOLDS} - {
+    operations.WARP_NEAREST
+}
 
 
 def _hue(image: Image.Image, turns: float) -> Image.Image:
@@ -93,7 +96,7 @@ _ADJUSTMENTS: dict[int, Callable[[Image.Image, float], Image.Image]] = {
 _OTHERS = {
     *(operations.PAD, operations.AFFINE, operations.TO_BYTES, operations.REVERSE_CHANNELS),
     *(operations.BOX_BLUR, operations.PERMUTE_CHANNELS, operations.RESAMPLE_OPENCV),
-    operations.FLOAT_CLIP,
+    *(operations.FLOAT_CLIP, *float_oracle.ADJUSTMENTS),
 }
 
 
@@ -189,10 +192,15 @@ def _apply(pixels: np.ndarray, kind: int, operation: np.void, is_mask: bool) -> 
     if kind == operations.BOX_BLUR:
         blur = ImageFilter.GaussianBlur(float(operation.view(operations.BOXES)["sigma"]))
         return _joined([band.filter(blur) for band in _bands(pixels)])
-    colour = Image.merge(PILLOW_MODES[min(channels, 3)], _bands(pixels[..., :3]))
     amount = float(operation.view(operations.ADJUSTMENT)["amount"])
-    adjusted = _array(_ADJUSTMENTS[kind](colour, amount))
-    kept = int(amount) if kind == operations.GREY else channels  # its amount counts channels
+    if kind in float_oracle.ADJUSTMENTS:
+        adjusted = float_oracle.ADJUSTMENTS[kind](pixels[..., :3], amount).astype(np.float32)
+    else:
+        colour = Image.merge(PILLOW_MODES[min(channels, 3)], _bands(pixels[..., :3]))
+        adjusted = _array(_ADJUSTMENTS[kind](colour, amount))
+    kept = (
+        0 if kind in (operations.GREY, operations.GREY + ON_FLOATS) else channels
+    )  # It drops alpha.
     return np.dstack([adjusted, pixels[..., 3:kept]])
 
 
