@@ -318,7 +318,7 @@ def classes_in_a_batch(setup):
         batches = np.sort(np.reshape(indices, (-1, BATCH)) // each_class)
         return 1 + np.count_nonzero(np.diff(batches), axis=1).mean()
 
-    for window in (1, 4, 16, 64, 256):
+    for window in (1, 4, 8, 16, 32, 64, 256):
         order = WindowedPass(starts, window, 0, 0, Deal(0, 0, 1, 1))
         shards = np.random.default_rng(0).permutation(np.arange(count).reshape(-1, each_shard))
         held = window * each_shard

@@ -202,6 +202,17 @@ def test_what_a_killed_job_left_is_not_taken_for_a_shard_of_unknown_version(
     assert sorted(rows(streamed(fl.open(site.url, cache=cache)))) == oracle(site.folder)
 
 
+def test_the_default_window_fits_the_disk_and_follows_a_state(site, cache):
+    size = write_set(site.folder, shards=40, each=2)[0].stat().st_size
+    roomy = streamed(fl.open(site.url, cache=cache), window=None)
+    small = streamed(fl.open(site.url, cache=cache, copy_gb=38e-9 * size), window=None)
+    assert (roomy.state_dict()["window"], small.state_dict()["window"]) == (32, 16)
+    next(iter(small))
+    roomy.load_state_dict(state := small.state_dict())
+    small.load_state_dict(state)
+    assert rows(roomy) == rows(small)
+
+
 def test_states_of_other_orders_are_refused(tmp_path):
     write_set(tmp_path)
     data = fl.open(tmp_path)

@@ -111,6 +111,7 @@ def test_a_connection_that_drops_is_tried_again(bucket):
 def test_data_is_downloaded_once_and_again_if_the_copy_is_lost(bucket, source, tmp_path):
     check(bucket.open(source), source)
     dataset = pickle.loads(pickle.dumps(bucket.open(source)))
+    assert dataset.fingerprint  # This indexes a set that was opened from its counts.
     bucket.reset()
     check(dataset, source)
     assert bucket.downloads == 0

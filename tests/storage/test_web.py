@@ -100,8 +100,11 @@ def test_a_refused_shard_ends_the_pass_at_the_first_attempt(site):
 @pytest.mark.parametrize("heeds_conditions", [True, False])
 def test_a_file_that_was_replaced_fails(site, heeds_conditions):
     write(site.folder / "a.parquet", parquet_bytes([0, 1]))
-    dataset, site.heeds_conditions = site.open("a.parquet"), heeds_conditions
+    dataset, counted = site.open("a.parquet", counts=False), site.open("a.parquet")
+    site.heeds_conditions = heeds_conditions
     write(site.folder / "a.parquet", parquet_bytes([1, 0]))
+    with pytest.raises(fl.DataError, match="has changed"):  # It has yet to be indexed.
+        stored(counted)
     samples, errors = stored(dataset)
     assert not samples and "has changed" in errors[0].cause
     assert "If-Match" in site.requests[-1][2]

@@ -90,7 +90,8 @@ class Loader:
         pad: Whether to fill every batch up to `batch_size`.
         prefetch: The fewest batches to make ahead of time.
         max_error_share: The share of an epoch that may be skipped before `DataError` is raised.
-        window: With `shuffle="shards"`, how many shards each node mixes at a time. None is 16.
+        window: With `shuffle="shards"`, how many shards each node mixes at a time. None is 32,
+            or fewer if the local disk is short.
         ranks_per_node: With `shuffle="shards"`, how many consecutive ranks share a disk, and so
             their shards. None asks the launcher. Give every rank the same number.
 

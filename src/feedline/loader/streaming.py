@@ -33,8 +33,8 @@ from feedline.storage import urls
 from feedline.storage.stat import ChangedFile, MissingFile, RefusedFile
 from feedline.transforms import arguments
 
-DEFAULT_WINDOW = 16
 IN_TURN_WIDTH = 3
+_DEFAULT_WINDOWS = 32, 16, 8
 _MOST_CACHED_INDEXES = 10**7  # Beyond this, the table of the cache's seek indexes is too large.
 _MOST_CARRIED_BYTES = 512 << 20
 _STRIDES_AHEAD = 2
@@ -211,7 +211,6 @@ class ShardShuffle:
                 "shuffle=True, or weigh the loss."
             )
         self.starts = shard_starts(dataset.source)
-        self.window = DEFAULT_WINDOW if window is None else arguments.count("window", window)
         self.fingerprint = through_window(dataset)[0].fingerprint
         self._ranks_per_node = ranks_per_node
         if ranks_per_node is not None:
@@ -222,6 +221,11 @@ class ShardShuffle:
         self._mean = len(dataset) / max(int(is_filled.sum()), 1)  # samples in a shard
         self._rooms = np.sort(rooms_of(dataset)[is_filled])[::-1]
         self._limit = min(shards.args.storage.copy_limit for shards in sets_in(dataset.source))
+        self._is_default = window is None
+        if window is None:
+            fitting = (w for w in _DEFAULT_WINDOWS if self._room(w, 2, 1) <= self._limit)
+            window = next(fitting, _DEFAULT_WINDOWS[-1])
+        self.window = arguments.count("window", window)
         self._refuse_small_room(1, 1)
 
     @property
@@ -295,6 +299,8 @@ class ShardShuffle:
 
     def restore(self, state: Mapping[str, Any], position: Position) -> None:
         deals = [Deal(*numbers) for numbers in state["deals"]]
+        if deals and self._is_default:
+            self.window = state["window"]
         if deals and state["window"] != self.window:
             raise ConfigError(
                 f"This state was saved inside an epoch with window={state['window']}, and this "
@@ -305,13 +311,13 @@ class ShardShuffle:
     def _place(self, position: Position) -> int:
         return position.first_epoch * int(self.starts[-1]) + position.delivered
 
-    def _refuse_small_room(self, windows: int, rows: int) -> None:
+    def _room(self, window: int, windows: int, rows: int) -> int:
         """`rows` is how many samples a node takes in a step, during which the window moves on."""
+        moves = math.ceil(rows / max(stride_of(window) * self._mean, 1))
+        return int(self._rooms[: windows * window + moves * stride_of(window)].sum())
 
-        def room(window: int) -> int:
-            moves = math.ceil(rows / max(stride_of(window) * self._mean, 1))
-            return int(self._rooms[: windows * window + moves * stride_of(window)].sum())
-
+    def _refuse_small_room(self, windows: int, rows: int) -> None:
+        room = partial(self._room, windows=windows, rows=rows)
         if room(self.window) > self._limit:
             tried = range(1, min(self.window, len(self._rooms)))
             fitting = [window for window in tried if room(window) <= self._limit]
