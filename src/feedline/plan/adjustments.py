@@ -25,6 +25,8 @@ from feedline.plan.operations import (
     HUE,
     MOST_CHANNELS,
     ON_FLOATS,
+    PERMUTATION,
+    PERMUTE_CHANNELS,
     SATURATION,
     SCALING,
     SHARPNESS,
@@ -143,3 +145,13 @@ def box_blur(plan: Record, sigma: float) -> None:
     boxes.radius, boxes.sigma = int(radius), sigma
     boxes.inner = int(float32(1 << BOX_BITS) / (radius * float32(2) + float32(1)))
     boxes.outer = max((1 << BOX_BITS) - (2 * boxes.radius + 1) * boxes.inner, 0) // 2
+
+
+@inlined
+def permute_channels(plan: Record, choice: int) -> None:
+    """Applies one of the six orders of three channels. Choice 0 changes nothing."""
+    if choice and plan.channels >= 3:
+        permutation = append(plan, PERMUTE_CHANNELS, PERMUTATION)
+        first, step = choice % 3, 1 + choice // 3
+        for c in range(MOST_CHANNELS):
+            permutation.order[c] = (first + c * step) % 3 if c < 3 else c

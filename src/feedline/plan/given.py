@@ -23,7 +23,10 @@ class Change(IntEnum):
     PAD = 6  # left, top, right, bottom, fill
     WARP = 7  # the six numbers of a matrix, width, height, filter, fill
     SCALE = 8  # three scales and three shifts; it gives float32
+    PERMUTE = 9  # the place of an order in `CHANNEL_ORDERS`
 
+
+CHANNEL_ORDERS = (0, 1, 2), (1, 2, 0), (2, 0, 1), (0, 2, 1), (1, 0, 2), (2, 1, 0)
 
 CALL = np.dtype([("change", "i8"), ("arguments", "f8", _MOST_ARGUMENTS)], align=True)
 Call = tuple[Change, Sequence[float]]

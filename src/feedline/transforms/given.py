@@ -20,7 +20,7 @@ from feedline.transforms.base import Transform
 from feedline.transforms.custom import adjust, allows, crop, flip, resize
 
 LARGEST_BLUR = 1000
-_CROP, _RESIZE, _FLIP, _ADJUST, _GREY, _BLUR, _PAD, _WARP, _SCALE = map(int, Change)
+_CROP, _RESIZE, _FLIP, _ADJUST, _GREY, _BLUR, _PAD, _WARP, _SCALE, _PERMUTE = map(int, Change)
 _LARGEST_IN_MATRIX = 1e9
 
 
@@ -132,6 +132,9 @@ def _plan_given(plan_at: int, settings: int, key: int) -> int:
             _pad(plan, call)
         elif call.change == _WARP:
             _warp(plan, call)
+        elif call.change == _PERMUTE:
+            if allows(plan, 0 <= given[0] < 6):
+                adjustments.permute_channels(plan, int(given[0]))
         elif allows(plan, call.change == _SCALE and plan.channels <= 3):
             for c in range(plan.channels):
                 adjustments.rescale(plan, c, given[c], given[3 + c])

@@ -15,6 +15,7 @@ from feedline.plan.adjustments import (
     adjust,
     begin_on_bytes,
     end_on_bytes,
+    permute_channels,
 )
 from feedline.plan.operations import (
     BRIGHTNESS,
@@ -22,10 +23,7 @@ from feedline.plan.operations import (
     HSV_CHANGE,
     HSV_HUES,
     HUE,
-    MOST_CHANNELS,
     OPENCV_HSV,
-    PERMUTATION,
-    PERMUTE_CHANNELS,
     SATURATION,
 )
 from feedline.plan.pipeline import Builder
@@ -45,19 +43,9 @@ class RandomChannelPermutation(Transform):
         builder.add(self, _plan_permutation)
 
 
-@inlined
-def _permute(plan: Record, choice: int) -> None:
-    """Applies one of the six orders of three channels. Choice 0 changes nothing."""
-    if choice and plan.channels >= 3:
-        permutation = append(plan, PERMUTE_CHANNELS, PERMUTATION)
-        first, step = choice % 3, 1 + choice // 3
-        for c in range(MOST_CHANNELS):
-            permutation.order[c] = (first + c * step) % 3 if c < 3 else c
-
-
 @entry
 def _plan_permutation(plan_at: int, settings_at: int, key: int) -> int:
-    _permute(record(plan_at, PLAN, 0), below(key, 0, 6))
+    permute_channels(record(plan_at, PLAN, 0), below(key, 0, 6))
     return 0
 
 
@@ -111,7 +99,7 @@ def _plan_distortion(plan_at: int, settings_at: int, key: int) -> int:
     if not contrast_first:
         _perhaps_adjust(plan, CONTRAST, settings.contrast, p, key, 3)
     if uniform(key, 9) < p:
-        _permute(plan, below(key, 10, 6))
+        permute_channels(plan, below(key, 10, 6))
     return 0
 
 

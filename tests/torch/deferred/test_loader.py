@@ -43,6 +43,7 @@ from tests.support.pytorch import (
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")
 
 Pair = namedtuple("Pair", "image noise")
+LOADERS = DataLoader, data.DataLoader
 
 
 def training(size=64, *steps):
@@ -86,6 +87,8 @@ def test_spawned_workers(paths):
         [v1.PILToTensor(), v1.ConvertImageDtype(torch.float32), v1.Normalize([0.5], [0.5], True)],
         [v2.ToImage(), v2.ToDtype(torch.float32, True), v2.Normalize(MEAN, STD), v2.ToPureTensor()],
         [v2.ToImage()],
+        [v2.ToImage(), v2.ToDtype(torch.float32, True), v1.Normalize(MEAN, STD)],
+        [v2.RandomPhotometricDistort(p=1), v2.ToImage()],
         [v1.Grayscale(), v1.ToTensor(), lambda x: x * 2 - 1],
         [v1.TrivialAugmentWide(interpolation=v1.InterpolationMode.BILINEAR), v1.ToTensor()],
         [v2.ColorJitter(0.4, 0.4, 0.4, 0.1), v2.RandomZoomOut(), v2.Resize((9, 9)), v2.ToImage()],
@@ -193,6 +196,45 @@ class Subclass(torch.Tensor):
 )
 def test_no_way_round_the_tensor_subclass_reads_unfilled_memory(paths, escape):
     compare(loading(paths[:2], v1.CenterCrop(9), v1.ToTensor(), escape), None)
+
+
+def as_data(x):
+    other = torch.ones(1)
+    other.data = x
+    return other.clone()
+
+
+@pytest.mark.parametrize("escape", [torch.utils.dlpack.to_dlpack, as_data])
+def test_a_call_that_goes_straight_to_the_storage_raises_and_names_the_remedy(paths, escape):
+    steps = v1.CenterCrop(9), v1.ToTensor()
+    with pytest.raises(RuntimeError, match=r"tensor\.detach\(\)"):
+        [*DataLoader(loading(paths[:2], *steps, escape), None)]
+    compare(loading(paths[:2], *steps, lambda x: torch.from_dlpack(escape(x.detach()))), None)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_dataset_may_script_a_function_that_is_replaced(paths):
+    class Scaled(torch.nn.Module):
+        def forward(self, x):
+            return v1.functional.normalize(x, [0.5], [0.25])
+
+    compare(loading(paths[:1], v1.ToTensor(), lambda x: torch.jit.script(Scaled())(x)))
+
+
+def test_nothing_deferred_leaves_in_a_batch_class_of_the_scripts_own(paths):
+    def collate(samples):
+        images, tensors = zip(*samples, strict=True)
+        return SimpleNamespace(images=images, tensors=tensors, stack=torch.stack(tensors))
+
+    dataset = loading(paths[:2], v1.CenterCrop(99), lambda x: (x, v1.ToTensor()(x)))
+    ours, theirs = (next(iter(kind(dataset, 2, collate_fn=collate))) for kind in LOADERS)
+    assert_same(vars(ours), vars(theirs))
+
+
+@pytest.mark.parametrize(("last", "deferred"), [(v1.ToTensor(), 6), (np.array, 2)])
+def test_thumbnails_go_back_to_pillow_if_their_pixels_are_needed(last, deferred):
+    dataset = Calling(lambda x: last(Image.open(io.BytesIO(x))), [encoded(photo(32, 32))] * 6)
+    assert tally_of(compare(dataset, 2)).deferred == deferred
 
 
 @pytest.mark.parametrize("workers", [0, 1])

@@ -31,6 +31,11 @@ PROGRAMS = int(os.environ.get("FEEDLINE_PROGRAMS", 500))
 ENHANCERS = [getattr(ImageEnhance, n) for n in ("Brightness", "Contrast", "Color", "Sharpness")]
 
 
+@pytest.fixture(autouse=True)
+def thumbnails_are_deferred_too(monkeypatch):
+    monkeypatch.setattr("feedline.torch.deferred.image._THUMBNAIL_PIXELS", 0)
+
+
 def files():
     colour, exif = Image.fromarray(photo(101, 130)), Image.Exif()
     exif[0x0112] = 6
@@ -38,6 +43,8 @@ def files():
         encoded(colour, quality=90),
         encoded(photo(170, 99), subsampling=0, exif=exif),
         encoded(noise(100, 100), quality=95),
+        encoded(noise(9, 5)),
+        encoded(noise(1, 1), "PNG"),
         encoded(colour.convert("L")),
         encoded(colour, progressive=True),
         encoded(colour, "PNG", exif=exif),
@@ -107,6 +114,11 @@ DEFERRABLE = [
     lambda r, x: ImageOps.posterize(x, r.randint(0, 8)),
     lambda r, x: r.choice([ImageOps.invert, ImageOps.equalize, ImageOps.autocontrast])(x),
     lambda r, x: F.adjust_hue(x, r.uniform(-0.55, 0.55)),
+    lambda r, x: v2.functional.adjust_hue(x, r.uniform(-0.5, 0.5)),
+    lambda r, x: v2.functional.permute_channels(
+        x, r.choice([list, torch.tensor])(r.choice([r.sample(range(3), 3), [0, 0, 2], [0]]))
+    ),
+    lambda r, x: x.crop([*map(r.choice([float, np.int64, np.float32]), box(r, x))]),
     lambda r, x: F.rgb_to_grayscale(x, r.choice([1, 3])),
     lambda r, x: ImageOps.exif_transpose(x),
     lambda r, x: x.load() and None,

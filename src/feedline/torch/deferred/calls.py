@@ -15,11 +15,12 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps, JpegImagePlugin, PngImagePlugin
 
 from feedline.plan import operations
 from feedline.plan.adjustments import LARGEST_AMOUNT
-from feedline.plan.given import Change, packed
+from feedline.plan.given import CHANNEL_ORDERS, Change, packed
 from feedline.plan.weights import BICUBIC, BILINEAR, HAMMING, NEAREST
 from feedline.torch.deferred.recipe import Recipe, Source
 from feedline.torch.deferred.render import pixels_of
@@ -131,8 +132,15 @@ def _whole(value: object) -> int:
     if type(value) is int:
         return value
     if isinstance(value, _NUMBERS) and value == int(value):
+        _require_as_corner(type(value))
         return int(value)
     raise ValueError(value)
+
+
+@cache
+def _require_as_corner(kind: type) -> None:
+    """Raises TypeError if Pillow does. Some versions refuse NumPy's numbers in a box."""
+    Image.new("L", (2, 2)).crop((kind(1), 0, 2, 2))
 
 
 def _fill(recipe: Recipe, colour: object) -> tuple[int, ...]:
@@ -341,6 +349,19 @@ def to_grayscale(recipe: Recipe, num_output_channels: int) -> Recipe | None:
     """For one channel, torchvision only calls `convert`."""
     grey = recipe.then(_TO_GREY) if num_output_channels == 3 else None
     return grey and grey._replace(mode="RGB")
+
+
+@_rule(
+    "permute_channels",
+    _torchvision("_permute_channels_image_pil", "v2.functional._color"),
+    *((order,) for order in CHANNEL_ORDERS),
+)
+def permute_channels(recipe: Recipe, permutation: object) -> Recipe | None:
+    """`RandomPhotometricDistort` gives the order as a tensor."""
+    order = permutation.tolist() if isinstance(permutation, torch.Tensor) else permutation
+    if recipe.mode != "RGB" or not isinstance(order, list | tuple) or {*map(type, order)} != {int}:
+        return None
+    return recipe.then(packed(Change.PERMUTE, CHANNEL_ORDERS.index((*order,))))
 
 
 def _enhancing(enhancer: Any, kind: int) -> Rule:

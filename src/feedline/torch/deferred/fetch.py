@@ -40,6 +40,12 @@ class Tally:
         self.has_opencv |= other.has_opencv
         self.rules |= other.rules
 
+    @property
+    def mostly_reached_collation(self) -> bool:
+        """Whether most deferred images became tensors without their pixels being needed."""
+        has_tensors = not self.rules.isdisjoint(("to_tensor", "pil_to_tensor"))
+        return has_tensors and 2 * self.forced <= self.deferred
+
     def described(self) -> tuple[str, bool]:
         """The line for the log, and whether it tells of something slow."""
         if not self.opened:
@@ -57,7 +63,10 @@ class Tally:
         if self.first_forcing_call:
             line += f" The first call that needed pixels was {self.first_forcing_call}."
         if decoded < _MOSTLY:
-            line += " Pillow keeps thumbnails, modes other than RGB and L, and files after draft()."
+            line += (
+                " Pillow keeps modes other than RGB and L, files after draft(), and thumbnails"
+                " whose pixels are needed."
+            )
         return line, self.forced > (1 - _MOSTLY) * self.opened
 
 
@@ -72,6 +81,7 @@ class Fetch:
     number: int = field(default_factory=_numbers.__next__)
     tally: Tally = field(default_factory=Tally)
     is_collating: bool = False
+    defers_thumbnails: bool = True  # That pays only if their tensors are made at collation.
     # The bytes of the files that are held, less those of the tensors that PyTorch would hold.
     extra_bytes: int = 0
     images: "list[weakref.ref[DeferredImage]]" = field(default_factory=list)

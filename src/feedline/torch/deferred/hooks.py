@@ -42,6 +42,7 @@ def _trying(defer: _Function, original: _Function) -> _Function:
         result = defer(*args, **kwargs) if args and this_thread.fetch is not None else None
         return original(*args, **kwargs) if result is None else result
 
+    vars(function)["__prepare_scriptable__"] = lambda: original  # what `torch.jit.script` compiles
     return function
 
 
@@ -187,10 +188,14 @@ def _v2_hooks(v2: str) -> Iterator[_Hook]:
     """torchvision's v2 functions look their kernels up in a table, by the type of the image."""
     registry = getattr(sys.modules.get(f"{v2}._utils"), "_KERNEL_REGISTRY", {})
     tables = {function.__name__: kernels for function, kernels in registry.items()}
-    hue = tables.get("adjust_hue", {}).get(Image.Image)
-    if full_name(hue) == f"{_TORCHVISION}._functional_pil.adjust_hue":
-        replacement = _trying(partial(deferred_call, calls.adjust_hue), hue)
-        yield _Hook(tables["adjust_hue"], Image.Image, hue, replacement)
+    for rule, kernel_name in (
+        (calls.adjust_hue, f"{_TORCHVISION}._functional_pil.adjust_hue"),
+        (calls.permute_channels, f"{v2}._color._permute_channels_image_pil"),
+    ):
+        kernel = tables.get(rule.name, {}).get(Image.Image)
+        if full_name(kernel) == kernel_name:
+            replacement = _trying(partial(deferred_call, rule), kernel)
+            yield _Hook(tables[rule.name], Image.Image, kernel, replacement)
     normalize = tables.get("normalize", {}).get(torch.Tensor)
     if full_name(normalize) == f"{v2}._misc.normalize_image":
         replacement = _trying(partial(_normalize, normalize), normalize)

@@ -20,7 +20,7 @@ from feedline.torch.deferred.fetch import Fetch, note_forced, this_thread
 from feedline.torch.deferred.recipe import Recipe, Source, is_within_limits
 from feedline.torch.deferred.render import is_sound, pixels_of
 
-_FEWEST_PIXELS = 96 * 96  # Pillow decodes a smaller image in the time that deferring it takes.
+_THUMBNAIL_PIXELS = 64 * 128  # Pillow decodes a smaller image in the time that deferring it takes.
 _LARGEST_FILE = 64 << 20
 # A shuffle buffer hands an image to a second fetch. One that lasts longer is in a dataset's cache,
 # and is better decoded once.
@@ -240,7 +240,8 @@ def opening(factory: Callable[..., Any], on_open: Callable[[Fetch], None]) -> Ca
         if (fetch := this_thread.fetch) is not None:
             fetch.tally.opened += 1
             size = image.size
-            if size[0] * size[1] >= _FEWEST_PIXELS and is_within_limits(size):
+            is_worth_it = fetch.defers_thumbnails or size[0] * size[1] >= _THUMBNAIL_PIXELS
+            if is_worth_it and is_within_limits(size):
                 on_open(fetch)
                 fetch.images.append(weakref.ref(image))
                 image.__class__ = _DEFERRED_FILES.get(type(image), type(image))

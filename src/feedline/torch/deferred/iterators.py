@@ -6,6 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import torch
+from PIL.Image import Image
 from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data.dataloader import (
@@ -17,7 +20,7 @@ from torch.utils.data.dataloader import (
 from feedline.distributed.cores import fair_share
 from feedline.torch.deferred import calls, image, tensor
 from feedline.torch.deferred.fetch import Fetch, Tally, this_thread
-from feedline.torch.deferred.gpu import GpuRenderer, with_orders
+from feedline.torch.deferred.gpu import GpuRenderer, Order, with_orders
 from feedline.torch.deferred.hooks import deferring
 from feedline.torch.deferred.memory import Parcel, TensorPool
 from feedline.torch.deferred.render import IndexName
@@ -45,7 +48,7 @@ class _Fetcher:
     def __init__(self, inner: Any, settings: _Settings, is_in_worker: bool) -> None:
         self._inner, self._settings, self._is_in_worker = inner, settings, is_in_worker
         self._pools = TensorPool(is_in_worker), TensorPool(is_in_worker)
-        self._fruitless = 0
+        self._fruitless, self._defers_thumbnails = 0, True
         collate_fn = inner.collate_fn
 
         def collate(samples: object) -> object:
@@ -60,6 +63,7 @@ class _Fetcher:
         if self._fruitless > _PATIENCE and self._fruitless % _TRY_EVERY:
             return self._inner.fetch(indices), None
         fetch = Fetch(self._settings.index_name, self._settings.threads, *self._pools)
+        fetch.defers_thumbnails = self._defers_thumbnails
         with deferring(fetch):
             batch = self._inner.fetch(indices)
             if self._settings.for_gpu and fetch.tensors:
@@ -67,6 +71,8 @@ class _Fetcher:
             _finish(fetch, batch)
         for pool in self._pools:
             pool.end_fetch()
+        if fetch.tally.deferred and not fetch.tally.mostly_reached_collation:
+            self._defers_thumbnails = False
         fetch.tally.has_opencv = "cv2" in sys.modules
         if not fetch.tally.rules:
             return batch, fetch.tally
@@ -78,11 +84,22 @@ def _finish(fetch: Fetch, batch: object) -> None:
     """Leaves nothing deferred in the batch. What the dataset keeps for itself may stay so."""
     tensor.make_all(fetch)
     image.make_small_images(fetch)
-    if fetch.images or fetch.tensors:
-        leaves = tree_leaves(batch)
-        tensor.make_plain(leaves)
-        for leaf in leaves:
-            image.make_plain(leaf, is_forced=False)
+    if not fetch.images and not fetch.tensors:
+        return
+    leaves = tree_leaves(batch)
+    if any(map(_may_hold_others, leaves)):
+        tensor.make_all(fetch, with_stacked=True)
+        leaves += [reference() for reference in fetch.images]
+    tensor.make_plain(leaves)
+    for leaf in leaves:
+        image.make_plain(leaf, is_forced=False)
+
+
+def _may_hold_others(leaf: object) -> bool:
+    """Whether it is a container that we cannot look into, such as a script's own batch class."""
+    if isinstance(leaf, np.ndarray | np.generic):
+        return leaf.dtype.hasobject
+    return not isinstance(leaf, torch.Tensor | Image | Order | str | bytes | int | float | None)
 
 
 @dataclass(frozen=True)

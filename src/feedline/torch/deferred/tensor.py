@@ -24,6 +24,10 @@ from feedline.torch.deferred.render import View, pixels_of, render
 
 _CPU = torch.device("cpu")
 _LARGEST_VALUE = 1e4  # Past this, one scale and shift could round otherwise than torch's steps.
+_NO_STORAGE = (
+    "Feedline has not made this tensor's values yet, and this call reads its memory directly. "
+    "Pass `tensor.detach()` in its place."
+)
 
 
 class Arithmetic(NamedTuple):
@@ -135,10 +139,13 @@ def _empty(fetch: Fetch | None, shape: tuple[int, ...], dtype: torch.dtype) -> t
     return (fetch.batch_pool if len(shape) > 3 else fetch.image_pool).empty(shape, dtype)
 
 
+def _alive(fetch: Fetch) -> list[Pending]:
+    return [pending for reference in fetch.tensors if (pending := reference()) is not None]
+
+
 def unmade(fetch: Fetch) -> list[Pending]:
     """The fetch's tensors that are alive, and that are not just a part of a stack."""
-    alive = (reference() for reference in fetch.tensors)
-    return [p for p in alive if p is not None and not (p.is_made or p.is_stacked)]
+    return [p for p in _alive(fetch) if not (p.is_made or p.is_stacked)]
 
 
 def make(pendings: Iterable[Pending]) -> None:
@@ -150,10 +157,11 @@ def make(pendings: Iterable[Pending]) -> None:
         pending.rows, pending.is_made = (), True
 
 
-def make_all(fetch: Fetch) -> None:
-    make(unmade(fetch))
-    for reference in fetch.tensors:
-        if (pending := reference()) is not None and pending.is_made:
+def make_all(fetch: Fetch, with_stacked: bool = False) -> None:
+    """Makes the fetch's tensors. Those that are in a stack are left, unless `with_stacked`."""
+    make([p for p in _alive(fetch) if not p.is_made] if with_stacked else unmade(fetch))
+    for pending in _alive(fetch):
+        if pending.is_made:
             pending.make_plain()
     fetch.tensors = [r for r in fetch.tensors if (p := r()) is not None and not p.is_made]
 
@@ -173,7 +181,8 @@ class DeferredTensor(torch.Tensor, metaclass=_DisguisedTensor):
         tensor = torch.Tensor._make_wrapper_subclass(
             cls, pending.shape, dtype=pending.dtype, device=_CPU
         )
-        torch._C._set_throw_on_mutable_data_ptr(tensor)  # `to_dlpack` would export a null pointer.
+        # A few calls go straight to the storage, and would follow its null pointer.
+        torch._C._set_storage_access_error_msg(tensor, _NO_STORAGE)
         tensor._pending = pending
         pending.aliases.append(weakref.ref(tensor))
         return tensor
@@ -346,8 +355,7 @@ def _step(name: str, operand: Any, channels: int) -> Arithmetic | None:
 
 
 def _arithmetic(name: str, in_place: bool, tensor: Any, operand: object) -> torch.Tensor | None:
-    pending = pending_of(tensor)
-    if pending is None or (in_place and type(tensor) is not DeferredTensor):
+    if (pending := pending_of(tensor)) is None:
         return None
     # Of these steps, only a division turns uint8 into floats whatever the operand.
     gives_floats = name == "div" and not in_place and torch.get_default_dtype() == torch.float32
@@ -365,7 +373,8 @@ def _with_steps(tensor: Any, steps: tuple[Arithmetic, ...], in_place: bool) -> t
         return None
     if in_place:
         pending.rows, pending.is_stacked = rows, False
-        return tensor
+        # A step on one of torchvision's images gives a plain tensor that shares its values.
+        return tensor if type(tensor) is DeferredTensor else DeferredTensor.of(pending)
     return DeferredTensor.of(Pending(rows, pending.shape, torch.float32, pending.is_interleaved))
 
 
