@@ -198,6 +198,20 @@ def test_no_way_round_the_tensor_subclass_reads_unfilled_memory(paths, escape):
     compare(loading(paths[:2], v1.CenterCrop(9), v1.ToTensor(), escape), None)
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_plain_images_tensor_is_deferred_and_ignores_later_changes(paths, workers):
+    def sample(image):
+        image.putpixel((0, 0), 7)
+        floats, levels = v1.ToTensor()(image), v1.PILToTensor()(image)
+        is_deferred.append(isinstance(floats, tensor.DeferredTensor))
+        image.paste(0, (0, 0, 50, 50))
+        return v1.Normalize(MEAN, STD)(floats), levels, floats.clone().flip(1)
+
+    is_deferred = []
+    compare(loading(paths[:4], v1.CenterCrop((101, 99)), sample), 2, num_workers=workers)
+    assert is_deferred == ([] if workers else [True] * 4 + [False] * 4)
+
+
 def as_data(x):
     other = torch.ones(1)
     other.data = x

@@ -183,6 +183,9 @@ ON_TENSORS = [
     lambda r, x: v2.functional.normalize(
         x, *r.choice([(MEAN, STD), ([0.5], [0.0])]), r.random() < 0.5
     ),
+    lambda r, x: r.choice([F, v2.functional]).normalize(
+        x, *map(r.choice([np.array, torch.tensor]), r.choice([(MEAN, STD), (0.5, 2)]))
+    ),
     lambda r, x: F.convert_image_dtype(x, torch.float32),
     lambda r, x: v2.ToDtype({tv_tensors.Image: torch.float32, "others": None}, scale=True)(x),
     lambda r, x: v2.ToPureTensor()(x),

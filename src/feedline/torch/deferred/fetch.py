@@ -101,7 +101,7 @@ this_thread = _ThisThread()
 
 def note_forced(source: Source) -> None:
     """Must be called just before a source's pixels are made for a call that needs them."""
-    if (fetch := this_thread.fetch) is not None and not source.decodes:
+    if (fetch := this_thread.fetch) is not None and source.pixels is None and not source.decodes:
         fetch.tally.forced += 1
         fetch.tally.first_forcing_call = fetch.tally.first_forcing_call or _forcing_call()
 

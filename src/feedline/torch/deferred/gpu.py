@@ -35,6 +35,8 @@ def with_orders(batch: object) -> object:
         if pending is None or type(tensor) is not DeferredTensor:
             return tensor
         rows = [row for row in pending.rows if row is not None]
+        if any(row.recipe.source.pixels is not None for row in rows):
+            return tensor
         plans = [row.recipe.final_calls + pending.scaling(row) for row in rows]
         return Order(tuple(row.recipe.source for row in rows), plans, pending.shape)
 

@@ -25,6 +25,7 @@ from feedline.torch.deferred.image import (
     make_small_images,
     opening,
     recipe_of,
+    recipe_of_pixels,
 )
 from feedline.torch.introspection import full_name
 
@@ -50,7 +51,8 @@ def _to_tensor(rule: calls.Rule, image: object, *more: object, **named: object) 
     as_floats, fetch = rule is calls.to_tensor, this_thread.fetch
     if more or named or (as_floats and torch.get_default_dtype() != torch.float32):
         return None
-    if fetch is None or (recipe := recipe_of(image)) is None or not rule.agrees:
+    recipe = fetch and (recipe_of(image) or recipe_of_pixels(image, fetch))
+    if fetch is None or recipe is None or not rule.agrees:
         return None
     fetch.tally.rules.add(rule.name)
     fetch.extra_bytes -= recipe.size[0] * recipe.size[1] * recipe.channels * (4 if as_floats else 1)

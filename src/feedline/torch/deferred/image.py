@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, ClassVar, SupportsIndex
 
+import numpy as np
 from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
@@ -42,6 +43,21 @@ def recipe_of(image: object) -> Recipe | None:
             make_plain(image, is_forced=False)
             return None
     return recipe
+
+
+def recipe_of_pixels(image: object, fetch: Fetch) -> Recipe | None:
+    """A recipe that holds a copy of a plain image, so that its tensor can still be deferred."""
+    if not isinstance(image, Image.Image) or image.mode != "RGB" or not fetch.tally.opened:
+        return None
+    if image.width * image.height < _THUMBNAIL_PIXELS or not is_within_limits(image.size):
+        return None
+    pixels = np.asarray(image)
+    if pixels.shape != (image.height, image.width, 3) or pixels.dtype != np.uint8:
+        return None
+    source = Source(b"", image.size)
+    source.pixels = np.ascontiguousarray(pixels)
+    fetch.extra_bytes += pixels.nbytes
+    return Recipe(source, b"", image.size, "RGB")
 
 
 def deferred_call(rule: calls.Rule, image: object, *args: object, **kwargs: object) -> Any:

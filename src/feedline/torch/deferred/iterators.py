@@ -32,6 +32,8 @@ from feedline.torch.report import Report
 _PATIENCE, _TRY_EVERY = 8, 32
 _REPORTED_IMAGES, _REPORTED_BATCHES = 200, 8  # The log line waits for either number.
 
+_Pools = tuple[TensorPool, TensorPool]  # for batches, and for single images
+
 
 @dataclass(frozen=True)
 class _Settings:
@@ -45,9 +47,10 @@ class _Settings:
 class _Fetcher:
     """Wraps one of PyTorch's fetchers. It gives each batch together with its tally."""
 
-    def __init__(self, inner: Any, settings: _Settings, is_in_worker: bool) -> None:
-        self._inner, self._settings, self._is_in_worker = inner, settings, is_in_worker
-        self._pools = TensorPool(is_in_worker), TensorPool(is_in_worker)
+    def __init__(self, inner: Any, settings: _Settings, worker_pools: _Pools | None) -> None:
+        self._inner, self._settings = inner, settings
+        self._is_in_worker = worker_pools is not None
+        self._pools = worker_pools or (TensorPool(is_shared=False), TensorPool(is_shared=False))
         self._fruitless, self._defers_thumbnails = 0, True
         collate_fn = inner.collate_fn
 
@@ -113,12 +116,14 @@ class _WorkerStart:
         if self.own is not None:
             self.own(worker_id)
         create = _DatasetKind.create_fetcher
+        # A persistent worker makes a fetcher for each epoch. They all use the same memory.
+        pools = TensorPool(is_shared=True), TensorPool(is_shared=True)
 
         def create_fetcher(kind: int, dataset: object, *args: object) -> object:
             fetcher = create(kind, dataset, *args)
             # The dataset may run a loader of its own, which makes its fetcher here too.
             is_nested = sys._getframe(1).f_code.co_name != "_worker_loop"
-            return fetcher if is_nested else _Fetcher(fetcher, self.settings, is_in_worker=True)
+            return fetcher if is_nested else _Fetcher(fetcher, self.settings, pools)
 
         _DatasetKind.create_fetcher = staticmethod(create_fetcher)
 
@@ -143,7 +148,7 @@ class DeferredRoute:
             iterator: Any = _WithWorkers(loader_copy(loader, worker_init_fn=start))
         else:
             iterator = _WithoutWorkers(loader)
-            iterator._dataset_fetcher = _Fetcher(iterator._dataset_fetcher, settings, False)
+            iterator._dataset_fetcher = _Fetcher(iterator._dataset_fetcher, settings, None)
         iterator._route = self
         return iterator
 

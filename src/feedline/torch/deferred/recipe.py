@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from feedline.codecs.seek_store import SeekStore
 from feedline.plan.given import CALL, MOST_CALLS, Change, packed
 
@@ -12,14 +14,15 @@ _ONE_CHANNEL = packed(Change.GREY, 1)
 
 
 class Source:
-    """An encoded file that is known to decode without an error."""
+    """An encoded file that is known to decode without an error, or else an image's pixels."""
 
-    __slots__ = "__weakref__", "data", "decodes", "fetches", "size", "store"
+    __slots__ = "__weakref__", "data", "decodes", "fetches", "pixels", "size", "store"
 
     def __init__(self, data: bytes, size: tuple[int, int], store: SeekStore | None = None) -> None:
         self.data, self.size, self.store = data, size, store
         self.decodes = 0  # how often a call has needed its pixels before collation
         self.fetches: set[int] = set()  # the numbers of those in which it has been used
+        self.pixels: np.ndarray | None = None  # uint8 [H, W, 3], in place of `data`
 
     def __reduce__(self) -> tuple[type, tuple[bytes, tuple[int, int]]]:
         return Source, (self.data, self.size)

@@ -150,9 +150,9 @@ def pixels_of(recipe: Recipe, is_interleaved: bool = True) -> np.ndarray:
 
     A source that is asked for again is decoded whole and kept, since more views may follow.
     """
-    source, renderer, decoded = recipe.source, _renderer.get(), None
+    source, renderer, decoded = recipe.source, _renderer.get(), recipe.source.pixels
     source.decodes += 1
-    if source.decodes > 1:
+    if decoded is None and source.decodes > 1:
         whole = renderer.whole
         if whole is None or whole[0]() is not source:
             pixels = _made(Recipe(source, b"", source.size, "RGB"), True, None)

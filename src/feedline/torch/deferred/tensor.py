@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache, partial
 from typing import Any, ClassVar, NamedTuple, SupportsIndex
 
+import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -152,7 +153,10 @@ def make(pendings: Iterable[Pending]) -> None:
     """Makes them together, so that each source is decoded once."""
     fetch, pendings = this_thread.fetch, [*pendings]
     if views := [view for pending in pendings for view in pending.views(fetch)]:
-        render(views, fetch.threads if fetch else 1)
+        render([v for v in views if v.recipe.source.pixels is None], fetch.threads if fetch else 1)
+        for view in views:
+            if (pixels := view.recipe.source.pixels) is not None:
+                render([view], decoded=pixels)
     for pending in pendings:
         pending.rows, pending.is_made = (), True
 
@@ -383,13 +387,17 @@ def normalize(tensor: Any, mean: object, std: object, inplace: bool = False) -> 
     pending = pending_of(tensor)
     if pending is None or type(tensor) is not DeferredTensor or pending.dtype != torch.float32:
         return None
-    if not isinstance(mean, list | tuple) or not isinstance(std, list | tuple):
-        return None
-    if not {*map(type, (*mean, *std))} <= {float, int}:
-        return None
-    steps = normalizing(tuple(mean), tuple(std))
-    fits = {len(mean), len(std)} <= {1, pending.shape[-3]}
-    return _with_steps(tensor, steps, inplace) if fits else None
+    means, stds = _per_channel(mean), _per_channel(std)
+    fits = {len(means), len(stds)} <= {1, pending.shape[-3]}
+    return _with_steps(tensor, normalizing(means, stds), inplace) if fits else None
+
+
+def _per_channel(values: Any) -> tuple[float, ...]:
+    """The numbers of a list, an array or a tensor, or none if it holds anything else."""
+    if type(values) is np.ndarray or (_is_ordinary(values) and values.ndim == 1):
+        values = values.tolist()
+    is_plain = isinstance(values, list | tuple) and {*map(type, values)} <= {float, int}
+    return tuple(values) if is_plain else ()
 
 
 def normalizing(mean: tuple[float, ...], std: tuple[float, ...]) -> tuple[Arithmetic, ...]:
