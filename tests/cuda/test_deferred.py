@@ -1,12 +1,14 @@
 """Images that a script's own dataset leaves unmade are made on the GPU."""
 
+from functools import partial
+
 import pytest
 
 pytest.importorskip("triton")
 pytest.importorskip("torchvision")
 
 import torch
-from PIL import Image
+from PIL import Image, ImageFilter
 from torch.utils import data
 from torch.utils._pytree import tree_map_only
 from torchvision import transforms as v1
@@ -28,26 +30,25 @@ COLOUR = v1.Compose(
         v1.Normalize(MEAN, STD),
     ]
 )
-GREY = v1.Compose(
-    [
-        v1.RandomResizedCrop(8),
-        v1.RandomRotation(30, v1.InterpolationMode.BILINEAR),
-        v1.Grayscale(),
-        v1.PILToTensor(),
-    ]
-)
 
 
-def sample(path):
+def sample(filter, path):
     image = Image.open(path)
-    early = GREY(image).flip(-1)
-    return {"views": [COLOUR(image), GREY(image)], "early": early, "name": path.name}
+    grey = v1.Compose(
+        [v1.RandomResizedCrop(8), v1.RandomRotation(30, filter), v1.Grayscale(), v1.PILToTensor()]
+    )
+    early = grey(image).flip(-1)
+    plain = v1.ToTensor()(image.copy().filter(ImageFilter.SHARPEN))
+    views = [COLOUR(image), grey(image)]
+    return {"views": views, "early": early, "plain": plain, "name": path.name}
 
 
-def test_unmade_views_come_from_one_decode_on_the_gpu(tmp_path):
-    dataset = Calling(sample, write_photos(tmp_path, 2, size=(100, 112)))
+# Only the CPU's bilinear warp equals Pillow's at every level, so those files are decoded there.
+@pytest.mark.parametrize(("filter", "on_gpu"), [(Image.NEAREST, 2), (Image.BILINEAR, 0)])
+def test_unmade_views_come_from_one_decode(tmp_path, filter, on_gpu):
+    dataset = Calling(partial(sample, filter), [*write_photos(tmp_path, 1, size=(100, 112))] * 2)
     loader = DataLoader(dataset, 2, num_workers=1, device=DEVICE)
     ours = tree_map_only(torch.Tensor, torch.Tensor.cpu, epochs(loader)[0])
     assert_same(ours, epochs(data.DataLoader(dataset, 2, num_workers=1))[0])
     ((views, engine),) = loader._feedline.deferred.gpu.engines.items()
-    assert (views, engine.stats.decoded_on_gpu, engine.stats.gpu_fallback) == (2, 2, None)
+    assert (views, engine.stats.decoded_on_gpu, engine.stats.gpu_fallback) == (2, on_gpu, None)

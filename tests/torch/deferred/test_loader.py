@@ -454,6 +454,19 @@ class TestSharedMemory:
         for number, row in kept.items():
             assert_same(torch.from_numpy(row), wanted[number][1])
 
+    def test_a_batch_that_the_script_allocates_keeps_its_values_and_its_views(self, dataset):
+        def padded(samples):
+            batch = torch.zeros(2, 99, 99, 3).permute(0, 3, 1, 2)
+            batch[..., :80, :80] = torch.stack(samples)
+            return batch, batch[1]
+
+        options = {"num_workers": 1, "collate_fn": padded}
+        for ours, theirs in zip(*(kind(dataset, 2, **options) for kind in LOADERS), strict=True):
+            assert ours[0].stride() == theirs[0].stride()
+            for _, view in ours, theirs:
+                view.neg_()
+            assert_same(ours, theirs)
+
     def test_a_script_may_keep_every_batch(self, paths):
         compare(loading(paths * 7, v1.CenterCrop(80), v1.ToTensor()), num_workers=1)
 

@@ -32,7 +32,13 @@ from feedline.torch.report import Report
 _PATIENCE, _TRY_EVERY = 8, 32
 _REPORTED_IMAGES, _REPORTED_BATCHES = 200, 8  # The log line waits for either number.
 
-_Pools = tuple[TensorPool, TensorPool]  # for batches, and for single images
+
+class _Pools:
+    """The memory of one process's fetches."""
+
+    def __init__(self, is_shared: bool) -> None:
+        self.is_shared = is_shared
+        self.batches, self.images, self.copies = (TensorPool(is_shared) for _ in range(3))
 
 
 @dataclass(frozen=True)
@@ -47,10 +53,8 @@ class _Settings:
 class _Fetcher:
     """Wraps one of PyTorch's fetchers. It gives each batch together with its tally."""
 
-    def __init__(self, inner: Any, settings: _Settings, worker_pools: _Pools | None) -> None:
-        self._inner, self._settings = inner, settings
-        self._is_in_worker = worker_pools is not None
-        self._pools = worker_pools or (TensorPool(is_shared=False), TensorPool(is_shared=False))
+    def __init__(self, inner: Any, settings: _Settings, pools: _Pools) -> None:
+        self._inner, self._settings, self._pools = inner, settings, pools
         self._fruitless, self._defers_thumbnails = 0, True
         collate_fn = inner.collate_fn
 
@@ -65,14 +69,15 @@ class _Fetcher:
         self._fruitless += 1
         if self._fruitless > _PATIENCE and self._fruitless % _TRY_EVERY:
             return self._inner.fetch(indices), None
-        fetch = Fetch(self._settings.index_name, self._settings.threads, *self._pools)
+        pools = self._pools.batches, self._pools.images
+        fetch = Fetch(self._settings.index_name, self._settings.threads, *pools)
         fetch.defers_thumbnails = self._defers_thumbnails
         with deferring(fetch):
             batch = self._inner.fetch(indices)
             if self._settings.for_gpu and fetch.tensors:
                 batch = with_orders(batch)
             _finish(fetch, batch)
-        for pool in self._pools:
+        for pool in pools:
             pool.end_fetch()
         if fetch.tally.deferred and not fetch.tally.mostly_reached_collation:
             self._defers_thumbnails = False
@@ -80,7 +85,8 @@ class _Fetcher:
         if not fetch.tally.rules:
             return batch, fetch.tally
         self._fruitless = 0
-        return Parcel((batch, fetch.tally)) if self._is_in_worker else (batch, fetch.tally)
+        fetched = batch, fetch.tally
+        return Parcel(fetched, self._pools.copies) if self._pools.is_shared else fetched
 
 
 def _finish(fetch: Fetch, batch: object) -> None:
@@ -117,7 +123,7 @@ class _WorkerStart:
             self.own(worker_id)
         create = _DatasetKind.create_fetcher
         # A persistent worker makes a fetcher for each epoch. They all use the same memory.
-        pools = TensorPool(is_shared=True), TensorPool(is_shared=True)
+        pools = _Pools(is_shared=True)
 
         def create_fetcher(kind: int, dataset: object, *args: object) -> object:
             fetcher = create(kind, dataset, *args)
@@ -148,7 +154,8 @@ class DeferredRoute:
             iterator: Any = _WithWorkers(loader_copy(loader, worker_init_fn=start))
         else:
             iterator = _WithoutWorkers(loader)
-            iterator._dataset_fetcher = _Fetcher(iterator._dataset_fetcher, settings, None)
+            pools = _Pools(is_shared=False)
+            iterator._dataset_fetcher = _Fetcher(iterator._dataset_fetcher, settings, pools)
         iterator._route = self
         return iterator
 

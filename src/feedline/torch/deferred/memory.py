@@ -4,6 +4,7 @@ In a worker it is shared memory, and a batch reaches the training loop without a
 would make new shared memory for each batch.
 """
 
+import ctypes
 import io
 import math
 import os
@@ -23,7 +24,7 @@ from feedline.runtime.buffers import POOLED_BYTES
 _SENT, _RETURNED = 0, 1
 _ALIGNMENT = 64
 _MOST_SEGMENTS = 64  # Each shared one keeps a file open.
-_IDLE_FETCHES = 3  # A segment that is free for longer than this is given back.
+_IDLE_FETCHES = 12  # A segment that is free for longer than this is given back.
 
 _forks = 0
 _shared: "weakref.WeakValueDictionary[int, _Segment]" = weakref.WeakValueDictionary()  # by address
@@ -106,30 +107,54 @@ class TensorPool:
 
 
 class Parcel:
-    """Goes through a worker's queue, and arrives as its contents."""
+    """Goes through a worker's queue, and arrives as its contents.
 
-    def __init__(self, contents: object) -> None:
-        self._contents = contents
+    `pool` is for large tensors that the script allocated itself. Only the queue's thread uses it.
+    """
+
+    def __init__(self, contents: object, pool: TensorPool) -> None:
+        self._contents, self._pool = contents, pool
 
     def __reduce__(self) -> tuple[Callable[[bytes], object], tuple[bytes]]:
         file = io.BytesIO()
-        _LendingPickler(file).dump(self._contents)
+        _LendingPickler(file, self._pool).dump(self._contents)
+        self._pool.end_fetch()
         return pickle.loads, (file.getvalue(),)
 
 
 class _LendingPickler(ForkingPickler):
     """Sends a tensor that lies in a shared segment as a place in that segment."""
 
+    def __init__(self, file: io.BytesIO, pool: TensorPool) -> None:
+        super().__init__(file)
+        self._pool = pool
+        self._copies: dict[int, torch.Tensor] = {}  # by the address of the original
+
     def reducer_override(self, value: Any) -> Any:
         if type(value) is not torch.Tensor or value.layout != torch.strided or value.is_nested:
             return NotImplemented
+        if not value.is_cpu or value.requires_grad or value.is_quantized:
+            return NotImplemented
+        if value.is_conj() or value.is_neg():
+            return NotImplemented
         storage = value.untyped_storage()
-        segment = _shared.get(storage.data_ptr()) if value.is_cpu else None
-        if segment is None or value.requires_grad:
+        segment = _shared.get(storage.data_ptr()) or self._segment_with_copy(value)
+        if segment is None:
             return NotImplemented
         segment.counts[_SENT] += 1
         place = value.shape, value.stride(), value.storage_offset()
         return _received, (segment.memory, storage.nbytes(), value.dtype, place)
+
+    def _segment_with_copy(self, value: torch.Tensor) -> _Segment | None:
+        """A part of a storage is left to PyTorch, which shares a dataset's own array only once."""
+        storage = value.untyped_storage()
+        size, start = storage.nbytes(), storage.data_ptr()
+        if start not in self._copies:
+            if size < POOLED_BYTES or size != value.nbytes or storage.is_shared():
+                return None
+            self._copies[start] = self._pool.empty((size,), torch.uint8)
+            ctypes.memmove(self._copies[start].data_ptr(), start, size)
+        return _shared.get(self._copies[start].data_ptr())
 
 
 def _received(
