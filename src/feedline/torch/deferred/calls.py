@@ -132,7 +132,8 @@ def _whole(value: object) -> int:
     if type(value) is int:
         return value
     if isinstance(value, _NUMBERS) and value == int(value):
-        _require_as_corner(type(value))
+        kind: type = type(value)
+        _require_as_corner(kind)
         return int(value)
     raise ValueError(value)
 

@@ -51,7 +51,7 @@ def _to_tensor(rule: calls.Rule, image: object, *more: object, **named: object) 
     as_floats, fetch = rule is calls.to_tensor, this_thread.fetch
     if more or named or (as_floats and torch.get_default_dtype() != torch.float32):
         return None
-    recipe = fetch and (recipe_of(image) or recipe_of_pixels(image, fetch))
+    recipe = None if fetch is None else recipe_of(image) or recipe_of_pixels(image, fetch)
     if fetch is None or recipe is None or not rule.agrees:
         return None
     fetch.tally.rules.add(rule.name)
