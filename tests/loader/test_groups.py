@@ -130,9 +130,16 @@ def test_a_damaged_state_is_refused(taken):
 def test_drop_last_gives_full_batches_and_says_what_never_comes(caplog):
     batches = list(loader_of(4, drop_last=True))
     assert [len(batch["index"]) for batch in batches] == [4] * 6
-    assert "1 samples never come" in caplog.text
+    assert caplog.text.count("1 samples never come") == 1
     with pytest.raises(fl.ConfigError, match=r"largest group .* has 13 samples"):
         loader_of(14, drop_last=True)
+
+
+def test_drop_last_is_judged_by_the_ranks_of_the_job(monkeypatch):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "4")
+    with pytest.raises(fl.ConfigError, match="no batch of 16"):
+        next(iter(loader_of(4, drop_last=True, shard="auto", epochs=None)))
 
 
 def test_weights_are_followed_within_and_across_groups():

@@ -49,6 +49,7 @@ class Groups:
         # An epoch, and what had been taken of it when the latest pass began or a state was loaded.
         self._origin = -1, np.zeros(0, np.int64)
         self._step_size = 0  # of the steps since then
+        self._warned_at = 0  # a step size
 
     @property
     def buckets(self) -> dict[tuple[int, int], int]:
@@ -56,12 +57,16 @@ class Groups:
         return {size: samples for size, samples in counts if size}
 
     def steps_in_epoch(self, schedule: BatchSchedule) -> int:
+        self.check_dropping(schedule)
         return self._order.step_count(schedule.step_size, schedule.drop_last)
 
     def check_dropping(self, schedule: BatchSchedule) -> None:
-        """Says so if `drop_last` would leave out the same samples in every epoch."""
+        """Says so if `drop_last` would leave out the same samples in every epoch.
+
+        Each pass asks again, since a job's ranks may not be known when its loader is made.
+        """
         lengths, size = self._order.run_lengths, schedule.step_size
-        if not schedule.drop_last or (lengths >= size).all():
+        if not schedule.drop_last or (lengths >= size).all() or size == self._warned_at:
             return
         if (lengths < size).all():
             raise ConfigError(
@@ -69,6 +74,7 @@ class Groups:
                 f"no batch of {size} (over all ranks) with drop_last=True. Lower batch_size, or "
                 "leave drop_last out."
             )
+        self._warned_at = size
         _log.warning(
             "feedline: with drop_last=True, %d samples never come, because their groups have fewer "
             "than the %d of one step. Leave drop_last out, or use fewer buckets.",
@@ -80,6 +86,7 @@ class Groups:
         self, seed: int, start: Position, schedule: BatchSchedule, marked: bool
     ) -> Iterator[BatchRequest]:
         """Begins a pass, and returns its requests. With `marked`, they have "valid"."""
+        self.check_dropping(schedule)
         self._step_size = self._step_size or schedule.step_size
         self._origin, self._step_size = self._taken_at(seed, start), schedule.step_size
         return self._requests(seed, start.first_epoch, self._origin, schedule, marked)
