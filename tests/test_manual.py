@@ -18,7 +18,7 @@ from tests.support.masks import regions
 from tests.support.shards import jpeg, record, slim_records, tar_bytes, write
 
 ROOT = Path(__file__).parents[1]
-PAGES = ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))
+PAGES = ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))
 NEEDS = {
     "README.md": ["torchvision"],
     "distributed.md": ["torch"],

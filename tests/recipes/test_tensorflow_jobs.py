@@ -1,4 +1,4 @@
-"""Each TensorFlow 1 pipeline's whole job, as docs/tensorflow.md gives it, and its bad input."""
+"""Each TensorFlow 1 pipeline's whole job, as the manual gives it, and its bad input."""
 
 import json
 import subprocess

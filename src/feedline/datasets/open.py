@@ -87,10 +87,10 @@ def open(
         split: Which of the data's own splits to open.
         image, label, mask: The column, feature or folder that holds each. For a list in memory,
             `label` and `mask` give the values. `False` means no label, or no mask.
-        target: Likewise for a second image, which follows the first; see docs/pairs.md.
+        target: Likewise for a second image, which follows the first; see docs/guides/pairs.md.
         fields: Other columns to deliver. A dict gives each a function for its values, or None.
         boxes: True for the objects of a detection dataset, which an annotation file implies. It may
-            also name their column, or give a value for each image; see docs/annotations.md.
+            also name their column, or give a value per image; see docs/reference/annotations.md.
         keypoints, instances: Whether objects come with their keypoints, and with their masks.
         separator: The character between the cells of a list file.
         header: Whether the first row of a list file names its columns.
@@ -98,7 +98,7 @@ def open(
         cache: Another folder for the cache, or `False` for none.
         storage_options: Passed to fsspec for URLs.
         copy_gb: The most space that local copies of remote files may take.
-        options: Each belongs to a few layouts; see docs/datasets.md.
+        options: Each belongs to a few layouts; see docs/reference/datasets.md.
     """
     if not isinstance(root, str | os.PathLike | None):
         raise ConfigError(f"root= is the path of a folder, not {root!r:.60}.")

@@ -1,7 +1,7 @@
 """Steps of your own that run on the fast path, on any device.
 
 A fused step never sees pixels. It draws numbers and says what is to be done, with the functions
-that this module exports. docs/transforms.md has an example.
+that this module exports. docs/reference/transforms.md has an example.
 """
 
 from collections.abc import Callable, Sequence

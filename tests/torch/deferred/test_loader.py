@@ -412,7 +412,7 @@ def test_one_line_names_the_first_call_that_needed_pixels(paths, logged):
 def test_a_dataset_without_pillow_is_pointed_to_the_page_on_opencv(logged, monkeypatch):
     monkeypatch.setitem(sys.modules, "cv2", sys.modules.get("cv2", SimpleNamespace()))
     compare(data.TensorDataset(torch.arange(99)), 2)
-    assert ["docs/opencv.md" in line for line in logged()] == [True]
+    assert ["docs/moving/opencv.md" in line for line in logged()] == [True]
 
 
 def test_deferring_resumes_when_images_follow_other_samples(paths):

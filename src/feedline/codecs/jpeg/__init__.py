@@ -1,1 +1,1 @@
-"""The JPEG decoder. docs/jpeg.md says how it works and why it stays in bounds."""
+"""The JPEG decoder. docs/internals/jpeg.md says how it works and why it stays in bounds."""

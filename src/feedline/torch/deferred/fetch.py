@@ -52,7 +52,7 @@ class Tally:
             line = (
                 "this loader runs at PyTorch's speed: its dataset opens no JPEG or PNG with Pillow."
             )
-            advice = " If it reads with OpenCV, docs/opencv.md shows how to move it to fl.Loader."
+            advice = " If it reads with OpenCV, docs/moving/opencv.md shows how to use fl.Loader."
             return line + advice * self.has_opencv, self.has_opencv
         decoded = min(self.deferred / self.opened, 1)
         late = max(decoded - self.forced / self.opened, 0)
