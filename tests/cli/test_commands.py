@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -126,6 +127,11 @@ def test_preview_takes_own_steps_and_overwrites_only_when_asked(paths, tmp_path)
     assert "--overwrite" in refusal(*given, "--draws", "2")
     assert run(*given, "--eval", "--draws", "2", "--overwrite").json["steps"] == ["Resize(size=9)"]
     assert Image.open("preview.png").width < before[0]
+
+
+def test_preview_says_when_it_draws_the_sample(paths):
+    assert "generated sample set" in run("preview").stdout
+    assert np.asarray(Image.open("preview.png")).std() > 20
 
 
 def test_bench_says_when_it_runs_on_the_sample():

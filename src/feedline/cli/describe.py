@@ -1,11 +1,12 @@
 """`feedline preview` and `feedline stats`, which show what a dataset holds."""
 
 import io
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from feedline.cli.options import (
     Data,
@@ -28,11 +29,12 @@ if TYPE_CHECKING:
 
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 _ROWS = 40
+_SAMPLE_SET = 64  # images, which is the most that a sheet can show
 
 
 def preview(
     shared: Shared,
-    data: Data,
+    data: Annotated[str | None, Argument(help="Left out: a generated sample set.")] = None,
     out: Annotated[Path, Option("--out", "-o", help="A PNG or JPEG.")] = Path("preview.png"),
     recipe: Recipe = None,
     train: Train = True,
@@ -45,22 +47,26 @@ def preview(
     """Draw source images with their crop windows, beside what the model is given."""
     from PIL.PngImagePlugin import PngInfo
 
+    from feedline.diagnostics.bench import write_sample
     from feedline.diagnostics.preview import preview
 
     target = Target(out, tuple(_FORMATS), overwrite)
-    dataset = shared.open(data)
-    shared.refuse_inside(out, data, dataset)
-    steps = steps_for(recipe, train, dataset)
     stream = io.BytesIO()
     texts = PngInfo()
     texts.add_text("Comment", SIGNATURE)
     options = {"quality": 92, "comment": SIGNATURE, "compress_level": 3, "pnginfo": texts}
-    with progress("Drawing", None):
-        sheet, errors = preview(dataset, steps, index or samples, draws, seed)
-        sheet.save(stream, _FORMATS[out.suffix.lower()], **options)
+    with tempfile.TemporaryDirectory() as scratch:
+        source = str(write_sample(Path(scratch), _SAMPLE_SET)) if data is None else data
+        dataset = shared.open(source)
+        shared.refuse_inside(out, source, dataset)
+        steps = steps_for(recipe, train, dataset)
+        with progress("Drawing", None):
+            sheet, errors = preview(dataset, steps, index or samples, draws, seed)
+            sheet.save(stream, _FORMATS[out.suffix.lower()], **options)
     target.write(stream.getvalue())
     values = {"out": str(out), "steps": [*map(repr, steps)], "errors": list_errors(errors)}
-    shared.report(values, [f"Wrote {out}"], bool(errors))
+    origin = ", from a generated sample set, since no DATA was given" if data is None else ""
+    shared.report(values, [f"Wrote {out}{origin}"], bool(errors))
 
 
 def stats(
