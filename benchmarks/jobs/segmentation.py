@@ -105,7 +105,8 @@ def tf_cityscapes(cached):
             image = tf.io.decode_png(tf.io.read_file(image), channels=3)
             mask = tf.io.decode_png(tf.io.read_file(mask), channels=1)
             resize = tf.compat.v1.image.resize
-            return resize(image, [400, 400]), resize(mask, [400, 400], "nearest")
+            mask = resize(mask, [400, 400], "nearest")
+            return resize(image, [400, 400]), tf.cast(mask, tf.int64)  # as ours are
 
         data = tf.data.Dataset.from_tensor_slices(tuple(pair_files(setup, frames)))
         if cached:

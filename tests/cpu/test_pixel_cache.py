@@ -1,4 +1,7 @@
+import mmap
 import os
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,6 +10,9 @@ from PIL import Image
 
 import feedline as fl
 from feedline import transforms as T
+from feedline.storage import stamps
+from feedline.storage.stat import mounted_file_systems
+from tests.support import shards
 from tests.support.images import encoded, photo
 from tests.support.masks import batch_of, regions, write_pairs
 
@@ -21,6 +27,19 @@ PIPELINES = {
     "a function": [T.Resize(50), T.Lambda(lambda image: image), *TRAINING],
     "inside a container": [T.RandomApply([T.Resize(20)]), T.RandomRotation(30), *TRAINING],
 }
+
+
+@pytest.fixture(params=["new files", "settled files"], autouse=True)
+def age(request, monkeypatch):
+    """New files are known by their checksums, and settled ones by their stamps."""
+    if request.param == "settled files":
+        monkeypatch.setattr(stamps, "SETTLING_SECONDS", -2)
+    return request.param
+
+
+def let_the_clock_move():
+    """The times of files advance in steps of a few milliseconds."""
+    time.sleep(0.03)
 
 
 def pairs_in(root, count=6, **options):
@@ -89,10 +108,57 @@ def test_a_changed_file_is_seen_even_with_its_old_size_and_time(tmp_path, folder
     (before,) = loader
     path = tmp_path / folder / "000.bmp"
     status = path.stat()
+    let_the_clock_move()
     path.write_bytes((tmp_path / folder / "001.bmp").read_bytes())
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     (after,) = loader
     assert_array_equal(after[folder[:-1]], before[folder[:-1]][[1, 1]])
+
+
+def test_a_write_through_a_memory_map_is_seen(tmp_path):
+    path = tmp_path / "grey.bmp"
+    Image.new("RGB", (8, 8), (9, 9, 9)).save(path)
+    loader = fl.Loader(fl.open([path]), [T.CachePixels(0.1)], 1)
+    with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        for level in (10, 20, 30):
+            mapped[-192:] = bytes([level]) * 192
+            let_the_clock_move()
+            assert {int(value) for batch in loader for value in batch["image"].flat} == {level}
+
+
+def test_a_link_that_is_turned_to_another_file_is_seen(tmp_path):
+    link = tmp_path / "link.bmp"
+    for level in (1, 2):
+        Image.new("RGB", (8, 8), (level,) * 3).save(tmp_path / f"{level}.bmp")
+    link.symlink_to("1.bmp")
+    loader = fl.Loader(fl.open([link]), [T.CachePixels(0.1)], 1)
+    for level in (1, 2, 1):
+        link.unlink()
+        link.symlink_to(f"{level}.bmp")
+        assert [batch["image"].max() for batch in loader] == [level]
+
+
+def test_only_settled_files_go_unread(tmp_path, age):
+    def bytes_read():
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    device = tmp_path.stat().st_dev
+    kinds = mounted_file_systems()
+    if not kinds or kinds.get((os.major(device), os.minor(device))) not in (b"ext4", b"xfs"):
+        pytest.skip("the temporary folder is not on a file system whose times are trusted")
+    (tmp_path / "large.bmp").write_bytes(encoded(photo(1000, 1000), "BMP"))
+    loader = fl.Loader(fl.open(tmp_path), [T.CachePixels(0.1)], 1)
+    list(loader)
+    before = bytes_read()
+    list(loader)
+    assert (bytes_read() - before < 3_000_000) == (age == "settled files")
+
+
+def test_two_features_of_one_record(tmp_path):
+    features = {"left": shards.jpeg(1), "right": shards.jpeg(2)}
+    path = shards.write(tmp_path / "views.tfrecord", shards.record(features))
+    both = fl.open(path, image="left", label=False) + fl.open(path, image="right", label=False)
+    assert_same_epochs(both, [T.Resize((8, 8))], T.CachePixels(0.1), 3)
 
 
 def test_one_file_under_two_tables(tmp_path):

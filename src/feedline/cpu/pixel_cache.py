@@ -9,15 +9,17 @@ import numpy as np
 import PIL
 
 from feedline.cache.eviction import cache_limit
-from feedline.cpu.pixel_cache_kernel import CACHE, PIECE_BYTES, cached_row
+from feedline.cpu.pixel_cache_kernel import CACHE, NOTE, PIECE_BYTES, cached_row
 from feedline.errors import ConfigError
 from feedline.jit.kernel import address_of
 from feedline.plan.pipeline import Pipeline, Step
 from feedline.plan.program import UNFINISHED
 from feedline.storage.keyed_store import KeyedStore
+from feedline.storage.stamps import Trust
 
 _PACKAGE = Path(__file__).parents[1]
 _PARTS = 3  # of an entry, each of which ends in a short piece
+_MOST_NOTES = 1 << 24
 
 
 class PixelCache(KeyedStore):
@@ -47,7 +49,10 @@ class PixelCache(KeyedStore):
                 f"This machine cannot set aside {size / 1e9:g} GB for CachePixels. "
                 "Ask for less, or pass where='disk'."
             ) from None
+        self._trust, self._notes = Trust(), np.zeros(min(max(count, 1), _MOST_NOTES), NOTE)
         self._cache = np.zeros(1, CACHE)
+        self._cache["in_memory"], self._cache["trust"] = not on_disk, self._trust.address
+        self._cache["notes"], self._cache["note_count"] = address_of(self._notes), len(self._notes)
         self._cache["store"], self._cache["program"] = self.address, pipeline.programs[0]
         self._cache["program"]["count"] = len(steps)
         self._cache["program"]["deep_ending"] = UNFINISHED
@@ -57,6 +62,10 @@ class PixelCache(KeyedStore):
         self._cache["cached_row"] = cached_row.address
         self._cache["full"] = 0
         super().open()
+
+    def refresh(self, after_seconds: float = 0) -> None:
+        self._trust.refresh()
+        super().refresh(after_seconds)
 
 
 def _leading_steps(pipeline: Pipeline) -> list[Step]:

@@ -94,16 +94,17 @@ def views_in_hand(job: Record, workspace: Record) -> tuple[int, int]:
 
 
 @inlined
-def _read_row(job: Record, workspace: Record) -> int:
-    """Passes over layers that Python has decoded, unless the pixel cache needs their checksums."""
+def read_row(job: Record, workspace: Record, every_layer: bool) -> int:
+    """Passes over layers that Python has decoded, unless `every_layer` is wanted."""
     for layer in range(job.layers):
         source = source_of(workspace, layer)
         source.ready = 0
-        if not source.given.address or (job.pixel_cache and not workspace.is_resumed):
+        if every_layer or not source.given.address:
             workspace.layer, span = layer, span_of(job, workspace, layer)
             result = call(job.read_span, (address(span), workspace.context.scratch))
             if result:
                 return result
+    workspace.layer = 0
     charge(workspace, STORAGE)
     return status.OK
 
@@ -358,13 +359,13 @@ def plan_row(job: Record, workspace: Record) -> tuple[int, int, Window]:
     """Returns a status, the image's EXIF orientation, and the window that all views read."""
     scratch, nothing, orientation = workspace.context.scratch, (0, 0, 0, 0), 1
     record(scratch, SCRATCH, 0).used = 0
-    result, is_cached = _read_row(job, workspace), False
-    workspace.layer = workspace.layer if result else 0
     if not workspace.is_resumed:
         workspace.earlier_plan = 0
-        if job.pixel_cache and not result:
-            result = call(load(job.pixel_cache, int64), (address(job), address(workspace)))
-            is_cached = workspace.earlier_plan != 0
+    if job.pixel_cache and not workspace.is_resumed:
+        result = call(load(job.pixel_cache, int64), (address(job), address(workspace)))
+        is_cached = workspace.earlier_plan != 0
+    else:
+        result, is_cached = read_row(job, workspace, False), False
     if not (result or is_cached):
         result, orientation = open_row(job, workspace)
     if result:

@@ -48,7 +48,8 @@ JOB = np.dtype(
         ("target_layer", "i8"),  # 0 if there is no target
         ("target_scale", "i8"),  # as in `Options`
         ("target_fill", "i8"),  # 0, or for a target of values the address of its fill
-        ("keys", "i8"),  # an int64 for each row
+        ("indices", "i8"),  # an int64 for each row
+        ("keys", "i8"),  # likewise
         ("epochs", "i8"),  # 0, or an int64 for each row
         ("failed", "i8"),  # a byte for each row: 0, FAILED or ABSENT
         ("is_tiled", "i8"),  # whether the sources of a sample are the tiles of one image

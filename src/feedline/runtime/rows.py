@@ -142,6 +142,7 @@ class Rows:
         job["target_layer"] = self.runtime.schema.target_layer
         job["target_scale"] = pipeline.options.target_scale
         job["target_fill"] = address_of(pipeline.target_fill) if self.runtime.value_layer else 0
+        job["indices"] = address_of(self.indices)
         job["keys"], job["failed"] = address_of(self.keys), address_of(self._failed)
         job["requests"], job["request_count"] = (
             address_of(self._request_records),

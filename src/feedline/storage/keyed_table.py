@@ -136,6 +136,14 @@ _FILE_USED, _ARENA_USED, _REFUSED = (
 )
 
 
+@inlined
+def reserve(store_at: int, size: int) -> int:
+    """The address of this many bytes of the arena, which stay where they are; or 0."""
+    state, padded = record(store_at, STORE, 0), size + ALIGNMENT - 1 & -ALIGNMENT
+    offset = fetch_add(store_at + _ARENA_USED, padded)
+    return state.arena + offset if offset + padded <= state.arena_room else 0
+
+
 @entry
 def keep(store_at: int, name: int, size: int, value: int, length: int) -> int:
     """Appends a value to this process's segment, or else to the arena; returns whether it did."""
@@ -158,10 +166,10 @@ def keep(store_at: int, name: int, size: int, value: int, length: int) -> int:
                 libc.write(state.list_file, slot, SLOT_BYTES)
                 return 1
             state.file_room = 0  # the disk is full
-    offset = fetch_add(store_at + _ARENA_USED, padded)
-    if offset + padded > state.arena_room:
+    at = reserve(store_at, padded)
+    if at == 0:
         return 0
-    copy(state.arena + offset, seal, _SEAL)
-    copy(state.arena + offset + _SEAL, value, length)
-    store(slot + 8, _place(SEGMENTS, offset, length))
+    copy(at, seal, _SEAL)
+    copy(at + _SEAL, value, length)
+    store(slot + 8, _place(SEGMENTS, at - state.arena, length))
     return 1

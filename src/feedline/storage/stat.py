@@ -1,5 +1,6 @@
 """What is known of a file without reading it."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 from feedline.errors import DataError
@@ -20,6 +21,15 @@ class Stat(NamedTuple):
 
     def __repr__(self) -> str:
         return f"Stat({urls.public(self.path)!r}, size={self.size})"
+
+
+def mounted_file_systems() -> dict[tuple[int, int], bytes]:
+    """The type of each mount by its device's major and minor numbers. Only Linux tells."""
+    mounts, found = Path("/proc/self/mountinfo"), {}
+    for line in mounts.read_bytes().splitlines() if mounts.exists() else []:
+        major, minor = line.split()[2].split(b":")
+        found[int(major), int(minor)] = line.partition(b" - ")[2].split()[0]
+    return found
 
 
 class MissingFile(DataError, FileNotFoundError):

@@ -29,7 +29,7 @@ from feedline.formats.names import (
     is_image,
     sort_visible,
 )
-from feedline.storage.stat import Stat
+from feedline.storage.stat import Stat, mounted_file_systems
 from feedline.storage.store import Storage
 from feedline.storage.urls import is_url, public
 
@@ -312,10 +312,8 @@ def _refreshed(root: str, stored: Stored) -> Stored | None:
 @once
 def _devices_without_stamps() -> frozenset[int]:
     """Mounts, such as those of buckets, whose directories keep their times as files come and go."""
-    mounts = Path("/proc/self/mountinfo")
-    lines = mounts.read_bytes().splitlines() if mounts.exists() else []
     return frozenset(
-        os.makedev(*map(int, line.split()[2].split(b":")))
-        for line in lines
-        if line.partition(b" - ")[2].startswith((b"fuse", b"9p", b"vfat", b"exfat"))
+        os.makedev(*device)
+        for device, kind in mounted_file_systems().items()
+        if kind.startswith((b"fuse", b"9p", b"vfat", b"exfat"))
     )
