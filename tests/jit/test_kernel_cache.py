@@ -16,6 +16,10 @@ from feedline.jit.source_digest import imported_names
 from feedline.ops import resample, write
 
 PROBE = """
+import logging
+logging.basicConfig()
+logging.getLogger("feedline").setLevel("DEBUG")
+
 from feedline.jit.kernel import entry
 from feedline.probe_callee import step
 
@@ -35,11 +39,11 @@ def test_a_cached_kernel_is_reused_until_it_is_damaged_or_a_callee_changes(tmp_p
         (package / "probe_callee.py").write_text(CALLEE.format(increment))
         command = [sys.executable, "-Bc", "from feedline.probe import probe; print(probe(1))"]
         done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
-        return done.stdout.strip(), "compiling" in done.stderr
+        return done.stdout.strip(), "compiling probe" in done.stderr
 
     assert run(1) == ("2", True)
     assert run(1) == ("2", False)
-    (stored,) = (path for path in (tmp_path / "cache/kernels").iterdir() if not path.suffix)
+    (stored,) = (path for path in (tmp_path / "cache/kernels").iterdir() if path.stat().st_size > 99)
     stored.write_bytes(stored.read_bytes()[:-9])
     assert run(1) == ("2", True)
     assert run(5) == ("6", True)

@@ -3,6 +3,7 @@
 import logging
 import sys
 import traceback
+from typing import Annotated
 
 import typer
 
@@ -29,6 +30,24 @@ for command in (
 ):
     app.command()(with_shared(command))
 app.command(context_settings=RUN_SETTINGS)(run_script)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version  # slow to import
+
+        output.show([f"feedline {version('feedline')}"])
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Print the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    """Typer takes the options that come before a command from this signature."""
 
 
 def run(arguments: list[str]) -> int:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from feedline.jit.kernel import EntryPoint
+from feedline.jit.notice import say_compiling
 
 _started = threading.Lock()  # never released, so that only one of many threads starts a process
 
@@ -21,6 +22,7 @@ def compile_aside(slow: EntryPoint, meanwhile: Iterable[EntryPoint]) -> None:
     stored, function = slow.stored(), slow.function
     if stored.path is None or stored.path.exists() or not _started.acquire(blocking=False):
         return
+    say_compiling(stored)  # Nobody would hear the other process.
     code = f"from {function.__module__} import {function.__name__} as entry; entry.address"
     # -P keeps the working directory, which may be a download, off the path.
     command = [sys.executable, "-P", "-c", code]

@@ -1,4 +1,4 @@
-"""Python to machine code. The only module that leans on Numba's compiler internals.
+"""Python to machine code. It leans on Numba's private parts, which `numba_internals` lists.
 
 Numba on its own optimises and assembles every function, then does so again inside each caller.
 Here it stops at LLVM IR; an entry point is linked with its callees and optimised once.
@@ -18,6 +18,7 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from feedline.jit import target
 from feedline.jit.lowering import Context, Signature, Type, Typing
+from feedline.jit.numba_internals import suspecting_the_version
 
 SYMBOL = "feedline_entry"
 _WORD = ir.IntType(64)
@@ -69,7 +70,8 @@ class Kernel(registry.CPUDispatcher):
             "no_rewrites": True,
             "forceinline": inline,
         }
-        super().__init__(function, targetoptions=options, pipeline_class=_Pipeline)
+        with suspecting_the_version():
+            super().__init__(function, targetoptions=options, pipeline_class=_Pipeline)
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError(f"{self.py_func.__name__} is a kernel: Python can only call an @entry")
@@ -175,13 +177,13 @@ def optimised_module(kernel: Kernel) -> binding.ModuleRef:
 
 
 def object_code(kernel: Kernel) -> bytes:
-    with global_compiler_lock:
+    with global_compiler_lock, suspecting_the_version():
         return machine().emit_object(optimised_module(kernel))
 
 
 def load(code: bytes) -> int:
     """Maps object code into this process; returns the address of its function."""
-    with global_compiler_lock:
+    with global_compiler_lock, suspecting_the_version():
         engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine())
         engine.add_object_file(binding.ObjectFileRef.from_data(code))
         engine.finalize_object()

@@ -6,7 +6,6 @@ and their caller owns the memory.
 
 import ctypes
 import logging
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -19,6 +18,7 @@ import numpy as np
 from feedline.cache.entries import CacheEntry
 from feedline.cache.location import cache_root
 from feedline.jit import compiler, target
+from feedline.jit.notice import say_compiling
 from feedline.jit.source_digest import source_digest
 
 _Arguments = ParamSpec("_Arguments")
@@ -26,9 +26,7 @@ _Result = TypeVar("_Result", covariant=True)
 _log = logging.getLogger("feedline")
 _chosen_root: ContextVar[Path | None] = ContextVar("kernel cache")
 _UNKNOWN_SOURCE = "<unknown source>"
-_QUIET_SECONDS = 120  # one notice covers the kernels that are compiled together
 _word_at = ctypes.c_size_t.from_address
-_last_notice = -float("inf")
 
 
 class Kernel(Protocol[_Arguments, _Result]):
@@ -86,9 +84,11 @@ class EntryPoint:
     def _object_code(self) -> bytes:
         stored = self.stored()
         if (code := stored.read()) is None:
-            _say_compiling(stored.path is not None)
+            if _UNKNOWN_SOURCE not in _identity(self.function):  # A user's kernel is quick.
+                say_compiling(stored)
             with stored.building():
                 if (code := stored.read()) is None:
+                    _log.debug("feedline: compiling %s", self.function.__qualname__)
                     code = memoryview(compiler.object_code(compiler.Kernel(self.function, False)))
                     stored.write(code)
         return bytes(code)
@@ -136,11 +136,3 @@ def _identity(value: object) -> str:
         sources = digest.hex() if digest else _UNKNOWN_SOURCE
         return f"({place} {sources} {' '.join(captured)})"
     return repr(value.tolist() if isinstance(value, np.ndarray) else value)
-
-
-def _say_compiling(kept: bool) -> None:
-    global _last_notice
-    if time.monotonic() - _last_notice > _QUIET_SECONDS:
-        _last_notice = time.monotonic()
-        when = "once on this machine" if kept else "at each start for those that cannot be cached"
-        _log.warning("feedline: compiling kernels, which happens %s", when)
