@@ -64,7 +64,9 @@ class Trust:
         for name in ("statx", "sync_file_range"):
             self._record[name] = ctypes.cast(library[name], ctypes.c_void_p).value
         mounts = mounted_file_systems().items()
-        trusted = [major << 32 | minor for (major, minor), kind in mounts if kind in _WITH_TRUE_TIMES]
+        trusted = [
+            major << 32 | minor for (major, minor), kind in mounts if kind in _WITH_TRUE_TIMES
+        ]
         self._devices = np.array(trusted, np.int64)
         self._record["devices"] = address_of(self._devices)
         self._record["device_count"] = len(trusted)
