@@ -43,7 +43,7 @@ def test_a_cached_kernel_is_reused_until_it_is_damaged_or_a_callee_changes(tmp_p
 
     assert run(1) == ("2", True)
     assert run(1) == ("2", False)
-    (stored,) = (path for path in (tmp_path / "cache/kernels").iterdir() if path.stat().st_size > 99)
+    (stored,) = (path for path in tmp_path.glob("cache/kernels/*") if path.stat().st_size > 99)
     stored.write_bytes(stored.read_bytes()[:-9])
     assert run(1) == ("2", True)
     assert run(5) == ("6", True)
