@@ -26,7 +26,7 @@ from feedline.datasets.labels.class_files import SLIM_FILE
 from feedline.datasets.objects.packed import OBJECTS_FILE, objects_file
 from feedline.datasets.records.counts import COUNTS_FILE, SEEK_FOLDER, CountsFile, Entry
 from feedline.datasets.records.originals import Original, originals
-from feedline.datasets.records.tar_index import JSON_LABEL, USUAL_LABEL
+from feedline.datasets.records.tar_samples import JSON_LABEL, USUAL_LABEL
 from feedline.datasets.records.tfrecord_roles import (
     DEEPLAB_MASK,
     PACKED_TARGET,

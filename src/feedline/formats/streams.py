@@ -68,6 +68,10 @@ class StreamCursor:
             self._data = memoryview(b"".join(parts))
         return self._data[offset - self._offset :][:size]
 
+    def buffered(self, offset: int) -> Bytes:
+        """The bytes from `offset` on that are in memory already."""
+        return self._data[offset - self._offset :]
+
     def close(self) -> None:
         self._blocks.close()
 

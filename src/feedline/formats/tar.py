@@ -9,19 +9,22 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import numpy as np
 from numba import uint8
 
 from feedline.jit import status
-from feedline.jit.kernel import entry
+from feedline.jit.kernel import entry, inlined
 from feedline.jit.memory import load, record
 from feedline.storage.copies import Bytes
 from feedline.storage.spans import CHANGED, SPAN
 
 HEADER = 512
+SHORT_DATA = 64  # bytes; a `Run` holds the data of members up to this size
 
 _ZEROS = bytes(HEADER)
 _ADLER = 65521
 _MOST_EXTENSION_BYTES = 1 << 20
+_SHORT_RUN, _LONGEST_PAUSE = 8, 256  # in headers
 _FILE, _HARD_LINK, _SYMBOLIC_LINK, _SPARSE = b"0\x007", ord("1"), ord("2"), ord("S")
 _WITHOUT_DATA = b"123456"
 _EXTENSIONS = {ord("L"): b"path", ord("K"): b"linkpath", ord("x"): b"", ord("X"): b""}
@@ -47,6 +50,18 @@ class Fault(NamedTuple):
     cause: str
 
 
+class Run(NamedTuple):
+    """Files that follow each other in a tar, as columns. `tar_runs` reads them."""
+
+    keys: list[str]  # each name, up to the first dot after its folders
+    endings: list[str]  # the rest of each name
+    table: np.ndarray  # a row for each, with the offset, size and check of a `Member`
+    data: np.ndarray  # `SHORT_DATA` bytes for each, which start with its data if that fits
+
+
+RunAt = Callable[[int], Run | None]
+
+
 def is_header(block: bytes) -> bool:
     """Whether the checksum holds: the sum of the bytes, with its own eight taken as spaces."""
     if len(block) != HEADER:
@@ -56,14 +71,29 @@ def is_header(block: bytes) -> bool:
     return stated > 0 and (stated - total) % _ADLER == 0
 
 
-def members(read: ReadAt) -> Iterator[Member | Fault]:
+def members(read: ReadAt, run_at: RunAt | None = None) -> Iterator[Member | Run | Fault]:
     """Files and links in order. After a damaged header it goes on from the next good one.
 
     Offsets given to `read` never go back, even if each member's data is read when it is yielded.
+    With `run_at`, most files come in runs, which take a tenth of the time.
     """
     offset, lost, ended = 0, False, False
     extended: dict[bytes, bytes] = {}
-    while len(block := bytes(read(offset, HEADER))) == HEADER:
+    pause = waited = 0
+    while True:
+        waited += 1
+        if run_at is not None and not extended and waited > pause:
+            run = run_at(offset)
+            # Asking costs as much as several headers, and some tars have no plain members.
+            is_short = run is None or len(run.keys) < _SHORT_RUN
+            pause, waited = min(2 * pause + 1, _LONGEST_PAUSE) if is_short else 0, 0
+            if run is not None:
+                yield run
+                last, size, _ = run.table[-1].tolist()
+                offset = last + HEADER + size + -size % HEADER
+                lost = ended = False
+        if len(block := bytes(read(offset, HEADER))) != HEADER:
+            break
         kind = block[156]
         size = _number(block[124:136])
         if block == _ZEROS or size < 0 or not is_header(block):
@@ -144,15 +174,21 @@ def _pax(content: bytes) -> dict[bytes, bytes]:
     return values
 
 
+@inlined
+def header_sums(header: int) -> tuple[int, int]:
+    """The sum of a header's bytes, and their Adler-32."""
+    total, high = 0, HEADER
+    for i in range(HEADER):
+        total += load(header + i, uint8)
+        high += (HEADER - i) * load(header + i, uint8)
+    return total, high % _ADLER << 16 | (total + 1) % _ADLER
+
+
 @entry
 def unwrap_member(span_at: int, scratch: int) -> int:
     """Checks a span's header against the `check` in its context, and narrows it to the data."""
     span = record(span_at, SPAN, 0)
-    low, high = 1, HEADER
-    for i in range(HEADER if span.length >= HEADER else 0):
-        low += load(span.data + i, uint8)
-        high += (HEADER - i) * load(span.data + i, uint8)
-    if span.length < HEADER or (high % _ADLER << 16 | low % _ADLER) != span.context:
+    if span.length < HEADER or header_sums(span.data)[1] != span.context:
         span.problem = CHANGED
         return status.UNREADABLE
     span.data, span.length = span.data + HEADER, span.length - HEADER

@@ -17,13 +17,8 @@ from feedline.datasets.files.trees import BY_FOLDER, BY_PARENT
 from feedline.datasets.records.shard_index import scan_shards
 from feedline.datasets.records.source import OPTIONS, Shards
 from feedline.datasets.records.tar_folders import TarFolders
-from feedline.datasets.records.tar_index import (
-    MASK_BESIDE,
-    USUAL_LABEL,
-    Wanted,
-    image_names,
-    scan,
-)
+from feedline.datasets.records.tar_index import MASK_BESIDE, image_names, scan
+from feedline.datasets.records.tar_samples import USUAL_LABEL, Wanted
 from feedline.datasets.schema import IMAGE, TARGET, Schema
 from feedline.datasets.source import Description, Source
 from feedline.errors import ConfigError, DataError, abbreviate
