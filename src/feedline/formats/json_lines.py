@@ -5,7 +5,7 @@ import json
 from typing import NamedTuple
 
 from feedline.errors import DataError
-from feedline.formats.text import numbered_lines
+from feedline.formats.text import NumberedLines
 
 SUFFIXES = (".jsonl", ".ndjson")
 
@@ -21,7 +21,7 @@ class JsonTable(NamedTuple):
 
 def read_json_lines(text: io.TextIOWrapper, name: str) -> JsonTable:
     table = JsonTable({}, [])
-    for number, line in numbered_lines(text, name, _LONGEST_LINE):
+    for number, line in NumberedLines(text, name, _LONGEST_LINE):
         if not line.strip():
             continue
         try:

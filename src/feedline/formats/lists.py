@@ -15,12 +15,11 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from feedline.errors import ConfigError, DataError
-from feedline.formats import names
-from feedline.formats.text import Line, numbered_lines
+from feedline.formats import names, plain_lines
+from feedline.formats.table import Row, Table
+from feedline.formats.text import Line, NumberedLines
 
 LIST_COLUMNS = ("image", "mask", "label")
-
-Row = tuple[int, list[str]]  # with the number of its first line
 
 _HEAD_LINES = 200
 _ID_COLUMNS = 8  # the first ones, which are tried for ids
@@ -38,16 +37,6 @@ _NO_VALUE = {"", "nan", "na", "n/a", "#n/a", "<na>", "null", "?", "-"}
 # As spreadsheets write them, in any language: #REF!, #DIV/0!, #¡VALOR!, #NAME?, Err:502.
 _FORMULA_ERROR = re.compile(r"#[¡¿]?[^\W\da-z_]{3,}(/0)?[!?]|#N/?[VD]|#{3,}|Err:\d{3}")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
-
-
-class Table(NamedTuple):
-    """A table whose rows are read as they are needed."""
-
-    columns: list[str]
-    rows: Iterator[Row]  # each as wide as `columns`
-    # Some rows that were kept might be a header or comments. These arguments would leave them out.
-    # The collection is complete once the rows have been read.
-    doubts: Collection[str] = ()
 
 
 class Hints(NamedTuple):
@@ -88,8 +77,8 @@ def read_table(text: io.TextIOWrapper, name: str, hints: Hints | None = None) ->
     `name` is for errors.
     """
     hints = hints or Hints()
-    lines = numbered_lines(text, name)
-    first_lines = list(islice((line for line in lines if not _is_blank(line[1])), _HEAD_LINES))
+    filled = (line for line in NumberedLines(text, name) if not _is_blank(line[1]))
+    first_lines = list(islice(filled, _HEAD_LINES))
     if not first_lines:
         raise DataError(f"{name} is empty. List an image on each line.")
     separator = _given(hints.separator) if hints.separator else _separator(first_lines)
@@ -99,14 +88,15 @@ def read_table(text: io.TextIOWrapper, name: str, hints: Hints | None = None) ->
         raise DataError(f"{name} has a header but no rows. List an image on each line.")
 
     text.seek(0)
-    lines = islice(numbered_lines(text, name), head.records[first].number - 1, None)
+    source = NumberedLines(text, name)
+    lines = islice(source, head.records[first].number - 1, None)
     example = next(filter(_has_image, head.rows[first:]), head.rows[first])
     numbered = any(isinstance(column, int) for column in hints.wanted)
     image_later = not names.is_image(example[0]) and _has_image(example)
     several_lines = any("\n" in cell for row in head.rows[first:] for cell in row)
     in_cells = separator and (hints.separator or image_later or several_lines)
     if header is None and not numbered and not in_cells:
-        return _as_list(lines, name)._replace(doubts=head.doubts)
+        return _as_list(lines, source, name)._replace(doubts=head.doubts)
     columns = header or [str(i) for i in range(max(map(len, head.rows[first:])))]
     if separator is None:
         image_first = names.is_image(example[0])
@@ -116,7 +106,9 @@ def read_table(text: io.TextIOWrapper, name: str, hints: Hints | None = None) ->
         )
     else:  # quotes in a file with tabs are often just part of a caption
         records = _records(lines, separator, name, strict=separator != "\t")
-    return Table(columns, _even(records, len(columns), name, hints, head.doubts), head.doubts)
+    plain = (source, plain_lines.of_table(separator, len(columns))) if separator else None
+    rows = _even(records, len(columns), name, hints, head.doubts)
+    return Table(columns, rows, head.doubts, plain)
 
 
 def _given(separator: str) -> str | None:
@@ -416,7 +408,7 @@ def _even(
         yield number, cells
 
 
-def _as_list(lines: Iterable[Line], name: str) -> Table:
+def _as_list(lines: Iterable[Line], source: NumberedLines, name: str) -> Table:
     """Reads lines without a header as an image, perhaps a mask, and perhaps a label."""
     rows = (
         (number, _list_row(line, name, number))
@@ -439,7 +431,8 @@ def _as_list(lines: Iterable[Line], name: str) -> Table:
             yield number, cells
 
     # What follows a mask is seldom a label, so such columns go by number.
-    return Table([LIST_COLUMNS[i] if unused else str(i) for i in used], narrowed())
+    columns = [LIST_COLUMNS[i] if unused else str(i) for i in used]
+    return Table(columns, narrowed(), plain=(source, plain_lines.of_list(used)))
 
 
 def _list_row(line: str, name: str, number: int) -> list[str]:

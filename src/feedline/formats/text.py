@@ -2,8 +2,10 @@
 
 import io
 import re
+from collections import deque
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from typing import BinaryIO
 
 from feedline.errors import ConfigError, DataError
@@ -50,20 +52,51 @@ def _not_text(place: str, encoding: str) -> DataError:
     )
 
 
-def numbered_lines(text: io.TextIOWrapper, name: str, longest: int = MAX_LINE) -> Iterator[Line]:
-    number = 0
-    try:
-        for number, line in enumerate(iter(partial(text.readline, longest), ""), 1):
-            if "\0" in line:
+class NumberedLines:
+    """Iterates over a text's lines, with their numbers. `name` is for errors."""
+
+    def __init__(self, text: io.TextIOWrapper, name: str, longest: int = MAX_LINE) -> None:
+        self.number = 0  # of the last line that was given out
+        self._name, self._encoding, self._longest = name, text.encoding, longest
+        self._unread = iter(partial(text.readline, longest), "")
+        self._peeked = deque[str]()
+        self._is_broken = False  # whether decoding failed after the lines that were peeked at
+
+    def __iter__(self) -> Iterator[Line]:
+        try:
+            while line := self._peeked.popleft() if self._peeked else next(self._unread, ""):
+                self.number += 1
+                if "\0" in line:
+                    raise UnicodeError
+                if len(line) == self._longest:
+                    raise DataError(
+                        f"{self._name}, line {self.number}: it is longer than the limit of "
+                        f"{self._longest:,} characters. Check that the file is a list, with an "
+                        "image on each line."
+                    )
+                yield self.number, line.lstrip("\ufeff")  # as when two files were joined
+            if self._is_broken:
                 raise UnicodeError
-            if len(line) == longest:
-                raise DataError(
-                    f"{name}, line {number}: it is longer than the limit of {longest:,} "
-                    "characters. Check that the file is a list, with an image on each line."
-                )
-            yield number, line.lstrip("\ufeff")  # as when two files were joined
-    except UnicodeError:
-        raise _not_text(f"{name}, line {max(number, 1)}", text.encoding) from None
+        except UnicodeError:
+            raise _not_text(f"{self._name}, line {max(self.number, 1)}", self._encoding) from None
+
+    def peek(self, count: int) -> str:
+        """Up to `count` of the next lines, joined; "" if iterating would change or refuse one."""
+        try:
+            self._peeked.extend(islice(self._unread, count - len(self._peeked)))
+        except UnicodeError:
+            self._unread, self._is_broken = iter(()), True
+        if self._is_broken or max(map(len, self._peeked), default=0) == self._longest:
+            return ""
+        text = "".join(self._peeked)
+        return "" if "\0" in text or "\ufeff" in text else text
+
+    def skip_peeked(self) -> range:
+        """Goes past the lines that `peek` gave, and returns their numbers."""
+        first = self.number + 1
+        self.number += len(self._peeked)
+        self._peeked.clear()
+        return range(first, self.number + 1)
 
 
 def is_undecoded(text: str) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from feedline.datasets.core.open_args import OpenArgs
 from feedline.datasets.labels.siblings import own_classes
 from feedline.errors import DataError
-from feedline.formats.text import as_text, is_undecoded, not_utf8, numbered_lines
+from feedline.formats.text import NumberedLines, as_text, is_undecoded, not_utf8
 from feedline.storage import urls
 from feedline.storage.stat import MissingFile, RefusedFile, Stat
 
@@ -88,7 +88,7 @@ def _text(file: Stat, args: OpenArgs) -> str:
     with as_text(data, args.options.get("encoding")) as text:
         if not args.options.get("check", True):
             return text.read()
-        lines = list(numbered_lines(text, name, _LONGEST_LINE))
+        lines = list(NumberedLines(text, name, _LONGEST_LINE))
     for number, line in lines:
         if is_undecoded(line):
             raise not_utf8(f"{name}, line {number}", line.strip())

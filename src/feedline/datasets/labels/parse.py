@@ -44,10 +44,13 @@ class LabelsBuilder:
         self._numbers: dict[Hashable, int] = {}
         self._codes = array("i")
 
-    def extend(self, cells: Iterable[object]) -> None:
+    def extend(self, cells: Cells) -> None:
         numbers = self._numbers
-        cells = (cell if type(cell) in (str, int) else _hashable(cell) for cell in cells)
-        self._codes.extend([numbers.setdefault(cell, len(numbers)) for cell in cells])
+        if not set(map(type, cells)) <= {str, int}:
+            cells = [cell if type(cell) in (str, int) else _hashable(cell) for cell in cells]
+        for cell in dict.fromkeys(cells):
+            numbers.setdefault(cell, len(numbers))
+        self._codes.fromlist(list(map(numbers.__getitem__, cells)))
 
     def note(self, cells: Iterable[object]) -> None:
         """Notes the cells of rows that were left out, so that all splits get the same classes."""

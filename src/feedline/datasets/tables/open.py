@@ -5,8 +5,7 @@ import io
 import logging
 import os
 import re
-from array import array
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, BinaryIO
@@ -17,11 +16,9 @@ from feedline.datasets import arrays
 from feedline.datasets.core.columns import (
     Cells,
     Column,
-    TextsBuilder,
     collated,
     filled,
     take,
-    typed,
 )
 from feedline.datasets.core.index_cache import Stored, cached
 from feedline.datasets.core.listed import Labels
@@ -29,15 +26,17 @@ from feedline.datasets.core.open_args import OpenArgs, absolute
 from feedline.datasets.description import Changes, described
 from feedline.datasets.files.listing import stamp, unchanged
 from feedline.datasets.files.source import Files, Paths, SignedFiles, is_signed
-from feedline.datasets.labels.parse import LabelsBuilder, as_classes, labels_of
+from feedline.datasets.labels.parse import as_classes, labels_of
 from feedline.datasets.schema import MASK, TARGET
 from feedline.datasets.source import Source
 from feedline.datasets.tables.column_roles import Roles, find_roles, is_picture, wanted_columns
+from feedline.datasets.tables.gather import gather, label_cells, refuse_undecoded
 from feedline.datasets.tables.resolve_paths import Locator
 from feedline.errors import ConfigError, DataError, abbreviate
 from feedline.formats import json_lines, names
-from feedline.formats.lists import Hints, Table, read_table
-from feedline.formats.text import as_text, is_undecoded, not_utf8
+from feedline.formats.lists import Hints, read_table
+from feedline.formats.table import Table
+from feedline.formats.text import as_text
 from feedline.storage import urls
 
 _ARGUMENTS = (
@@ -53,9 +52,8 @@ _ARGUMENTS = (
     "signed_keys",
 )
 _CAPTION = re.compile(r"te?xt|captions?|prompts?", re.IGNORECASE)
-_BLOCK_ROWS = 4096
 _EXAMPLE_ROWS = 200
-_LONG_LIST = 50 * 10**6  # bytes, which take some ten seconds
+_LONG_LIST = 200 * 10**6  # bytes, which take some ten seconds
 _NOT_TABLES = (
     ".xlsx",
     ".xls",
@@ -122,14 +120,14 @@ def open_columns(
         args.allow("images in memory", "image", "label", "mask", "target", "fields", "label_kind")
         labels = None
         if roles.labels:
-            cells = _label_cells(values, roles)
+            cells = label_cells(values, roles)
             labels = labels_of(cells, place, args.options.get("label_kind"), args.classes)
         others = {layer: values[i] for layer, i in roles.others.items()}
         fields = {field: collated(filled(values[i])) for field, i in roles.fields.items()}
         return described(arrays.Memory(values[roles.image], labels, others, fields), **understood)
     lists = [v.tolist() if isinstance(v, np.ndarray) and v.ndim == 1 else v for v in values]
     table = Table(columns, enumerate(zip(*lists, strict=True)))  # type: ignore[arg-type]
-    stored = _gather(table, roles, place, args, _locator(args.root, args))
+    stored = gather(table, roles, place, args, _locator(args.root, args))
     fields = {f: collated(take(filled(values[i]), stored["rows"])) for f, i in roles.fields.items()}
     return described(_files(stored, fields, args), **understood)
 
@@ -189,7 +187,7 @@ def _open_file(path: str, args: OpenArgs) -> Source:
             try:
                 roles = find_roles(name, table.columns, example[1], args)
                 table = table._replace(rows=chain(head, table.rows))
-                stored = _gather(table, roles, lambda n: f"{name}, line {n}", args, images, True)
+                stored = gather(table, roles, lambda n: f"{name}, line {n}", args, images, True)
             except DataError as error:
                 if args.header is None and str(error).startswith(f"{name}, line 1:"):
                     raise DataError(
@@ -247,7 +245,7 @@ def _open_json_lines(path: str, args: OpenArgs) -> Source:
     with as_text(data, args.options.get("encoding")) as text:
         columns, lines = json_lines.read_json_lines(text, name)
     for field in args.fields or ():
-        _refuse_undecoded(columns.get(field, ()), lines, lambda line: f"{name}, line {line}")
+        refuse_undecoded(columns.get(field, ()), lines, lambda line: f"{name}, line {line}")
         _refuse_missing_captions(field, columns, lines, name)
     found = open_columns(name, list(columns), list(columns.values()), args, lines)
     return described(found, layout="JSON Lines")
@@ -289,74 +287,8 @@ def _label_words(columns: list[str], roles: Roles) -> str:
     return f"the {noun} {abbreviate(chosen)}" if chosen else ""
 
 
-def _label_cells(columns: Sequence[Cells], roles: Roles) -> Cells:
-    parts = [columns[i] for i in roles.labels]
-    return parts[0] if len(parts) == 1 else list(zip(*parts, strict=True))
-
-
-def _gather(
-    table: Table,
-    roles: Roles,
-    place: Callable[[int], str],
-    args: OpenArgs,
-    images: Locator,
-    text: bool = False,
-) -> Stored:
-    """Reads the rows into arrays, a block at a time; for a text table, their fields too."""
-    locators = {"images": (roles.image, images)}
-    for layer, column in roles.others.items():
-        locators[f"{layer.name}s"] = column, images.another()
-    fields = {name: TextsBuilder() for name in roles.fields if text}
-    labels = LabelsBuilder()
-    rows = array("q")
-    splits = set()
-    while block := list(islice(table.rows, _BLOCK_ROWS)):
-        if roles.split is not None:
-            if roles.labels:
-                labels.note(_label_cells(list(zip(*[c for _, c in block], strict=True)), roles))
-            splits |= {str(cells[roles.split]) for _, cells in block}
-            wanted = str(args.split).lower()
-            if not (block := [r for r in block if str(r[1][roles.split]).lower() == wanted]):
-                continue
-        first = len(rows)
-        rows.extend([number for number, _ in block])
-        columns = list(zip(*[cells for _, cells in block], strict=True))
-        for column, locator in locators.values():
-            locator.extend(columns[column], lambda i, first=first: place(rows[first + i]))  # type: ignore[misc]
-        if roles.labels:
-            labels.extend(_label_cells(columns, roles))
-        for name, builder in fields.items():
-            _refuse_undecoded(columns[roles.fields[name]], rows[first:], place)
-            builder.extend(columns[roles.fields[name]])
-    if not rows:
-        raise DataError(
-            f"No row has split={args.split!r}. Choose among {abbreviate(sorted(splits))}."
-        )
-
-    stored: Stored = {f"field {name}": typed(cells.finish()) for name, cells in fields.items()}
-    stored |= {"rows": np.frombuffer(rows, np.int64), "stamps": {}, "volatile": False}
-    for role, (_, locator) in locators.items():
-        paths = locator.finish()
-        stored |= {f"{role} {part}": value for part, value in vars(paths).items()}
-        stored["stamps"] |= locator.stamps
-        stored["volatile"] |= paths.sizes is not None  # a bucket may change unnoticed
-    if roles.labels:
-        kind = args.options.get("label_kind")
-        read = labels.finish(lambda row: place(rows[row]), kind, args.classes)
-        stored |= {f"labels {part}": value for part, value in vars(read).items()}
-    return stored
-
-
-def _refuse_undecoded(
-    cells: Sequence[object], rows: Sequence[int], place: Callable[[int], str]
-) -> None:
-    for cell, row in zip(cells, rows, strict=False):
-        if isinstance(cell, str) and is_undecoded(cell):
-            raise not_utf8(place(row), cell)
-
-
 def _files(stored: Stored, fields: Mapping[str, Column], args: OpenArgs) -> Files:
-    """The source for what `_gather` stored."""
+    """The source for what `gather` stored."""
 
     def fields_of(role: str) -> Stored:
         return {k.partition(" ")[2]: v for k, v in stored.items() if k.startswith(f"{role} ")}

@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, Future
 from contextlib import suppress
 from typing import Any
 
@@ -14,11 +15,13 @@ from feedline.datasets.files.source import Paths
 from feedline.errors import DataError, abbreviate
 from feedline.formats.names import IMAGE_SUFFIXES, is_image
 from feedline.formats.text import is_undecoded
-from feedline.storage import urls
+from feedline.storage import existence, urls
 from feedline.storage.stat import MissingFile, RefusedFile, Stat
 from feedline.storage.store import Storage
 
 _UNKNOWN = Stat("", -1, "")
+# Python checks fewer names than this sooner than the kernel for them would compile.
+_KERNEL_NAMES = 100_000
 _ABSOLUTE_NAME = re.compile(rb"\A/|\0/|:[/:]")  # among NUL-terminated names
 
 
@@ -33,6 +36,7 @@ class Locator:
         self._prefix = urls.join(root, "") if anchored else None
         self._names = TextsBuilder()
         self._all_absolute = True
+        self._asked = 0
         self._remote: dict[int, Stat] = {}
         self._indexes: dict[str, dict[str, list[tuple[str, Stat]]]] = {}
         self.stamps: dict[str, Sequence[int]] = {}  # of the folders whose contents decided a name
@@ -41,9 +45,24 @@ class Locator:
         """A locator for another column, whose names start from the same place."""
         return Locator(self._root, self._prefix is not None, self._storage, self._check)
 
-    def extend(self, cells: Sequence[Any], place: Callable[[int], str]) -> None:
-        """Adds these cells. `place(i)` says where `cells[i]` stands, for errors."""
-        if self._are_exact(cells):
+    def look_ahead(self, cells: Sequence[Any], pool: Executor) -> Future[bool] | None:
+        """In a long list, starts to find out whether these cells all name files as they stand."""
+        self._asked += len(cells)
+        folder = urls.join(self._root, "")
+        is_worthwhile = self._check and existence.AVAILABLE and self._asked > _KERNEL_NAMES
+        if not (is_worthwhile and folder.endswith("/") and self._are_plain(cells)):
+            return None
+        _ = existence.all_are_files.address  # compiled once, before the threads need it
+        return pool.submit(existence.are_files, folder, "\0".join(cells) + "\0")
+
+    def extend(
+        self, cells: Sequence[Any], place: Callable[[int], str], exist: Future[bool] | None = None
+    ) -> None:
+        """Adds these cells. `place(i)` says where `cells[i]` stands, for errors.
+
+        `exist` is what `look_ahead` gave for them.
+        """
+        if (exist is not None and exist.result()) or self._are_exact(cells):
             self._all_absolute = False
             return self._names.extend(cells)
         names = []
@@ -83,12 +102,16 @@ class Locator:
         endings = ("", *IMAGE_SUFFIXES, *map(str.upper, IMAGE_SUFFIXES))
         return any(os.path.isfile(path + ending) for ending in endings)
 
-    def _are_exact(self, cells: Sequence[Any]) -> bool:
-        """Whether `_find` would leave all these relative names alone, as it mostly does."""
+    def _are_plain(self, cells: Sequence[Any]) -> bool:
+        """Whether these are all relative names in a local folder, with nothing to rewrite."""
         if urls.is_url(self._root) or set(map(type, cells)) != {str}:
             return False
         text = "\n".join(["", *cells, ""])
-        if any(mark in text for mark in ("\\", "\0", ":", "\n/", "\n./")):
+        return not any(mark in text for mark in ("\\", "\0", ":", "\n/", "\n./"))
+
+    def _are_exact(self, cells: Sequence[Any]) -> bool:
+        """Whether `_find` would leave all these names alone, as it mostly does."""
+        if not self._are_plain(cells):
             return False
         if not self._check:
             return all(map(is_image, cells)) and list(map(str.strip, cells)) == list(cells)
