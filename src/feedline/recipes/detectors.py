@@ -26,10 +26,25 @@ def yolo(
     until_epoch: int | None = None,
     rect: bool = False,
 ) -> list[T.Transform]:
-    """Ultralytics' pipeline. Images stay uint8, and the model divides them by 255.
+    """Returns the steps of Ultralytics' YOLO: a mosaic, a flip and HSV jitter, or a letterbox.
 
-    `mosaic` and `mixup` are probabilities, and both stop at `until_epoch`, counted from 0.
-    Evaluation letterboxes to a square or, with `rect`, to the least shape that holds the batch.
+    Images stay uint8, and the model divides them by 255. Boxes are corners in pixels. Training
+    leaves out crowds.
+
+    Args:
+        train: Whether to return the steps for training, and not those for evaluation.
+        size: The side of the square output, in pixels.
+        mosaic: The probability of a mosaic.
+        mixup: The probability of blending two finished images.
+        until_epoch: The first epoch without mosaics and blending, counted from 0.
+        rect: Whether evaluation pads only to the least multiple of 32 that holds the batch, and not
+            to a square.
+
+    Example:
+        ```python
+        data = fl.open("coco/annotations/instances_train2017.json")
+        loader = fl.Loader(data, fl.recipes.yolo(train=True, until_epoch=90), 16, shuffle=True)
+        ```
     """
     if not train:
         if not rect:
@@ -47,7 +62,21 @@ def yolo(
 
 
 def detr(train: bool) -> list[T.Transform]:
-    """DETR's pipeline: normalised images in a padded batch, with its "padding_mask"."""
+    """Returns DETR's steps, which give normalised images in a padded batch with a "padding_mask".
+
+    Training flips, crops half of the images, resizes the short side to between 480 and 800, and
+    leaves out crowds. Evaluation resizes it to 800. The long side is at most 1333. Boxes are
+    corners in pixels, so add `ConvertBoundingBoxFormat` for DETR's loss.
+
+    Args:
+        train: Whether to return the steps for training, and not those for evaluation.
+
+    Example:
+        ```python
+        data = fl.open("coco/annotations/instances_train2017.json")
+        steps = [*fl.recipes.detr(train=True), T.ConvertBoundingBoxFormat("CXCYWH", True)]
+        ```
+    """
     output = [T.Normalize(IMAGENET_MEAN, IMAGENET_STD), T.PadBatch(padding_mask=True)]
     if not train:
         resize = T.RandomShortestSize(800, LONGEST_SIDE, rounding="detr")
@@ -65,10 +94,22 @@ def detr(train: bool) -> list[T.Transform]:
 def rt_detr(
     train: bool, size: int = 640, *, multiscale: bool = False, until_epoch: int | None = None
 ) -> list[T.Transform]:
-    """The pipeline of RT-DETR and D-FINE: images stretched to a square, from 0 to 1.
+    """Returns the steps of RT-DETR and D-FINE, which stretch images to a square, from 0 to 1.
 
-    With `multiscale`, each batch is resized again, to between 3/4 and 5/4 of `size`. That and the
-    strong augmentation stop at `until_epoch`, counted from 0.
+    Training also distorts the colours, zooms out, crops, flips, and leaves out crowds. Boxes are
+    corners in pixels.
+
+    Args:
+        train: Whether to return the steps for training, and not those for evaluation.
+        size: The side of the square output, in pixels.
+        multiscale: Whether training resizes each batch again, to between 3/4 and 5/4 of `size`.
+        until_epoch: The first epoch, counted from 0, that only stretches and flips.
+
+    Example:
+        ```python
+        data = fl.open("coco/annotations/instances_train2017.json")
+        loader = fl.Loader(data, fl.recipes.rt_detr(train=True, until_epoch=71), 16, shuffle=True)
+        ```
     """
     stretch = T.Resize((size, size))
     if not train:
@@ -92,9 +133,20 @@ def rt_detr(
 
 
 def detection(train: bool, preset: str = "hflip") -> list[T.Transform]:
-    """torchvision's presets: "hflip", "multiscale", "lsj", "ssd" and "ssdlite".
+    """Returns the steps of one of torchvision's detection presets.
 
     `batch["image"]` is a list of images from 0 to 1, which the model normalises and pads itself.
+    Boxes are corners in pixels. Training leaves out crowds.
+
+    Args:
+        train: Whether to return the steps for training, and not those for evaluation.
+        preset: The augmentation for training: "hflip", "multiscale", "lsj", "ssd" or "ssdlite".
+
+    Example:
+        ```python
+        data = fl.open("coco/annotations/instances_train2017.json")
+        loader = fl.Loader(data, fl.recipes.detection(train=True, preset="ssd"), 8, shuffle=True)
+        ```
     """
     presets: dict[str, list[T.Transform]] = {
         "hflip": [],

@@ -36,11 +36,25 @@ class _Preprocessing(NamedTuple):
 
 
 def for_model(model: object, train: bool = False) -> list[T.Transform]:
-    """The steps of a timm model, of torchvision weights or of a Hugging Face image processor.
+    """Returns the preprocessing that a pretrained model came with, as a list of steps.
 
-    With `train`, a random resized crop and a flip take the place of the resize and the crop. A
-    detector's processor keeps its resize, and gains only the flip. SigLIP2's and Qwen2-VL's
-    give their patches as "image", and their steps are the same in training.
+    Args:
+        model: A timm model, torchvision weights, or a Hugging Face image processor. SigLIP2's and
+            Qwen2-VL's processors give their patches as "image".
+        train: Whether a random resized crop and a flip take the place of the resize and the crop. A
+            detector's processor keeps its resize and gains only the flip, and the steps for patches
+            do not change.
+
+    Raises:
+        ConfigError: The model does not say how its images are prepared, or its processor does
+            something that these steps cannot reproduce.
+
+    Example:
+        ```python
+        from torchvision.models import ResNet50_Weights
+
+        steps = fl.recipes.for_model(ResNet50_Weights.DEFAULT)
+        ```
     """
     packages = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
     if config := getattr(model, "pretrained_cfg", None):

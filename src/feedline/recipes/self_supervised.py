@@ -8,7 +8,22 @@ from feedline.transforms import arguments
 
 
 def simclr(size: int = 224, *, strength: float = 1.0, blur: bool = True) -> list[T.Transform]:
-    """SimCLR's two views, with values from 0 to 1. On CIFAR, use strength 0.5 and no blur."""
+    """Returns SimCLR's steps, which give two views of each image, from 0 to 1 and not normalised.
+
+    Each view is cropped, flipped, jittered, and sometimes made grey or blurred. On CIFAR, use a
+    strength of 0.5 and no blur.
+
+    Args:
+        size: The side of each view, in pixels.
+        strength: The factor on the colour jitter, from 0 to 2.5.
+        blur: Whether to blur half of the views.
+
+    Example:
+        ```python
+        for batch in fl.Loader(fl.open("photos"), fl.recipes.simclr(), 64, shuffle=True):
+            first, second = batch["image"]
+        ```
+    """
     strength = arguments.within("strength", strength, 0, 2.5)
     tone = 0.8 * strength
     view = [
@@ -27,7 +42,23 @@ def dino(
     global_scale: Sequence[float] = (0.4, 1.0),
     local_scale: Sequence[float] = (0.05, 0.4),
 ) -> list[T.Transform]:
-    """DINO's multi-crop: two global views, and then the local ones."""
+    """Returns DINO's multi-crop steps, which give two global views and then the local ones.
+
+    `batch["image"]` is a list with a normalised array for each view.
+
+    Args:
+        size: The side of a global view, in pixels.
+        local_size: The side of a local view.
+        local_crops: The number of local views.
+        global_scale: The range of a global crop's area, as a share of the image's.
+        local_scale: The same for a local crop.
+
+    Example:
+        ```python
+        for batch in fl.Loader(fl.open("photos"), fl.recipes.dino(), 16, shuffle=True):
+            teacher_views, student_views = batch["image"][:2], batch["image"]
+        ```
+    """
 
     def view(side: int, scale: Sequence[float], blur_chance: float) -> list[T.Transform]:
         return [

@@ -32,10 +32,22 @@ def imagenet(
     resize: int | None = None,
     interpolation: Interpolation = "bilinear",
 ) -> list[T.Transform]:
-    """torchvision's classic ImageNet preset.
+    """Returns torchvision's classic ImageNet steps, which give normalised float32 images.
 
-    Training takes a random resized crop and a flip. Evaluation resizes the short side to `resize`
-    and takes the centre. `resize` defaults to 256 for a size of 224, and in proportion for others.
+    Training takes a random resized crop and a flip. Evaluation resizes the short side and crops the
+    centre. EXIF orientation is ignored, as in torchvision; add `Decode(upright=True)` to apply it.
+
+    Args:
+        train: Whether to return the steps for training, and not those for evaluation.
+        size: The side of the square output, in pixels.
+        resize: The short side in evaluation. None is 256 for a size of 224, and in proportion for
+            others.
+        interpolation: The filter, as in `Resize`.
+
+    Example:
+        ```python
+        loader = fl.Loader(fl.open("photos"), fl.recipes.imagenet(train=True), 64, shuffle=True)
+        ```
     """
     geometry: list[T.Transform] = (
         [T.RandomResizedCrop(size, interpolation=interpolation), T.RandomHorizontalFlip()]
@@ -46,9 +58,23 @@ def imagenet(
 
 
 def imagenet_v2(train: bool, *, size: int | None = None, mix: bool = True) -> list[T.Transform]:
-    """torchvision's recipe for its V2 weights: trained at 176 pixels and evaluated at 224.
+    """Returns the steps of torchvision's V2 weights, with TrivialAugment, erasing and mixing.
 
-    The original also repeats samples 4 times, and smooths labels by 0.1 in its loss.
+    The original also repeats samples, for which the loader takes `repeats=4`, and smooths labels by
+    0.1 in its loss. EXIF orientation is ignored.
+
+    Args:
+        train: Whether to return the steps for training, and not those for evaluation.
+        size: The side of the square output, in pixels. None is 176 for training and 224 for
+            evaluation.
+        mix: Whether training ends in MixUp or CutMix, which makes `batch["label"]` float32
+            `[N, classes]`. With False, labels stay class numbers.
+
+    Example:
+        ```python
+        steps = fl.recipes.imagenet_v2(train=True)
+        loader = fl.Loader(fl.open("photos"), steps, 64, shuffle=True, repeats=4)
+        ```
     """
     if not train:
         return imagenet(False, size=size or 224, resize=(size or 224) * 232 // 224)
@@ -59,24 +85,87 @@ def imagenet_v2(train: bool, *, size: int | None = None, mix: bool = True) -> li
 
 
 def timm_a1(train: bool, *, size: int = 224, mix: bool = True) -> list[T.Transform]:
-    """A1 of "ResNet strikes back". The original also repeats samples 3 times."""
+    """Returns the steps of A1 in "ResNet strikes back", with timm's RandAugment and mixing.
+
+    Mixed labels are smoothed by 0.1. The original also repeats samples, for which the loader takes
+    `repeats=3`. EXIF orientation is ignored.
+
+    Args:
+        train: Whether to return the steps for training, and not those for evaluation.
+        size: The side of the square output, in pixels.
+        mix: Whether training ends in MixUp or CutMix, which makes `batch["label"]` float32
+            `[N, classes]`. With False, labels stay class numbers.
+
+    Example:
+        ```python
+        steps = fl.recipes.timm_a1(train=True)
+        loader = fl.Loader(fl.open("photos"), steps, 64, shuffle=True, repeats=3)
+        ```
+    """
     mixing = T.TimmMixup(0.2, 1.0, label_smoothing=0.1)
     return _resnet(train, size, 7, [mixing] if mix else [])
 
 
 def timm_a2(train: bool, *, size: int = 224, mix: bool = True) -> list[T.Transform]:
-    """A2 of "ResNet strikes back". The original also repeats samples 3 times."""
+    """Returns the steps of A2 in "ResNet strikes back": A1 with less MixUp and no label smoothing.
+
+    The original also repeats samples, for which the loader takes `repeats=3`. EXIF orientation is
+    ignored.
+
+    Args:
+        train: Whether to return the steps for training, and not those for evaluation.
+        size: The side of the square output, in pixels.
+        mix: Whether training ends in MixUp or CutMix, which makes `batch["label"]` float32
+            `[N, classes]`. With False, labels stay class numbers.
+
+    Example:
+        ```python
+        steps = fl.recipes.timm_a2(train=True)
+        loader = fl.Loader(fl.open("photos"), steps, 64, shuffle=True, repeats=3)
+        ```
+    """
     return _resnet(train, size, 7, [T.TimmMixup(0.1, 1.0, label_smoothing=0)] if mix else [])
 
 
 def timm_a3(train: bool, *, size: int | None = None, mix: bool = True) -> list[T.Transform]:
-    """A3 of "ResNet strikes back": trained at 160 pixels and evaluated at 224."""
+    """Returns the steps of A3 in "ResNet strikes back": A2 with small crops and milder RandAugment.
+
+    EXIF orientation is ignored.
+
+    Args:
+        train: Whether to return the steps for training, and not those for evaluation.
+        size: The side of the square output, in pixels. None is 160 for training and 224 for
+            evaluation.
+        mix: Whether training ends in MixUp or CutMix, which makes `batch["label"]` float32
+            `[N, classes]`. With False, labels stay class numbers.
+
+    Example:
+        ```python
+        loader = fl.Loader(fl.open("photos"), fl.recipes.timm_a3(train=True), 64, shuffle=True)
+        ```
+    """
     mixing = T.TimmMixup(0.1, 1.0, label_smoothing=0)
     return _resnet(train, size or (160 if train else 224), 6, [mixing] if mix else [])
 
 
 def deit(train: bool, *, size: int = 224, mix: bool = True) -> list[T.Transform]:
-    """DeiT's recipe. The original also repeats samples 3 times."""
+    """Returns DeiT's steps, with timm's RandAugment, erasing and mixing.
+
+    Mixed labels are smoothed by 0.1. The original also repeats samples, for which the loader takes
+    `repeats=3`. EXIF orientation is ignored.
+
+    Args:
+        train: Whether to return the steps for training, and not those for evaluation.
+        size: The side of the square output, in pixels.
+        mix: Whether training ends in MixUp or CutMix, which makes `batch["label"]` float32
+            `[N, classes]`. With False, labels stay class numbers.
+
+    Example:
+        ```python
+        steps = fl.recipes.deit(train=True)
+        loader = fl.Loader(fl.open("photos"), steps, 64, shuffle=True, repeats=3)
+        ```
+    """
     if not train:
         return imagenet(False, size=size, interpolation="bicubic")
     mixing = [T.TimmMixup(0.8, 1.0, label_smoothing=0.1)] if mix else []
@@ -84,13 +173,37 @@ def deit(train: bool, *, size: int = 224, mix: bool = True) -> list[T.Transform]
 
 
 def clip(size: int = 224) -> list[T.Transform]:
-    """What OpenAI's CLIP models are evaluated on."""
+    """Returns the preprocessing of OpenAI's CLIP models.
+
+    It resizes the short side with the bicubic filter, crops the centre, and normalises with CLIP's
+    mean and standard deviation. EXIF orientation is ignored.
+
+    Args:
+        size: The side of the square output, in pixels.
+
+    Example:
+        ```python
+        loader = fl.Loader(fl.open("photos"), fl.recipes.clip(), 256)
+        ```
+    """
     geometry = T.Resize(size, "bicubic"), T.CenterCrop(size)
     return [AS_STORED, *geometry, T.Normalize(CLIP_MEAN, CLIP_STD)]
 
 
 def cifar(train: bool, *, classes: int = 10) -> list[T.Transform]:
-    """Four pixels of padding, a 32-pixel crop and a flip, as in the ResNet paper."""
+    """Returns the ResNet paper's steps for CIFAR's 32x32 images.
+
+    Training pads by four pixels, takes a random crop and flips. Evaluation only normalises.
+
+    Args:
+        train: Whether to return the steps for training, and not those for evaluation.
+        classes: 10 or 100, for the mean and standard deviation of CIFAR-10 or CIFAR-100.
+
+    Example:
+        ```python
+        steps = fl.recipes.cifar(train=True, classes=100)
+        ```
+    """
     normalize = T.Normalize(*_CIFAR[arguments.one_of("classes", classes, list(_CIFAR))])
     return [T.RandomCrop(32, 4), T.RandomHorizontalFlip(), normalize] if train else [normalize]
 
@@ -125,11 +238,27 @@ def segmentation(
     mean: Sequence[float] = IMAGENET_MEAN,
     std: Sequence[float] = IMAGENET_STD,
 ) -> list[T.Transform]:
-    """Semantic segmentation, as it is usually trained and evaluated.
+    """Returns the usual steps of semantic segmentation, which give normalised images.
 
-    Training takes a random scale, a crop of `size`, a flip and colour jitter. Evaluation takes
-    whole images, and masks at their own size. `short_side` is the image's short side at scale 1 and
-    in evaluation. `jitter` is brightness, contrast, saturation and hue. `ignore` pads the masks.
+    Training takes a random scale, a crop, a flip and colour jitter. Evaluation takes whole images,
+    and masks at their own size, so use batches of one if the sizes differ.
+
+    Args:
+        train: Whether to return the steps for training, and not those for evaluation.
+        size: The training crop's (height, width), or one number for a square.
+        scale: The (low, high) range of the random scale.
+        short_side: The image's short side at a scale of 1 and in evaluation. None is its own.
+        max_share: The most that one class may have of a crop's labelled pixels. 1 is no limit.
+        jitter: The brightness, contrast, saturation and hue of `ColorJitter`, or None for none.
+        ignore: The id of unlabelled pixels, which also pads the masks.
+        mean: As in `Normalize`. Images are padded with this colour.
+        std: As in `Normalize`.
+
+    Example:
+        ```python
+        data = fl.open("scenes", image="images", mask="masks")
+        loader = fl.Loader(data, fl.recipes.segmentation(train=True, size=512), 8, shuffle=True)
+        ```
     """
     normalize = T.Normalize(mean, std)
     if not train:

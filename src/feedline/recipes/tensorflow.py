@@ -22,10 +22,22 @@ _SUM_TOLERANCE = 0.05  # wide enough for a softmax in bfloat16
 
 @dataclass(frozen=True)
 class CaffeSpec:
-    """What a converted Caffe model takes. `batch_size` is the customary one, to give the loader.
+    """Describes the input of a converted Caffe model, for `caffe`.
 
-    `mean` is anything that `SubtractMean` takes, in the order of the output's channels. None is
-    `CAFFE_MEAN` in that order.
+    Args:
+        scale: The length that the image is resized to, in pixels.
+        crop: The side of the central crop.
+        isotropic: Whether `scale` is the short side's length. Otherwise it is that of both sides.
+        mean: Anything that `SubtractMean` takes, in the order of the output's channels. None is
+            blue 104, green 117 and red 124.
+        bgr: Whether the channels are BGR, and not RGB.
+        channels: 3, or 1 for grey.
+        batch_size: The model's customary batch size, for you to give to the loader.
+
+    Example:
+        ```python
+        steps = fl.recipes.caffe(fl.recipes.CaffeSpec(scale=256, crop=227, isotropic=False))
+        ```
     """
 
     scale: int = 256
@@ -62,9 +74,19 @@ CAFFE_MODELS = {
 
 
 def caffe(model: str | CaffeSpec, **changes: Unpack[_CaffeChanges]) -> list[T.Transform]:
-    """Resize, central crop, BGR and mean, for a name in `CAFFE_MODELS` or a spec.
+    """Returns the steps of a converted Caffe model: a resize, a central crop, BGR and a mean.
 
-    Keywords replace fields of the spec.
+    The pixels are TensorFlow 1's, as float32 `[N, H, W, C]`.
+
+    Args:
+        model: A `CaffeSpec`, or a name in `CAFFE_MODELS`: "AlexNet", "CaffeNet", "GoogleNet",
+            "NiN", "VGG16", "ResNet50", "ResNet101" or "ResNet152".
+        **changes: Fields of `CaffeSpec` to replace.
+
+    Example:
+        ```python
+        steps = fl.recipes.caffe("VGG16", bgr=False, mean=(123.68, 116.78, 103.94))
+        ```
     """
     if not isinstance(model, CaffeSpec):
         names = {name.lower(): name for name in CAFFE_MODELS}
@@ -99,9 +121,26 @@ def food(
     contrast: Sequence[float] = (0.5, 1.5),
     bgr: bool = True,
 ) -> list[T.Transform]:
-    """ResNet fine-tuning on the 0..255 scale. Evaluation gives `crops` rows for each image.
+    """Returns the steps for fine-tuning a Caffe ResNet, on the scale of 0 to 255 less a mean.
 
-    `mean` is in BGR order, as Caffe has it, and is reversed along with the image if not `bgr`.
+    The pixels are TensorFlow 1's, as float32 `[N, H, W, C]`. Evaluation takes random crops and
+    flips, which are the same on every pass.
+
+    Args:
+        train: Whether to return the steps for training, and not those for evaluation.
+        mean: Anything that `SubtractMean` takes, in BGR order.
+        crops: How many adjacent rows each image gets in evaluation; see `average_crops`.
+        size: The crop's (height, width), or one number for a square.
+        short_side: The (low, high) range of the short side in training.
+        test_short_side: The short side in evaluation.
+        brightness: The largest shift either way, on the scale of 0 to 255.
+        contrast: The (low, high) range of the contrast's factor.
+        bgr: Whether the channels are BGR. False gives RGB, and reverses the mean too.
+
+    Example:
+        ```python
+        loader = fl.Loader(fl.open("photos"), fl.recipes.food(train=False, crops=8), 8)
+        ```
     """
     window = [T.RandomCrop(size), T.RandomHorizontalFlip()]
     crops = arguments.count("crops", crops)
@@ -126,9 +165,21 @@ def food(
 
 
 def average_crops(probabilities: Any, crops: int) -> Any:
-    """Averages softmax outputs of [images * crops, classes] over each image's crops.
+    """Averages a model's probabilities over the crops of each image.
 
-    It takes an array of NumPy, torch or JAX, and returns one of the same kind.
+    Args:
+        probabilities: Softmax outputs `[images * crops, classes]`, as an array of NumPy, torch or
+            JAX. Logits are refused, because their mean can pick another class.
+        crops: The number of adjacent rows that each image has.
+
+    Returns:
+        An array `[images, classes]` of the same kind.
+
+    Example:
+        ```python
+        probabilities = np.array([[0.9, 0.1], [0.5, 0.5]])
+        fl.recipes.average_crops(probabilities, crops=2)  # [[0.7, 0.3]]
+        ```
     """
     crops = arguments.count("crops", crops)
     shape = tuple(probabilities.shape)
@@ -140,7 +191,20 @@ def average_crops(probabilities: Any, crops: int) -> Any:
 
 
 def cityscapes(train: bool, *, size: Size = 400) -> list[T.Transform]:
-    """Resizes image and mask to one size, and gives RGB in 0..255. Training adds no step."""
+    """Returns the steps that resize images and masks to one size, with TensorFlow 1's pixels.
+
+    Images are RGB from 0 to 255, as float32 `[N, H, W, C]`. For augmentation, use `segmentation`.
+
+    Args:
+        train: It makes no difference, since training has the same steps.
+        size: The output's (height, width) in pixels, or one number for a square.
+
+    Example:
+        ```python
+        data = fl.open("scenes", image="images", mask="masks")
+        loader = fl.Loader(data, fl.recipes.cityscapes(train=True), 16, shuffle=True)
+        ```
+    """
     return _as_tensorflow(T.LegacyResize(arguments.height_and_width("size", size)))
 
 
@@ -157,7 +221,28 @@ def shufflenet(
     fast_color: bool = True,
     grayscale_probability: float = 0.05,
 ) -> list[T.Transform]:
-    """ShuffleNet V2's ImageNet pipeline, in 0..1. `resize` is the short side in evaluation."""
+    """Returns ShuffleNet V2's ImageNet steps, with TensorFlow 1's pixels.
+
+    Images are RGB from 0 to 1, as float32 `[N, H, W, C]`.
+
+    Args:
+        train: Whether to return the steps for training, and not those for evaluation.
+        size: The output's (height, width) in pixels, or one number for a square.
+        resize: The short side in evaluation, before the central crop.
+        min_object_covered: As in `DistortedBoxCrop`, which is the training crop.
+        aspect_ratio_range: As in `DistortedBoxCrop`.
+        area_range: As in `DistortedBoxCrop`.
+        max_attempts: As in `DistortedBoxCrop`.
+        color_probability: The probability that an image's colours are changed.
+        fast_color: Whether that change is `RandomColorShift`. Otherwise it is of brightness,
+            contrast, hue and saturation.
+        grayscale_probability: The probability that an image is made grey.
+
+    Example:
+        ```python
+        loader = fl.Loader(fl.open("photos"), fl.recipes.shufflenet(train=True), 128, shuffle=True)
+        ```
+    """
     to_unit = T.Rescale(1 / 255)
     if not train:
         _require_room(size, "resize", resize)
@@ -195,9 +280,27 @@ def inception(
     one_hot: bool = True,
     num_classes: int | None = None,
 ) -> list[T.Transform]:
-    """TF-Slim's Inception pipeline, in -1..1.
+    """Returns TF-Slim's Inception steps, with TensorFlow 1's pixels.
 
-    One-hot labels are `num_classes` wide, or as wide as the classes have names, or else 1001.
+    Images are RGB from -1 to 1, as float32 `[N, H, W, C]`.
+
+    Args:
+        train: Whether to return the steps for training, and not those for evaluation.
+        size: The output's (height, width) in pixels, or one number for a square.
+        central_fraction: The share of each side that evaluation keeps.
+        min_object_covered: As in `DistortedBoxCrop`, which is the training crop.
+        aspect_ratio_range: As in `DistortedBoxCrop`.
+        area_range: As in `DistortedBoxCrop`.
+        max_attempts: As in `DistortedBoxCrop`.
+        methods: The methods of `LegacyResize` that training picks from.
+        one_hot: Whether labels are one-hot rows, and not class numbers.
+        num_classes: The width of those rows. None is the number of the dataset's class names, or
+            1001 if it has none.
+
+    Example:
+        ```python
+        loader = fl.Loader(fl.open("photos"), fl.recipes.inception(train=True), 32, shuffle=True)
+        ```
     """
     sides = arguments.height_and_width("size", size)
     labels = [T.OneHot(num_classes, _SLIM_CLASSES)] if one_hot else []

@@ -45,7 +45,16 @@ LAYOUTS = ("CHW", "HWC", "channels_last")
 
 
 class InterpolationMode(enum.StrEnum):
-    """torchvision's names for Pillow's filters."""
+    """The names of Pillow's resampling filters, as in torchvision.
+
+    Steps also take the plain names, such as "bicubic". `NEAREST` and `NEAREST_EXACT` are the same
+    filter here, as they are on a Pillow image.
+
+    Example:
+        ```python
+        steps = [T.Resize(256, T.InterpolationMode.BICUBIC), T.CenterCrop(224)]
+        ```
+    """
 
     NEAREST = "nearest"
     NEAREST_EXACT = "nearest-exact"

@@ -12,7 +12,17 @@ from feedline.transforms.functions import pixel_function
 
 
 class Transform:
-    """A step in a list of steps: a frozen dataclass that checks its arguments when it is made."""
+    """The base class of every step that a loader applies.
+
+    A step is a frozen dataclass that checks its arguments when it is made. It is not called on an
+    image: put it in the list that you give to a loader. For a step of your own, write a function
+    (see `Lambda`) or derive from `Fused`.
+
+    Example:
+        ```python
+        steps: list[T.Transform] = [T.Resize(256), T.CenterCrop(224)]
+        ```
+    """
 
     # Whether the pixel cache may keep this step's result: it draws nothing, and is worth caching.
     cacheable = False
@@ -64,12 +74,26 @@ class Transform:
 
 @dataclass(frozen=True, repr=False)
 class Lambda(Transform):
-    """A function of an [H, W, C] array. A plain function in a list of steps is wrapped in this.
+    """Applies your own function to each image. A plain function in a list of steps does the same.
 
-    It may also take `rng`, a NumPy generator that is keyed to the sample, and `mask`. If it takes
-    the mask, it returns (image, mask). It may likewise take and return `target` and then `objects`,
-    a dict of arrays. Arguments with similar names or single letters go by position: two are
-    (image, rng), and three are (image, mask, rng).
+    The function gets a NumPy array `[H, W, C]` of uint8 or float32, and returns the new image. It
+    runs on several threads at once and is slower than the built-in steps, so put it after the crop,
+    and take random numbers only from `rng`.
+
+    Args:
+        lambd: The function. With an argument `rng`, it gets a NumPy generator that is seeded for
+            the sample. With `mask`, `target` or `objects`, it gets those too and returns them after
+            the image, in that order. Arguments with similar names or single letters go by position:
+            two are (image, rng), and three are (image, mask, rng).
+
+    Example:
+        ```python
+        def add_grain(image, rng):
+            return (image + rng.normal(0, 5, image.shape)).clip(0, 255).astype("uint8")
+
+
+        steps = [T.RandomResizedCrop(224), T.Lambda(add_grain)]
+        ```
     """
 
     lambd: Callable[..., object]

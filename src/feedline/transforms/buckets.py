@@ -25,15 +25,18 @@ _MOST_BUCKETS = 4096
 
 @dataclass(frozen=True, repr=False)
 class GroupByAspect(Transform):
-    """Fills each batch with images of a like aspect ratio, so that little of it is padding.
+    """Fills each batch with images of a similar aspect ratio, so that little of it is padding.
 
-    The groups are torchvision's. The step changes no pixel, and may stand anywhere in the list:
-
-        steps = [*feedline.recipes.detr(train=True), T.GroupByAspect()]
+    The groups are torchvision's. The step changes no pixel, and may stand anywhere in the list.
 
     Args:
-        factor: Groups meet at the ratios 2 ** (k / factor), for k from -factor to factor. With 0,
+        factor: Groups meet at the ratios `2 ** (k / factor)`, for k from -factor to factor. With 0,
             there are only tall images and wide ones.
+
+    Example:
+        ```python
+        steps = [T.Resize(256), T.PadBatch(), T.GroupByAspect()]
+        ```
     """
 
     factor: int = 3
@@ -54,25 +57,28 @@ class GroupByAspect(Transform):
 
 @dataclass(frozen=True, repr=False)
 class ResizeToBucket(Transform):
-    """Resizes each image to cover its aspect-ratio bucket, and cuts the excess away.
+    """Resizes each image to cover its aspect-ratio bucket, and crops the excess away.
 
     The buckets and the choice among them are those of kohya's sd-scripts. The loader fills each
-    batch from one bucket, so no later step may change the size:
-
-        steps = [T.ResizeToBucket(1024, random_crop=True), T.Normalize([0.5], [0.5])]
+    batch from one bucket, so no later step may change the size.
 
     Args:
         size: A side, or a (height, width), whose area no bucket exceeds.
-        random_crop: Whether the window is placed at random, and not in the centre.
-        interpolation: The filter of the resize.
+        random_crop: Whether the crop is placed at random, and not in the centre.
+        interpolation: The filter, as in `Resize`.
         multiple: What every bucket's sides are multiples of.
         min_side: The shortest side of any bucket. None is half of `size`.
         max_side: The longest side of any bucket. None is twice `size`.
         buckets: Your own buckets, each as (height, width), in place of those from `size`.
-        enlarge: With False there is no list of buckets. An image is only reduced, to about the
-            area of `size`, and its bucket is its size rounded down to `multiple`.
-        max_crop: The largest share of an image that may be cut away. An image that would lose
+        enlarge: With False there is no list of buckets. An image is only reduced, to about the area
+            of `size`, and its bucket is its size rounded down to `multiple`.
+        max_crop: The largest share of an image that may be cropped away. An image that would lose
             more fits no bucket, and is an error of its sample.
+
+    Example:
+        ```python
+        steps = [T.ResizeToBucket(1024, random_crop=True), T.Normalize([0.5], [0.5])]
+        ```
     """
 
     size: Size = 1024

@@ -42,9 +42,22 @@ _JITTERS = {
 
 @dataclass(frozen=True, repr=False)
 class ColorJitter(Transform):
-    """Random brightness, contrast, saturation and hue, in a random order.
+    """Changes brightness, contrast, saturation and hue by random amounts, in a random order.
 
-    Each is a (low, high) range, or one number for that far either side of no change.
+    Each argument is a (low, high) range, one number for that far either side of no change, or None
+    to leave that property alone. Float images must be from 0 to 1, so put this step before
+    `Normalize`.
+
+    Args:
+        brightness: The factor, where 1 is no change and 0 is black. So 0.4 means (0.6, 1.4).
+        contrast: The factor, where 1 is no change and 0 is flat grey.
+        saturation: The factor, where 1 is no change and 0 is greyscale.
+        hue: The shift as a share of a full turn, from -0.5 to 0.5.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCrop(224), T.ColorJitter(0.4, 0.4, 0.4, hue=0.1)]
+        ```
     """
 
     brightness: Spread = None
@@ -127,7 +140,16 @@ class _Adjustment(Transform):
 
 @dataclass(frozen=True, repr=False)
 class Grayscale(_Adjustment):
-    """The image's luma, as one channel or three equal ones."""
+    """Converts the image to greyscale, as Pillow's `convert("L")` does.
+
+    Args:
+        num_output_channels: 1, or 3 for three equal channels.
+
+    Example:
+        ```python
+        steps = [T.CenterCrop(224), T.Grayscale(num_output_channels=3)]
+        ```
+    """
 
     num_output_channels: int = 1
 
@@ -140,7 +162,16 @@ class Grayscale(_Adjustment):
 
 @dataclass(frozen=True, repr=False)
 class RandomGrayscale(_Adjustment):
-    """With probability `p`, the luma in every colour channel."""
+    """Converts some images to greyscale, and keeps their number of channels.
+
+    Args:
+        p: The probability that an image is changed.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCrop(224), T.RandomGrayscale(p=0.2)]
+        ```
+    """
 
     p: float = 0.1
 
@@ -150,7 +181,16 @@ class RandomGrayscale(_Adjustment):
 
 @dataclass(frozen=True, repr=False)
 class RandomInvert(_Adjustment):
-    """With probability `p`, the negative."""
+    """Turns some images into their negatives.
+
+    Args:
+        p: The probability that an image is changed.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCrop(224), T.RandomInvert(p=0.1)]
+        ```
+    """
 
     p: float = 0.5
 
@@ -160,7 +200,18 @@ class RandomInvert(_Adjustment):
 
 @dataclass(frozen=True, repr=False)
 class RandomSolarize(_Adjustment):
-    """With probability `p`, inverts the values from `threshold` up, on the image's own scale."""
+    """Inverts the values at or above a threshold, in some images.
+
+    Args:
+        threshold: It is on the image's own scale, so the middle is 128 for uint8 and 0.5 for
+            floats.
+        p: The probability that an image is changed.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCrop(224), T.RandomSolarize(128, p=0.2)]
+        ```
+    """
 
     threshold: float
     p: float = 0.5
@@ -171,7 +222,17 @@ class RandomSolarize(_Adjustment):
 
 @dataclass(frozen=True, repr=False)
 class RandomPosterize(_Adjustment):
-    """With probability `p`, keeps the highest `bits` of each value."""
+    """Keeps only the highest bits of each value, in some images.
+
+    Args:
+        bits: How many bits to keep, from 0 to 8.
+        p: The probability that an image is changed.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCrop(224), T.RandomPosterize(bits=4)]
+        ```
+    """
 
     bits: int
     p: float = 0.5
@@ -182,7 +243,16 @@ class RandomPosterize(_Adjustment):
 
 @dataclass(frozen=True, repr=False)
 class RandomAutocontrast(_Adjustment):
-    """With probability `p`, stretches each channel from black to white."""
+    """Stretches each channel to run from black to white, in some images.
+
+    Args:
+        p: The probability that an image is changed.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCrop(224), T.RandomAutocontrast()]
+        ```
+    """
 
     p: float = 0.5
 
@@ -192,7 +262,16 @@ class RandomAutocontrast(_Adjustment):
 
 @dataclass(frozen=True, repr=False)
 class RandomEqualize(_Adjustment):
-    """With probability `p`, flattens each channel's histogram."""
+    """Equalises the histogram of each channel, in some images.
+
+    Args:
+        p: The probability that an image is changed.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCrop(224), T.RandomEqualize()]
+        ```
+    """
 
     p: float = 0.5
 
@@ -202,7 +281,17 @@ class RandomEqualize(_Adjustment):
 
 @dataclass(frozen=True, repr=False)
 class RandomAdjustSharpness(_Adjustment):
-    """With probability `p`, smooths (a factor below 1) or sharpens (above 1)."""
+    """Sharpens or smooths some images.
+
+    Args:
+        sharpness_factor: 0 smooths, 1 changes nothing, and more than 1 sharpens.
+        p: The probability that an image is changed.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCrop(224), T.RandomAdjustSharpness(2)]
+        ```
+    """
 
     sharpness_factor: float
     p: float = 0.5
@@ -214,7 +303,17 @@ class RandomAdjustSharpness(_Adjustment):
 
 @dataclass(frozen=True, repr=False)
 class GaussianBlur(Transform):
-    """torchvision's blur. `kernel_size` is odd, or (width, height); `sigma` may be a range."""
+    """Blurs the image with a Gaussian kernel and a reflected border, as torchvision does.
+
+    Args:
+        kernel_size: An odd number of pixels, or two of them as (width, height).
+        sigma: The standard deviation in pixels, or a (low, high) range to draw it from.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCrop(224), T.RandomApply([T.GaussianBlur(23)], p=0.5)]
+        ```
+    """
 
     kernel_size: int | Sequence[int]
     sigma: float | Sequence[float] = (0.1, 2.0)
@@ -234,7 +333,18 @@ class GaussianBlur(Transform):
 
 @dataclass(frozen=True, repr=False)
 class PillowBlur(Transform):
-    """Pillow's `ImageFilter.GaussianBlur`, as in DINO and MoCo: a `radius` or a range of them."""
+    """Blurs the image as Pillow's `ImageFilter.GaussianBlur` does, which DINO and MoCo use.
+
+    That filter is three box blurs, so its pixels differ from those of `GaussianBlur`.
+
+    Args:
+        radius: The standard deviation in pixels, or a (low, high) range to draw it from.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCrop(224), T.RandomApply([T.PillowBlur((0.1, 2.0))], p=0.5)]
+        ```
+    """
 
     radius: float | Sequence[float] = (0.1, 2.0)
 

@@ -22,7 +22,16 @@ from feedline.transforms.mixing import MixerChoice
 
 @dataclass(frozen=True, repr=False)
 class Compose(Transform):
-    """Several steps as one."""
+    """Joins several steps into one. A loader also takes a plain list, so this is optional.
+
+    Args:
+        transforms: The steps, in the order in which they are applied.
+
+    Example:
+        ```python
+        steps = T.Compose([T.Resize(256), T.CenterCrop(224)])
+        ```
+    """
 
     transforms: StepsLike
 
@@ -35,7 +44,19 @@ class Compose(Transform):
 
 @dataclass(frozen=True, repr=False)
 class RandomApply(Transform):
-    """All of the steps with probability `p`, and otherwise none."""
+    """Applies all of its steps or none of them, at random for each sample.
+
+    Around mixing steps such as `MixUp`, it chooses for each batch.
+
+    Args:
+        transforms: The steps. They cannot change the form of the batch, as `Views` or `Layout` do.
+        p: The probability of applying them.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCrop(224), T.RandomApply([T.ColorJitter(0.4, 0.4)], p=0.8)]
+        ```
+    """
 
     transforms: StepsLike
     p: float = 0.5
@@ -51,7 +72,20 @@ class RandomApply(Transform):
 
 @dataclass(frozen=True, repr=False)
 class RandomChoice(Transform):
-    """One of the steps, picked evenly or by the weights `p`. An inner list counts as one step."""
+    """Applies one of its steps, picked at random for each sample.
+
+    Around mixing steps such as `MixUp`, it chooses for each batch.
+
+    Args:
+        transforms: The steps to pick from. An inner list counts as one step. They cannot change the
+            form of the batch, as `Views` or `Layout` do.
+        p: A weight for each step. They need not add up to 1. None picks evenly.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCrop(224), T.RandomChoice([T.MixUp(0.2), T.CutMix(1.0)])]
+        ```
+    """
 
     transforms: StepsLike
     p: Sequence[float] | None = None
@@ -75,7 +109,19 @@ class RandomChoice(Transform):
 
 @dataclass(frozen=True, repr=False)
 class UntilEpoch(Transform):
-    """The steps in the epochs before `epoch`, counted from 0, and none from then on."""
+    """Applies its steps only in the first epochs of training.
+
+    The epoch is the loader's own, so it follows `set_epoch` and a restored state.
+
+    Args:
+        epoch: The first epoch without the steps, counted from 0.
+        transforms: The steps. They cannot change the form of the batch, as `Views` or `Layout` do.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCrop(224), T.UntilEpoch(80, [T.RandAugment()])]
+        ```
+    """
 
     epoch: int
     transforms: StepsLike

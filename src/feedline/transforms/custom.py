@@ -48,10 +48,33 @@ _ADJUSTMENTS = AUTOCONTRAST, BRIGHTNESS, CONTRAST, EQUALIZE, HUE, SATURATION, SH
 
 
 class Fused(Transform):
-    """The base of a frozen dataclass of numbers with a static method `plan(image, settings, key)`.
+    """The base class for a step of your own that runs compiled, as the built-in steps do.
 
-    Numba compiles that method. `image` has `width`, `height` and `channels`. `settings[i]` is field
-    i as a float. `key` is for the random draws, as in `uniform(key, 0)` and `uniform(key, 1)`.
+    Derive a frozen dataclass of numbers, with a static method `plan(image, settings, key)` that
+    Numba compiles. It sees no pixels: it asks for up to 16 crops, resizes, flips and colour
+    changes, with the functions of `feedline.transforms.custom`.
+
+    `image` has a read-only `width`, `height` and `channels`. `settings[i]` is field i as a float.
+    `key` is for random numbers, each with its own index, as in `uniform(key, 0)` and
+    `uniform(key, 1)`.
+
+    Example:
+        ```python
+        from dataclasses import dataclass
+        from feedline.transforms import custom
+
+
+        @dataclass(frozen=True)
+        class TopLeftCorner(T.Fused):
+            side: int
+
+            @staticmethod
+            def plan(image, settings, key):
+                custom.crop(image, 0, 0, settings[0], settings[0])
+
+
+        steps = [T.Resize(256), TopLeftCorner(224)]
+        ```
     """
 
     plan: ClassVar[_PlanFunction]

@@ -43,7 +43,21 @@ _ERASING = settings_record(
 
 @dataclass(frozen=True, repr=False)
 class RandomErasing(Transform):
-    """With probability `p`, sets a rectangle to `value`, or with "random" to normal noise."""
+    """Overwrites a random rectangle in some images. Masks stay as they are.
+
+    Args:
+        p: The probability that an image is changed.
+        scale: The range of the rectangle's area, as a share of the image's.
+        ratio: The range of its height divided by its width.
+        value: One value or one for each channel, on the image's scale at this step. "random" is
+            standard normal noise, which belongs after `Normalize`.
+        inplace: Accepted as in torchvision. It makes no difference.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCrop(224), T.Normalize([0.5], [0.5]), T.RandomErasing(p=0.1)]
+        ```
+    """
 
     p: float = 0.5
     scale: Sequence[float] = (0.02, 0.33)
@@ -72,9 +86,27 @@ class RandomErasing(Transform):
 
 @dataclass(frozen=True, repr=False)
 class TimmRandomErasing(Transform):
-    """timm's erasing, with zeros ("const"), a random colour ("rand") or noise ("pixel").
+    """Overwrites random rectangles in some images, as timm's `RandomErasing` does.
 
-    It belongs after `Normalize`, since the random values are standard normal.
+    It belongs after `Normalize`, since the random values are standard normal. Masks stay as they
+    are.
+
+    Args:
+        probability: The probability that an image is changed.
+        min_area: The smallest area to erase, as a share of the image's. Several rectangles divide
+            it among them.
+        max_area: The largest such area.
+        min_aspect: The smallest height of a rectangle divided by its width.
+        max_aspect: The largest such ratio. None is `1 / min_aspect`.
+        mode: "const" writes zeros, "rand" one random colour, and "pixel" noise.
+        min_count: The fewest rectangles.
+        max_count: The most rectangles. None is `min_count`.
+
+    Example:
+        ```python
+        erase = T.TimmRandomErasing(0.25, mode="pixel")
+        steps = [T.RandomResizedCrop(224), T.Normalize([0.5], [0.5]), erase]
+        ```
     """
 
     probability: float = 0.5

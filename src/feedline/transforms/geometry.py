@@ -32,7 +32,18 @@ _BORDER = settings_record(left="i8", top="i8", right="i8", bottom="i8", mode="i8
 
 @dataclass(frozen=True, repr=False)
 class CenterCrop(Transform):
-    """The middle of the image; one that is too small is first padded with black."""
+    """Crops the centre of the image.
+
+    An image that is too small is first padded with black, and its mask with 255.
+
+    Args:
+        size: The output's (height, width) in pixels, or one number for a square.
+
+    Example:
+        ```python
+        steps = [T.Resize(256), T.CenterCrop(224)]
+        ```
+    """
 
     size: Size
 
@@ -48,7 +59,18 @@ class CenterCrop(Transform):
 
 @dataclass(frozen=True, repr=False)
 class CenterCropOrPad(Transform):
-    """timm's `CenterCrop`, which pads with `fill` instead of black."""
+    """Crops the centre of the image, and pads one that is too small with a colour, as timm does.
+
+    Args:
+        size: The output's (height, width) in pixels, or one number for a square.
+        fill: The colour of the padding: one value, or one for each channel.
+        mask_fill: The id that a mask gets where the image gets `fill`.
+
+    Example:
+        ```python
+        steps = [T.ResizeKeepRatio(224, longest=1), T.CenterCropOrPad(224, fill=(124, 116, 104))]
+        ```
+    """
 
     size: Size
     fill: Fill = 0
@@ -92,7 +114,21 @@ def random_corner(plan: Record, key: int, width: int, height: int) -> tuple[int,
 
 @dataclass(frozen=True, repr=False)
 class Pad(Transform):
-    """Adds a border: one amount, (across, down), or (left, top, right, bottom). Negative cuts."""
+    """Adds a border around the image.
+
+    Args:
+        padding: The pixels to add: one number for all sides, (left and right, top and bottom), or
+            (left, top, right, bottom). A negative number crops.
+        fill: The colour of the padding: one value, or one for each channel.
+        padding_mode: "constant" pads with `fill`. "edge", "reflect" and "symmetric" repeat the
+            image's own pixels, as in torchvision.
+        mask_fill: The id that a mask gets where the image gets `fill`.
+
+    Example:
+        ```python
+        steps = [T.Resize((224, 224)), T.Pad(16, padding_mode="reflect")]
+        ```
+    """
 
     padding: int | Sequence[int]
     fill: Fill = 0
@@ -138,7 +174,22 @@ def _plan_pad(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class RandomCrop(Transform):
-    """A window of `size` at a random place, after any padding."""
+    """Crops the image at a random place, after any padding.
+
+    Args:
+        size: The output's (height, width) in pixels, or one number for a square.
+        padding: The pixels to add first, as in `Pad`.
+        pad_if_needed: Whether to pad an image that is too small. Otherwise it is an error.
+        fill: The colour of the padding: one value, or one for each channel.
+        padding_mode: "constant" pads with `fill`. "edge", "reflect" and "symmetric" repeat the
+            image's own pixels, as in torchvision.
+        mask_fill: The id that a mask gets where the image gets `fill`.
+
+    Example:
+        ```python
+        steps = [T.RandomCrop(32, padding=4), T.RandomHorizontalFlip()]
+        ```
+    """
 
     size: Size
     padding: int | Sequence[int] | None = None
@@ -214,11 +265,29 @@ class _RandomFlip(Transform):
 
 
 class RandomHorizontalFlip(_RandomFlip):
-    """Mirrors left and right with probability `p`."""
+    """Mirrors some images left to right, with their masks and objects.
+
+    Args:
+        p: The probability that an image is changed.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCrop(224), T.RandomHorizontalFlip()]
+        ```
+    """
 
 
 class RandomVerticalFlip(_RandomFlip):
-    """Mirrors top and bottom with probability `p`."""
+    """Mirrors some images top to bottom, with their masks and objects.
+
+    Args:
+        p: The probability that an image is changed.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCrop(224), T.RandomVerticalFlip()]
+        ```
+    """
 
     _axis = 1
 

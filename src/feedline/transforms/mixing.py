@@ -100,7 +100,22 @@ class _WithPrevious(Mixer):
 
 
 class MixUp(_WithPrevious):
-    """Blends each sample with the one before it, by one Beta(alpha, alpha) draw for the batch."""
+    """Blends each image, and its label, with the one before it in the batch.
+
+    Unlike torchvision's, it goes in the list of steps. Class numbers become float32 rows
+    `[N, classes]`. Shuffle the data, or neighbours are mostly of one class. It is refused on data
+    with masks or objects.
+
+    Args:
+        alpha: The blend's weight is drawn once for each batch, from Beta(alpha, alpha).
+        num_classes: The width of the label rows. None is the dataset's number of classes.
+        label_smoothing: The share of each label that is spread evenly over all classes.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCrop(224), T.Normalize([0.5], [0.5]), T.MixUp(alpha=0.2)]
+        ```
+    """
 
     blends = True
 
@@ -111,7 +126,22 @@ class MixUp(_WithPrevious):
 
 
 class CutMix(_WithPrevious):
-    """Pastes a box from the sample before, at one place for the batch. Masks follow."""
+    """Pastes a box from the image before it in the batch into each image, and mixes their labels.
+
+    Unlike torchvision's, it goes in the list of steps. Class numbers become float32 rows
+    `[N, classes]`, and masks follow. Shuffle the data, or neighbours are mostly of one class. It is
+    refused on data with objects.
+
+    Args:
+        alpha: The box's share of the area is drawn once for each batch, from Beta(alpha, alpha).
+        num_classes: The width of the label rows. None is the dataset's number of classes.
+        label_smoothing: The share of each label that is spread evenly over all classes.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCrop(224), T.Normalize([0.5], [0.5]), T.CutMix(alpha=1.0)]
+        ```
+    """
 
     def draw(self, rng: np.random.Generator, count: int, height: int, width: int) -> Drawn:
         mixes = self._pairs(count)
@@ -123,9 +153,26 @@ class CutMix(_WithPrevious):
 
 @dataclass(frozen=True, repr=False)
 class TimmMixup(Mixer):
-    """timm's `Mixup`: it switches between MixUp and CutMix, and pairs the batch with its reverse.
+    """Applies MixUp or CutMix, as timm's `Mixup` does, pairing the batch with its reverse.
 
-    `mode` says whether it draws once for the "batch", each "pair" or each sample ("elem").
+    Class numbers become float32 rows `[N, classes]`, which are smoothed by default.
+
+    Args:
+        mixup_alpha: The alpha of MixUp's Beta distribution. 0 turns MixUp off.
+        cutmix_alpha: The alpha of CutMix's. 0 turns CutMix off.
+        cutmix_minmax: The range of the box's sides, as shares of the image's. It turns CutMix on,
+            and takes the place of `cutmix_alpha`.
+        prob: The probability of mixing at all.
+        switch_prob: The probability of CutMix when both are on.
+        mode: Whether to draw once for the "batch", for each "pair", or for each sample ("elem").
+        correct_lam: Whether labels follow the area that is left of a box which passes the edge.
+        label_smoothing: The share of each label that is spread evenly over all classes.
+        num_classes: The width of the label rows. None is the dataset's number of classes.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCrop(224), T.Normalize([0.5], [0.5]), T.TimmMixup(0.8, 1.0)]
+        ```
     """
 
     mixup_alpha: float = 1.0

@@ -20,27 +20,35 @@ _LEAST_WHITE = 1e-30  # Float32 can then divide by it, and by its inverse.
 
 @dataclass(frozen=True, repr=False)
 class Decode(Transform):
-    """Sets how files are decoded, wherever it stands. An argument left as None changes nothing.
+    """Sets how files are decoded, wherever it stands in the list.
 
-    - `upright` applies the EXIF orientation, which is the default.
-    - `channels` is 3 (the default), 1 or 4.
-    - `idct` is "accurate" as in Pillow (the default), or "fast" as in TensorFlow. "fast" also
-      converts CMYK as TensorFlow does. It is not available for a JPEG that is left to Pillow.
-    - `draft` is a (height, width). JPEGs without masks may be decoded at a reduced scale that is
-      no smaller than this, as by Pillow's `draft`.
-    - `turn_masks` says that masks were drawn on the stored pixels. They then turn with their
-      images, even where the sizes would fit either way.
-    - `check_masks=False` skips the loader's check of a sample of the masks.
-    - `partial_tiffs` takes the first page and the first bands of a TIFF that has more.
-    - `background` lays transparent images on this colour: (red, green, blue) or one grey level,
-      from 0 to 255. Otherwise alpha is dropped, unless `channels` is 4.
-    - `deep=False` cuts 16-bit and float files to 8 bits even if the steps give floats.
-    - `white` is the stored value that is white in such files, such as 4095 for 12 bits in 16.
-    - `target_values` says whether targets are measurements such as depth, which keep their stored
-      units and are never blended. By default, the first sample's files decide.
-    - `target_fill` marks the pixels that padding and warps add to those. The default is NaN.
+    An argument left as None changes nothing. What you set overrides a recipe's setting.
 
-    Recipes mark their step `overridable`, so that yours wins whether it comes earlier or later.
+    Args:
+        upright: Whether to apply the EXIF orientation. Unlike in torchvision, that is the default.
+        channels: 3 for RGB (the default), 1 for grey, or 4 for RGBA.
+        idct: "accurate" decodes JPEGs as Pillow does (the default), and "fast" as TensorFlow does,
+            CMYK included. "fast" is not available for a JPEG that is left to Pillow.
+        draft: A (height, width). JPEGs without masks may be decoded at a reduced scale that is no
+            smaller than this, as by Pillow's `draft`.
+        turn_masks: True says that masks were drawn on the stored pixels. They then turn with their
+            images, even where the sizes would fit either way.
+        check_masks: False skips the check that a new loader makes of a sample of the masks.
+        partial_tiffs: True takes the first page and the first bands of a TIFF that has more.
+        overridable: True lets any other `Decode` in the list win, earlier or later. Recipes set it.
+        background: The colour to lay transparent images on: (red, green, blue) or one grey level,
+            from 0 to 255. Otherwise alpha is dropped, unless `channels` is 4.
+        deep: False cuts 16-bit and float files to 8 bits even if the steps give floats.
+        white: The stored value that is white in such files, such as 4095 for 12 bits in 16.
+        target_values: Whether targets are measurements such as depth, which keep their stored units
+            and are never blended. By default, the first sample's files decide.
+        target_fill: The value of the pixels that padding and warps add to those. The default is
+            NaN.
+
+    Example:
+        ```python
+        steps = [*fl.recipes.imagenet(train=False), T.Decode(upright=True)]
+        ```
     """
 
     upright: bool | None = None
@@ -102,10 +110,19 @@ class Decode(Transform):
 
 @dataclass(frozen=True, repr=False)
 class CachePixels(Transform):
-    """Keeps up to `gb` gigabytes of decoded images and masks, in "memory" or on "disk".
+    """Keeps decoded images and masks, so that later epochs need not decode them again.
 
     The cache stores each image after the deterministic steps at the start of the list, wherever
     this step stands. It changes no pixel. Once it is full, other samples are decoded as usual.
+
+    Args:
+        gb: The most gigabytes to keep, up to 64.
+        where: "memory", or "disk" for Feedline's cache folder.
+
+    Example:
+        ```python
+        steps = [T.Resize(256), T.RandomCrop(224), T.CachePixels(gb=1)]
+        ```
     """
 
     gb: float = 4.0
@@ -131,7 +148,10 @@ class TargetScale(Transform):
         scale: The target's sides divided by the image's, such as 4 for x4 super-resolution.
 
     Example:
-        steps = [T.TargetScale(4), T.RandomCrop(64)]  # targets of 256x256
+        ```python
+        data = fl.open("DIV2K", image="LR", target="HR")
+        steps = [T.TargetScale(4), T.RandomCrop(64)]  # The targets are 256x256.
+        ```
     """
 
     scale: int
@@ -146,7 +166,15 @@ class TargetScale(Transform):
 
 @dataclass(frozen=True, repr=False)
 class SameDraws(Transform):
-    """Makes every step, before or after this one, draw the same on every pass, for evaluation."""
+    """Makes all random steps, before or after this one, give the same results on every pass.
+
+    Use it to evaluate on random crops.
+
+    Example:
+        ```python
+        steps = [T.SameDraws(), T.Resize(256), T.RandomCrop(224)]
+        ```
+    """
 
     def build(self, builder: Builder) -> None:
         builder.options.same_draws = True
@@ -154,10 +182,18 @@ class SameDraws(Transform):
 
 @dataclass(frozen=True, repr=False)
 class OneHot(Transform):
-    """Turns labels into float32 rows, as `Dataset.one_hot` does. A label without a row is an error.
+    """Turns class numbers into one-hot float32 rows, as `Dataset.one_hot` does.
 
-    The width is the first of these that is known: `num_classes`, the number of the dataset's class
-    names, `default`, and what the largest label needs.
+    A label that does not fit in a row is an error.
+
+    Args:
+        num_classes: The width of a row. None is the number of the dataset's class names.
+        default: The width if the classes have no names either. None is the largest label plus one.
+
+    Example:
+        ```python
+        steps = [T.CenterCrop(224), T.OneHot()]
+        ```
     """
 
     num_classes: int | None = None

@@ -27,9 +27,21 @@ _LENGTHS = range(1, MOST_CHANNELS + 1)
 
 @dataclass(frozen=True, repr=False)
 class Normalize(Transform):
-    """`(x - mean) / std` for each channel. uint8 is first divided by 255; floats are not.
+    """Computes `(x - mean) / std` for each channel, and gives floats.
 
-    A dataset's target is normalised too, unless `target` is False.
+    Unlike torchvision's, it takes uint8 and first divides that by 255, so it needs no `ToTensor`.
+    Floats are taken as they are. It costs nothing as the last step.
+
+    Args:
+        mean: One value, or one for each channel. For uint8 images it is on the scale of 0 to 1.
+        std: The standard deviation, in the same form.
+        inplace: Accepted as in torchvision. It makes no difference.
+        target: Whether a dataset's target image is normalised too.
+
+    Example:
+        ```python
+        steps = [T.CenterCrop(224), T.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
+        ```
     """
 
     mean: Sequence[float]
@@ -78,9 +90,19 @@ def _plan_normalize(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class ToDtype(Transform):
-    """Changes the type; with `scale`, also between 0..255 in uint8 and 0..1 in floats.
+    """Converts the image to another data type.
 
-    Later steps compute in float32, and a 16-bit type is applied to their result.
+    `ToDtype("float32", scale=True)` does what torchvision's `ToTensor` does to the values. Later
+    steps compute in float32, and a 16-bit type is applied to their result.
+
+    Args:
+        dtype: "uint8", "float32", "float16" or "bfloat16", or that type of NumPy, torch or JAX.
+        scale: Whether to convert between 0 to 255 in uint8 and 0 to 1 in floats.
+
+    Example:
+        ```python
+        steps = [T.CenterCrop(224), T.ToDtype("float32", scale=True)]
+        ```
     """
 
     dtype: DType
@@ -118,7 +140,16 @@ def _plan_dtype(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class Layout(Transform):
-    """The batch's layout, unless the loader names one: "CHW", "HWC" or "channels_last"."""
+    """Sets the order of the batch's axes, unless the loader is given a `layout`.
+
+    Args:
+        layout: "CHW", "HWC", or "channels_last", which is shaped as CHW and stored as HWC.
+
+    Example:
+        ```python
+        steps = [T.CenterCrop(224), T.Layout("HWC")]  # Batches are [N, 224, 224, 3].
+        ```
+    """
 
     layout: Literal["CHW", "HWC", "channels_last"]
 

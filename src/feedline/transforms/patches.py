@@ -29,14 +29,17 @@ def _count(name: str, value: int, most: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class ResizeToPatches(Transform):
-    """SigLIP2's resize: to whole patches, as many as are allowed, in nearly the image's shape.
-
-        steps = [T.ResizeToPatches(16, 256), T.PadPatches(16, 256, [0.5], [0.5])]
+    """Resizes to as many whole patches as are allowed, in nearly the same shape, as SigLIP2 does.
 
     Args:
-        patch_size: The side of a patch.
+        patch_size: The side of a patch, in pixels.
         max_patches: The most patches that an image may have.
-        interpolation: The filter of the resize.
+        interpolation: The filter, as in `Resize`.
+
+    Example:
+        ```python
+        steps = [T.ResizeToPatches(16, 256), T.PadPatches(16, 256, [0.5], [0.5])]
+        ```
     """
 
     patch_size: int = 16
@@ -81,17 +84,20 @@ def _plan_to_patches(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class SmartResize(Transform):
-    """Qwen2-VL's resize: to the nearest multiples, within limits on the area.
+    """Resizes both sides to the nearest multiples, within limits on the area, as Qwen2-VL does.
 
     An image that is over 200 times as long as it is wide is an error of its sample.
-
-        steps = [T.SmartResize(28, max_pixels=200_704), T.FlattenPatches(14)]
 
     Args:
         multiple: What both sides become multiples of: a patch's side times the merge size.
         min_pixels: A smaller image is enlarged to about this area.
         max_pixels: A larger image is reduced to about this area.
-        interpolation: The filter of the resize.
+        interpolation: The filter, as in `Resize`.
+
+    Example:
+        ```python
+        steps = [T.SmartResize(28, max_pixels=200_704), T.FlattenPatches(14)]
+        ```
     """
 
     multiple: int = 28
@@ -144,17 +150,20 @@ def _plan_smart(plan_at: int, settings_at: int, key: int) -> int:
 class PadPatches(Transform):
     """Normalises each image and delivers it as SigLIP2's patches. It must be the last step.
 
-    "image" is then [N, max_patches, values], with zeros after each image's patches. Those go row by
-    row, and each is flattened as (y, x, channel). The batch gains "pixel_attention_mask", which is
-    int32 [N, max_patches], and "spatial_shapes", which is int64 [N, 2] in patches.
-
-        steps = [T.ResizeToPatches(16, 256), T.PadPatches(16, 256, [0.5], [0.5])]
+    "image" is then `[N, max_patches, values]`, with zeros after each image's patches. Those go row
+    by row, and each is flattened as (y, x, channel). The batch gains "pixel_attention_mask", which
+    is int32 `[N, max_patches]`, and "spatial_shapes", which is int64 `[N, 2]` in patches.
 
     Args:
         patch_size: The side of a patch, which must divide the image's sides.
         max_patches: The length of each image's sequence.
         mean: As in `Normalize`.
         std: As in `Normalize`.
+
+    Example:
+        ```python
+        steps = [T.ResizeToPatches(16, 256), T.PadPatches(16, 256, [0.5], [0.5])]
+        ```
     """
 
     patch_size: int = 16
@@ -174,18 +183,21 @@ class PadPatches(Transform):
 class FlattenPatches(Transform):
     """Normalises each image and delivers it as Qwen2-VL's patches. It must be the last step.
 
-    "image" is then [all patches of all images, values]. Patches go by square blocks, and each is
-    flattened as (channel, frame, y, x). The batch gains "image_grid_thw", which is int64 [N, 3]: a
-    1, and the image's height and width in patches.
-
-        steps = [T.SmartResize(28), T.FlattenPatches(14, mean=[0.5], std=[0.5])]
+    "image" is then `[all patches of all images, values]`. Patches go by square blocks, and each is
+    flattened as (channel, frame, y, x). The batch gains "image_grid_thw", which is int64 `[N, 3]`:
+    a 1, and the image's height and width in patches.
 
     Args:
-        patch_size: The side of a patch.
+        patch_size: The side of a patch, in pixels.
         merge_size: The side of a block in patches. The block must divide the image's sides.
         frames: How many copies of the image make up the model's step in time.
         mean: As in `Normalize`.
         std: As in `Normalize`.
+
+    Example:
+        ```python
+        steps = [T.SmartResize(28), T.FlattenPatches(14, mean=[0.5], std=[0.5])]
+        ```
     """
 
     patch_size: int = 14

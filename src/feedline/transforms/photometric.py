@@ -37,7 +37,13 @@ _GAIN_ONE = 1 << 16
 
 @dataclass(frozen=True, repr=False)
 class RandomChannelPermutation(Transform):
-    """Puts red, green and blue in a random order. Alpha stays last."""
+    """Puts red, green and blue in a random order. Alpha stays last.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCrop(224), T.RandomChannelPermutation()]
+        ```
+    """
 
     def build(self, builder: Builder) -> None:
         builder.add(self, _plan_permutation)
@@ -51,9 +57,21 @@ def _plan_permutation(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class RandomPhotometricDistort(Transform):
-    """SSD's distortion: four adjustments and a permutation of the channels, each with chance `p`.
+    """Applies SSD's colour distortion: four random adjustments and a shuffle of the channels.
 
     They come in the order of the arguments, but half of the time contrast comes after hue.
+
+    Args:
+        brightness: The (low, high) range of the factor, where 1 is no change.
+        contrast: The range of the contrast's factor.
+        saturation: The range of the saturation's factor.
+        hue: The range of the shift, as a share of a full turn, within -0.5 to 0.5.
+        p: The probability of each of the five changes.
+
+    Example:
+        ```python
+        steps = [T.RandomPhotometricDistort(), T.Resize((300, 300))]
+        ```
     """
 
     brightness: Sequence[float] = (0.875, 1.125)
@@ -105,10 +123,19 @@ def _plan_distortion(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class RandomHSV(Transform):
-    """YOLO's jitter in OpenCV's 8-bit HSV. An image with one channel is left alone.
+    """Applies YOLO's colour jitter, in OpenCV's 8-bit HSV.
 
-    The hue moves by up to `hue` turns either way. Saturation and value are each multiplied by a
-    number that is up to that far from 1.
+    An image with one channel is left alone. Each argument is from 0 to 1.
+
+    Args:
+        hue: The largest shift either way, as a share of a full turn.
+        saturation: Saturation is multiplied by a factor that is up to this far from 1.
+        value: Brightness is multiplied by a factor that is up to this far from 1.
+
+    Example:
+        ```python
+        steps = [T.Letterbox(640), T.RandomHSV(hue=0.015, saturation=0.7, value=0.4)]
+        ```
     """
 
     hue: float = 0.015

@@ -29,9 +29,22 @@ _UNLIMITED = 1 << 53  # stands for any larger `max_size`
 
 @dataclass(frozen=True, repr=False)
 class Resize(Transform):
-    """Resizes to (height, width), or resizes the short side to one number.
+    """Resizes the image, with the same pixels as Pillow. Masks follow by their nearest value.
 
-    With one number or None as the size, the long side is at most `max_size`.
+    Args:
+        size: (height, width) in pixels, or one number for the short side, which keeps the aspect
+            ratio. With None, the long side becomes `max_size`.
+        interpolation: "nearest", "bilinear", "bicubic", "lanczos", "box", "hamming" or
+            "opencv-linear", or an `InterpolationMode`. "opencv-linear" gives the pixels of
+            `cv2.resize` with `INTER_LINEAR`.
+        max_size: The most that the long side may be, if `size` is one number or None.
+        antialias: Accepted as in torchvision. False is refused, except with "opencv-linear", which
+            never antialiases.
+
+    Example:
+        ```python
+        steps = [T.Resize(256, "bicubic"), T.CenterCrop(224)]
+        ```
     """
 
     size: Size | None
@@ -87,7 +100,18 @@ def _plan_resize(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class ResizeKeepRatio(Transform):
-    """timm's resize, which just covers `size` or, with `longest=1`, just fits inside it."""
+    """Resizes the image to just cover a size or to just fit inside it, as timm does.
+
+    Args:
+        size: The (height, width) to cover or fit, or one number for a square.
+        longest: 0 covers `size` and 1 fits inside it. A number between gives a size between.
+        interpolation: The filter, as in `Resize`.
+
+    Example:
+        ```python
+        steps = [T.ResizeKeepRatio((256, 384)), T.CenterCrop((256, 384))]
+        ```
+    """
 
     size: Size
     longest: float = 0.0
@@ -126,7 +150,24 @@ def _plan_keep_ratio(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class RandomResizedCrop(Transform):
-    """A window of random area and shape, resized to `size`."""
+    """Crops a window of random area and aspect ratio, and resizes it.
+
+    Put it first, so that only the window is decoded. If ten attempts find no window that fits, it
+    takes the largest central one with an allowed ratio.
+
+    Args:
+        size: The output's (height, width) in pixels, or one number for a square.
+        scale: The range of the window's area, as a share of the image's.
+        ratio: The range of its width divided by its height.
+        interpolation: The filter, as in `Resize`.
+        antialias: Accepted as in torchvision. False is refused, except with "opencv-linear", which
+            never antialiases.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCrop(224, scale=(0.35, 1.0)), T.RandomHorizontalFlip()]
+        ```
+    """
 
     size: Size
     scale: Sequence[float] = (0.08, 1.0)
@@ -183,7 +224,19 @@ def _plan_resized_crop(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class RandomResizedCropAndInterpolation(Transform):
-    """timm's `RandomResizedCrop`, whose `interpolation` may be "random": bilinear or bicubic."""
+    """Crops and resizes as `RandomResizedCrop` does, and can pick the filter at random, as in timm.
+
+    Args:
+        size: The output's (height, width) in pixels, or one number for a square.
+        scale: The range of the window's area, as a share of the image's.
+        ratio: The range of its width divided by its height.
+        interpolation: A filter as in `Resize`, or "random" for bilinear or bicubic.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCropAndInterpolation(224, interpolation="random")]
+        ```
+    """
 
     size: Size
     scale: Sequence[float] = (0.08, 1.0)

@@ -28,10 +28,19 @@ _COUNTS_BYTES = CLASS_COUNTS.itemsize
 
 @dataclass(frozen=True, repr=False)
 class RandomScale(Transform):
-    """Resizes by a factor drawn uniformly from `scale`, keeping the shape.
+    """Resizes the image by a random factor, and keeps its aspect ratio.
 
-    With `short_side`, the factor applies to an image with that short side. A crop that follows is
-    folded in, so only its pixels are computed.
+    If a crop follows, only the pixels of that crop are computed.
+
+    Args:
+        scale: The (low, high) range that the factor is drawn from, uniformly.
+        short_side: The image's short side at a factor of 1. None is its own.
+        interpolation: The filter, as in `Resize`.
+
+    Example:
+        ```python
+        steps = [T.RandomScale((0.5, 2.0)), T.RandomCrop(512, pad_if_needed=True)]
+        ```
     """
 
     scale: Sequence[float] = (0.5, 2.0)
@@ -68,10 +77,22 @@ def _plan_scale(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class RandomBalancedCrop(Transform):
-    """A random window in which no class has more than `max_share` of the labelled pixels.
+    """Crops a random window whose mask is not mostly of one class.
 
-    After `attempts` windows the last is taken as it is. An image smaller than the window lies at a
-    random place in it, on `fill`. Pixels of `mask_fill` pad the mask and count as unlabelled.
+    An image that is smaller than the window lies at a random place in it.
+
+    Args:
+        size: The output's (height, width) in pixels, or one number for a square.
+        max_share: The most that one class may have of the window's labelled pixels. 1 is no limit.
+        attempts: How many windows to try. The last is taken as it is.
+        fill: The colour of the padding: one value, or one for each channel.
+        mask_fill: The id that pads the mask. Pixels with this id count as unlabelled.
+
+    Example:
+        ```python
+        data = fl.open("scenes", image="images", mask="masks")
+        steps = [T.RandomScale((0.5, 2.0)), T.RandomBalancedCrop(512, max_share=0.75)]
+        ```
     """
 
     size: Size
@@ -130,7 +151,17 @@ def _plan_balanced_crop(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class FullSizeMasks(Transform):
-    """Delivers masks at their own size, whatever the other steps do to the image."""
+    """Delivers masks at their own size, whatever the other steps do to the image.
+
+    Use it to score predictions at the resolution of the annotations. If the masks differ in size,
+    use batches of one.
+
+    Example:
+        ```python
+        data = fl.open("scenes", image="images", mask="masks")
+        steps = [T.Resize(512), T.FullSizeMasks()]
+        ```
+    """
 
     def build(self, builder: Builder) -> None:
         builder.options.whole_masks = True

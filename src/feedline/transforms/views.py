@@ -27,7 +27,20 @@ _PLACES = (0, 0), (1, 0), (0, 1), (1, 1), (0.5, 0.5)  # shares of the room acros
 
 @dataclass(frozen=True, repr=False, init=False)
 class Views(Transform):
-    """An output for each list of steps, of any size. `batch["image"]` becomes a list of them."""
+    """Makes several differently augmented views of each image, and decodes it only once.
+
+    `batch["image"]` becomes a list with an array for each view, and so does `batch["mask"]`. The
+    views share the steps before this one. Later steps draw anew for each view.
+
+    Args:
+        *branches: Two or more lists of steps, one for each view. Their outputs may differ in size.
+
+    Example:
+        ```python
+        steps = [T.Views([T.RandomResizedCrop(224)], [T.RandomResizedCrop(96)])]
+        large, small = next(iter(fl.Loader(fl.open("photos"), steps, 8)))["image"]
+        ```
+    """
 
     branches: tuple[tuple[Transform, ...], ...]
 
@@ -44,7 +57,20 @@ class Views(Transform):
 
 @dataclass(frozen=True, repr=False)
 class Repeat(Transform):
-    """`k` adjacent rows for each sample, each with its own draws in `steps` and in later steps."""
+    """Gives `k` differently augmented rows for each sample, and decodes it only once.
+
+    The rows are adjacent, and labels are not repeated: row `r` has `batch["label"][r // k]`. For
+    repeated augmentation as in DeiT, use the loader's `repeats=` instead.
+
+    Args:
+        k: The number of rows, up to 1,024.
+        steps: Steps that draw anew for each row, as all later steps do too.
+
+    Example:
+        ```python
+        steps = [T.Resize(256), T.Repeat(4, [T.RandomCrop(224)])]
+        ```
+    """
 
     k: int
     steps: StepsLike = ()
@@ -59,7 +85,21 @@ class Repeat(Transform):
 
 @dataclass(frozen=True, repr=False)
 class FiveCrop(Transform):
-    """Five rows: top left, top right, bottom left, bottom right, and the centre."""
+    """Gives five rows for each sample: the four corners and the centre.
+
+    The order is top left, top right, bottom left, bottom right, centre. Labels are not repeated:
+    row `r` has `batch["label"][r // 5]`.
+
+    Args:
+        size: The output's (height, width) in pixels, or one number for a square. A smaller image is
+            an error.
+
+    Example:
+        ```python
+        for batch in fl.Loader(fl.open("photos"), [T.Resize(256), T.FiveCrop(224)], 8):
+            crops = batch["image"].reshape(-1, 5, 3, 224, 224)
+        ```
+    """
 
     size: Size
 
@@ -75,7 +115,21 @@ class FiveCrop(Transform):
 
 @dataclass(frozen=True, repr=False)
 class TenCrop(FiveCrop):
-    """Ten rows: `FiveCrop` of the image, and then of its mirror image."""
+    """Gives ten rows for each sample: `FiveCrop` of the image, and then of its mirror image.
+
+    Labels are not repeated: row `r` has `batch["label"][r // 10]`.
+
+    Args:
+        size: The output's (height, width) in pixels, or one number for a square. A smaller image is
+            an error.
+        vertical_flip: Whether to mirror top and bottom, and not left and right.
+
+    Example:
+        ```python
+        for batch in fl.Loader(fl.open("photos"), [T.Resize(256), T.TenCrop(224)], 8):
+            crops = batch["image"].reshape(-1, 10, 3, 224, 224)
+        ```
+    """
 
     vertical_flip: bool = False
 

@@ -96,7 +96,21 @@ def _centre(plan: Record, settings: Record) -> tuple[float, float]:
 
 @dataclass(frozen=True, repr=False)
 class RandomRotation(_Warp):
-    """Turns anticlockwise by a random angle. `expand` makes room for the corners."""
+    """Rotates the image anticlockwise by a random angle.
+
+    Args:
+        degrees: The (low, high) range of the angle, or one number for that far either way.
+        interpolation: "nearest", "bilinear" or "bicubic".
+        expand: Whether the output grows to hold the whole rotated image.
+        center: The (x, y) to rotate about, in pixels from the top left. None is the centre.
+        fill: The colour of the empty corners: one value, or one for each channel. None is black.
+        mask_fill: The id that a mask gets where the image gets `fill`.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCrop(224), T.RandomRotation(15, "bilinear")]
+        ```
+    """
 
     degrees: Angles
     interpolation: Interpolation = "nearest"
@@ -140,7 +154,25 @@ def _plan_rotation(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class RandomAffine(_Warp):
-    """Turns clockwise, shifts by shares of the (width, height), scales and shears, at random."""
+    """Rotates, shifts, scales and shears the image at random, and keeps its size.
+
+    Args:
+        degrees: The (low, high) range of the clockwise angle, or one number for that far either
+            way.
+        translate: The largest shift either way, as shares of the (width, height).
+        scale: The (low, high) range of the zoom.
+        shear: In degrees: one number or a range along x, or four numbers for ranges along x and y.
+        interpolation: "nearest", "bilinear" or "bicubic".
+        fill: The colour of the areas that a rotation, shear or shift leaves empty: one value, or
+            one for each channel. None is black.
+        center: The (x, y) to rotate about, in pixels from the top left. None is the centre.
+        mask_fill: The id that a mask gets where the image gets `fill`.
+
+    Example:
+        ```python
+        steps = [T.CenterCrop(224), T.RandomAffine(10, translate=(0.1, 0.1), scale=(0.9, 1.1))]
+        ```
+    """
 
     degrees: Angles
     translate: Sequence[float] | None = None
@@ -193,13 +225,18 @@ def _plan_affine(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class RandomTranspose(Transform):
-    """Swaps rows and columns. With both random flips, it gives all eight turns and mirrors.
+    """Swaps the rows and columns of some images.
+
+    With both random flips, it gives all eight rotations and mirror images of a square.
 
     Args:
-        p: The probability of doing so.
+        p: The probability that an image is changed.
 
     Example:
-        steps = [T.RandomCrop(64), T.RandomHorizontalFlip(), T.RandomTranspose()]
+        ```python
+        flips = [T.RandomHorizontalFlip(), T.RandomVerticalFlip()]
+        steps = [T.RandomCrop(64), *flips, T.RandomTranspose()]
+        ```
     """
 
     p: float = 0.5

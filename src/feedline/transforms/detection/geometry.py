@@ -38,9 +38,21 @@ def _lengths(name: str, value: int | Sequence[int]) -> tuple[int, ...]:
 
 @dataclass(frozen=True, repr=False)
 class RandomShortestSize(Transform):
-    """Resizes the short side to one of `min_size`, or to less if the long would pass `max_size`.
+    """Resizes the short side to one of several lengths, and keeps the aspect ratio.
 
-    `rounding` is "torchvision", "detr" or "transformers", whose sizes can differ by a few pixels.
+    Args:
+        min_size: The length of the short side in pixels, or a list to pick from.
+        max_size: The most that the long side may be. The short side is made smaller to keep to it.
+        interpolation: The filter, as in `Resize`.
+        antialias: Accepted as in torchvision. False is refused, except with "opencv-linear", which
+            never antialiases.
+        rounding: Whose sizes to give: "torchvision", "detr" or "transformers". They can differ by a
+            few pixels.
+
+    Example:
+        ```python
+        steps = [T.RandomShortestSize([480, 640, 800], max_size=1333), T.PadBatch()]
+        ```
     """
 
     min_size: int | Sequence[int]
@@ -96,7 +108,20 @@ def _plan_shortest(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class ScaleJitter(Transform):
-    """Resizes to fit `target_size`, which is (height, width), times a draw from `scale_range`."""
+    """Resizes the image to fit inside a size, times a random factor, as in large-scale jitter.
+
+    Args:
+        target_size: The (height, width) to fit inside, or one number for a square.
+        scale_range: The (low, high) range of the factor.
+        interpolation: The filter, as in `Resize`.
+        antialias: Accepted as in torchvision. False is refused, except with "opencv-linear", which
+            never antialiases.
+
+    Example:
+        ```python
+        steps = [T.ScaleJitter(1024, (0.1, 2.0)), T.FixedSizeCrop(1024)]
+        ```
+    """
 
     target_size: Size
     scale_range: Sequence[float] = (0.1, 2.0)
@@ -132,7 +157,18 @@ def _plan_scale_jitter(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class RandomBatchResize(Transform):
-    """RT-DETR's resize of a whole batch to one of the square `sizes`, by torch's "nearest"."""
+    """Resizes all images of a batch to one square of a random size, as RT-DETR does.
+
+    The pixels are those of torch's "nearest" interpolation.
+
+    Args:
+        sizes: The sides to pick from, in pixels.
+
+    Example:
+        ```python
+        steps = [T.Resize((640, 640)), T.RandomBatchResize([576, 640, 704])]
+        ```
+    """
 
     sizes: Sequence[int]
 
@@ -156,10 +192,20 @@ def _plan_batch_resize(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class Letterbox(Transform):
-    """Resizes to fit inside `size`, keeping the shape, and pads both sides evenly up to it.
+    """Resizes the image to fit inside a size, and pads it evenly on both sides, as YOLO does.
 
-    With `multiple`, it pads only until each side is a multiple of that. Without `enlarge`, a small
-    image is only padded.
+    Args:
+        size: The output's (height, width) in pixels, or one number for a square.
+        fill: The colour of the padding: one value, or one for each channel.
+        interpolation: The filter, as in `Resize`. The default is OpenCV's, as in Ultralytics.
+        enlarge: With False, a small image is only padded.
+        multiple: If given, each side is padded only to a multiple of this, and not to `size`.
+        mask_fill: The id that a mask gets where the image gets `fill`.
+
+    Example:
+        ```python
+        steps = [T.Letterbox(640), T.ReportGeometry()]
+        ```
     """
 
     size: Size
@@ -215,7 +261,19 @@ def _plan_letterbox(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class RandomZoomOut(Transform):
-    """With probability `p`, puts the image anywhere on a canvas `side_range` times as large."""
+    """Puts some images at a random place on a larger canvas, as SSD does.
+
+    Args:
+        fill: The colour of the canvas: one value, or one for each channel.
+        side_range: The range of the canvas's sides, as multiples of the image's.
+        p: The probability that an image is changed.
+        mask_fill: The id that a mask gets where the image gets `fill`.
+
+    Example:
+        ```python
+        steps = [T.RandomZoomOut(fill=(123, 117, 104)), T.Resize((300, 300))]
+        ```
+    """
 
     fill: Fill = 0
     side_range: Sequence[float] = (1.0, 4.0)
@@ -252,9 +310,19 @@ def _plan_zoom_out(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class FixedSizeCrop(Transform):
-    """The crop of torchvision's large-scale jitter. A short side is padded at its far end.
+    """Crops at a random place, and pads at the right and the bottom, as in large-scale jitter.
 
-    One draw places the window along both axes.
+    As in torchvision's detection reference, one random number places the window along both axes.
+
+    Args:
+        size: The output's (height, width) in pixels, or one number for a square.
+        fill: The colour of the padding: one value, or one for each channel.
+        mask_fill: The id that a mask gets where the image gets `fill`.
+
+    Example:
+        ```python
+        steps = [T.ScaleJitter(1024), T.FixedSizeCrop(1024, fill=(123, 117, 104))]
+        ```
     """
 
     size: Size
@@ -287,7 +355,17 @@ def _plan_fixed_crop(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class RandomSizeCrop(Transform):
-    """DETR's crop: each side is drawn from `min_size` to `max_size`, or to the image's own side."""
+    """Crops a window whose height and width are each drawn at random, as DETR does.
+
+    Args:
+        min_size: The shortest side, in pixels. A window never passes the image's own sides.
+        max_size: The longest side.
+
+    Example:
+        ```python
+        steps = [T.Resize(500), T.RandomSizeCrop(384, 600), T.PadBatch()]
+        ```
+    """
 
     min_size: int
     max_size: int
@@ -321,9 +399,25 @@ def _plan_size_crop(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class RandomIoUCrop(Transform):
-    """SSD's crop: a window that overlaps some object by an IoU drawn from `sampler_options`.
+    """Crops a random window that overlaps an object by a randomly picked IoU, as SSD does.
 
-    An option of 1 leaves the image whole. Objects whose centres are outside the window are dropped.
+    It needs a dataset with boxes. It drops the objects whose centres are outside the window, so
+    unlike torchvision's it needs no `SanitizeBoundingBoxes` for that.
+
+    Args:
+        min_scale: The window's shortest side, as a share of the image's.
+        max_scale: Its longest side, as such a share.
+        min_aspect_ratio: Its smallest width divided by its height.
+        max_aspect_ratio: The largest such ratio.
+        sampler_options: The least IoUs to pick from, where 1 leaves the image whole. None is 0,
+            0.1, 0.3, 0.5, 0.7, 0.9 and 1.
+        trials: How many windows to try before another IoU is picked.
+
+    Example:
+        ```python
+        data = fl.open("coco/annotations/instances_train2017.json")
+        steps = [T.RandomIoUCrop(), T.Resize((300, 300))]
+        ```
     """
 
     min_scale: float = 0.3

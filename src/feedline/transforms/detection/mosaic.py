@@ -28,11 +28,27 @@ _CHANCES = 1 << 52
 
 @dataclass(frozen=True, repr=False)
 class Mosaic(Transform):
-    """YOLO's mosaic with its scale and shift: four samples meet at a random point of one image.
+    """Joins four samples at a random point of one image, then scales and shifts it, as YOLO does.
 
-    Each is first fitted to `size`. The whole is scaled by a draw from `scale`, and shifted by up to
-    `translate` of `size`. The three partners are drawn evenly from the dataset. With probability
-    1 - `p`, and from `until_epoch` on, the sample is scaled and shifted alone.
+    Each sample is first fitted to `size`. The three partners are drawn evenly from the whole
+    dataset. A sample without partners is scaled and shifted alone. The step cannot be used with
+    `PadBatch`, `ListBatch` or `ReportGeometry`.
+
+    Args:
+        size: The output's (height, width) in pixels, or one number for a square.
+        scale: The (low, high) range of the zoom.
+        translate: The largest shift either way, as a share of `size`.
+        p: The probability that a sample gets partners.
+        until_epoch: From this epoch on, counted from 0, no sample gets partners.
+        fill: The colour of the background: one value, or one for each channel.
+        interpolation: The filter, as in `Resize`. The default is OpenCV's, as in Ultralytics.
+        mask_fill: The id that a mask gets where the image gets `fill`.
+
+    Example:
+        ```python
+        data = fl.open("coco/annotations/instances_train2017.json")
+        steps = [T.Mosaic(640, until_epoch=90), T.RandomHorizontalFlip()]
+        ```
     """
 
     size: Size = 640
@@ -164,9 +180,18 @@ def _plan_tile(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class DetectionMixUp(Mixer):
-    """With probability `p`, blends an image with the one before it, and adds that one's objects.
+    """Blends an image with the one before it in the batch, and keeps the objects of both.
 
-    Each image draws its own share from Beta(alpha, alpha). Mixing stops at `until_epoch`.
+    Args:
+        p: The probability that an image is blended.
+        alpha: Each image draws the blend's weight from Beta(alpha, alpha).
+        until_epoch: The first epoch without blending, counted from 0.
+
+    Example:
+        ```python
+        data = fl.open("coco/annotations/instances_train2017.json")
+        steps = [T.Letterbox(640), T.DetectionMixUp(p=0.15)]
+        ```
     """
 
     p: float = 1.0

@@ -18,10 +18,22 @@ _MOST_PADDED = 100_000
 
 @dataclass(frozen=True, repr=False)
 class SanitizeBoundingBoxes(Transform):
-    """Drops small objects. Those that a step has cut away entirely are dropped in any case.
+    """Drops the objects whose boxes are too small, too thin or mostly cropped away.
 
-    An object stays if its box's sides are at least `min_size`, its area is at least `min_area`, the
-    steps have left `min_visibility` of it, and no side is over `max_aspect_ratio` times the other.
+    Their labels, keypoints and masks go with them. Objects that a step has cropped away entirely
+    are dropped even without this step.
+
+    Args:
+        min_size: The shortest side that a box may have, in pixels at this step.
+        min_area: The smallest area that it may have, in pixels.
+        min_visibility: The least share of it that earlier steps must have left.
+        max_aspect_ratio: The most that its long side may be, divided by its short side.
+
+    Example:
+        ```python
+        data = fl.open("coco/annotations/instances_train2017.json")
+        steps = [T.RandomResizedCrop(640), T.SanitizeBoundingBoxes(2, min_visibility=0.1)]
+        ```
     """
 
     min_size: float = 1.0
@@ -66,7 +78,14 @@ def _plan_sanitizing(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class DropCrowds(Transform):
-    """Leaves out the objects that are marked `iscrowd`, wherever this step stands."""
+    """Leaves out the objects that are marked `iscrowd`, wherever this step stands.
+
+    Example:
+        ```python
+        data = fl.open("coco/annotations/instances_train2017.json")
+        steps = [T.DropCrowds(), T.Letterbox(640)]
+        ```
+    """
 
     def build(self, builder: Builder) -> None:
         builder.options.drops_crowds = True
@@ -74,9 +93,21 @@ class DropCrowds(Transform):
 
 @dataclass(frozen=True, repr=False)
 class ConvertBoundingBoxFormat(Transform):
-    """Delivers boxes as "XYXY", "XYWH" or "CXCYWH", wherever this step stands.
+    """Sets the format in which the batch has its boxes, wherever this step stands.
 
-    With `normalize`, boxes and keypoints are fractions of their image, without the batch's padding.
+    Without it, boxes are "XYXY" in the output's pixels. Other steps never see its effect.
+
+    Args:
+        format: "XYXY" for left, top, right and bottom, "XYWH" for left, top, width and height, or
+            "CXCYWH" for the centre, width and height.
+        normalize: Whether boxes and keypoints are fractions of their image, without the batch's
+            padding.
+
+    Example:
+        ```python
+        data = fl.open("coco/annotations/instances_train2017.json")
+        steps = [T.Letterbox(640), T.ConvertBoundingBoxFormat("CXCYWH", normalize=True)]
+        ```
     """
 
     format: str
@@ -93,7 +124,16 @@ class ConvertBoundingBoxFormat(Transform):
 
 @dataclass(frozen=True, repr=False)
 class FlattenObjects(Transform):
-    """Delivers one dict of arrays for the whole batch. "image_index" says whose each object is."""
+    """Delivers `batch["objects"]` as one dict of arrays for the whole batch.
+
+    Its "image_index" says which image of the batch each object is in.
+
+    Example:
+        ```python
+        data = fl.open("coco/annotations/instances_train2017.json")
+        steps = [T.Letterbox(640), T.FlattenObjects()]
+        ```
+    """
 
     def build(self, builder: Builder) -> None:
         builder.options.object_form = replace(builder.options.object_form, arrangement="flat")
@@ -101,9 +141,19 @@ class FlattenObjects(Transform):
 
 @dataclass(frozen=True, repr=False)
 class PadObjects(Transform):
-    """Delivers one dict of [images, count, ...] arrays, whose "valid" is False for padding.
+    """Delivers `batch["objects"]` as one dict of arrays with a fixed shape, `[N, count, ...]`.
 
-    An image with more objects is an error, unless `truncate` is set.
+    Its "valid" is False for padding.
+
+    Args:
+        count: The number of objects that each image has room for.
+        truncate: Whether to drop any further objects. Otherwise such an image is an error.
+
+    Example:
+        ```python
+        data = fl.open("coco/annotations/instances_train2017.json")
+        steps = [T.Letterbox(640), T.PadObjects(100)]
+        ```
     """
 
     count: int

@@ -108,9 +108,24 @@ class _TimmPolicy(Transform):
 
 
 class TimmRandAugment(_TimmPolicy):
-    """timm's RandAugment, from a string such as "rand-m7-mstd0.5-inc1".
+    """Applies timm's RandAugment, which has other operations and magnitudes than torchvision's.
 
     timm's training script sets `fill` to the mean colour, and `interpolation` to the crop's.
+
+    Args:
+        config: "rand", and then any of these settings, joined by hyphens: `m` is the magnitude out
+            of 10, `n` the number of operations (2), `p` the probability of each (0.5), `mstd` the
+            magnitude's standard deviation, and `mmax` its limit (10). `inc1` makes every operation
+            grow stronger with the magnitude. `t3a`, `t3aw` and `tweights` choose other sets of
+            operations.
+        interpolation: "nearest", "bilinear", "bicubic", or "random" for one of the last two.
+        fill: The colour of the areas that a rotation, shear or shift leaves empty.
+        mask_fill: The id that a mask gets where the image gets `fill`.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCrop(224), T.TimmRandAugment("rand-m9-mstd0.5-inc1")]
+        ```
     """
 
     def build(self, builder: Builder) -> None:
@@ -142,7 +157,20 @@ class TimmRandAugment(_TimmPolicy):
 
 
 class TimmAutoAugment(_TimmPolicy):
-    """timm's AutoAugment: "original", "originalr", "v0", "v0r" or "3a", perhaps with "-mstd0.5"."""
+    """Applies one of timm's AutoAugment policies.
+
+    Args:
+        config: "original", "originalr", "v0", "v0r" or "3a". An ending such as "-mstd0.5" adds
+            noise with that standard deviation to the magnitudes.
+        interpolation: "nearest", "bilinear", "bicubic", or "random" for one of the last two.
+        fill: The colour of the areas that a rotation, shear or shift leaves empty.
+        mask_fill: The id that a mask gets where the image gets `fill`.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCrop(224), T.TimmAutoAugment("original-mstd0.5")]
+        ```
+    """
 
     def build(self, builder: Builder) -> None:
         name, *parts = self.config.split("-")

@@ -31,7 +31,13 @@ _RANDOM_MOVES = (
 
 
 class AutoAugmentPolicy(enum.StrEnum):
-    """The dataset on which a policy of `AutoAugment` was learned."""
+    """The datasets on which the policies of `AutoAugment` were learned.
+
+    Example:
+        ```python
+        steps = [T.RandomCrop(32, padding=4), T.AutoAugment(T.AutoAugmentPolicy.CIFAR10)]
+        ```
+    """
 
     IMAGENET = "imagenet"
     CIFAR10 = "cifar10"
@@ -94,7 +100,24 @@ def _checked_bins(bins: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class RandAugment(_Policy):
-    """`num_ops` of 14 moves, each at the same magnitude. timm's differs: see `TimmRandAugment`."""
+    """Applies torchvision's RandAugment: a few of 14 operations, all at one magnitude.
+
+    timm's is a different augmentation; see `TimmRandAugment`. Masks follow the image.
+
+    Args:
+        num_ops: How many operations each image gets.
+        magnitude: Their strength, from 0 to `num_magnitude_bins - 1`.
+        num_magnitude_bins: The number of levels of strength.
+        interpolation: "nearest", "bilinear" or "bicubic".
+        fill: The colour of the areas that a rotation, shear or shift leaves empty: one value, or
+            one for each channel. None is black.
+        mask_fill: The id that a mask gets where the image gets `fill`.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCrop(224), T.RandAugment(num_ops=2, magnitude=9)]
+        ```
+    """
 
     num_ops: int = 2
     magnitude: int = 9
@@ -113,7 +136,20 @@ class RandAugment(_Policy):
 
 @dataclass(frozen=True, repr=False)
 class TrivialAugmentWide(_Policy):
-    """One of 14 moves, at a random magnitude."""
+    """Applies torchvision's TrivialAugment: one of 14 operations, at a random magnitude.
+
+    Args:
+        num_magnitude_bins: The number of levels of strength to pick from.
+        interpolation: "nearest", "bilinear" or "bicubic".
+        fill: The colour of the areas that a rotation, shear or shift leaves empty: one value, or
+            one for each channel. None is black.
+        mask_fill: The id that a mask gets where the image gets `fill`.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCrop(224), T.TrivialAugmentWide(interpolation="bilinear")]
+        ```
+    """
 
     num_magnitude_bins: int = 31
     interpolation: Interpolation = "nearest"
@@ -127,7 +163,20 @@ class TrivialAugmentWide(_Policy):
 
 @dataclass(frozen=True, repr=False)
 class AutoAugment(_Policy):
-    """One of the 25 pairs of moves that were learned on "imagenet", "cifar10" or "svhn"."""
+    """Applies torchvision's AutoAugment: one of 25 learned pairs of operations.
+
+    Args:
+        policy: The dataset on which they were learned: "imagenet", "cifar10" or "svhn".
+        interpolation: "nearest", "bilinear" or "bicubic".
+        fill: The colour of the areas that a rotation, shear or shift leaves empty: one value, or
+            one for each channel. None is black.
+        mask_fill: The id that a mask gets where the image gets `fill`.
+
+    Example:
+        ```python
+        steps = [T.RandomResizedCrop(224), T.AutoAugment("imagenet")]
+        ```
+    """
 
     policy: str | enum.Enum = "imagenet"
     interpolation: Interpolation = "nearest"

@@ -28,11 +28,21 @@ _BOX_CROP = settings_record(ratio=RANGE, area=RANGE, min_covered="f8", attempts=
 
 @dataclass(frozen=True, repr=False)
 class DistortedBoxCrop(Transform):
-    """A window from `tf.image.sample_distorted_bounding_box`, with its arguments and defaults.
+    """Crops a random window, as `tf.image.sample_distorted_bounding_box` picks it.
 
-    The window holds at least the share `min_object_covered` of one of the sample's boxes. Without
-    boxes the whole image is the box, so that share is the smallest area. If every attempt fails,
-    the window is the whole image.
+    If every attempt fails, the window is the whole image.
+
+    Args:
+        min_object_covered: The least share of one of the sample's boxes that the window must hold.
+            Without boxes the whole image is the box, so this is then the smallest area.
+        aspect_ratio_range: The range of the window's width divided by its height.
+        area_range: The range of its area, as a share of the image's.
+        max_attempts: How many windows to try.
+
+    Example:
+        ```python
+        steps = [T.DistortedBoxCrop(area_range=(0.08, 1.0)), T.LegacyResize((224, 224))]
+        ```
     """
 
     min_object_covered: float = 0.1

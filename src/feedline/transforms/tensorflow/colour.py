@@ -59,7 +59,18 @@ def _distance(name: str, value: float, most: float = np.inf) -> float:
 
 @dataclass(frozen=True, repr=False)
 class RandomBrightness(_OnFloats):
-    """Adds one amount from -`max_delta` to `max_delta` to every value."""
+    """Adds one random amount to every value, as `tf.image.random_brightness` does.
+
+    It needs a float image, and does not clip the result.
+
+    Args:
+        max_delta: The largest amount either way, on the image's own scale.
+
+    Example:
+        ```python
+        steps = [T.CenterCrop(224), T.Rescale(1 / 255), T.RandomBrightness(32 / 255), T.Clip()]
+        ```
+    """
 
     max_delta: float
 
@@ -101,18 +112,51 @@ class _RandomFactor(_OnFloats):
 
 
 class RandomContrast(_RandomFactor):
-    """Multiplies each value's distance from its channel's mean by a factor in this range."""
+    """Scales each value's distance from its channel's mean, as `tf.image.random_contrast` does.
+
+    It needs a float image, and does not clip the result.
+
+    Args:
+        lower: The smallest factor, where 1 is no change.
+        upper: The largest factor.
+
+    Example:
+        ```python
+        steps = [T.CenterCrop(224), T.Rescale(1 / 255), T.RandomContrast(0.5, 1.5), T.Clip()]
+        ```
+    """
 
 
 class RandomSaturation(_RandomFactor):
-    """Multiplies HSV's saturation by a factor in this range. It is not a blend with grey."""
+    """Multiplies the saturation in HSV by a random factor, as `tf.image.random_saturation` does.
+
+    It needs a float RGB image. Unlike `ColorJitter`, it does not blend the image with grey.
+
+    Args:
+        lower: The smallest factor, where 1 is no change.
+        upper: The largest factor.
+
+    Example:
+        ```python
+        steps = [T.CenterCrop(224), T.Rescale(1 / 255), T.RandomSaturation(0.5, 1.5)]
+        ```
+    """
 
     _kind, _channels = FLOAT_SATURATION, _RGB
 
 
 @dataclass(frozen=True, repr=False)
 class RandomHue(_OnFloats):
-    """Turns the hue by up to `max_delta` of a full turn, either way."""
+    """Shifts the hue by a random amount, as `tf.image.random_hue` does. It needs a float RGB image.
+
+    Args:
+        max_delta: The largest shift either way, as a share of a full turn, up to 0.5.
+
+    Example:
+        ```python
+        steps = [T.CenterCrop(224), T.Rescale(1 / 255), T.RandomHue(0.2)]
+        ```
+    """
 
     max_delta: float
 
@@ -137,9 +181,19 @@ def _plan_drawn(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class RandomColorShift(_OnFloats):
-    """With probability `p`, shifts the colour in YCbCr and clips to 0..1.
+    """Shifts the colour of some images in YCbCr, as ShuffleNet V2's TensorFlow pipeline does.
 
-    Y moves by up to `brightness` either way, and each of Cb and Cr by up to `chroma`.
+    It needs a float RGB image from 0 to 1, and clips the result to that range.
+
+    Args:
+        p: The probability that an image is changed.
+        brightness: The largest shift of Y, either way.
+        chroma: The largest shift of each of Cb and Cr, either way.
+
+    Example:
+        ```python
+        steps = [T.CenterCrop(224), T.Rescale(1 / 255), T.RandomColorShift(p=0.25)]
+        ```
     """
 
     p: float = 0.1
@@ -174,7 +228,19 @@ def _plan_colour_shift(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class RandomWeightedGrayscale(_OnFloats):
-    """With probability `p`, sets each channel to the weighted sum of red, green and blue."""
+    """Converts some images to grey in three equal channels, with weights that you can choose.
+
+    It needs a float RGB image.
+
+    Args:
+        p: The probability that an image is changed.
+        weights: The shares of red, green and blue. The default is `tf.image.rgb_to_grayscale`'s.
+
+    Example:
+        ```python
+        steps = [T.CenterCrop(224), T.Rescale(1 / 255), T.RandomWeightedGrayscale(p=0.05)]
+        ```
+    """
 
     p: float = 0.1
     weights: Sequence[float] = (0.2989, 0.587, 0.114)
@@ -192,7 +258,17 @@ class RandomWeightedGrayscale(_OnFloats):
 
 @dataclass(frozen=True, repr=False)
 class Clip(_OnFloats):
-    """Keeps every value from `low` to `high`."""
+    """Limits every value to a range. It needs a float image.
+
+    Args:
+        low: The smallest value.
+        high: The largest value.
+
+    Example:
+        ```python
+        steps = [T.CenterCrop(224), T.Rescale(1 / 255), T.RandomBrightness(0.1), T.Clip(0, 1)]
+        ```
+    """
 
     low: float = 0.0
     high: float = 1.0

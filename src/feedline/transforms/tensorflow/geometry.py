@@ -53,10 +53,20 @@ _CENTRAL_FRACTION = settings_record(fraction="f8")
 
 @dataclass(frozen=True, repr=False)
 class LegacyResize(Transform):
-    """To (height, width), or the short side to one number, as `tf.compat.v1.image.resize` does.
+    """Resizes as `tf.compat.v1.image.resize` does, without antialiasing or half-pixel centres.
 
-    `method` is "bilinear", "nearest", "bicubic" or "area". `rounding` takes the long side "down"
-    or to the "nearest" pixel. The result is float32 on the input's scale, so 0..255 after decoding.
+    The result is float32 on the input's scale, which is 0 to 255 after decoding. `Normalize` takes
+    floats as they are, so put `Rescale(1 / 255)` before it.
+
+    Args:
+        size: (height, width) in pixels, or one number for the short side.
+        method: "bilinear", "nearest", "bicubic" or "area".
+        rounding: Whether the long side is rounded "down" or to the "nearest" pixel.
+
+    Example:
+        ```python
+        steps = [T.LegacyResize(256), T.LegacyCenterCrop(224), T.Rescale(1 / 255)]
+        ```
     """
 
     size: Size
@@ -80,7 +90,19 @@ class LegacyResize(Transform):
 
 @dataclass(frozen=True, repr=False)
 class LegacyRandomResize(Transform):
-    """`LegacyResize` of the short side to a size from `min_size` to `max_size`, both included."""
+    """Resizes the short side to a random length, with the pixels of `LegacyResize`.
+
+    Args:
+        min_size: The smallest length, in pixels.
+        max_size: The largest length, which can be drawn too.
+        method: "bilinear", "nearest", "bicubic" or "area".
+        rounding: Whether the long side is rounded "down" or to the "nearest" pixel.
+
+    Example:
+        ```python
+        steps = [T.LegacyRandomResize(256, 512), T.RandomCrop(224)]
+        ```
+    """
 
     min_size: int
     max_size: int
@@ -145,7 +167,19 @@ def _plan_resize(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class LegacyCenterCrop(Transform):
-    """The window at `(side - size) // 2`. `CenterCrop` rounds that half to even, and pads."""
+    """Crops the centre at the offset `(side - size) // 2`, as TensorFlow pipelines do.
+
+    `CenterCrop` rounds that half to an even number, so the two can be one pixel apart.
+
+    Args:
+        size: The output's (height, width) in pixels, or one number for a square. A smaller image is
+            an error.
+
+    Example:
+        ```python
+        steps = [T.LegacyResize(256), T.LegacyCenterCrop(224)]
+        ```
+    """
 
     size: Size
 
@@ -175,7 +209,16 @@ def _plan_center_crop(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class CentralFractionCrop(Transform):
-    """Keeps the central `fraction` of each side, as `tf.image.central_crop` does."""
+    """Crops a central share of the image, as `tf.image.central_crop` does.
+
+    Args:
+        fraction: The share of each side to keep, above 0 and up to 1.
+
+    Example:
+        ```python
+        steps = [T.CentralFractionCrop(0.875), T.LegacyResize((224, 224))]
+        ```
+    """
 
     fraction: float = 0.875
 

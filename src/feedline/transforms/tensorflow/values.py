@@ -41,7 +41,19 @@ _MEAN_IMAGE_BYTES = _MEAN_IMAGE.itemsize
 
 @dataclass(frozen=True, repr=False)
 class Rescale(Transform):
-    """`x * scale + offset`, as float32."""
+    """Computes `x * scale + offset`, and gives float32.
+
+    Unlike `Normalize`, it takes uint8 values as they are, from 0 to 255.
+
+    Args:
+        scale: The factor.
+        offset: What is added after that.
+
+    Example:
+        ```python
+        steps = [T.CenterCrop(224), T.Rescale(2 / 255, -1)]  # Values are from -1 to 1.
+        ```
+    """
 
     scale: float
     offset: float = 0.0
@@ -73,10 +85,19 @@ def _plan_rescale(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class SubtractMean(Transform):
-    """Subtracts a number for each channel, or an [H, W, C] image, and gives float32.
+    """Subtracts a mean colour or a mean image, and gives float32.
 
-    `mean` is the numbers, or a `.npy` or `.mat` file of them. They are on the image's scale and in
-    the order of its channels, or in the opposite order if `reverse` is set.
+    Unlike `Normalize`, it takes uint8 values as they are, from 0 to 255.
+
+    Args:
+        mean: A number for each channel, an `[H, W, C]` array, or a `.npy` or `.mat` file of either.
+            It is on the image's scale and in the order of its channels.
+        reverse: Whether `mean` has its channels in the opposite order to the image's.
+
+    Example:
+        ```python
+        steps = [T.CenterCrop(224), T.ReverseChannels(), T.SubtractMean((104, 117, 124))]
+        ```
     """
 
     mean: Mean
@@ -173,7 +194,13 @@ def _plan_subtract(plan_at: int, settings_at: int, key: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class ReverseChannels(Transform):
-    """RGB to BGR, or back. It costs no copy."""
+    """Turns RGB into BGR, or back, without a copy. An image with alpha is refused.
+
+    Example:
+        ```python
+        steps = [T.CenterCrop(224), T.ReverseChannels()]
+        ```
+    """
 
     converts = True
 
