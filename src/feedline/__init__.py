@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from feedline.errors import ConfigError, DataError, FeedlineError, SampleError
+from feedline.torch_habits import PACKAGE, no_attribute
 
 if TYPE_CHECKING:
     from feedline import recipes, transforms
@@ -50,7 +51,7 @@ if not TYPE_CHECKING:
             return getattr(import_module(_HOMES[name]), name)
         if name in __all__:
             return import_module(f"feedline.{name}")
-        raise AttributeError(f"module 'feedline' has no attribute {name!r}")
+        raise no_attribute("module 'feedline'", name, PACKAGE)
 
 
 def __dir__() -> list[str]:

@@ -15,6 +15,7 @@ from feedline.engine.lists import each_array
 from feedline.errors import ConfigError, DataError
 from feedline.loader import loader
 from feedline.order.sharding import Shard
+from feedline.torch_habits import explaining_habits
 from feedline.transforms.base import StepsLike
 from feedline.type_hints import Batch, DtypeLike, Layout, OnError
 
@@ -34,6 +35,7 @@ class Loader(loader.Loader):
     The other arguments are `feedline.Loader`'s, but `device` must stay None and `pad` True.
     """
 
+    @explaining_habits
     def __init__(
         self,
         dataset: Dataset,

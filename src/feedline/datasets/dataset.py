@@ -19,6 +19,7 @@ from feedline.datasets.views import relabel, selection
 from feedline.datasets.views.base import Selected
 from feedline.datasets.views.concat import Joined
 from feedline.errors import BadSample, ConfigError, SampleError, abbreviate
+from feedline.torch_habits import DATASET, no_attribute
 
 if TYPE_CHECKING:
     from feedline.datasets.labels.imagenet import Space, Table
@@ -44,6 +45,14 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.source)
+
+    # Hidden from type checkers, which would otherwise accept any misspelt name.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            if name in DATASET:
+                raise no_attribute("A dataset", name, DATASET)
+            return object.__getattribute__(self, name)  # raises what Python would have
 
     def __repr__(self) -> str:
         parts = [f"{len(self):,} samples"]

@@ -31,6 +31,7 @@ from feedline.order.sampling import Order
 from feedline.order.sharding import BatchSchedule, Shard
 from feedline.order.windowed import WindowedPass
 from feedline.runtime.request import BatchRequest
+from feedline.torch_habits import DROP_IN, explaining_habits
 from feedline.transforms import arguments
 from feedline.transforms.base import StepsLike, as_steps
 from feedline.type_hints import Batch, DeviceLike, DtypeLike, Layout, OnError
@@ -104,6 +105,7 @@ class Loader:
     collate_fn = staticmethod(accelerate.collate)
     prefetch_factor = None
 
+    @explaining_habits
     def __init__(
         self,
         dataset: Dataset,
@@ -136,7 +138,9 @@ class Loader:
         )
         self._shards: streaming.ShardShuffle | None = None
         if not isinstance(dataset, Dataset):
-            raise ConfigError(f"Expected a dataset from feedline.open, not {type(dataset)}.")
+            raise ConfigError(
+                f"Expected a dataset from feedline.open, not {type(dataset)}. {DROP_IN}"
+            )
         if self.shuffle == "shards":
             self._shards = streaming.ShardShuffle(dataset, window, ranks_per_node)
         elif window is not None or ranks_per_node is not None:

@@ -1,5 +1,8 @@
 """The steps that a loader applies, with torchvision v2's names and arguments."""
 
+import typing as _typing
+
+import feedline.torch_habits as _habits
 from feedline.transforms.arguments import InterpolationMode as InterpolationMode
 from feedline.transforms.base import Lambda as Lambda
 from feedline.transforms.base import StepsLike as StepsLike
@@ -106,3 +109,9 @@ from feedline.transforms.views import Views as Views
 from feedline.transforms.warps import RandomAffine as RandomAffine
 from feedline.transforms.warps import RandomRotation as RandomRotation
 from feedline.transforms.warps import RandomTranspose as RandomTranspose
+
+# Hidden from type checkers, which would otherwise accept any misspelt name.
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        raise _habits.no_attribute(f"module {__name__!r}", name, _habits.TRANSFORMS)

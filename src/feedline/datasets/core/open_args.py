@@ -12,6 +12,7 @@ from feedline.errors import ConfigError
 from feedline.storage import urls
 from feedline.storage.store import Storage
 from feedline.storage.urls import is_url
+from feedline.torch_habits import OPEN_ARGUMENTS
 
 _OPTIONAL = ("root", "split", "image", "label", "mask", "target", "fields", "separator", "header")
 
@@ -71,6 +72,8 @@ class OpenArgs:
         if self.exclude:
             given.append("exclude")
         for name in (*given, *self.options):
+            if name in OPEN_ARGUMENTS:
+                raise ConfigError(f"open takes no {name}=. {OPEN_ARGUMENTS[name]}")
             if name not in names:
                 takes = ", ".join(f"{n}=" for n in ("classes", *names))
                 raise ConfigError(f"{name}= does not apply to {layout}, which takes {takes}.")
