@@ -8,26 +8,9 @@ import argparse
 import keras
 
 import feedline as fl
+from feedline.keras import PyDataset, SetEpoch
 
 SIZE, BATCH = 32, 8
-
-
-class Batches(keras.utils.PyDataset):
-    """A pass of the loader for each of Keras's epochs. The arrays are handed on as they are."""
-
-    def __init__(self, loader):
-        super().__init__()
-        self.loader, self.batches = loader, iter(loader)
-
-    def __len__(self):
-        return len(self.loader)
-
-    def on_epoch_begin(self):
-        self.batches = iter(self.loader)
-
-    def __getitem__(self, _):
-        batch = next(self.batches)
-        return tuple(batch[name] for name in ("image", "label", "valid") if name in batch)
 
 
 def main():
@@ -51,9 +34,11 @@ def main():
     augmenting, plain = (fl.recipes.imagenet(train=t, size=SIZE) for t in (True, False))
     train = fl.Loader(data, augmenting, BATCH, shuffle=True, drop_last=True, layout="HWC")
     test = fl.Loader(data, plain, BATCH, layout="HWC")
-    in_step = keras.callbacks.LambdaCallback(on_epoch_begin=lambda epoch, _: train.set_epoch(epoch))
     history = model.fit(
-        Batches(train), validation_data=Batches(test), epochs=arguments.epochs, callbacks=[in_step]
+        PyDataset(train),
+        validation_data=PyDataset(test),
+        epochs=arguments.epochs,
+        callbacks=[SetEpoch(train)],
     ).history
     print(f"accuracy on the training images: {history['val_accuracy'][-1]:.4f}")
 

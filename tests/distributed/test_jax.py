@@ -155,5 +155,5 @@ def test_the_keras_example_learns(colours, with_keras):
     assert "accuracy on the training images: 1.0000" in output
 
 
-def test_keras_meets_each_sample_once_in_every_epoch_and_validation(with_keras):
-    assert str([1111111] * 6) in with_keras(Path(__file__).parent / "programs/keras_epochs.py")
+def test_keras_meets_each_sample_once_an_epoch_and_resumes(with_keras):
+    assert "as it should be" in with_keras(Path(__file__).parent / "programs/keras_epochs.py")
