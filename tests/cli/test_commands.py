@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -27,7 +28,7 @@ def test_every_command_opens_alike(paths, tmp_path, command):
     (tmp_path / "list.csv").write_text("\n".join(["file;place;other", *rows]), "latin-1")
     given = [command, "list.csv", "--root", "data", "--label", "place", "--json"]
     given += {"pack": ["shards"], "bench": ["--seconds", "0", "--batch-size", "4"]}.get(command, [])
-    assert "encoding=" in refusal(*given)
+    assert "--option encoding=cp1252" in refusal(*given)
     outcome = run(*given, "--option", "encoding=latin-1", "--classes", "inn,caf\xe9")
     assert outcome.exit_code == 0 and outcome.json
     if command == "stats":
@@ -40,7 +41,7 @@ def test_every_command_opens_alike(paths, tmp_path, command):
         ("check absent", "absent"),
         ("check", "Missing argument"),
         ("stats data --colour", "No such option"),
-        ("stats data --channels 2", "channels"),
+        ("stats data --channels 2", "--channels must be"),
         ("stats data --option source", "NAME=VALUE"),
         ("stats data -o mean.txt", ".npy"),
         ("preview data -o absent/sheet.png", "no folder"),
@@ -56,12 +57,16 @@ def test_every_command_opens_alike(paths, tmp_path, command):
         ("check data --other-root data", "second split"),
         ("check data --cache data/kept", "among the data"),
         ("stats data --classes names.txt", "no file names.txt"),
-        ("stats data --option fields=3", "fields= is a list"),
+        ("stats data --option fields=3", "--field is a list"),
         ("stats data --threads 1000000", "--threads"),
         ("preview data --recipe for_model", "no recipe"),
         ("bench data --recipe cifar --eval", "differ after the steps"),
         ("bench data --against dali", "torchvision"),
-        ("bench data --device tpu", "device"),
+        ("bench data --device tpu", "--device must be"),
+        ("stats data --split val", "--split"),
+        ("stats data --no-header", "--header does not apply"),
+        ("stats data --classes class0", "Add them to --classes, or"),
+        ("stats data --box-format xyxy", "--box-format and --option fractions= are"),
     ],
 )
 def test_a_mistake_gives_one_line_and_writes_nothing(paths, tmp_path, given, words):
@@ -146,6 +151,11 @@ def test_bench_against_torchvision(paths):
     ours, theirs = (found[name]["images_per_second"] for name in ("later_epochs", "torchvision"))
     assert found["later_epochs"]["ratio"] == ours / theirs and found["timed_samples"] == 6
     assert "no step like LegacyResize" in refusal(*given, "--recipe", "caffe:VGG16")
+
+
+def test_the_version_is_the_installed_one():
+    outcome = run("--version")
+    assert (outcome.exit_code, outcome.output) == (0, f"feedline {version('feedline')}\n")
 
 
 def test_help_imports_nothing_heavy():

@@ -67,7 +67,7 @@ def test_check_finds_each_fault_and_no_other():
 def test_stats_counts_objects_by_class_and_by_size_in_pixels(tmp_path):
     write_yolo(tmp_path / "images", tmp_path / "labels")
     write_text(tmp_path / "classes.txt", "cat\ndog\nbird\n")
-    assert "boxes=True" in refusal("stats", tmp_path)
+    assert "pass --boxes." in refusal("stats", tmp_path)
     rows = run("stats", tmp_path, "--boxes", "--json").json["objects"]
     counts = [(r["name"], r["objects"], r["images"], r["small"], r["medium"]) for r in rows]
     assert counts == [("cat", 1, 1, 0, 1), ("dog", 2, 2, 2, 0), ("bird", 0, 0, 0, 0)]

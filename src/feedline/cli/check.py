@@ -22,6 +22,7 @@ from feedline.cli.options import (
     steps_for,
 )
 from feedline.cli.output import progress
+from feedline.cli.spelling import in_options
 from feedline.cli.writing import Target
 from feedline.diagnostics.text import counted
 from feedline.errors import ConfigError, DataError, FeedlineError
@@ -99,7 +100,7 @@ def check(
     names = [f"{source} ({given.split})" if given.split else source for given, source, _ in splits]
     with progress("Reading", sum(map(len, datasets))) as advance:
         surveys = [Survey(dataset, advance, threads, white=white) for dataset in datasets]
-    report = Report(*zip(names, surveys, strict=True), refused=opened.refused)
+    report = Report(*zip(names, surveys, strict=True), refused=[*map(in_options, opened.refused)])
     if target:
         target.write(page(report).encode())
     text = [*lines(report), f"Wrote {out}"] if out else lines(report)

@@ -99,7 +99,7 @@ def stats(
         target.write(stream.getvalue())
     errors = [SampleError(dataset.key(index), cause) for index, cause in survey.failures.items()]
     values = {name: value for name, value in vars(found).items() if name != "mean_image"}
-    values |= {"out": out and str(out), "errors": list_errors(errors)}
+    values |= {"out": out and str(out), "errors": list_errors(errors, ["white"])}
     shared.report(values, _stats_lines(found, len(errors), out), bool(errors))
 
 

@@ -11,6 +11,7 @@ from feedline.cli import bench, check, describe, output, prepare
 from feedline.cli.options import with_shared
 from feedline.cli.run import SETTINGS as RUN_SETTINGS
 from feedline.cli.run import run as run_script
+from feedline.cli.spelling import in_options
 from feedline.errors import FeedlineError
 
 app = typer.Typer(
@@ -20,14 +21,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    bench.bench,
-    describe.preview,
-    check.check,
-    describe.stats,
-    prepare.index,
-    prepare.pack,
-):
+COMMANDS = bench.bench, describe.preview, check.check, describe.stats, prepare.index, prepare.pack
+for command in COMMANDS:
     app.command()(with_shared(command))
 app.command(context_settings=RUN_SETTINGS)(run_script)
 
@@ -58,7 +53,10 @@ def run(arguments: list[str]) -> int:
         return app(arguments or ["--help"], prog_name="feedline", standalone_mode=False) or 0
     except typer.TyperException as error:
         output.warn(f"feedline: {error.format_message()} See --help.")
-    except (FeedlineError, OSError) as error:
+    except FeedlineError as error:
+        own = [name for c in COMMANDS if c.__name__ == arguments[0] for name in c.__annotations__]
+        output.warn(f"feedline: {in_options(error, own)}")
+    except OSError as error:
         output.warn(f"feedline: {error}")
     except MemoryError as error:
         output.warn(f"feedline: there is not enough memory. {error}")

@@ -6,9 +6,10 @@ All text goes through here, because a file's name may hold codes that steer a te
 import json
 import logging
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from feedline.cli.spelling import in_options
 from feedline.diagnostics.text import visible
 from feedline.errors import SampleError
 
@@ -32,10 +33,10 @@ def show_json(values: Mapping[str, object]) -> None:
     print()
 
 
-def list_errors(errors: Sequence[SampleError]) -> list[dict[str, str]]:
-    """Prints the first few errors, and returns all of them for JSON."""
+def list_errors(errors: Sequence[SampleError], own: Collection[str] = ()) -> list[dict[str, str]]:
+    """Prints the first few errors, and returns all of them for JSON. `own` is `in_options`'s."""
     for error in errors[:_ERRORS_SHOWN]:
-        warn(f"{error.key}: {error.cause}")
+        warn(f"{error.key}: {in_options(error.cause, own)}")
     if len(errors) > _ERRORS_SHOWN:
         warn(f"and {len(errors) - _ERRORS_SHOWN:,} more")
     return [{"key": error.key, "cause": error.cause} for error in errors]
@@ -45,7 +46,7 @@ class Notices(logging.Handler):
     """Prints the library's warnings safely, since they name files too."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        warn(record.getMessage())
+        warn(in_options(record.getMessage()))
 
 
 @contextmanager

@@ -35,7 +35,7 @@ class DeviceOutput:
             return
         if not re.fullmatch(r"(cpu|mps)(:0)?|cuda(:(0|[1-9]\d?))?|interpreter", self.name):
             raise ConfigError(
-                f"device must be None, 'cpu', 'cuda', 'cuda:N' or 'mps', not {device!r}."
+                f"device must be 'cpu', 'cuda', 'cuda:N', 'mps' or left out, not {device!r}."
             )
         self._torch = import_torch(device)
         if self.is_mps and not self._torch.backends.mps.is_available():

@@ -59,7 +59,9 @@ class Wanted:
         if self.boxes is not None and self.boxes is not False:
             return True
         if self.box_format or self.fractions:
-            raise ConfigError("box_format= and fractions= are about boxes. Pass boxes= as well.")
+            raise ConfigError(
+                "box_format= and fractions= are about boxes. Pass boxes=True as well."
+            )
         return False
 
     def refuse_table_options(self, layout: str) -> None:
