@@ -7,6 +7,7 @@ from PIL import Image
 
 import feedline as fl
 from feedline import transforms as T
+from feedline.diagnostics.oracle import repeated
 from feedline.transforms.arguments import FILTERS
 from tests.support.images import encoded, noise, photo
 from tests.support.loading import first_window, joined, opened, pipeline_of, resized, through
@@ -30,7 +31,7 @@ steps = st.one_of(
 def padded(array, left, top, right, bottom, mode, fill):
     widths = (top, bottom), (left, right), *[(0, 0)] * (array.ndim - 2)
     if mode != "constant":
-        return np.pad(array, widths, mode)
+        return repeated(array, widths[:2], mode)
     inside = np.pad(np.ones(array.shape, bool), widths)
     return np.where(inside, np.pad(array, widths), fill).astype(array.dtype)
 

@@ -19,6 +19,7 @@ from feedline.formats.deep_values import (
     TIFF_SIGNATURES,
     deep_colour,
     deep_netpbm,
+    first_tile,
     has_deep_colour,
     has_deep_planes,
     npy_values,
@@ -141,7 +142,7 @@ def _deep_values(
     image: ImageFile.ImageFile, data: bytes, make_room: MakeRoom, with_16_bits: bool
 ) -> Stored | None:
     """The values of a deep file. One of 16 bits is left unread unless `with_16_bits` is set."""
-    if has_deep_planes(image) and (with_16_bits or image.tile[0].codec_name == "raw"):
+    if has_deep_planes(image) and (with_16_bits or first_tile(image).codec_name == "raw"):
         raise Unsupported("it has deep colour in separate planes")
     is_grey = image.mode[0] in "IF"
     if not (with_16_bits or (is_grey and _bits(image) > 16)):

@@ -17,7 +17,7 @@ from PIL import Image, ImageFile
 from feedline.codecs.pixels import MAX_PIXELS
 from feedline.codecs.png import for_pillow
 from feedline.errors import BadSample, ConfigError
-from feedline.formats.deep_values import NPY_SIGNATURE
+from feedline.formats.deep_values import NPY_SIGNATURE, first_tile
 from feedline.formats.pillow_plugins import register_plugin_for
 
 # EPS starts Ghostscript, and IPTC can wrap an EPS. The rest are drawings, or need a handler.
@@ -90,7 +90,7 @@ def load_whole(image: ImageFile.ImageFile) -> None:
 def _uses_common_loader(image: ImageFile.ImageFile) -> bool:
     """Plugins with a loader of their own never forgive a cut file."""
     if image.format in ("TIFF", "JPEG2000"):
-        return image.tile[0].codec_name != "libtiff"
+        return first_tile(image).codec_name != "libtiff"
     return type(image).load is ImageFile.ImageFile.load
 
 

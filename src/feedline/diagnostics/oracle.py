@@ -8,7 +8,8 @@ OpenCV's resize, so that the steps after it can be compared. OpenCV's HSV has no
 import ctypes
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageEnhance, ImageFilter, ImageOps
@@ -237,11 +238,20 @@ def _cut(band: Image.Image, window: np.void, start: str, length: str, mirror: st
     return ImageOps.flip(band) if y[mirror] else band
 
 
+def repeated(array: np.ndarray, margins: Sequence[tuple[int, int]], mode: Any) -> np.ndarray:
+    """Pads the leading axes. NumPy 1 reflects wide margins wrongly unless they are equal."""
+    for axis, (before, after) in enumerate(margins):
+        length, most = array.shape[axis], max(before, after)
+        places = np.pad(np.arange(length), most, mode)
+        array = array.take(places[most - before : most + length + after], axis)
+    return array
+
+
 def _padded(pixels: np.ndarray, padding: np.void, is_mask: bool) -> np.ndarray:
     (height, width, channels), top, left = pixels.shape, padding["top"], padding["left"]
     margins = (top, padding["height"] - top - height), (left, padding["width"] - left - width)
     if padding["mode"] != operations.CONSTANT:
-        return np.pad(pixels, (*margins, (0, 0)), operations.PADDING_MODES[padding["mode"]])  # type: ignore
+        return repeated(pixels, margins, operations.PADDING_MODES[padding["mode"]])
     padded = np.empty((padding["height"], padding["width"], channels), pixels.dtype)
     padded[:] = _fill(padding, pixels, is_mask)
     padded[top : top + height, left : left + width] = pixels

@@ -28,6 +28,11 @@ _PLAIN = {
 _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
+def first_tile(image: ImageFile.ImageFile) -> ImageFile._Tile:
+    """Before Pillow 11, most plugins give their tiles as plain tuples."""
+    return ImageFile._Tile(*image.tile[0])
+
+
 def decoder_arguments(image: ImageFile.ImageFile) -> tuple[Any, ...]:
     """Of an image that is not loaded. The first is Pillow's name for the file's pixel layout."""
     return _arguments_of(image.tile[0]) if image.tile else ("",)
@@ -70,7 +75,7 @@ def plain_tiff(image: ImageFile.ImageFile, data: bytes) -> np.ndarray | None:
     if layout is None or image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
         return None
     (width, height), dtype, channels = image.size, np.dtype(layout[0]), layout[1]
-    start, row_bytes, top = image.tile[0].offset, width * channels * dtype.itemsize, 0
+    start, row_bytes, top = first_tile(image).offset, width * channels * dtype.itemsize, 0
     for codec, extents, offset, arguments in image.tile:
         is_next = extents and extents[:3] == (0, top, width) and offset == start + top * row_bytes
         if not (extents and is_next and codec == "raw" and arguments and arguments[1] == 0):
@@ -83,12 +88,12 @@ def plain_tiff(image: ImageFile.ImageFile, data: bytes) -> np.ndarray | None:
 
 def deep_netpbm(image: ImageFile.ImageFile, data: bytes) -> tuple[np.ndarray, int] | None:
     """The values and the stated largest, if this is a binary Netpbm file of more than 8 bits."""
-    if image.format != "PPM" or image.tile[0].codec_name != "ppm":
+    if image.format != "PPM" or first_tile(image).codec_name != "ppm":
         return None
     largest, shape = decoder_arguments(image)[-1], (*image.size[::-1], len(image.getbands()))
     if largest <= 255:
         return None
-    values = np.frombuffer(data, ">u2", np.prod(shape), image.tile[0].offset)
+    values = np.frombuffer(data, ">u2", np.prod(shape), first_tile(image).offset)
     return values.reshape(shape).astype(np.uint16), largest
 
 
@@ -117,8 +122,11 @@ def npy_values(data: bytes, most_pixels: int) -> np.ndarray:
 
 
 def _arguments_of(tile: ImageFile._Tile) -> tuple[Any, ...]:
-    return tile.args if isinstance(tile.args, tuple) and tile.args else (tile.args,)
+    *_, arguments = tile
+    return arguments if isinstance(arguments, tuple) and arguments else (arguments,)
 
 
 def _set_raw_mode(image: ImageFile.ImageFile, raw_mode: str) -> None:
-    image.tile = [tile._replace(args=(raw_mode, *_arguments_of(tile)[1:])) for tile in image.tile]
+    image.tile = [
+        ImageFile._Tile(*tile[:3], (raw_mode, *_arguments_of(tile)[1:])) for tile in image.tile
+    ]

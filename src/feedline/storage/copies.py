@@ -120,7 +120,7 @@ class CopyFolder:
         # Threads queue first, since the file lock is waited for by polling.
         with (
             _ledger_lock.get(),
-            FileLock(f"{self._ledger}.lock", timeout=_LOCK_SECONDS, poll_interval=0.002),
+            FileLock(f"{self._ledger}.lock").acquire(_LOCK_SECONDS, poll_interval=0.002),
         ):
             yield
 
