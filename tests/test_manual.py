@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 import feedline as fl
+from benchmarks import chart
 from feedline import transforms
 from tests.support.annotations import write_coco, write_text, write_voc, write_yolo
 from tests.support.images import encoded, photo, write_photos
@@ -21,20 +22,26 @@ ROOT = Path(__file__).parents[1]
 PAGES = ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))
 NEEDS = {
     "README.md": ["torchvision"],
+    "classification.md": ["timm"],
+    "dali.md": ["torch"],
     "distributed.md": ["torch"],
+    "embeddings.md": ["timm"],
     "gpu.md": ["torch"],
+    "many-nodes.md": ["torch"],
     "opencv.md": ["albumentations", "torch"],
     "pytorch.md": ["torchvision"],
     "records.md": ["datasets"],
     "segmentation.md": ["torch"],
     "tensorflow.md": ["scipy", "tensorboard"],
+    "tutorial.md": ["torch"],
 }
-# What a test cannot have: a GPU, a bucket, a hub, and the time for a whole training run.
+# What a test cannot have: a GPU, a bucket, a hub's files, and the time for a whole training run.
 STAND_INS = {
     '"cuda"': '"cpu"',
     '"s3://': '"memory://',
     '{"anon": True}': "{}",
     'load_dataset("food101")': 'load_dataset("food101", cache_dir="hub")',
+    "pretrained=True": "pretrained=False",
     "epochs=100": "epochs=2",
     ", 90)": ", 2)",
     "drop_last=True": "drop_last=False",
@@ -138,7 +145,7 @@ def readers_own(page):
         import torch
 
         model = torch.nn.Conv2d(3, 5, 1, stride=64)
-        if page.name == "distributed.md":
+        if page.name in ("distributed.md", "many-nodes.md"):
             model = torch.nn.Sequential(model, torch.nn.Flatten())
             batch = next(iter(fl.Loader(loader.dataset, loader.steps, 4, device="cpu", pad=True)))
             names |= {"batch": batch, "totals": torch.zeros(2)}
@@ -168,3 +175,17 @@ def test_the_examples_run(page, world, monkeypatch):
         if "recipes.cityscapes(train=False)" in example:
             example = example.replace("val.txt", "train.txt")  # here a list of pairs, not of labels
         exec(compile(example, page.name, "exec"), names)
+    if page.name == "tutorial.md":
+        assert names["accuracy"](names["resumed"]) > 0.6  # A guess is right a third of the time.
+
+
+def test_the_chart_shows_the_figures_of_the_performance_page():
+    drawn = re.findall(r">([\d.]+x)</text>", chart.CHART.read_text())
+    measured = [chart.ratio(row) for bars in chart.GROUPS.values() for row in bars.values()]
+    assert [text for text in drawn if text != "1x"] == measured, "run python -m benchmarks.chart"
+
+
+def test_the_readme_and_the_site_list_every_page():
+    for index in ("README.md", "zensical.toml"):
+        listed = (ROOT / index).read_text()
+        assert [p for p in PAGES[1:] if p.relative_to(ROOT).as_posix() not in listed] == []
