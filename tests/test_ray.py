@@ -9,6 +9,7 @@ import pytest
 import feedline as fl
 from feedline import transforms as T
 from tests.support.commands import run
+from tests.support.docstrings import run_example
 from tests.support.images import encoded, noise, write_photos
 from tests.support.launching import ROOT
 from tests.support.loaders import AUGMENTING
@@ -211,3 +212,9 @@ def test_the_embedding_example_writes_parquet(folder, tmp_path, monkeypatch):
     want = model(batch["image"]).detach().numpy()
     # The batch's size changes the order of float32 sums.
     np.testing.assert_allclose([row["embedding"] for row in rows[-2:]], want, atol=1e-4)
+
+
+def test_the_docstrings_example_runs(tmp_path, monkeypatch):
+    write_photos(tmp_path / "photos")
+    monkeypatch.chdir(tmp_path)
+    assert run_example(read)["batch"]["image"].shape == (8, 3, 224, 224)

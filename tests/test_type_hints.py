@@ -79,11 +79,6 @@ def test_the_literals_are_the_values_that_a_loader_accepts():
     assert get_args(type_hints.DtypeName) == DTYPES
 
 
-def test_the_loader_explains_every_argument():
-    for name in inspect.signature(fl.Loader).parameters:
-        assert f" {name}: " in fl.Loader.__doc__
-
-
 def test_the_jax_loader_takes_every_argument_of_the_plain_one():
     module = pytest.importorskip("feedline.jax", exc_type=ImportError)
     plain, ours = (

@@ -26,13 +26,23 @@ except ImportError as error:
 
 
 class Loader(loader.Loader):
-    """`feedline.Loader`, whose batches are JAX arrays that always have `batch_size` rows.
+    """A `feedline.Loader` whose batches are JAX arrays that always have `batch_size` rows.
 
-    `sharding` divides the batch axis among devices; without it, arrays go to the default device.
     In a job of several processes the arrays are global, and `batch_size` is one process's part.
     "index" and text stay on the host. "valid" is False for padding and for skipped samples.
 
     The other arguments are `feedline.Loader`'s, but `device` must stay None and `pad` True.
+
+    Args:
+        sharding: How the batch axis is divided among devices, as in
+            `NamedSharding(mesh, PartitionSpec("data"))`. None is the default device.
+
+    Example:
+        ```python
+        from feedline.jax import Loader
+
+        loader = Loader(fl.open("photos"), fl.recipes.imagenet(train=True), 64, layout="HWC")
+        ```
     """
 
     @explaining_habits

@@ -25,8 +25,12 @@ class PyDataset(keras.utils.PyDataset):
             otherwise "label".
 
     Example:
-        train = fl.Loader(data, steps, 256, shuffle=True, drop_last=True, layout="HWC")
-        model.fit(PyDataset(train), epochs=90, callbacks=[SetEpoch(train)])
+        ```python
+        from feedline.keras import PyDataset
+
+        val = fl.Loader(fl.open("photos"), fl.recipes.imagenet(train=False), 256, layout="HWC")
+        model.evaluate(PyDataset(val))
+        ```
     """
 
     def __init__(self, loader: Loader, y: str | None = None) -> None:
@@ -71,6 +75,15 @@ class SetEpoch(keras.callbacks.Callback):
 
     Args:
         loader: The loader of the training data.
+
+    Example:
+        ```python
+        from feedline.keras import PyDataset, SetEpoch
+
+        steps = fl.recipes.imagenet(train=True)
+        train = fl.Loader(fl.open("photos"), steps, 256, shuffle=True, layout="HWC")
+        model.fit(PyDataset(train), epochs=3, callbacks=[SetEpoch(train)])
+        ```
     """
 
     def __init__(self, loader: Loader) -> None:

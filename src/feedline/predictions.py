@@ -20,12 +20,26 @@ def to_source(
     *,
     raw_labels: bool = False,
 ) -> list[Prediction]:
-    """Maps a dict for each image of a batch to its source's pixels, and to NumPy.
+    """Maps a detector's predictions from the pixels of a batch back to those of the source images.
 
-    "boxes" are corners in the pixels of `batch["image"]`. Any "keypoints" and "masks" are mapped
-    too. Given the dataset, each dict gains "image_id", and "labels" become raw category ids, unless
-    `raw_labels` says that they are already. Rows that are not "valid" are left out.
-    The steps must include `ReportGeometry`.
+    Args:
+        predictions: A dict of arrays or tensors for each image. "boxes" are corners in the pixels
+            of `batch["image"]`. Any "keypoints" and "masks" are mapped too.
+        batch: The batch that they were made from. Its steps must include `ReportGeometry`, as the
+            detection recipes do for evaluation.
+        dataset: If given, each dict gains "image_id", and "labels" become the annotations' own
+            category ids.
+        raw_labels: Whether the labels are those ids already.
+
+    Returns:
+        A dict of NumPy arrays for each image. Rows that are not "valid" are left out.
+
+    Example:
+        ```python
+        data = fl.open("coco/annotations/instances_train2017.json")
+        for batch in fl.Loader(data, fl.recipes.yolo(train=False), 16):
+            found = fl.to_source(detect(batch["image"]), batch, data)
+        ```
     """
     if "matrix" not in batch or isinstance(batch["matrix"], list):
         raise ConfigError("to_source needs a batch with one output, whose steps ReportGeometry.")
@@ -52,7 +66,22 @@ def to_source(
 
 
 def coco_results(predictions: Iterable[Mapping[str, Any]]) -> list[Prediction]:
-    """The boxes that `to_source` has given, as the list that pycocotools' `loadRes` takes."""
+    """Converts predicted boxes to COCO's format for results.
+
+    Args:
+        predictions: What `to_source` returns when it is given the dataset. Each dict needs "boxes",
+            "labels", "scores" and "image_id".
+
+    Returns:
+        A dict for each box, in the list that pycocotools' `COCO.loadRes` takes.
+
+    Example:
+        ```python
+        data, results = fl.open("coco/annotations/instances_train2017.json"), []
+        for batch in fl.Loader(data, fl.recipes.yolo(train=False), 16):
+            results += fl.coco_results(fl.to_source(detect(batch["image"]), batch, data))
+        ```
+    """
     return [
         {
             "image_id": found["image_id"],

@@ -60,13 +60,33 @@ def read(
     cache: CacheOption = None,
     **ray_options: object,
 ) -> "ray.data.Dataset":
-    """A Ray Dataset with a row for each sample: its "key", and what a batch would hold of it.
+    """Returns a Ray Dataset of the samples after their steps, for bulk jobs such as embedding.
 
-    A row holds what an unshuffled `Loader` with this seed gives in its first epoch, whichever task
-    makes it. With `on_error="skip"` a failed sample keeps a row of zeros, and there are two more
-    columns: "valid", and "error" with the cause. `batch_size` rows are made together, and a task
-    has `threads` cores. Tasks fetch remote shards whole, as `shuffle="shards"` does.
-    `ray_options` go to `ray.data.read_datasource`.
+    Each sample is a row, with its "key" and what an unshuffled `Loader` with this seed gives for it
+    in its first epoch, whichever task makes it. Tasks fetch remote shards whole, as
+    `shuffle="shards"` does.
+
+    Args:
+        dataset: What `feedline.open` returns. Every node must find the data under the same path.
+        steps: The transforms to apply. Those that work across a batch, such as `MixUp`, are
+            refused.
+        seed: Decides every random choice.
+        dtype: As in `Loader`, except that Arrow has no bfloat16.
+        layout: As in `Loader`.
+        on_error: "raise" ends the job at a sample that cannot be loaded. "skip" gives it a row of
+            zeros, and adds the columns "valid" and "error", which has the cause.
+        batch_size: How many rows are made together. Use 1 if the images end in different sizes.
+        threads: A task's threads, and the cores that it asks Ray for.
+        cache: As in `Loader`.
+        **ray_options: Passed to `ray.data.read_datasource`.
+
+    Example:
+        ```python
+        from feedline.ray import read
+
+        images = read(fl.open("photos"), fl.recipes.imagenet(train=False))
+        batch = images.take_batch(8)
+        ```
     """
     streams = isinstance(dataset, Dataset) and streaming.is_worth_streaming(dataset)
     reader = _Reader(

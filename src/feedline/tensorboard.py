@@ -40,7 +40,22 @@ _writers = itertools.count()
 
 
 class SummaryWriter:
-    """Writes a new event file in `logdir`. Each summary is on disk when its call returns."""
+    """Writes images to a new TensorBoard event file, without importing TensorFlow.
+
+    Each summary is on disk when its call returns.
+
+    Args:
+        logdir: The folder of the file. It is made if it is missing.
+
+    Example:
+        ```python
+        from feedline.tensorboard import SummaryWriter
+
+        loader = fl.Loader(fl.open("photos"), [T.RandomResizedCrop(224)], 64)
+        with SummaryWriter("logs") as writer:
+            writer.batch(next(iter(loader)), step=0)
+        ```
+    """
 
     def __init__(self, logdir: str | os.PathLike[str]) -> None:
         name = f"{int(time.time())}.{socket.gethostname()}.{os.getpid()}.{next(_writers)}"
@@ -53,9 +68,21 @@ class SummaryWriter:
         self._write(Event(file_version="brain.Event:2"))
 
     def images(self, tag: str, images: Any, step: int, max_images: int = 3) -> None:
-        """Logs a batch's first images, [N, H, W, C] or [N, C, H, W], or its masks, [N, H, W].
+        """Logs the first images or masks of a batch.
 
-        Integers are kept, within 0..255. Floats are scaled for each image, as TensorFlow does it.
+        Integers are kept, within 0 to 255. Floats are scaled for each image, as in TensorFlow 1.
+
+        Args:
+            tag: The name to show them under.
+            images: An array or tensor of images, `[N, H, W, C]` or `[N, C, H, W]`, or of masks,
+                `[N, H, W]`.
+            step: The training step.
+            max_images: The most images to log.
+
+        Example:
+            ```python
+            writer.images("inputs", batch["image"], step=100)
+            ```
         """
         most = arguments.count("max_images", max_images)
         values = [
@@ -68,7 +95,18 @@ class SummaryWriter:
         self._write(Event(step=arguments.count("step", step, 0), summary=Summary(value=values)))
 
     def batch(self, batch: Batch, step: int, max_images: int = 2) -> None:
-        """Logs a batch's first images as "images", and any masks as "labels uint8"."""
+        """Logs a batch's first images as "images", and any masks as "labels uint8".
+
+        Args:
+            batch: A batch from a loader.
+            step: The training step.
+            max_images: The most images to log.
+
+        Example:
+            ```python
+            writer.batch(batch, step=100)
+            ```
+        """
         self.images("images", batch["image"], step, max_images)
         if "mask" in batch:
             self.images("labels uint8", batch["mask"], step, max_images)
@@ -79,8 +117,18 @@ class SummaryWriter:
         """Logs TF-Slim's four pictures of one sample on its way through `recipes.inception(True)`.
 
         They show its boxes, its crop window, the result of the transform after `DistortedBoxCrop`,
-        and the result of the last `Clip`, or else of all the transforms. `step` is the training
-        step. It seeds the random choices, and picks the sample unless `index` does.
+        and the result of the last `Clip`, or else of all the transforms.
+
+        Args:
+            dataset: The dataset to take the sample from.
+            steps: The transforms, which must include `DistortedBoxCrop`.
+            step: The training step. It also seeds the random choices.
+            index: The sample's index. With None, `step` picks one.
+
+        Example:
+            ```python
+            writer.distortions(fl.open("photos"), fl.recipes.inception(train=True), step=100)
+            ```
         """
         listed = as_steps(steps)
         step = arguments.count("step", step, 0)
@@ -108,6 +156,13 @@ class SummaryWriter:
             self.images(tag, images, step)
 
     def close(self) -> None:
+        """Closes the event file. A `with` block calls this at its end.
+
+        Example:
+            ```python
+            writer.close()
+            ```
+        """
         self._records.close()
 
     def __enter__(self) -> Self:

@@ -43,9 +43,19 @@ def _with_signature_of(
 
 @_with_signature_of(original.create_loader)
 def create_loader(*args: Any, **kwargs: Any) -> DataLoader | original.PrefetchLoader:
-    """Takes the arguments of `timm.data.create_loader`, and gives its batches.
+    """Replaces `timm.data.create_loader`: it takes the same arguments and gives the same batches.
 
-    timm itself chooses the transform, the sampler and the collate_fn.
+    timm itself chooses the transform, the sampler and the `collate_fn`. Random transforms keep
+    their distributions, but may draw other numbers than timm would.
+
+    Example:
+        ```python
+        from timm.data import create_dataset
+        from feedline.timm import create_loader
+
+        dataset = create_dataset("", "photos")
+        loader = create_loader(dataset, (3, 224, 224), 64, use_prefetcher=False)
+        ```
     """
     made = original.create_loader(*args, **kwargs)
     prefetches = isinstance(made, original.PrefetchLoader)

@@ -23,6 +23,11 @@ BatchKey: TypeAlias = Literal[
 # correct programs, such as one that passes a batch as a `dict` or indexes it with a variable. The
 # values are NumPy arrays, tensors or lists of views, as the loader's arguments and steps decide.
 Batch: TypeAlias = dict[BatchKey | str, Any]
+"""The type of a batch, which is a plain dict.
+
+Every batch has "image", "label" and "index". The data and the steps add others, such as "mask",
+"target", "objects", "valid" and the dataset's fields; docs/reference/loader.md lists them.
+"""
 
 
 # PyTorch's types are described by protocols. Where it is not installed, a checker would take its

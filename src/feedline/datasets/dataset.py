@@ -34,7 +34,19 @@ class _OutOfRange(ConfigError, IndexError):
 
 
 class Dataset:
-    """Says where each sample is. `feedline.open` makes one, and its methods give views of it."""
+    """A list of samples in a fixed order, which says where each one is stored.
+
+    Make one with `feedline.open`. Its methods return new datasets over the same files, and so do
+    `a + b` and indexing by a slice, a list of indices or booleans. One index reads that sample,
+    without decoding its image.
+
+    Example:
+        ```python
+        data = fl.open("photos")
+        print(len(data), data.classes, data[0]["label"])
+        first_hundred = data[:100]
+        ```
+    """
 
     def __init__(
         self, source: Source, weights: np.ndarray | None = None, one_hot_width: int | None = None
@@ -136,13 +148,16 @@ class Dataset:
     @overload
     def key(self, index: Indexable) -> list[str]: ...
     def key(self, index: int | np.integer | Indexable) -> str | list[str]:
-        """The file or record of a sample, or a list of them.
+        """Returns the name of a sample's file or record, or a list of those names.
 
         Args:
-            index: One index, or a list, array or tensor of them.
+            index: One index, or a list, array or tensor of them, such as `batch["index"]`.
 
         Example:
-            names = dataset.key(batch["index"])
+            ```python
+            data = fl.open("photos")
+            print(data.key(0), data.key([1, 2]))
+            ```
         """
         # Any framework's arrays have `tolist`, which also fetches them from their device.
         given = index.tolist() if hasattr(index, "tolist") else index
@@ -207,10 +222,23 @@ class Dataset:
     ) -> tuple["Dataset", ...]:
         """Divides the samples into a part for each fraction, and one for any remainder.
 
-        A sample's part comes from a hash of its root-relative key, so it stays there as files are
-        added and on any machine. `group` is a field, or a function of that key; samples with equal
-        values stay together. `stratify` divides each class exactly instead, so adding files can
-        move some samples.
+        A sample's part comes from a hash of its path from the root, so it stays there as files are
+        added and on any machine. The sizes of the parts are therefore approximate.
+
+        Args:
+            *fractions: The share of the samples in each part.
+            group: A field's name, or a function of that path. Samples with equal values stay in one
+                part.
+            stratify: Whether to divide each class exactly. Adding files can then move some samples.
+            seed: Another number gives another split.
+
+        Returns:
+            A dataset for each part.
+
+        Example:
+            ```python
+            train, val, test = fl.open("photos").split(0.8, 0.1)
+            ```
         """
         shares = np.ravel(np.array(fractions, object)).tolist()
         rows, earlier = selection.split_rows(self.source, shares, group, stratify, seed)
@@ -222,23 +250,52 @@ class Dataset:
     def subsample(
         self, fraction: float | None = None, *, per_class: int | None = None, seed: int = 0
     ) -> "Dataset":
-        """Keeps that fraction of each class, rounded down, or at most `per_class` of each."""
+        """Returns a random part of each class. Give either `fraction` or `per_class`.
+
+        Args:
+            fraction: The share of each class to keep, rounded down.
+            per_class: The most samples to keep of each class.
+            seed: Another number gives another choice.
+
+        Example:
+            ```python
+            five_shot = fl.open("photos").subsample(per_class=5)
+            ```
+        """
         return self._select(selection.subsample_rows(self.source, fraction, per_class, seed))
 
     def filter(self, keep: selection.Predicate | None = None, /, **values: object) -> "Dataset":
-        """Keeps the samples that have the given values and that `keep` accepts.
+        """Returns the samples that have the given values and that `keep` accepts.
 
-        A value may be a list of choices, as in `label=["cat", "dog"]`. `keep` is given a mapping of
-        the sample's "key", "label" and fields.
+        Args:
+            keep: A function that gets a mapping of a sample's "key", "label" and fields.
+            **values: For `label` or a field, the value to keep or a list of them. A label is a
+                class's name or number. The classes keep their numbers.
+
+        Example:
+            ```python
+            data = fl.open("photos")
+            pets = data.filter(label=["cat", "dog"])
+            jpegs = data.filter(lambda sample: sample["key"].endswith(".jpg"))
+            ```
         """
         return self._select(selection.filter_rows(self.source, keep, values))
 
     def map_labels(
         self, mapping: relabel.LabelMap, classes: Iterable[str] | None = None
     ) -> "Dataset":
-        """New labels, from a dict, a sequence or a function of the label.
+        """Returns the same samples with new labels, to merge, rename or renumber classes.
 
-        A dict's keys and any new labels are numbers or names. `classes` names the new numbers.
+        Args:
+            mapping: A dict, a sequence indexed by the old label, or a function of the old label. A
+                dict's keys, and any new labels, are numbers or names. It must cover every label
+                that occurs.
+            classes: The names of the new labels in order. Without it, new names are sorted.
+
+        Example:
+            ```python
+            data = fl.open("photos").map_labels({"cat": "pet", "dog": "pet", "fox": "wild"})
+            ```
         """
         if self.one_hot_width is not None:
             raise ConfigError("Map the labels before one_hot(), whose width they decide.")
@@ -248,7 +305,15 @@ class Dataset:
         )
 
     def numbered(self) -> "Dataset":
-        """Labels that are the numbers in the classes' names, so that folder "10" is label 10."""
+        """Returns the same samples, labelled by the numbers that their classes are named after.
+
+        Folder "10" becomes label 10, where sorting the names "0" to "10" would make it 2.
+
+        Example:
+            ```python
+            data = fl.open("digits").numbered()
+            ```
+        """
         if others := [name for name in self.classes if not name.isdecimal()]:
             raise ConfigError(
                 f"The classes {abbreviate(others)} are not numbers. Use map_labels()."
@@ -258,10 +323,20 @@ class Dataset:
     def imagenet_labels(
         self, to: "Space", origin: "Space | None" = None, table: "Table | None" = None
     ) -> "Dataset":
-        """Labels in the space "caffe", "slim" or "shufflenet".
+        """Returns the same samples with their labels in another of ImageNet's numberings.
 
-        `origin` is the labels' present space, unless the classes are WordNet ids. `table` is a file
-        of all 1,000 ids, needed for a part of them and, with their numbers, for "shufflenet".
+        Args:
+            to: "caffe" is the rank among the sorted WordNet ids, as in PyTorch. "slim" is that plus
+                one. "shufflenet" is the devkit's id less one.
+            origin: The numbering that the labels have now. It is needed unless the classes are
+                named by WordNet ids.
+            table: A file that lists all 1,000 ids. It is needed if the class names are only some of
+                those ids and, with the devkit's numbers, for "shufflenet".
+
+        Example:
+            ```python
+            data = fl.open(["photos/cat/0.jpg"], label=[281]).imagenet_labels("slim", "caffe")
+            ```
         """
         from feedline.datasets.labels import imagenet  # Opening a dataset does not need it.
 
@@ -277,11 +352,23 @@ class Dataset:
         *,
         threshold: int | None = None,
     ) -> "Dataset":
-        """Masks whose values, or (red, green, blue) colours, become class ids.
+        """Returns the same samples with the values or colours of their masks turned into class ids.
 
-        One that the mapping lacks becomes `default`, or else is an error of its sample.
-        `threshold`, in place of a mapping, makes the values below it 0 and the rest 1.
-        For a threshold, a colour has the value of its brightest channel.
+        Args:
+            mapping: A dict from a value, or a (red, green, blue) colour, to its id. It may also be
+                a sequence indexed by the value.
+            classes: The names of the ids in order.
+            default: The id of whatever the mapping lacks. Without it, that is an error of the
+                sample.
+            threshold: In place of a mapping, it makes the values below it 0 and the rest 1. A
+                colour then has the value of its brightest channel.
+
+        Example:
+            ```python
+            data = fl.open("scenes", image="images", mask="masks")
+            two_classes = data.map_masks(threshold=128)
+            painted = data.map_masks({(0, 0, 0): 0, (255, 0, 0): 1}, default=255)
+            ```
         """
         if not self.has_masks:
             raise ConfigError("This dataset has no masks to map. Open it with mask=.")
@@ -303,7 +390,16 @@ class Dataset:
         return Dataset(source, self.weights, self.one_hot_width)
 
     def one_hot(self, num_classes: int | None = None) -> "Dataset":
-        """Labels as float32 rows, as wide as there are classes unless that is given."""
+        """Returns the same samples with their labels as one-hot float32 rows.
+
+        Args:
+            num_classes: The width of a row. None is the dataset's number of classes.
+
+        Example:
+            ```python
+            data = fl.open("photos").one_hot()
+            ```
+        """
         width = self.num_classes if num_classes is None else num_classes
         if self.schema.objects is not None or self.source.label_form not in (None, ("i", ())):
             raise ConfigError(
@@ -317,7 +413,16 @@ class Dataset:
         return Dataset(self.source, self.weights, int(width))
 
     def balanced(self) -> "Dataset":
-        """A shuffled epoch draws from every class equally often, with replacement."""
+        """Returns the same samples, weighted so that every class is drawn equally often.
+
+        It takes effect with `shuffle=True`. An epoch keeps its length, and draws with replacement.
+
+        Example:
+            ```python
+            data = fl.open("photos").balanced()
+            loader = fl.Loader(data, [T.RandomResizedCrop(224)], 64, shuffle=True)
+            ```
+        """
         labels = selection.class_labels(self.source, "balanced()")
         valid = ~self.source.faulty()
         _, classes, sizes = np.unique(labels[valid], return_inverse=True, return_counts=True)
@@ -327,7 +432,20 @@ class Dataset:
         return self.weighted(weights)
 
     def weighted(self, weights: str | Sequence[float] | np.ndarray) -> "Dataset":
-        """A shuffled epoch draws samples in these proportions, or a field's, with replacement."""
+        """Returns the same samples with weights, as PyTorch's `WeightedRandomSampler` has them.
+
+        It takes effect with `shuffle=True`. An epoch keeps its length, and draws with replacement.
+
+        Args:
+            weights: A number for each sample, or the name of a field that holds them. They cannot
+                be negative, and need not add up to 1.
+
+        Example:
+            ```python
+            data = fl.open("photos")
+            more_of_the_first_class = data.weighted(np.where(data.labels == 0, 3.0, 1.0))
+            ```
+        """
         given = self.source.column(weights) if isinstance(weights, str) else weights
         array = np.asarray(given if hasattr(given, "__array__") else list(given))
         if array.shape != (len(self),) or array.dtype.kind not in "biuf":

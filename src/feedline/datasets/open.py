@@ -75,30 +75,51 @@ def open(
     copy_gb: float | None = None,
     **options: Unpack[Options],
 ) -> Dataset:
-    """Opens images where they are, recognising their layout.
+    """Opens images where they are, and recognises their layout.
 
-    `source` is a folder, a list file or table, an annotation file, record files, a glob, a URL, or
-    a list of those; or a DataFrame, a dict of columns, images in memory, or any object with
-    `__len__` and `__getitem__`.
+    Nothing is converted. `print(dataset)` says what was understood. If the layout is ambiguous, the
+    error names the argument that settles it.
 
     Args:
-        root: The folder where a list's paths start.
+        source: A folder, a list file or table, an annotation file, TFRecords, tars, Parquet files,
+            a glob, a URL, or a list of those. It may also be a DataFrame, a dict of columns, images
+            in memory, or any object with `__len__` and `__getitem__`.
+        root: The folder where the paths in a list or in annotations start.
         classes: The names of the labels in order, so that two splits are numbered alike.
-        split: Which of the data's own splits to open.
-        image, label, mask: The column, feature or folder that holds each. For a list in memory,
-            `label` and `mask` give the values. `False` means no label, or no mask.
-        target: Likewise for a second image, which follows the first; see docs/guides/pairs.md.
-        fields: Other columns to deliver. A dict gives each a function for its values, or None.
+        split: Which of the data's own splits to open, such as "train".
+        image: The column, feature or folder that holds the images.
+        label: The one that holds the labels, or False for none. For a list in memory, it gives the
+            labels themselves.
+        mask: The same for segmentation masks.
+        fields: Other columns to deliver in each batch. A dict gives each a function for its values,
+            or None.
+        target: The column or folder of a second image, which follows the first through the steps.
         boxes: True for the objects of a detection dataset, which an annotation file implies. It may
-            also name their column, or give a value per image; see docs/reference/annotations.md.
-        keypoints, instances: Whether objects come with their keypoints, and with their masks.
+            also name their column, or give a value for each image.
+        keypoints: Whether objects come with their keypoints.
+        instances: Whether objects come with their instance masks.
         separator: The character between the cells of a list file.
         header: Whether the first row of a list file names its columns.
         exclude: Endings of the names of images to leave out of folders and tars.
-        cache: Another folder for the cache, or `False` for none.
+        cache: A folder for the cache, or False for no cache. None is the usual folder.
         storage_options: Passed to fsspec for URLs.
-        copy_gb: The most space that local copies of remote files may take.
-        options: Each belongs to a few layouts; see docs/reference/datasets.md.
+        copy_gb: The most gigabytes that local copies of remote files may take.
+        **options: Arguments of a few layouts, such as `encoding`, `label_kind` and `box_format`.
+            See docs/reference/datasets.md and docs/reference/annotations.md.
+
+    Returns:
+        The dataset, to give to a `Loader`.
+
+    Raises:
+        ConfigError: An argument cannot be used, or does not apply to this layout.
+        DataError: The data cannot be opened.
+
+    Example:
+        ```python
+        photos = fl.open("photos")  # It has a folder for each class.
+        scenes = fl.open("scenes", image="images", mask="masks")
+        coco = fl.open("coco/annotations/instances_train2017.json")
+        ```
     """
     if not isinstance(root, str | os.PathLike | None):
         raise ConfigError(f"root= is the path of a folder, not {root!r:.60}.")

@@ -33,16 +33,23 @@ _FEWEST_THREADS = 8  # They mostly wait for storage.
 
 
 def image_sizes(dataset: Dataset, upright: bool = True, cache: CacheOption = None) -> np.ndarray:
-    """Each image's (height, width), as int32 [N, 2]. One that cannot be read has zeros.
+    """Returns the size of every image in a dataset, reading only the files' headers.
 
-    Only headers are read. The sizes are cached, and are read again if their files change.
-
-        large = dataset[feedline.image_sizes(dataset).min(axis=1) >= 512]
+    The sizes are cached, and are read again if their files change.
 
     Args:
         dataset: What `feedline.open` returns, or any view of it.
         upright: Whether EXIF orientations are applied, as `Decode` applies them by default.
         cache: A folder for the cache, or False for no cache. None is the usual folder.
+
+    Returns:
+        An int32 array `[N, 2]` of (height, width). An image that cannot be read has zeros.
+
+    Example:
+        ```python
+        data = fl.open("photos")
+        large = data[fl.image_sizes(data).min(axis=1) >= 512]
+        ```
     """
     if not isinstance(dataset, Dataset):
         raise ConfigError(f"Expected a dataset from feedline.open, not {type(dataset)}.")

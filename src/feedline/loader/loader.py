@@ -51,13 +51,9 @@ class _EngineOptions(TypedDict):
 
 
 class Loader:
-    """Gives batches of a dataset's samples after a list of transforms.
+    """Decodes a dataset's images, applies a list of transforms, and gives batches.
 
-    Each pass over the loader is the next epoch:
-
-        loader = Loader(feedline.open("photos"), recipes.imagenet(train=True), 64, shuffle=True)
-        for batch in loader:
-            train_on(batch["image"], batch["label"])
+    Each pass over the loader is the next epoch. Threads make the batches ahead of time.
 
     A batch is a dict with "image", "index" and "label", a "mask" if the data has masks, and the
     dataset's fields. It also has "valid" if the loader is sharded, pads, or has both `drop_last`
@@ -99,6 +95,13 @@ class Loader:
     Raises:
         ConfigError: An argument or a transform cannot be used.
         DataError: The dataset's masks look as if they would mislead training.
+
+    Example:
+        ```python
+        loader = fl.Loader(fl.open("photos"), fl.recipes.imagenet(train=True), 64, shuffle=True)
+        for batch in loader:
+            images, labels = batch["image"], batch["label"]  # [64, 3, 224, 224] and [64]
+        ```
     """
 
     # Accelerate's `skip_first_batches` makes a PyTorch loader from these and `batch_sampler`.
@@ -197,7 +200,7 @@ class Loader:
 
     @property
     def stats(self) -> Stats:
-        """Counts of what has been loaded, and where the time went."""
+        """What has been loaded, and where the time went. Print it to see what limits the run."""
         return self._engine.stats
 
     @property
@@ -221,7 +224,20 @@ class Loader:
         return accelerate.BatchSampler(self.__len__, self._pass_from)
 
     def set_epoch(self, epoch: int) -> None:
-        """Sets the epoch of the next pass. A restored position in that epoch is kept."""
+        """Sets the epoch of the next pass, which decides its order and its random choices.
+
+        Unlike in PyTorch, the call is optional, because each pass is the next epoch. A restored
+        position in that epoch is kept.
+
+        Args:
+            epoch: The epoch, counted from 0.
+
+        Example:
+            ```python
+            loader = fl.Loader(fl.open("photos"), [T.RandomResizedCrop(224)], 64, shuffle=True)
+            loader.set_epoch(30)
+            ```
+        """
         epoch = arguments.count("epoch", epoch, 0)
         if (batches := lightning.batches_in_its_epoch()) is None:
             self._progress.set_epoch(epoch)
@@ -231,8 +247,20 @@ class Loader:
     def preview(self, samples: int | Sequence[int] = 6, draws: int = 4) -> Image.Image:
         """Draws source images beside several results of the transforms, as one picture.
 
-        `samples` is how many to pick, or their indices, and `draws` is the number of results for
-        each. A notebook shows the picture inline. The loader's state is left as it is.
+        The loader's state is left as it is.
+
+        Args:
+            samples: How many samples to pick, or their indices.
+            draws: The number of results for each sample.
+
+        Returns:
+            A Pillow image, which a notebook shows inline.
+
+        Example:
+            ```python
+            loader = fl.Loader(fl.open("photos"), [T.RandomResizedCrop(224)], 64)
+            loader.preview().save("preview.png")
+            ```
         """
         # Diagnostics are built on the loader. This is the one import that goes against that order.
         from feedline.diagnostics.preview import preview
@@ -242,13 +270,43 @@ class Loader:
             return preview(self.dataset, self.steps, samples, draws, self.seed, cache=cache)[0]
 
     def state_dict(self) -> dict[str, Any]:
-        """What has been delivered, as plain JSON values that are the same on every rank."""
+        """Returns the loader's position, to save in a checkpoint at any point of an epoch.
+
+        It counts the batches that were delivered, and not those that were made ahead.
+
+        Returns:
+            Plain JSON values for `load_state_dict`, which are the same on every rank.
+
+        Example:
+            ```python
+            loader = fl.Loader(fl.open("photos"), [T.RandomResizedCrop(224)], 64, shuffle=True)
+            for batch in loader:
+                checkpoint = {"loader": loader.state_dict()}
+            ```
+        """
         return write_state(
             self.dataset, self._order, self._shards, self._groups, self.seed, self._progress.current
         )
 
     def load_state_dict(self, state: Mapping[str, object]) -> None:
-        """Makes the next pass the rest of the saved one, on any world size and batch size."""
+        """Makes the next pass the rest of the saved one, on any world size and batch size.
+
+        The saved seed takes the place of the loader's own.
+
+        Args:
+            state: What `state_dict` returned.
+
+        Raises:
+            ConfigError: The state belongs to another dataset, or to another kind of order.
+
+        Example:
+            ```python
+            data, steps = fl.open("photos"), [T.RandomResizedCrop(224)]
+            state = fl.Loader(data, steps, 64, shuffle=True).state_dict()
+            loader = fl.Loader(data, steps, 32, shuffle=True)
+            loader.load_state_dict(state)
+            ```
+        """
         seed, position = read_state(state, self.dataset, self._order, self._shards, self._groups)
         if seed != self.seed:
             _log.warning("feedline: continuing with the saved seed %d, not %d", seed, self.seed)
@@ -279,7 +337,16 @@ class Loader:
         self._progress.end_pass()
 
     def close(self) -> None:
-        """Stops any pass and frees the buffers. The loader can still be used again."""
+        """Stops any pass and frees the buffers. The loader can still be used again.
+
+        A `with` block calls this at its end.
+
+        Example:
+            ```python
+            with fl.Loader(fl.open("photos"), [T.CenterCrop(224)], 64) as loader:
+                batch = next(iter(loader))
+            ```
+        """
         self._engine.close()
 
     def __enter__(self) -> Self:

@@ -51,9 +51,24 @@ class _KeywordOptions(TypedDict, total=False):
 
 
 class DataLoader(data.DataLoader[_Batch_co]):
-    """Takes the arguments of `torch.utils.data.DataLoader`, and a `device` to deliver batches on.
+    """Replaces `torch.utils.data.DataLoader`, and is faster with the same dataset and transforms.
 
-    It shards only through the sampler that it is given.
+    It takes all of PyTorch's arguments, and shards only through the sampler that it is given. With
+    a dataset and transforms that it knows, such as torchvision's `ImageFolder`, threads make the
+    batches in place of workers. Random transforms then keep their distributions, but draw other
+    numbers than PyTorch would.
+
+    Args:
+        device: The device on which to deliver every tensor, such as "cuda". None is the CPU.
+
+    Example:
+        ```python
+        from torchvision import datasets, transforms
+        from feedline.torch import DataLoader
+
+        transform = transforms.Compose([transforms.RandomResizedCrop(224), transforms.ToTensor()])
+        loader = DataLoader(datasets.ImageFolder("photos", transform), batch_size=64, shuffle=True)
+        ```
     """
 
     # The leading arguments are spelled out, because Lightning rebuilds a loader by their names.

@@ -14,7 +14,23 @@ from feedline.errors import ConfigError
 
 
 class Views:
-    """Applies each of the transforms to the image, and gives a list of the results."""
+    """A torchvision-style transform that returns a list with several views of one image.
+
+    It works in any loader. As the last transform of a dataset that Feedline's `DataLoader` knows,
+    it runs on that loader's threads, which a script's own class for views cannot do.
+
+    Args:
+        *transforms: Two or more transforms, one for each view.
+
+    Example:
+        ```python
+        from torchvision import datasets, transforms
+        from feedline.torch import DataLoader, Views
+
+        view = transforms.Compose([transforms.RandomResizedCrop(224), transforms.ToTensor()])
+        loader = DataLoader(datasets.ImageFolder("photos", Views(view, view)), batch_size=64)
+        ```
+    """
 
     def __init__(self, *transforms: Callable[..., object]) -> None:
         if len(transforms) < 2 or not all(map(callable, transforms)):
@@ -31,7 +47,22 @@ class Views:
 
 
 class PillowBlur:
-    """`ImageFilter.GaussianBlur`, as in DINO and MoCo: a `radius` or a range of them."""
+    """A torchvision-style transform for Pillow's `ImageFilter.GaussianBlur`, as in DINO and MoCo.
+
+    It takes a Pillow image and works in any loader. Unlike a script's own class for this blur, it
+    can run on the threads of Feedline's `DataLoader`.
+
+    Args:
+        radius: The standard deviation in pixels, or a (low, high) range to draw it from.
+
+    Example:
+        ```python
+        from torchvision import transforms
+        from feedline.torch import PillowBlur
+
+        blur = transforms.RandomApply([PillowBlur((0.1, 2.0))], p=0.5)
+        ```
+    """
 
     def __init__(self, radius: float | Sequence[float] = (0.1, 2.0)) -> None:
         self.radius = T.PillowBlur(radius).radius
