@@ -64,6 +64,14 @@ class Calling(data.Dataset):
         return self.function(self.items[index])
 
 
+def loading(paths, *steps):
+    """A script's own dataset, which opens these files as torchvision's do."""
+    from torchvision.datasets.folder import pil_loader
+    from torchvision.transforms import Compose
+
+    return Calling(Compose([pil_loader, *steps]), paths)
+
+
 def tally_of(loader):
     """What has become of the images of a loader on the deferred route."""
     return loader._feedline.deferred.tally

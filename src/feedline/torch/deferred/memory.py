@@ -20,11 +20,14 @@ import torch
 from feedline.runtime.buffers import POOLED_BYTES
 
 # A segment starts with two counts, of the tensors in it that the worker has sent and of those that
-# the loop has finished with. Each process writes only one of them.
-_SENT, _RETURNED = 0, 1
+# the loop has finished with. Each process writes only one of them. Then comes a flag, by which the
+# loop says that it will never give the segment back.
+_SENT, _RETURNED, _ABANDONED = 0, 1, 2
 _ALIGNMENT = 64
 _MOST_SEGMENTS = 64  # Each shared one keeps a file open.
-_IDLE_FETCHES = 12  # A segment that is free for longer than this is given back.
+# A segment that is free for longer than this is given back. One is often needed only now and then,
+# when the loop is late, and making it again takes as long as making a batch.
+_IDLE_FETCHES = 100
 
 _forks = 0
 _shared: "weakref.WeakValueDictionary[int, _Segment]" = weakref.WeakValueDictionary()  # by address
@@ -51,6 +54,10 @@ class _Segment:
     def is_free(self) -> bool:
         return not self.is_leased and self.counts[_SENT] == self.counts[_RETURNED]
 
+    @property
+    def is_worth_keeping(self) -> bool:
+        return self.idle_fetches <= _IDLE_FETCHES and not self.counts[_ABANDONED]
+
 
 class _Lease:
     """The base of a tensor and of all its views. When the last of them goes, so does the lease."""
@@ -68,7 +75,11 @@ class _Lease:
         self._on_end()
 
     def as_tensor(self, dtype: torch.dtype) -> torch.Tensor:
-        return torch.from_numpy(np.asarray(self)).view(dtype)
+        tensor = torch.from_numpy(np.asarray(self))
+        # Sending a tensor to another process moves its storage's values and frees the old memory,
+        # to which NumPy arrays and DLPack capsules still point. They do keep the storage alive.
+        tensor.untyped_storage()._feedline_lease = self
+        return tensor.view(dtype)
 
 
 class TensorPool:
@@ -89,7 +100,7 @@ class TensorPool:
     def end_fetch(self) -> None:
         for segment in self._segments:
             segment.idle_fetches += segment.is_free
-        self._segments = [s for s in self._segments if s.idle_fetches <= _IDLE_FETCHES]
+        self._segments = [s for s in self._segments if s.is_worth_keeping]
 
     def _take(self, size: int) -> _Segment | None:
         fitting = [s for s in self._segments if size <= s.size <= 4 * size and s.is_free]
@@ -128,7 +139,7 @@ class _LendingPickler(ForkingPickler):
     def __init__(self, file: io.BytesIO, pool: TensorPool) -> None:
         super().__init__(file)
         self._pool = pool
-        self._copies: dict[int, torch.Tensor] = {}  # by the address of the original
+        self._copies: dict[int, torch.Tensor] = {}  # by the identity of the original's storage
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) is not torch.Tensor or value.layout != torch.strided or value.is_nested:
@@ -148,13 +159,13 @@ class _LendingPickler(ForkingPickler):
     def _segment_with_copy(self, value: torch.Tensor) -> _Segment | None:
         """A part of a storage is left to PyTorch, which shares a dataset's own array only once."""
         storage = value.untyped_storage()
-        size, start = storage.nbytes(), storage.data_ptr()
-        if start not in self._copies:
+        size, key = storage.nbytes(), storage._cdata
+        if key not in self._copies:
             if size < POOLED_BYTES or size != value.nbytes or storage.is_shared():
                 return None
-            self._copies[start] = self._pool.empty((size,), torch.uint8)
-            ctypes.memmove(self._copies[start].data_ptr(), start, size)
-        return _shared.get(self._copies[start].data_ptr())
+            self._copies[key] = self._pool.empty((size,), torch.uint8)
+            ctypes.memmove(self._copies[key].data_ptr(), storage.data_ptr(), size)
+        return _shared.get(self._copies[key].data_ptr())
 
 
 def _received(
@@ -163,15 +174,15 @@ def _received(
     forks = _forks
 
     def give_back() -> None:
-        if forks == _forks:  # After a fork, another process may still be using the segment.
-            _counts_of(memory)[_RETURNED] += 1
+        # After a fork, another process may still be using the segment.
+        _counts_of(memory)[_RETURNED if forks == _forks else _ABANDONED] += 1
 
     lease = _Lease(memory.data_ptr() + _ALIGNMENT, size, give_back)
     return lease.as_tensor(dtype).as_strided(*place).detach()
 
 
 def _counts_of(memory: torch.Tensor) -> np.ndarray:
-    return memory.numpy()[:16].view(np.int64)
+    return memory.numpy()[:_ALIGNMENT].view(np.int64)
 
 
 def _count_fork() -> None:
@@ -179,5 +190,6 @@ def _count_fork() -> None:
     _forks += 1
 
 
+# Forks count on both sides, since another thread may receive a batch while one is beginning.
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_count_fork)
+    os.register_at_fork(before=_count_fork, after_in_parent=_count_fork, after_in_child=_count_fork)
