@@ -2,12 +2,12 @@
 """Scripts' own datasets, samples and collate_fns."""
 
 import io
-import multiprocessing
 import random
 import sys
 import tarfile
 import threading
 from collections import namedtuple
+from contextlib import nullcontext
 from functools import partial
 from types import SimpleNamespace
 
@@ -37,6 +37,7 @@ from tests.support.pytorch import (
     assert_same,
     compare,
     epochs,
+    loading,
     tally_of,
 )
 
@@ -49,10 +50,6 @@ LOADERS = DataLoader, data.DataLoader
 def training(size=64, *steps):
     crop = [v1.RandomResizedCrop(size), v1.RandomHorizontalFlip()]
     return v1.Compose([*crop, *steps, v1.ToTensor(), v1.Normalize(MEAN, STD)])
-
-
-def loading(paths, *steps):
-    return Calling(v1.Compose([pil_loader, *steps]), paths)
 
 
 @pytest.mark.parametrize(
@@ -245,6 +242,43 @@ def test_nothing_deferred_leaves_in_a_batch_class_of_the_scripts_own(paths):
     assert_same(vars(ours), vars(theirs))
 
 
+@pytest.mark.parametrize("fails", [False, True])
+def test_samples_that_a_collate_fn_puts_aside_are_plain_in_the_loop(paths, fails):
+    def collate(samples):
+        aside.extend(samples)
+        return torch.stack(samples)[: "wrong" if fails else None]
+
+    aside, dataset = [], loading(paths[:2], v1.CenterCrop(99), v1.ToTensor())
+    with pytest.raises(TypeError) if fails else nullcontext():
+        next(iter(DataLoader(dataset, 2, collate_fn=collate)))
+    assert_same(aside, [dataset[0], dataset[1]])
+
+
+def test_a_worker_may_send_a_sample_that_it_stacked_in_an_earlier_fetch(paths):
+    def collate(samples):
+        aside.extend(samples)
+        return torch.stack(samples), aside[:-1]
+
+    aside = []
+    compare(loading(paths[:3], v1.CenterCrop(99), v1.ToTensor()), collate_fn=collate, num_workers=1)
+
+
+@pytest.mark.parametrize("collate", [list, lambda x: SimpleNamespace(images=x)])
+@pytest.mark.parametrize("wait", [0, 20])
+def test_an_image_from_an_earlier_fetch_is_plain_in_the_loop(paths, collate, wait):
+    def sample(number):
+        if number == 0:
+            kept.append(pil_loader(paths[0]))
+        return kept[0] if number > wait else None
+
+    def collate_any(samples):
+        return samples[0] and collate(samples)
+
+    kept = []
+    *_, last = DataLoader(Calling(sample, range(wait + 2)), collate_fn=collate_any)
+    assert_same(getattr(last, "images", last), [pil_loader(paths[0])])
+
+
 @pytest.mark.parametrize(("last", "deferred"), [(v1.ToTensor(), 6), (np.array, 2)])
 def test_thumbnails_go_back_to_pillow_if_their_pixels_are_needed(last, deferred):
     dataset = Calling(lambda x: last(Image.open(io.BytesIO(x))), [encoded(photo(32, 32))] * 6)
@@ -430,68 +464,3 @@ def test_large_files_are_not_all_held_until_collation(paths, monkeypatch):
     ((unmade, batch),) = DataLoader(dataset, 12, collate_fn=count_unmade)
     assert 0 < unmade < 6
     assert_same(batch, next(iter(data.DataLoader(dataset, 12))))
-
-
-class TestSharedMemory:
-    @pytest.fixture
-    def dataset(self, paths):
-        return loading(paths * 5, v1.CenterCrop(80), v1.ToTensor())
-
-    def test_it_is_used_again_once_no_view_of_it_is_left(self, dataset, monkeypatch):
-        wanted, kept = [*data.DataLoader(dataset, 2)], {}
-        made, allocate = multiprocessing.Value("i", 0), torch.UntypedStorage._new_shared
-
-        def counted(size):
-            made.value += 1
-            return allocate(size)
-
-        monkeypatch.setattr(torch.UntypedStorage, "_new_shared", counted)
-        for number, batch in enumerate(DataLoader(dataset, 2, num_workers=1)):
-            assert_same(batch, wanted[number])
-            if number % 10 == 1:
-                kept[number] = batch[1].numpy()
-        assert 0 < made.value < len(wanted) / 2
-        for number, row in kept.items():
-            assert_same(torch.from_numpy(row), wanted[number][1])
-
-    def test_a_batch_that_the_script_allocates_keeps_its_values_and_its_views(self, dataset):
-        def padded(samples):
-            batch = torch.zeros(2, 99, 99, 3).permute(0, 3, 1, 2)
-            batch[..., :80, :80] = torch.stack(samples)
-            return batch, batch[1]
-
-        options = {"num_workers": 1, "collate_fn": padded}
-        for ours, theirs in zip(*(kind(dataset, 2, **options) for kind in LOADERS), strict=True):
-            assert ours[0].stride() == theirs[0].stride()
-            for _, view in ours, theirs:
-                view.neg_()
-            assert_same(ours, theirs)
-
-    def test_a_script_may_keep_every_batch(self, paths):
-        compare(loading(paths * 7, v1.CenterCrop(80), v1.ToTensor()), num_workers=1)
-
-    def test_a_forked_child_keeps_its_batch(self, dataset):
-        context, wanted = multiprocessing.get_context("fork"), [*data.DataLoader(dataset, 2)]
-        batches = iter(DataLoader(dataset, 2, num_workers=1))
-        finished, held = context.Event(), [next(batches), next(batches)][1:]
-
-        def check():
-            finished.wait()
-            assert (abs(held[0].numpy() - wanted[1].numpy()) < 1e-6).all()
-
-        child = context.Process(target=check)
-        child.start()
-        held.clear()
-        for _ in batches:
-            pass
-        finished.set()
-        child.join()
-        assert child.exitcode == 0
-
-    def test_a_lack_of_it_reaches_the_loop(self, dataset, monkeypatch):
-        def full(size):
-            raise RuntimeError("No space left on device")
-
-        monkeypatch.setattr(torch.UntypedStorage, "_new_shared", full)
-        with pytest.raises(RuntimeError, match="No space"):
-            next(iter(DataLoader(dataset, 2, num_workers=1)))

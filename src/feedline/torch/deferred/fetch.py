@@ -80,6 +80,7 @@ class Fetch:
     image_pool: TensorPool  # for single images, which a dataset may keep for good
     number: int = field(default_factory=_numbers.__next__)
     tally: Tally = field(default_factory=Tally)
+    starts_pass: bool = False
     is_collating: bool = False
     defers_thumbnails: bool = True  # That pays only if their tensors are made at collation.
     # The bytes of the files that are held, less those of the tensors that PyTorch would hold.
@@ -89,11 +90,16 @@ class Fetch:
 
     @cached_property
     def store(self) -> SeekStore:
-        return seek_store(self.index_name)
+        return seek_store(self.index_name, self.starts_pass)
 
 
 class _ThisThread(threading.local):
     fetch: Fetch | None = None
+
+    def __init__(self) -> None:
+        # Those that were still deferred when their fetch ended, by identity.
+        self.kept_images: weakref.WeakValueDictionary[int, DeferredImage]
+        self.kept_images = weakref.WeakValueDictionary()
 
 
 this_thread = _ThisThread()

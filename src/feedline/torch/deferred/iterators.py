@@ -55,7 +55,7 @@ class _Fetcher:
 
     def __init__(self, inner: Any, settings: _Settings, pools: _Pools) -> None:
         self._inner, self._settings, self._pools = inner, settings, pools
-        self._fruitless, self._defers_thumbnails = 0, True
+        self._fruitless, self._defers_thumbnails, self._starts_pass = 0, True, True
         collate_fn = inner.collate_fn
 
         def collate(samples: object) -> object:
@@ -68,15 +68,25 @@ class _Fetcher:
     def fetch(self, indices: object) -> object:
         self._fruitless += 1
         if self._fruitless > _PATIENCE and self._fruitless % _TRY_EVERY:
-            return self._inner.fetch(indices), None
+            batch = self._inner.fetch(indices)
+            if this_thread.kept_images:
+                _make_plain(batch)
+            return batch, None
         pools = self._pools.batches, self._pools.images
         fetch = Fetch(self._settings.index_name, self._settings.threads, *pools)
         fetch.defers_thumbnails = self._defers_thumbnails
+        fetch.starts_pass, self._starts_pass = self._starts_pass, False
         with deferring(fetch):
-            batch = self._inner.fetch(indices)
+            try:
+                batch = self._inner.fetch(indices)
+            except Exception:  # The script may catch it, and go on to use what it has kept.
+                self._finish(fetch)
+                raise
             if self._settings.for_gpu and fetch.tensors:
                 batch = with_orders(batch)
-            _finish(fetch, batch)
+            self._finish(fetch)
+            if fetch.tensors or this_thread.kept_images:
+                _make_plain(batch, fetch)
         for pool in pools:
             pool.end_fetch()
         if fetch.tally.deferred and not fetch.tally.mostly_reached_collation:
@@ -88,17 +98,26 @@ class _Fetcher:
         fetched = batch, fetch.tally
         return Parcel(fetched, self._pools.copies) if self._pools.is_shared else fetched
 
+    def _finish(self, fetch: Fetch) -> None:
+        """Makes the tensors that are still alive. Large images may stay deferred.
 
-def _finish(fetch: Fetch, batch: object) -> None:
-    """Leaves nothing deferred in the batch. What the dataset keeps for itself may stay so."""
-    tensor.make_all(fetch)
-    image.make_small_images(fetch)
-    if not fetch.images and not fetch.tensors:
-        return
+        So may a stacked sample in a worker, where nothing but the batch can reach the loop.
+        """
+        tensor.make_all(fetch, with_stacked=not self._pools.is_shared)
+        image.make_small_images(fetch)
+        for reference in fetch.images:
+            if (kept := reference()) is not None:
+                this_thread.kept_images[id(kept)] = kept
+
+
+def _make_plain(batch: object, fetch: Fetch | None = None) -> None:
+    """Leaves nothing deferred in the batch, whichever fetch it came from."""
     leaves = tree_leaves(batch)
     if any(map(_may_hold_others, leaves)):
-        tensor.make_all(fetch, with_stacked=True)
-        leaves += [reference() for reference in fetch.images]
+        if fetch is not None:
+            tensor.make_all(fetch, with_stacked=True)
+        leaves += this_thread.kept_images.values()
+        this_thread.kept_images.clear()
     tensor.make_plain(leaves)
     for leaf in leaves:
         image.make_plain(leaf, is_forced=False)

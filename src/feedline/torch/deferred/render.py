@@ -83,15 +83,18 @@ class _Renderer:
 _renderer = PerProcess(_Renderer)
 
 
-def seek_store(name: IndexName) -> SeekStore:
-    """It stays open until the process ends, since a dataset may keep its deferred images."""
+def seek_store(name: IndexName, starts_pass: bool) -> SeekStore:
+    """It stays open until the process ends, since a dataset may keep its deferred images.
+
+    In a new pass a worker gets files that the others have checked, so it looks for those at once.
+    """
     stores = _renderer.get().stores
     if name not in stores:
         store = SeekStore(cache_root(None), name.identity, name.files)
         store.open()
         Finalize(None, store.close, exitpriority=0)  # Workers do not run `atexit`.
         stores.setdefault(name, store)
-    stores[name].refresh(after_seconds=_REFRESH_SECONDS)
+    stores[name].refresh(after_seconds=0 if starts_pass else _REFRESH_SECONDS)
     return stores[name]
 
 
