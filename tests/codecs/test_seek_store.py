@@ -51,8 +51,8 @@ def found(store, names, size=1000):
 
 
 @contextmanager
-def one_pass(store):
-    store.open()
+def one_pass(store, after_seconds=0):
+    store.open(after_seconds)
     try:
         yield store
     finally:
@@ -111,6 +111,23 @@ def test_ranks_share_and_runs_reuse_segments(tmp_path):
     assert len(os.listdir("/dev/fd")) == files
 
 
+def test_a_pass_that_starts_by_reading_writes_once_it_has_something_to_keep(tmp_path):
+    files, store = len(os.listdir("/dev/fd")), SeekStore(tmp_path, b"photos")
+    for names in (NAMES[:10], NAMES[10:20], []):  # Each follows a pass that kept something.
+        with one_pass(store, 1000):
+            keep(store, names)
+    with one_pass(store, 1000):
+        assert found(store, NAMES) == NAMES[:20]
+    with one_pass(store, 1000):
+        keep(store, NAMES[20:30])
+        store.refresh(1000)
+        keep(store, NAMES[30:])
+        assert found(store, NAMES) == NAMES
+    with run(tmp_path) as later:
+        assert found(later, NAMES) == NAMES[:20] + NAMES[30:]
+    assert len(os.listdir("/dev/fd")) == files
+
+
 def test_ranks_share_one_limit(tmp_path, monkeypatch):
     monkeypatch.setenv("FEEDLINE_CACHE_LIMIT", "40kB")
     with run(tmp_path) as first, run(tmp_path) as second:
@@ -146,6 +163,18 @@ def test_damage_only_costs_time(tmp_path, seed):
         keep(store, missing)
     with run(tmp_path) as store:
         assert found(store, NAMES) == NAMES
+
+
+def test_a_cache_that_was_deleted_between_passes_is_not_read_from(tmp_path):
+    with run(tmp_path / "cache") as store:
+        keep(store, NAMES)
+    with one_pass(store):
+        pass
+    shutil.rmtree(tmp_path / "cache")
+    with one_pass(store, 1000):
+        keep(store, NAMES)
+    with run(tmp_path / "cache") as later:
+        assert found(later, NAMES) == NAMES
 
 
 def test_a_deleted_cache_is_rebuilt(tmp_path):

@@ -69,8 +69,9 @@ def test_nothing_is_left(folder, end):
 def test_a_finished_pass_leaves_nothing(folder):
     gc.collect()
     before, loader = held(), fl.Loader(fl.open(folder), STEPS, 4)
-    assert len(list(loader)) == 8
-    assert held() == before
+    for _ in range(3):  # Later passes open the cache's files in another way.
+        assert len(list(loader)) == 8
+        assert held() == before
 
 
 def test_a_thread_that_cannot_get_its_memory_ends_the_pass(folder, monkeypatch):

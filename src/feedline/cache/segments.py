@@ -4,12 +4,14 @@ A process takes the first segment that nobody is writing, so there are only ever
 were processes at once. A segment is a file of data and a list of fixed-size rows that describe it.
 """
 
+import ctypes
 import io
 import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from feedline.cache.eviction import hold, note_written
@@ -36,6 +38,7 @@ class Segments:
         self.folder = folder
         self.data: dict[int, io.FileIO] = {}
         self.writer: Writer | None = None
+        self.reopened: dict[int, int] = {}  # the descriptors that `reopen` has made, by number
         self._paths = [folder / entry_name(b"%d %b" % (n, namespace)) for n in range(count)]
         self._row_bytes = row_bytes
         self._touched = -float("inf")
@@ -77,6 +80,18 @@ class Segments:
                 with suppress(OSError):
                     os.utime(self._paths[number])  # eviction takes the least recently used
 
+    def reopen(self) -> None:
+        """Opens the known segments for reading, or none if one is gone. It keeps the GIL."""
+        for number in self._seen:
+            file = _libc().open(os.fsencode(self._paths[number]), os.O_RDONLY | os.O_CLOEXEC)
+            if file < 0:
+                return self.close()
+            self.reopened[number] = file
+
+    def descriptors(self) -> dict[int, int]:
+        """Those of all the open segments, by number."""
+        return self.reopened | {number: file.fileno() for number, file in self.data.items()}
+
     def size(self) -> int:
         """The bytes of data in all open segments."""
         return sum(os.fstat(file.fileno()).st_size for file in self.data.values())
@@ -116,6 +131,8 @@ class Segments:
         for file in [*self.data.values(), *([writer.rows] if writer else [])]:
             with suppress(OSError):
                 file.close()
+        while self.reopened:
+            _libc().close(self.reopened.popitem()[1])
         self.data = {}
         self.writer = None
         if writer is not None and added > 0:
@@ -133,6 +150,12 @@ class Segments:
             file.seek(start)
             for at in range(start, end, piece_bytes):
                 yield file.read(min(piece_bytes, end - at))
+
+
+@cache
+def _libc() -> ctypes.PyDLL:
+    """Unlike Python's own calls, these keep the GIL, which can take 5 ms to get back."""
+    return ctypes.PyDLL(None)
 
 
 def _creating(path: str, flags: int) -> int:

@@ -56,8 +56,8 @@ class PortableSeekStore(SeekStore):
             self.start_afresh(2 * entries, size)
             self._is_carrying = True
 
-    def open(self) -> None:
-        super().open()
+    def open(self, after_seconds: float = 0) -> None:
+        super().open(after_seconds)
         if self._is_carrying:
             self._set(keep=_keep_nothing.address)
 

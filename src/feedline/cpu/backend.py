@@ -54,6 +54,12 @@ class CpuJob:
         self._is_allocated = batches.allocate_expected()
         self._blocks: list[np.ndarray] = []
 
+    @property
+    def stays_in_kernel(self) -> bool:
+        """Whether one call of the row kernel is likely to do all of a thread's work."""
+        has_functions = self.rows.runtime.pipeline.first_python_step is not None
+        return self._is_allocated and not (has_functions or self.rows.samples.needs_preparing)
+
     def work(self, workspace: Workspace) -> None:
         self.rows.run(workspace, partial(self._run_rows, np.zeros(1, BLOCK)))
 
@@ -68,7 +74,8 @@ class CpuJob:
             self._blocks.clear()
 
     def _run_rows(self, block: np.ndarray, workspace: Workspace, cursor: np.ndarray) -> int:
-        while (result := run_rows(self.rows.record, workspace.array, cursor, block)) == BLOCK_FULL:
+        arguments = self.rows.record, workspace.array, cursor, block, workspace.permit
+        while (result := run_rows(*arguments)) == BLOCK_FULL:
             wanted = int(block["wanted"][0])
             if wanted > _LARGEST_BLOCK:
                 memory = np.empty(wanted, _BYTE)

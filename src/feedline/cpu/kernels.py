@@ -26,6 +26,7 @@ from feedline.ops.write import (
 from feedline.plan.operations import AFFINE, OPERATION
 from feedline.plan.program import PROGRAM
 from feedline.runtime.decoding import decode_source
+from feedline.runtime.permits import PERMIT, acquire, release
 from feedline.runtime.planning import (
     charge,
     claim_row,
@@ -35,6 +36,7 @@ from feedline.runtime.planning import (
 )
 from feedline.runtime.records import (
     AUGMENTING,
+    CURSOR,
     DECODING,
     ID_BYTES,
     JOB,
@@ -195,15 +197,18 @@ def _run_row(job: Record, workspace: Record, block: Record) -> int:
 
 
 @entry
-def run_rows(job_at: int, workspace_at: int, cursor_at: int, block_at: int) -> int:
+def run_rows(job_at: int, workspace_at: int, cursor_at: int, block_at: int, permit_at: int) -> int:
     """Runs the row in hand and then the cursor's. A row whose status is not OK stays in hand."""
     job, workspace = record(job_at, JOB, 0), record(workspace_at, WORKSPACE, 0)
+    acquire(record(permit_at, PERMIT, 0))
     workspace.clock = nanoseconds()
     while claim_row(job, workspace, cursor_at):
         result = _run_row(job, workspace, record(block_at, BLOCK, 0))
         if result:
             return result
         workspace.row = -1
+    if record(cursor_at, CURSOR, 0).stop:  # An empty cursor is for one row, and more may follow.
+        release(record(permit_at, PERMIT, 0))
     return status.OK
 
 

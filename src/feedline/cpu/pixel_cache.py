@@ -58,10 +58,10 @@ class PixelCache(KeyedStore):
         self._cache["program"]["deep_ending"] = UNFINISHED
         self.record_address = address_of(self._cache)
 
-    def open(self) -> None:
+    def open(self, after_seconds: float = 0) -> None:
         self._cache["cached_row"] = cached_row.address
         self._cache["full"] = 0
-        super().open()
+        super().open(after_seconds)
 
     def refresh(self, after_seconds: float = 0) -> None:
         self._trust.refresh()

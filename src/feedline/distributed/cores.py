@@ -3,11 +3,15 @@
 import math
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
 from feedline.distributed.ranks import ranks_on_node
+
+_LIMITS_SECONDS = 20  # between readings, since each may wait for the GIL many times
 
 
 def fair_share() -> int:
@@ -26,6 +30,11 @@ def fair_share() -> int:
 
 def cgroup_limits(root: Path = Path("/")) -> tuple[int | None, float]:
     """The size of the nearest cpuset, and the smallest quota in cores, among our cgroups."""
+    return _read_limits(root, time.monotonic() // _LIMITS_SECONDS)
+
+
+@lru_cache(maxsize=1)
+def _read_limits(root: Path, period: float) -> tuple[int | None, float]:
     cpusets, quotas = [], [math.inf]
     for group in _groups(root):
         listed = _read(group, "cpuset.cpus.effective", "cpuset.effective_cpus")

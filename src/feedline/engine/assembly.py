@@ -59,7 +59,7 @@ class Assembler:
         patching = output.options.patching
         self._patcher = Patcher(patching, output.options.dtype) if patching else None
         draws_masks = runtime.schema.objects is not None and runtime.schema.objects.instances
-        self._copies_pixels = (
+        self.copies_pixels = (
             bool(mixing or patching) or draws_masks or "padding_mask" in output.names
         )
 
@@ -74,7 +74,7 @@ class Assembler:
         if job.on_gpu:
             return {}
         job.finish(workspace)
-        return self._assemble_all(job, {}) if job.rows.failures or self._copies_pixels else {}
+        return self._assemble_all(job, {}) if job.rows.failures or self.copies_pixels else {}
 
     def upload(self, job: BatchJob, workspace: Workspace, ready: Ready) -> Ready:
         """Leaves every batch complete on the GPU, whichever backend has made it."""

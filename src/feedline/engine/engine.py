@@ -11,7 +11,7 @@ from functools import partial
 
 from feedline.cache.location import CacheOption, cache_root
 from feedline.codecs.seek_files import PortableSeekStore
-from feedline.cpu.backend import CpuBackend
+from feedline.cpu.backend import CpuBackend, CpuJob
 from feedline.cpu.pixel_cache import PixelCache
 from feedline.cuda.failure import KernelFailure
 from feedline.datasets.dataset import Dataset
@@ -27,6 +27,7 @@ from feedline.engine.thread_pool import ScheduledJob
 from feedline.errors import ConfigError
 from feedline.jit.kernel import kernels_in
 from feedline.plan.pipeline import Builder, Pipeline
+from feedline.runtime import permits
 from feedline.runtime.backend import Backend, BatchJob, run_now
 from feedline.runtime.batches import Pool, output_names
 from feedline.runtime.buffers import BufferPool
@@ -105,6 +106,7 @@ class Engine:
             finish=self._assembler.finish,
             upload=self._assembler.upload if gpu else None,
             uploaders=gpu.stream_count if gpu else 0,
+            stays_in_kernel=partial(_stays_in_kernel, self._assembler),
         )
 
     @property
@@ -307,6 +309,11 @@ def _refuse_steps_for_objects(builder: Builder) -> None:
             )
     if builder.later:
         _refuse_steps_for_objects(builder.later)
+
+
+def _stays_in_kernel(assembler: Assembler, job: BatchJob) -> bool:
+    is_possible = permits.AVAILABLE and not assembler.copies_pixels
+    return is_possible and isinstance(job, CpuJob) and job.stays_in_kernel
 
 
 def _close_in(process: int, stores: Stores) -> None:

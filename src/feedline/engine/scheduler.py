@@ -34,13 +34,16 @@ _FIRST_CHUNK, _LARGEST_CHUNK = 8, 64  # in rows whose bytes one thread has fetch
 _BLOCKED_SHARE = 0.25  # From this share of the threads' time, more of them hide storage's delay.
 _SPARES_A_THREAD, _MOST_SPARES = 3, 24
 _WAKE_SECONDS = 0.2  # A wait without a limit does not hear Ctrl-C on every system.
+_BUSY_GIL_SECONDS = 0.0005  # From this mean wait for the GIL, another thread is busy in Python.
+_POLL_SECONDS = 0.0005
 
 
 class Scheduler(Generic[SomeJob, Outcome]):
     """The settings of passes over one backend, and what they have measured.
 
     `finish` runs on the last thread in each job. `upload` then runs on one of `uploaders` further
-    threads, if there are any.
+    threads, if there are any. `stays_in_kernel` tells the jobs whose work is all in a kernel that
+    waits for a permit. The pool's spare thread takes only those.
     """
 
     def __init__(
@@ -52,13 +55,20 @@ class Scheduler(Generic[SomeJob, Outcome]):
         finish: Callable[[SomeJob, Workspace], Outcome],
         upload: Callable[[SomeJob, Workspace, Outcome], Outcome] | None = None,
         uploaders: int = 0,
+        stays_in_kernel: Callable[[SomeJob], bool] = lambda job: False,
     ) -> None:
         self.backend, self.stores, self.finish, self.upload = backend, stores, finish, upload
+        self.stays_in_kernel = stays_in_kernel
         self.threads = fair_share() if threads is None else arguments.count("threads", threads)
         self.may_add_threads = threads is None
         self.prefetch, self.uploaders = arguments.count("prefetch", prefetch), uploaders
         self.row_seconds = 0.0  # what one thread takes for a row, or 0 until it is measured
+        self.gil_seconds = 0.0  # how long the latest threads to leave a job waited for the GIL
         self._passes: weakref.WeakSet[Pass[SomeJob, Outcome]] = weakref.WeakSet()
+
+    @property
+    def gil_is_busy(self) -> bool:
+        return self.gil_seconds > _BUSY_GIL_SECONDS
 
     def begin(
         self, requests: Iterable[BatchRequest | None], dataset: Sources | None
@@ -100,7 +110,11 @@ class Pass(Generic[SomeJob, Outcome]):
         if not jobs:
             return None
         began, oldest = time.perf_counter(), jobs[0]
-        while not running.wait_for_oldest(_WAKE_SECONDS):
+        # Polling keeps the consumer in the queue for the GIL, so it gets that straight after the
+        # last thread of the pass. Woken by that thread, it would wait behind the busy one.
+        is_last = running.pool.is_ending and len(jobs) == 1
+        seconds = _POLL_SECONDS if is_last and self._scheduler.gil_is_busy else _WAKE_SECONDS
+        while not running.wait_for_oldest(seconds):
             self.check_open()
         self.check_open()
         if oldest.error:
@@ -136,9 +150,10 @@ class Pass(Generic[SomeJob, Outcome]):
         seconds = sum(sum(turn.seconds.values()) for turn in scheduled.turns)
         measured = seconds / len(scheduled.job.rows)
         scheduler.row_seconds = (measured + (scheduler.row_seconds or measured)) / 2
+        scheduler.gil_seconds = (scheduled.gil_seconds + 3 * scheduler.gil_seconds) / 4
         if scheduler.may_add_threads and sum(scheduled.blocked_seconds) > _BLOCKED_SHARE * seconds:
             spares = min(_SPARES_A_THREAD * scheduler.threads, _MOST_SPARES)
-            running.pool.size = scheduler.threads + spares
+            running.pool.grow_to(scheduler.threads + spares)
 
     def _submit_more(self, running: "_Running[SomeJob, Outcome]") -> None:
         """Submits jobs until every thread has a long turn in hand and another job waits."""
@@ -146,10 +161,12 @@ class Pass(Generic[SomeJob, Outcome]):
             try:
                 first = self._put_back.popleft() if self._put_back else next(self._requests)
             except StopIteration:
-                return running.pool.wind_down()
+                running.pool.wind_down()
+                break
             if first is None:
-                return
+                break
             running.submit(self._job_of(self._with_followers(first), len(running.jobs)))
+        running.pool.start_helpers(with_spare=self._scheduler.gil_is_busy)
 
     def _has_room(self, jobs: deque[ScheduledJob[SomeJob, Outcome]]) -> bool:
         scheduler = self._scheduler
@@ -190,7 +207,8 @@ class Pass(Generic[SomeJob, Outcome]):
         batches_alive = len(requests) * (max(scheduler.prefetch, ahead + 1) + 2)
         with kernels_in(scheduler.stores.cache):
             rows = Rows(backend.runtime, requests, self._dataset, chunk)
-            return ScheduledJob(backend.start(rows, batches_alive), threads)
+            job = backend.start(rows, batches_alive)
+        return ScheduledJob(job, threads, scheduler.stays_in_kernel(job))
 
 
 class _Running(Generic[SomeJob, Outcome]):
@@ -204,7 +222,7 @@ class _Running(Generic[SomeJob, Outcome]):
         upload = scheduler.upload
         self._uploader = Uploader(scheduler.uploaders, lend, upload) if upload else None
         self._uploading = 0  # how many of the oldest jobs the uploader has been given
-        self._stores.open()
+        self._stores.open(will_refresh=True)
         # A finalizer also runs at exit, before the memory that kernels write to can be freed.
         end = partial(_end, self.process, self.pool, self._uploader, self.jobs, self._stores)
         self.end = weakref.finalize(self, end)

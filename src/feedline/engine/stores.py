@@ -15,10 +15,11 @@ class Stores:
     def __init__(self, cache: Path | None, stores: Sequence[KeyedStore] = ()) -> None:
         self.cache, self._stores = cache, stores
 
-    def open(self) -> None:
+    def open(self, will_refresh: bool = False) -> None:
+        """A caller that will call `refresh` after each job may get a quicker start."""
         with kernels_in(self.cache):
             for store in self._stores:
-                store.open()
+                store.open(after_seconds=_REFRESH_SECONDS if will_refresh else 0)
 
     def refresh(self) -> None:
         with kernels_in(self.cache):

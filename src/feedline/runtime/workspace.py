@@ -22,6 +22,7 @@ from feedline.plan.pipeline import Options, Pipeline
 from feedline.runtime.decoding import SOURCE
 from feedline.runtime.memory_bounds import SHARED, machine_bytes
 from feedline.runtime.objects.moved import flip_order_of
+from feedline.runtime.permits import PERMIT
 from feedline.runtime.records import STAGES, VIEW_STATE, WORKSPACE
 
 _OWN_BYTES = 128 << 20  # A row that needs more borrows it from what all threads share.
@@ -43,7 +44,7 @@ class Workspace:
 
     def __init__(self, options: Options, schema: Schema, seek_store: int) -> None:
         self.scratch, self.counts = Scratch(), Counts()
-        self.array = np.zeros(1, WORKSPACE)
+        self.array, self.permit = np.zeros(1, WORKSPACE), np.zeros(1, PERMIT)
         self.sources = np.zeros(len(schema.layers), SOURCE)
         self._holds_ids = [layer.holds_ids for layer in schema.layers]
         self.record = self.array[0]
@@ -76,6 +77,10 @@ class Workspace:
     @property
     def is_borrowing(self) -> bool:
         return bool(self._borrowed)
+
+    def seconds_since_kernel(self) -> float:
+        """Straight after a row kernel, this is the wait for the GIL. Needs `libc.AVAILABLE`."""
+        return time.clock_gettime(time.CLOCK_MONOTONIC) - int(self.record["clock"]) / 1e9
 
     def take_counts(self) -> Counts:
         """Returns what has been counted since the last call."""

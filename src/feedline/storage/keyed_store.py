@@ -62,17 +62,24 @@ class KeyedStore:
         self._tables: list[_Table] = []  # the last is current; kernels may still be in the others
         self._segments: Segments | None = None
         self._refreshed = 0.0
+        self._known_writes = 0, 0  # `_writes` when a segment was last taken
         self._passes = 0
         self._process = os.getpid()
         self._lock = threading.RLock()
 
-    def open(self) -> None:
-        """Starts a pass."""
+    def open(self, after_seconds: float = 0) -> None:
+        """Starts a pass. Within `after_seconds` of the last refresh, it may start by only reading.
+
+        That start never gives up the GIL. The pass must then call `refresh` as it goes, since new
+        values are kept only in memory until it does.
+        """
         self._leave_parent()
         self._set(fetch=keyed_table.fetch.address, keep=keyed_table.keep.address)
         with self._lock:
             self._passes += 1
             if self._passes == 1:
+                if self._is_fresh(after_seconds) and self._start_reading():
+                    return
                 self._start_writing()
             self.refresh()
             if self._passes == 1:
@@ -82,15 +89,19 @@ class KeyedStore:
         """Picks up what other processes have kept, unless it just has. Kernels may be running."""
         self._leave_parent()
         with self._lock:
-            if not self._passes or time.monotonic() < self._refreshed + after_seconds:
+            only_reads = self._segments is not None and self._segments.reopened
+            must_write = only_reads and self._writes() != self._known_writes
+            if not self._passes or (self._is_fresh(after_seconds) and not must_write):
                 return
+            if only_reads:
+                self._close_files(inherited=False)
+                self._start_writing()
             self._refreshed = time.monotonic()
             if self._segments is None:
                 self._make_room(0)
                 return
             self._segments.open_others()
-            for number, file in self._segments.data.items():
-                self._record["files"][0, number] = file.fileno()
+            self._show_files(self._segments)
             self._share_disk(self._segments)
             count, pieces = self._segments.unread()
             table = self._make_room(count)
@@ -109,6 +120,26 @@ class KeyedStore:
         for name, value in fields.items():
             self._record[name] = value
 
+    def _is_fresh(self, seconds: float) -> bool:
+        return time.monotonic() < self._refreshed + seconds
+
+    def _writes(self) -> tuple[int, int]:
+        """This changes whenever a kernel has a value to keep, whether or not there is room."""
+        return int(self._record["file_used"][0]), int(self._record["refused"][0])
+
+    def _show_files(self, segments: Segments) -> None:
+        for number, file in segments.descriptors().items():
+            self._record["files"][0, number] = file
+
+    def _start_reading(self) -> bool:
+        """Declines if the last pass had values to keep, or if memory could not hold any."""
+        segments = self._segments
+        if segments is None or self._writes() != self._known_writes or not self._arena.size:
+            return False
+        segments.reopen()
+        self._show_files(segments)
+        return bool(segments.reopened)
+
     def _start_writing(self) -> None:
         folder = private_folder(self._root, self._kind)
         if folder is None:
@@ -120,6 +151,7 @@ class KeyedStore:
         if writer := segments.writer:
             start = writer.start + ALIGNMENT - 1 & -ALIGNMENT
             self._set(segment=writer.number, list_file=writer.rows.fileno(), file_used=start)
+        self._known_writes = self._writes()
 
     def _share_disk(self, segments: Segments) -> None:
         """Lets this process's segment grow by the room that all the segments have left."""
