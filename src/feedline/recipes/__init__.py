@@ -1,31 +1,63 @@
 """Well-known pipelines. Each is an ordinary list of steps, to print, edit or extend."""
 
-from feedline.recipes.detectors import detection as detection
-from feedline.recipes.detectors import detr as detr
-from feedline.recipes.detectors import rt_detr as rt_detr
-from feedline.recipes.detectors import yolo as yolo
-from feedline.recipes.diffusion import diffusion as diffusion
-from feedline.recipes.models import for_model as for_model
-from feedline.recipes.restoration import super_resolution as super_resolution
-from feedline.recipes.self_supervised import dino as dino
-from feedline.recipes.self_supervised import simclr as simclr
-from feedline.recipes.supervised import cifar as cifar
-from feedline.recipes.supervised import clip as clip
-from feedline.recipes.supervised import deit as deit
-from feedline.recipes.supervised import imagenet as imagenet
-from feedline.recipes.supervised import imagenet_v2 as imagenet_v2
-from feedline.recipes.supervised import segmentation as segmentation
-from feedline.recipes.supervised import timm_a1 as timm_a1
-from feedline.recipes.supervised import timm_a2 as timm_a2
-from feedline.recipes.supervised import timm_a3 as timm_a3
-from feedline.recipes.tensorflow import CAFFE_MEAN as CAFFE_MEAN
-from feedline.recipes.tensorflow import CAFFE_MODELS as CAFFE_MODELS
-from feedline.recipes.tensorflow import CITYSCAPES_MEAN as CITYSCAPES_MEAN
-from feedline.recipes.tensorflow import FOOD_MEAN as FOOD_MEAN
-from feedline.recipes.tensorflow import CaffeSpec as CaffeSpec
-from feedline.recipes.tensorflow import average_crops as average_crops
-from feedline.recipes.tensorflow import caffe as caffe
-from feedline.recipes.tensorflow import cityscapes as cityscapes
-from feedline.recipes.tensorflow import food as food
-from feedline.recipes.tensorflow import inception as inception
-from feedline.recipes.tensorflow import shufflenet as shufflenet
+from feedline.recipes.detectors import detection, detr, rt_detr, yolo
+from feedline.recipes.generative import diffusion
+from feedline.recipes.models import for_model
+from feedline.recipes.restoration import super_resolution
+from feedline.recipes.self_supervised import dino, simclr
+from feedline.recipes.supervised import (
+    cifar,
+    clip,
+    deit,
+    imagenet,
+    imagenet_v2,
+    segmentation,
+    timm_a1,
+    timm_a2,
+    timm_a3,
+)
+from feedline.recipes.tensorflow import (
+    CAFFE_MEAN,
+    CAFFE_MODELS,
+    CITYSCAPES_MEAN,
+    FOOD_MEAN,
+    CaffeSpec,
+    average_crops,
+    caffe,
+    cityscapes,
+    food,
+    inception,
+    shufflenet,
+)
+
+__all__ = [
+    "CAFFE_MEAN",
+    "CAFFE_MODELS",
+    "CITYSCAPES_MEAN",
+    "FOOD_MEAN",
+    "CaffeSpec",
+    "average_crops",
+    "caffe",
+    "cifar",
+    "cityscapes",
+    "clip",
+    "deit",
+    "detection",
+    "detr",
+    "diffusion",
+    "dino",
+    "food",
+    "for_model",
+    "imagenet",
+    "imagenet_v2",
+    "inception",
+    "rt_detr",
+    "segmentation",
+    "shufflenet",
+    "simclr",
+    "super_resolution",
+    "timm_a1",
+    "timm_a2",
+    "timm_a3",
+    "yolo",
+]

@@ -11,10 +11,12 @@ from feedline.transforms.arguments import Size
 from feedline.transforms.tensorflow.geometry import Method
 from feedline.transforms.tensorflow.values import Mean
 
-# Means, as blue, green and red.
 CAFFE_MEAN = (104.0, 117.0, 124.0)
-FOOD_MEAN = (103.063, 115.903, 123.152)  # the channel averages of Caffe's ResNet mean image
+"""The usual mean of Caffe's ImageNet models, as blue, green and red."""
+FOOD_MEAN = (103.063, 115.903, 123.152)
+"""The channel averages of Caffe's ResNet mean image, as blue, green and red."""
 CITYSCAPES_MEAN = (72.39239899, 82.90891774, 73.1583588)
+"""The mean of Cityscapes, as blue, green and red."""
 
 _SLIM_CLASSES = 1001
 _SUM_TOLERANCE = 0.05  # wide enough for a softmax in bfloat16
@@ -71,6 +73,7 @@ CAFFE_MODELS = {
     "ResNet101": CaffeSpec(),
     "ResNet152": CaffeSpec(),
 }
+"""The `CaffeSpec` of each model that `caffe` knows by name."""
 
 
 def caffe(model: str | CaffeSpec, **changes: Unpack[_CaffeChanges]) -> list[T.Transform]:
