@@ -116,6 +116,17 @@ def test_python_cannot_call_an_inner_kernel():
         double(4)
 
 
+def test_a_kernel_can_have_an_inner_function():
+    @entry
+    def scaled_sum(x, times):
+        def scaled(value):
+            return value * times
+
+        return scaled(x) + scaled(1)
+
+    assert scaled_sum(4, 3) == 15
+
+
 @pytest.mark.skipif(target.WIDTH != 16, reason="wider vectors name x86's own instructions")
 @pytest.mark.simd
 def test_kernels_compile_for_arm():

@@ -54,18 +54,22 @@ class CacheEntry:
             note_written(self.path, self.path.stat().st_size)
 
     @contextmanager
-    def building(self) -> Iterator[None]:
+    def building(self, patience: float = _LOCK_SECONDS) -> Iterator[bool]:
         """Lets one process at a time build the entry, so that ranks do not repeat the work.
 
-        Writes are atomic, so going on without the lock is safe.
+        It gives False if another is still at work after `patience` seconds. Writes are atomic, so
+        going on without the lock is safe.
         """
-        from filelock import FileLock  # slow to import, and not needed when the cache is warm
+        from filelock import FileLock, Timeout  # slow, and not needed when the cache is warm
 
+        is_free = True
         with ExitStack() as stack:
             if self.path is not None:
-                with suppress(OSError, NotImplementedError):
-                    stack.enter_context(FileLock(f"{self.path}.lock", timeout=_LOCK_SECONDS))
-            yield
+                try:
+                    stack.enter_context(FileLock(f"{self.path}.lock", timeout=patience))
+                except (OSError, NotImplementedError) as error:
+                    is_free = not isinstance(error, Timeout)
+            yield is_free
 
     def _digest(self, *parts: bytes | memoryview) -> bytes:
         digest = hashlib.sha256(self._name)

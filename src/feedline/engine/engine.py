@@ -18,6 +18,7 @@ from feedline.datasets.dataset import Dataset
 from feedline.datasets.schema import Schema
 from feedline.engine.assembly import Assembler, Ready, Result
 from feedline.engine.device_output import DeviceOutput
+from feedline.engine.first_start import compiling_usual_kernels
 from feedline.engine.mixing import Mixing
 from feedline.engine.patches import prepare_for_patches
 from feedline.engine.scheduler import Pass, Scheduler
@@ -84,7 +85,7 @@ class Engine:
         names = output_names(self.schema, builder.options)
         self._refuse_fields_named((*names, "key") if builder.options.reports_keys else names)
         self.output = DeviceOutput(device, builder.options, names)
-        with kernels_in(self.cache):
+        with kernels_in(self.cache), compiling_usual_kernels(self._dataset, bool(self.output.gpu)):
             self.pipeline = Pipeline(builder)
             stores: list[KeyedStore] = [self.seek_store]
             pixel_cache = 0

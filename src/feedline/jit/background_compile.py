@@ -1,36 +1,61 @@
-"""Compiling on a second core. Numba works on one function at a time in a process."""
+"""Compiling on several cores. Numba works on one function at a time in a process."""
 
+import gc
 import os
 import subprocess
 import sys
 import threading
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pkgutil import resolve_name
 
 from feedline.jit.kernel import EntryPoint
 from feedline.jit.notice import say_compiling
 
-_started = threading.Lock()  # never released, so that only one of many threads starts a process
+# More would not be quicker, because the slowest kernel takes a quarter of all the time.
+_MOST_CORES = 4
+
+_has_helpers = threading.Lock()  # so that only one of many threads starts processes
 
 
-def compile_aside(slow: EntryPoint, meanwhile: Iterable[EntryPoint]) -> None:
-    """Compiles `slow` into the cache in another process, while this one compiles `meanwhile`.
+@contextmanager
+def compiling_side_by_side(entries: Sequence[EntryPoint], cores: int) -> Iterator[None]:
+    """Other processes compile the entries into the cache. After the block, this one joins in.
 
-    `slow` must be importable by its name. This only saves time: if the other process fails, the
-    kernel is compiled here on first use.
+    Each takes the next entry that nobody has, so the slowest should come first. The entries must
+    be importable by their names. This only saves time: whatever another process fails to compile
+    is compiled here on first use.
     """
-    stored, function = slow.stored(), slow.function
-    if stored.path is None or stored.path.exists() or not _started.acquire(blocking=False):
-        return
-    say_compiling(stored)  # Nobody would hear the other process.
-    code = f"from {function.__module__} import {function.__name__} as entry; entry.address"
+    missing = [entry for entry in entries if entry.is_missing()]
+    with ExitStack() as stack:
+        helpers = []
+        if missing and _has_helpers.acquire(blocking=False):
+            stack.callback(_has_helpers.release)
+            say_compiling(missing[0].stored())  # Nobody would hear the other processes.
+            with suppress(OSError):
+                for _ in range(min(cores, _MOST_CORES, len(missing)) - 1):
+                    helpers.append(stack.enter_context(_start_helper(missing)))
+                    stack.callback(helpers[-1].kill)  # for an error, or Ctrl-C
+        yield
+        for entry in missing:
+            entry.compile_unless_claimed()
+        for helper in helpers:
+            helper.wait()
+
+
+def _start_helper(entries: Sequence[EntryPoint]) -> subprocess.Popen[bytes]:
+    path = entries[0].stored().path
+    assert path is not None
+    names = [f"{entry.function.__module__}:{entry.function.__name__}" for entry in entries]
     # -P keeps the working directory, which may be a download, off the path.
-    command = [sys.executable, "-P", "-c", code]
-    settings = os.environ | {"FEEDLINE_CACHE": str(stored.path.parents[1])}
-    with (
-        suppress(OSError),
-        subprocess.Popen(command, env=settings, stderr=subprocess.DEVNULL) as process,
-    ):
-        for entry in meanwhile:
-            _ = entry.address
-        process.wait()
+    command = [sys.executable, "-P", "-m", __name__, *names]
+    settings = os.environ | {"FEEDLINE_CACHE": str(path.parents[1])}
+    return subprocess.Popen(command, env=settings, stderr=subprocess.DEVNULL)
+
+
+if __name__ == "__main__":
+    # The process is brief, so it neither collects its garbage nor tidies up at the end.
+    gc.disable()
+    for name in sys.argv[1:]:
+        resolve_name(name).compile_unless_claimed()
+    os._exit(0)

@@ -8,12 +8,12 @@ import gc
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import BuiltinFunctionType, SimpleNamespace
+from types import BuiltinFunctionType, CodeType, SimpleNamespace
 from typing import NoReturn
 
 from llvmlite import binding, ir
 from numba import types
-from numba.core import codegen, compiler, config, registry
+from numba.core import codegen, compiler, compiler_machinery, config, registry
 from numba.core.compiler_lock import global_compiler_lock
 
 from feedline.jit import target
@@ -50,11 +50,30 @@ class _UnoptimisedLibrary(codegen.JITCodeLibrary):
         return SimpleNamespace(set_env=lambda name, environment: None)
 
 
+class _PlainPassManager(compiler_machinery.PassManager):
+    """Runs passes without the reports about them, which take a twentieth of the time."""
+
+    def _runPass(
+        self, index: int, step: compiler_machinery.CompilerPass, state: compiler.StateDict
+    ) -> None:
+        step.run_pass(state)
+
+
 class _Pipeline(compiler.Compiler):
-    """Numba's usual passes, writing into an `_UnoptimisedLibrary`."""
+    """Those of Numba's passes that a kernel needs, writing into an `_UnoptimisedLibrary`."""
 
     def __init__(self, typing: Typing, context: Context, library: object, *rest: object) -> None:
         super().__init__(typing, context, _UnoptimisedLibrary(context.codegen(), "kernel"), *rest)
+
+    def define_pipelines(self) -> list[compiler_machinery.PassManager]:
+        (usual,) = super().define_pipelines()
+        manager = _PlainPassManager(usual.pipeline_name)
+        manager.passes = usual.passes
+        # The search for inner functions is slow, and few kernels have any.
+        if not any(isinstance(value, CodeType) for value in self.state.func_id.code.co_consts):
+            manager.passes = [p for p in usual.passes if p[0].name() != "inline_closure_likes"]
+        manager.finalize()
+        return [manager]
 
 
 class Kernel(registry.CPUDispatcher):
@@ -155,12 +174,22 @@ def _jit_enabled() -> Iterator[None]:
         config.DISABLE_JIT = was_disabled
 
 
+def _compile(kernel: Kernel, signature: Signature) -> None:
+    kernel.compile(signature)
+
+
+# Python maps a new block for its stack whenever a call crosses the end of the last, and unmaps it
+# on return. Numba's deep recursion does that all the time, for a tenth of the time of compiling.
+# A frame this large gets a block with as much room again.
+_compile.__code__ = _compile.__code__.replace(co_stacksize=1 << 16)
+
+
 def optimised_module(kernel: Kernel) -> binding.ModuleRef:
     """The kernel and all that it calls, as one C function of int64s named `SYMBOL`."""
     arity = kernel.py_func.__code__.co_argcount
     signature = types.int64(*[types.int64] * arity)
     with global_compiler_lock, _jit_enabled(), _remembered_typing(), _without_collection():
-        kernel.compile(signature)
+        _compile(kernel, signature)
         result = kernel.overloads[signature.args]
         module = binding.parse_assembly(str(_wrapper(result, signature)))
         for library in _with_callees(result.library, {}):

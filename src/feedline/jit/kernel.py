@@ -6,6 +6,7 @@ and their caller owns the memory.
 
 import ctypes
 import logging
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -81,6 +82,24 @@ class EntryPoint:
         root = None if _UNKNOWN_SOURCE in identity else _chosen_root.get(cache_root())
         return CacheEntry(root, "kernels", f"{identity} {target.describe()}".encode())
 
+    def is_missing(self) -> bool:
+        """Whether it has yet to be compiled, and there is a cache to compile it into."""
+        path = None if self._address else self.stored().path
+        return path is not None and not os.path.exists(path)
+
+    def compile_unless_claimed(self) -> None:
+        """Compiles it into the cache if it is missing, and nobody else is compiling it."""
+        stored = self.stored()
+        with stored.building(patience=0) as is_free:
+            if is_free and self.is_missing():
+                self._compile_into(stored)
+
+    def _compile_into(self, stored: CacheEntry) -> bytes:
+        _log.debug("feedline: compiling %s", self.function.__qualname__)
+        code = compiler.object_code(compiler.Kernel(self.function, False))
+        stored.write(code)
+        return code
+
     def _object_code(self) -> bytes:
         stored = self.stored()
         if (code := stored.read()) is None:
@@ -88,9 +107,7 @@ class EntryPoint:
                 say_compiling(stored)
             with stored.building():
                 if (code := stored.read()) is None:
-                    _log.debug("feedline: compiling %s", self.function.__qualname__)
-                    code = memoryview(compiler.object_code(compiler.Kernel(self.function, False)))
-                    stored.write(code)
+                    return self._compile_into(stored)
         return bytes(code)
 
 

@@ -1,10 +1,9 @@
 """The CPU's tables of kernels: one for the operations and their helpers, one for the decoders."""
 
 from importlib import import_module
-from itertools import chain
 
 from feedline.codecs import decoding, registry
-from feedline.jit.background_compile import compile_aside
+from feedline.jit.background_compile import compiling_side_by_side
 from feedline.jit.kernel import EntryPoint
 from feedline.jit.table import KernelTable
 from feedline.ops import common, write
@@ -32,14 +31,21 @@ def entry_for(slot: int) -> EntryPoint:
     return getattr(import_module(f"feedline.{module}"), name)
 
 
+def jpeg_kernels() -> list[EntryPoint]:
+    """Those that nearly every JPEG needs, starting with the slowest to compile."""
+    slots = decoding.JPEG_BASELINE, decoding.JPEG_OPEN, decoding.JPEG_PAINT, decoding.JPEG_IDCT
+    return [*map(registry.entry_for, slots)]
+
+
+def resizing_kernels() -> list[EntryPoint]:
+    return [*map(entry_for, (operations.RESAMPLE, common.FILL_TAPS, common.TRANSPOSE))]
+
+
 def _decoder_for(slot: int) -> EntryPoint:
-    if slot == decoding.JPEG_OPEN:
-        # The baseline decoder takes as long to compile as everything else that the first batch
-        # needs, so the two are compiled at the same time.
-        decoders = decoding.JPEG_OPEN, decoding.JPEG_IDCT, decoding.JPEG_PAINT
-        operators = operations.RESAMPLE, common.FILL_TAPS, common.TRANSPOSE
-        usual = chain(map(registry.entry_for, decoders), map(entry_for, operators))
-        compile_aside(registry.entry_for(decoding.JPEG_BASELINE), usual)
+    if slot == decoding.JPEG_OPEN and registry.entry_for(decoding.JPEG_BASELINE).is_missing():
+        # No name foretold these JPEGs, or `engine.first_start` would have compiled their kernels.
+        with compiling_side_by_side([*jpeg_kernels(), *resizing_kernels()], cores=2):
+            pass
     return registry.entry_for(slot)
 
 
