@@ -53,7 +53,6 @@ NAMES = {
     "feedline:Dataset.samples",
     "feedline:Loader.collate_fn",
 }
-NAMES -= {f"feedline:{x}Error" for x in ("Feedline", "Config", "Data", "Sample")}
 # These take all the arguments of another, and document only those that they add.
 STAND_INS = {
     "feedline.jax:Loader": "feedline:Loader",

@@ -4,11 +4,29 @@ from collections.abc import Sequence
 
 
 class FeedlineError(Exception):
-    """The base of every error that Feedline raises."""
+    """The base class of every error that Feedline raises.
+
+    Example:
+        ```python
+        try:
+            data = fl.open("no-such-folder")
+        except fl.FeedlineError as error:
+            print(error)
+        ```
+    """
 
 
 class ConfigError(FeedlineError, ValueError):
-    """An argument, a list of steps or a saved state cannot be used."""
+    """An argument, a list of steps or a saved state cannot be used. It is also a `ValueError`.
+
+    Example:
+        ```python
+        try:
+            T.RandomHorizontalFlip(p=2)
+        except fl.ConfigError as error:
+            print(error)
+        ```
+    """
 
 
 class MixedSizes(ConfigError, RuntimeError):
@@ -19,11 +37,34 @@ class MixedSizes(ConfigError, RuntimeError):
 
 
 class DataError(FeedlineError):
-    """A dataset cannot be opened, or cannot be used as a whole."""
+    """A dataset cannot be opened, or cannot be used as a whole.
+
+    Example:
+        ```python
+        try:
+            data = fl.open("no-such-folder")
+        except fl.DataError as error:
+            print(error)
+        ```
+    """
 
 
 class SampleError(DataError):
-    """One sample cannot be loaded. `on_error="skip"` collects these in `loader.errors`."""
+    """One sample cannot be loaded. `on_error="skip"` collects these in `loader.errors`.
+
+    Args:
+        key: The sample's file or record. Like the other two, it is kept as an attribute.
+        cause: Why it cannot be loaded.
+        index: Its position in the dataset, or -1 if that is not known.
+
+    Example:
+        ```python
+        loader = fl.Loader(fl.open("photos"), [T.CenterCrop(224)], 64, on_error="skip")
+        batches = list(loader)
+        for error in loader.errors:
+            print(error.key, error.cause)
+        ```
+    """
 
     def __init__(self, key: str, cause: str, index: int = -1) -> None:
         super().__init__(key, cause, index)

@@ -114,8 +114,8 @@ class Lambda(Transform):
         return f"Lambda({getattr(self.lambd, '__qualname__', type(self.lambd).__name__)})"
 
 
-# What a loader takes as steps: a transform, a function of an image, a list of these, or None.
 StepsLike: TypeAlias = Transform | Callable[..., object] | Iterable["StepsLike"] | None
+"""What a loader takes as steps: a transform, a function of an image, a list of these, or None."""
 
 
 def as_steps(
