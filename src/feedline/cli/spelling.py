@@ -24,6 +24,9 @@ _SWITCHES = {"boxes", "header", "instances", "keypoints"}
 _PHRASES = {
     "Open that split as train and pass classes=train.classes": "Give its names with --classes",
     " to feedline.open": "",
+    " To divide one folder, use dataset.split().": "",
+    " To divide one set of shards, use dataset.split().": "",
+    "raise copy_gb": "raise copy_gb=",
     ", or pass on_error='skip' to leave it out": "",
     "leave device out": "leave --device out",
 }
