@@ -1,5 +1,7 @@
 import os
 
+import pytest
+
 import feedline as fl
 from tests.support.commands import refusal, run
 from tests.support.images import write_photos
@@ -23,6 +25,7 @@ def test_pack(tmp_path):
     assert len(fl.open(tmp_path / "out" / "*.tfrecord")) == 5
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows keeps seek indexes only in memory")
 def test_index_leaves_training_nothing_to_add(tmp_path, monkeypatch):
     write_photos(tmp_path / "data", count=6, size=(200, 300))
     steps = fl.recipes.imagenet(train=True)

@@ -5,6 +5,7 @@ import warnings
 import zlib
 
 import numpy as np
+import PIL
 import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image, ImageFile
@@ -13,7 +14,9 @@ from feedline.codecs.pillow import decode_image, decode_mask
 from feedline.errors import BadSample
 from tests.support.images import encoded, noise, photo
 
-KINDS = ["JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "JPEG2000", "PPM", "TGA", "AVIF"]
+KINDS = ["JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "JPEG2000", "PPM", "TGA"]
+HAS_AVIF = ".avif" in Image.registered_extensions()
+KINDS += ["AVIF"] * HAS_AVIF
 PHOTO = photo(61, 83)
 
 
@@ -42,7 +45,7 @@ def test_orientation_is_reported_and_not_applied(kind, orientation):
 @pytest.mark.parametrize("kind", ["PNG", "TIFF", "PPM"])
 def test_sixteen_bits_are_scaled_in_images_and_kept_in_masks(kind):
     deep = noise(9, 14, 2).view(np.uint16)[..., 0]
-    data = encoded(deep, kind)
+    data = encoded(deep.astype(np.int32) if kind == "PPM" else deep, kind)
     assert_array_equal(decode_image(data)[0], np.dstack([deep >> 8] * 3))
     assert_array_equal(decode_mask(data), deep.astype(np.int32), strict=True)
 
@@ -72,6 +75,13 @@ def test_a_cut_file_is_an_error(kind, lenient, monkeypatch):
             decode_image(data[:end])
 
 
+@pytest.mark.skipif(HAS_AVIF, reason="this Pillow opens AVIF")
+def test_avif_names_the_pillow_that_it_needs():
+    with pytest.raises(BadSample, match=r"AVIF file, which needs Pillow 11\.3"):
+        decode_image(b"\0\0\0\x20ftypavif" + bytes(40))
+
+
+@pytest.mark.skipif(PIL.__version__.startswith("10."), reason="it has no such check in TIFFs")
 def test_pillows_own_pixel_limit_is_named(monkeypatch):
     data = encoded(PHOTO, "TIFF")
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)

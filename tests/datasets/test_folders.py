@@ -2,8 +2,10 @@ import multiprocessing
 import os
 import pickle
 import shutil
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 
 import fsspec
 import numpy as np
@@ -23,6 +25,13 @@ NESTED = [
 NOT_DATA = [".git/a.jpg", "a/.hidden.jpg", "a/.cache/b.jpg", "a/notes.txt", "__MACOSX/a/b.jpg"]
 
 
+def link(path, folder):
+    with suppress(OSError):
+        path.symlink_to(folder, target_is_directory=True)
+    if os.name == "nt" and not path.is_symlink():
+        pytest.skip("Windows makes links only with a privilege, and Wine only pretends to")
+
+
 @pytest.fixture
 def tree(tmp_path):
     return make_files(tmp_path / "data", NESTED + NOT_DATA)
@@ -33,7 +42,7 @@ def test_class_folders(tree):
     assert dataset.classes == ["B", "a", "a b", "a-b"]
     assert read_names(dataset) == NESTED
     assert read_labels(dataset) == [0, 1, 1, 1, 1, 1, 2, 3]
-    assert dataset.key(-1) == str(tree / NESTED[-1])
+    assert dataset.key(-1) == (tree / NESTED[-1]).as_posix()
 
 
 def test_order_is_image_folders(tmp_path):
@@ -46,7 +55,7 @@ def test_order_is_image_folders(tmp_path):
 
 def test_samples_on_trust_fail_only_when_read(tmp_path):
     dataset = from_samples([(tmp_path / "gone.jpg", 3)])
-    with pytest.raises(fl.SampleError, match=r"gone\.jpg: it cannot be read: No such file"):
+    with pytest.raises(fl.SampleError, match=r"gone\.jpg: .*(No such file|does not exist)"):
         dataset[0]
 
 
@@ -122,14 +131,15 @@ def test_globs(tree, tmp_path):
 
 def test_links_are_followed_but_not_round_loops(tree, tmp_path):
     make_files(tmp_path / "elsewhere", ["c.jpg"])
-    (tree / "c").symlink_to(tmp_path / "elsewhere")
-    (tree / "a/x/up").symlink_to(tree / "a")
-    (tree / "a/out").symlink_to(tmp_path)
-    (tree / "a/self").symlink_to(tree / "a/self")
+    link(tree / "c", tmp_path / "elsewhere")
+    link(tree / "a/x/up", tree / "a")
+    link(tree / "a/out", tmp_path)
+    link(tree / "a/self", tree / "a/self")
     assert read_names(fl.open(tree)) == [*NESTED, "c.jpg"]
     assert read_names(fl.open(tree / "**/z.*")) == ["B/z.PNG", "a/x/z.jpg"]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
 def test_names_that_are_not_utf8_and_a_later_chdir(tmp_path, monkeypatch):
     names = [os.fsdecode(b"caf\xe9/\xff.jpg"), "line\nbreak/a\\b.jpg"]
     make_files(tmp_path / "data", names)
@@ -137,6 +147,10 @@ def test_names_that_are_not_utf8_and_a_later_chdir(tmp_path, monkeypatch):
     opened = [fl.open("data"), fl.open("data"), fl.open([f"data/{name}" for name in names])]
     monkeypatch.chdir("/")
     assert [read_names(dataset) for dataset in opened] == [names] * 3
+
+
+def _mount(tree):
+    make_files(tree.parent / "unmounted", ["0.jpg"])
 
 
 def _swap_folder(tree):
@@ -158,13 +172,14 @@ def _add_keeping_times(tree):
         lambda tree: make_files(tree, ["new/0.jpg"]),
         lambda tree: (tree / "a/10.jpg").unlink(),
         lambda tree: shutil.rmtree(tree / "a/x"),
-        lambda tree: make_files(tree.parent / "unmounted", ["0.jpg"]),
+        _mount,
         _swap_folder,
         _add_keeping_times,
     ],
 )
 def test_a_cached_listing_is_never_stale(tree, tmp_path, monkeypatch, change, stamps):
-    (tree / "link").symlink_to(tmp_path / "unmounted")
+    if change is _mount:
+        link(tree / "link", tmp_path / "unmounted")
     if stamps == "fine":  # so that they are trusted at once
         monkeypatch.setattr(listing, "_SETTLING_NS", 0)
         time.sleep(0.02)
@@ -175,6 +190,7 @@ def test_a_cached_listing_is_never_stale(tree, tmp_path, monkeypatch, change, st
     assert before.identity == after.identity
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no times that show every change")
 def test_reopening_lists_nothing_and_a_damaged_cache_costs_only_time(tree, tmp_path, monkeypatch):
     monkeypatch.setattr(listing, "_SETTLING_NS", 0)
     first = fl.open(tree, cache=tmp_path / "cache")

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
+from feedline.storage import spans
 from tests.support.images import encoded, noise, write_photos
 from tests.support.shards import (
     assert_holds,
@@ -42,7 +43,8 @@ def test_brace_patterns_and_folders(tmp_path, compress):
     write(tmp_path / "train" / "000.parquet", b"PAR1 of metadata, as img2dataset writes")
     dataset = pickle.loads(pickle.dumps(fl.open(tmp_path / "train" / "{000..002}.tar")))
     assert_holds(dataset, range(9))
-    assert dataset.samples(np.arange(9)).needs_preparing == (compress is not bytes)
+    is_read_by_kernels = compress is bytes and spans.READS_FILES
+    assert dataset.samples(np.arange(9)).needs_preparing != is_read_by_kernels
     assert dataset.key(3).endswith("001.tar, 0003.jpg at offset 0")
     assert_holds(fl.open(tmp_path, split="train"), range(9))
     with pytest.raises(fl.DataError, match=r"003\.tar does not exist"):

@@ -14,10 +14,10 @@ from tests.support.launching import ROOT, as_json, finish, free_port, reports, s
 from tests.support.loaders import AUGMENTING, dealt_back, steps_of, tiny_dataset
 from tests.support.streaming import write_set
 
-os.environ["JAX_PLATFORMS"] = "cpu"
+DEVICES = "--xla_force_host_platform_device_count={}"  # JAX 0.4 has no setting of its own for this.
+os.environ |= {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": DEVICES.format(4)}
 jax = pytest.importorskip("jax")
 jax.config.update("jax_platforms", "cpu")  # TensorFlow may have imported JAX already
-jax.config.update("jax_num_cpu_devices", 4)
 
 from feedline.jax import Loader  # noqa: E402
 
@@ -115,7 +115,7 @@ def test_bad_arguments_fail_at_construction():
 
 def test_two_processes_read_what_the_sharding_gives_them(photos, tmp_path):
     program = Path(__file__).parent / "programs/jax_process.py", photos, tmp_path, free_port()
-    for process in [start(*program, rank) for rank in range(2)]:
+    for process in [start(*program, rank, XLA_FLAGS=DEVICES.format(2)) for rank in range(2)]:
         finish(process)
     ranks = reports(tmp_path, 2)
     whole = {n: as_json(steps_of(fl.Loader(fl.open(photos), AUGMENTING, n, True))) for n in (4, 8)}
@@ -138,7 +138,7 @@ def colours(tmp_path_factory):
 
 
 def test_the_jax_example_learns(colours):
-    output = finish(start(ROOT / "examples/jax_training.py", colours, JAX_NUM_CPU_DEVICES=2))
+    output = finish(start(ROOT / "examples/jax_training.py", colours, XLA_FLAGS=DEVICES.format(2)))
     first, second, third = map(float, re.findall(r"loss (\S+)", output))
     assert np.log(3) > first > second > third
 

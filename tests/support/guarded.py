@@ -5,19 +5,23 @@ import mmap
 import os
 
 import numpy as np
-import pytest
+
+
+def _forbid(page):
+    address, size = ctypes.c_void_p(page), ctypes.c_size_t(mmap.PAGESIZE)
+    if os.name == "nt":
+        no_access, before = 1, ctypes.byref(ctypes.c_ulong())
+        assert ctypes.windll.kernel32.VirtualProtect(address, size, no_access, before)
+    else:
+        assert ctypes.CDLL(None).mprotect(address, size, 0) == 0
 
 
 def guarded(size, at_end=True):
     """`size` zero bytes that touch the guard page after them, or else the one before them."""
-    if os.name != "posix":
-        pytest.skip("guard pages need mprotect")
     inner = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
     whole = np.frombuffer(mmap.mmap(-1, inner + 2 * mmap.PAGESIZE), np.uint8)
-    protect = ctypes.CDLL(None).mprotect
-    protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
     for offset in (0, mmap.PAGESIZE + inner):
-        assert protect(whole.ctypes.data + offset, mmap.PAGESIZE, 0) == 0
+        _forbid(whole.ctypes.data + offset)
     start = mmap.PAGESIZE + (inner - size if at_end else 0)
     return whole[start : start + size]
 

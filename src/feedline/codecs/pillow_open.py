@@ -118,4 +118,6 @@ def identify(data: bytes) -> ImageFile.ImageFile:
                     problem = f"its {name} header is damaged or unsupported: {error}"
     if data.startswith(NPY_SIGNATURE):
         problem = "it is a .npy array, which can only be a target of values"
+    elif data[4:12] in (b"ftypavif", b"ftypavis") and "AVIF" not in Image.ID:
+        problem = "it is an AVIF file, which needs Pillow 11.3 or later"
     raise Unsupported(problem or f"it is not a raster image: it starts with {data[:16]!r}")

@@ -13,7 +13,6 @@ from tests.support.launching import report
 from tests.support.loaders import AUGMENTING, rows
 
 data_folder, out, port, rank = sys.argv[1:]
-jax.config.update("jax_num_cpu_devices", 2)
 address = f"127.0.0.1:{port}"
 jax.distributed.initialize(
     address, 2, int(rank), cluster_detection_method="deactivate", coordinator_bind_address=address

@@ -141,6 +141,8 @@ def contents(folder: str) -> FolderContents:
 
 def stamp(path: str) -> tuple[int, int, int]:
     """Numbers that change whenever a directory's entries do, or zeros if that is not certain."""
+    if os.name == "nt":  # Its `st_ctime` is the time of creation, and copying tools reset the rest.
+        return _UNTRUSTED
     try:
         status = os.stat(path)
     except OSError:
