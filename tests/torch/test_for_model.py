@@ -1,4 +1,6 @@
 # ruff: noqa: E402
+import io
+
 import numpy as np
 import pytest
 
@@ -82,6 +84,17 @@ def test_a_processor_gets_upright_photos_as_from_load_image(tmp_path):
     (path := tmp_path / "turned.jpg").write_bytes(encoded(photo(90, 120), exif=exif))
     got = through(path.read_bytes(), fl.recipes.for_model(processor), layout="CHW")
     assert_allclose(got, processor(load_image(str(path))).pixel_values[0], atol=ROUNDING)
+
+
+@pytest.mark.parametrize("name", ["CLIP", "Qwen2VL"])
+def test_transparent_images_are_treated_as_the_processor_treats_them(name):
+    processor = getattr(pytest.importorskip("transformers"), f"{name}ImageProcessorPil")()
+    image = Image.fromarray(photo(224, 224))
+    image.putalpha(Image.radial_gradient("L").resize(image.size))
+    file = encoded(image, "PNG")
+    (batch,) = fl.Loader(fl.open([file]), fl.recipes.for_model(processor), 1)
+    wanted = processor(Image.open(io.BytesIO(file))).pixel_values
+    assert_allclose(batch["image"], np.asarray(wanted), atol=ROUNDING)
 
 
 def test_a_processor_that_does_more_than_its_settings_say_is_refused():

@@ -33,6 +33,7 @@ class _Preprocessing(NamedTuple):
     # Hugging Face's `datasets` and `load_image` turn photos upright; timm and torchvision do not.
     upright: bool = False
     in_patches: bool = False
+    background: int | None = None  # the grey level that transparent images are laid on
 
 
 def for_model(model: object, train: bool = False) -> list[T.Transform]:
@@ -67,6 +68,7 @@ def for_model(model: object, train: bool = False) -> list[T.Transform]:
         try:
             found = _of_processor(model)
             _try_out(model, [*found.geometry, *found.values])
+            found = found._replace(background=_background_of(model))
         except ConfigError:
             raise
         except Exception as error:
@@ -92,7 +94,7 @@ def for_model(model: object, train: bool = False) -> list[T.Transform]:
         crop = T.RandomResizedCrop(found.size, interpolation=found.interpolation)
         geometry = [crop, T.RandomHorizontalFlip()]
     channels = None if found.channels == 3 else found.channels
-    decode = T.Decode(upright=found.upright, channels=channels, overridable=True)
+    decode = T.Decode(found.upright, channels, background=found.background, overridable=True)
     return [decode, *geometry, *values]
 
 
@@ -181,6 +183,15 @@ def _of_patch_processor(processor: Any) -> _Preprocessing:
         patches = T.FlattenPatches(side, merge, processor.temporal_patch_size, mean, std)
     geometry: list[T.Transform] = [resize] if processor.do_resize else []
     return _Preprocessing(geometry, [patches], None, filter, upright=True, in_patches=True)
+
+
+def _background_of(processor: Any) -> int | None:
+    """Some releases of transformers lay transparent images on white, and others drop the alpha."""
+    if not getattr(processor, "do_convert_rgb", False):
+        return None
+    clear, white = Image.new("RGBA", _TRIAL_SIZES[0]), Image.new("RGB", _TRIAL_SIZES[0], "white")
+    got, wanted = (np.asarray(processor(images=image)["pixel_values"]) for image in (clear, white))
+    return 255 if np.array_equal(got, wanted) else None
 
 
 def _try_out(processor: Any, steps: list[T.Transform]) -> None:
