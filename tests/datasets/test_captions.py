@@ -99,11 +99,31 @@ def test_fields_come_from_the_metadata_and_from_side_files_together(folder):
     assert one_batch(fl.open(folder, fields=["txt"]))["txt"] == CAPTIONS
 
 
-@pytest.mark.parametrize("lacking", [{}, {"text": None}])
-def test_a_row_of_metadata_without_its_caption_is_named(lacking, folder):
+@pytest.mark.parametrize("lacking", [{}, {"text": None}, {"text": float("nan")}])
+@pytest.mark.parametrize("field", ["text", "Text"])
+def test_a_row_of_metadata_without_its_caption_is_named(field, lacking, folder):
     write_metadata(folder, [{"text": "x"}, lacking, {"text": ""}])
-    with pytest.raises(fl.DataError, match=r"line 2: b\.v2\.png has no 'text'"):
+    with pytest.raises(fl.DataError, match=r"line 2: b\.v2\.png has no 'text'.*one\.$"):
+        fl.open(folder, fields=[field])
+
+
+@pytest.mark.parametrize("listed", [["a", "c d"], ["a", "./a", "c d"], ["a", "a", "c d", "c d"]])
+def test_an_image_without_a_row_is_named_even_if_others_have_several(listed, folder):
+    rows = [json.dumps({"file_name": f"{name}.png", "text": "x"}) for name in listed]
+    (folder / "metadata.jsonl").write_text("\n".join(rows))
+    with pytest.raises(fl.DataError, match=r"none for '[^,]*b\.v2\.png'\. .*that file\.$"):
         fl.open(folder, fields=["text"])
+    (folder / "b.v2.png").unlink()
+    assert len(fl.open(folder, fields=["text"])) == len(listed)
+
+
+def test_a_null_caption_in_a_side_file_is_a_missing_one(folder):
+    for name, prompt in zip(NAMES, ["x", None, ""], strict=True):
+        (folder / f"{name}.json").write_text(json.dumps({"prompt": prompt, "score": None}))
+    dataset = fl.open(folder, fields=["json:prompt", "json:score"])
+    loader = fl.Loader(dataset, None, 3, on_error="skip")
+    assert [text for batch in loader for text in batch["json:prompt"]] == ["x", ""]
+    assert "b.v2.json" in str(loader.errors)
 
 
 @pytest.mark.parametrize("device", [None, "cpu"])

@@ -87,7 +87,7 @@ def test_another_table_of_that_name_gives_way_to_class_folders(tmp_path):
 
 def test_images_that_the_table_lacks_are_not_dropped_unasked(tmp_path):
     make_tree(tmp_path, [*metadata("", "csv", {"0.jpg": 1}), "1.jpg"])
-    with pytest.raises(fl.DataError, match=r"1 rows for the 2 images.*open that file"):
+    with pytest.raises(fl.DataError, match=r"1 of the 2 images.*1\.jpg.*open that file.*label="):
         fl.open(tmp_path)
     assert read_names(fl.open(tmp_path / "metadata.csv")) == ["0.jpg"]
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 from typing import NamedTuple
 
 from feedline.errors import DataError
@@ -17,6 +18,11 @@ class JsonTable(NamedTuple):
 
     columns: dict[str, list[object]]  # with None where an object lacks the key
     lines: list[int]  # the number of each row's line
+
+
+def is_absent(value: object) -> bool:
+    """Whether a JSON value is null, or the NaN that Python writes for a gap from pandas."""
+    return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def read_json_lines(text: io.TextIOWrapper, name: str) -> JsonTable:

@@ -62,6 +62,10 @@ def plain(name: object) -> str:
     return re.sub(r"[\W_]", "", str(name)).lower()
 
 
+def is_caption(field: str) -> bool:
+    return re.fullmatch(r"te?xt|captions?|prompts?", plain(field)) is not None
+
+
 def likeliest(columns: list[str], patterns: tuple[str, ...]) -> list[str]:
     """The columns that fit the first pattern that any fits."""
     for pattern in patterns:

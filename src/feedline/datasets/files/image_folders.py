@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
-from posixpath import basename, dirname
+from posixpath import basename, dirname, normpath
 
 import numpy as np
 
@@ -115,7 +115,7 @@ class _Folder:
         from_folders = label is False or (
             isinstance(label, str) and label in (BY_FOLDER, BY_PARENT)
         )
-        needs_table = args.fields or args.target or split_column
+        needs_table = _needs_table(args) or split_column
         tables = self._tables() if needs_table or not from_folders else []
         columns = columns_of(tables[0], args) if tables else []
         beside = [name for name in args.fields or () if self._lies_beside(name, columns)]
@@ -214,8 +214,29 @@ class _Folder:
 
     def _open_tables(self, tables: list[str], folder: str, args: OpenArgs) -> Source:
         self._other_kinds -= side_files.kinds(public(t) for t in tables if t.startswith(self._root))
+        found = _rows_about(folder, tables, args)
+        if args.split is None:
+            self._refuse_unlisted(found, public(tables[0]), folder, args)
+        return found
+
+    def _refuse_unlisted(self, found: Source, table: str, folder: str, args: OpenArgs) -> None:
+        """Raises if the table's rows are too few to name all the folder's images."""
+        layers, rows = found.schema.layers, range(len(found))
         images = sum(self._tree.counts[name] for name in self._tree.chosen)
-        return open_tables(tables, folder, images, args)
+        # An image may have several rows, such as one for each of its captions.
+        named = set(map(found.key, rows))
+        if (listed := len(named)) * len(layers) >= images:
+            return
+        files = [*named, *(found.layer_key(i, x) for x in layers[1:] for i in rows)]
+        named = {normpath(file) for file in files if file}
+        paths = self._images(self._tree.chosen)[0]
+        others = [file for file in map(paths.shown, range(images)) if normpath(file) not in named]
+        without = "" if _needs_table(args) else f" To take them all, {_WITHOUT}"
+        raise DataError(
+            f"{table} has rows for {listed:,} of the {images:,} images of {public(folder)}, and "
+            f"none for {abbreviate(others)}. Add them, or to take only those that it names, open "
+            f"that file.{without}"
+        )
 
     def _without_tables(self) -> Source:
         tree, args = self._tree, self._args
@@ -340,7 +361,7 @@ def columns_of(path: str, args: OpenArgs) -> list[str]:
         try:
             return column_names(path, args)
         except DataError as error:
-            raise _of_table(error) from error
+            raise _of_table(error, args) from error
     try:
         from feedline.formats import parquet
 
@@ -354,24 +375,25 @@ def columns_of(path: str, args: OpenArgs) -> list[str]:
         ) from None
 
 
-def open_tables(paths: list[str], folder: str, images: int, args: OpenArgs) -> Source:
-    """Opens the tables' rows that are about this folder. They must name all its `images`."""
+def _rows_about(folder: str, paths: list[str], args: OpenArgs) -> Source:
+    """Opens the tables' rows that are about this folder."""
     try:
         source = paths if len(paths) > 1 else paths[0]
         found = open_one(replace(args, source=source, numbered_later=True))
     except DataError as error:
-        raise _of_table(error) from error
+        raise _of_table(error, args) from error
     shown, inside = public(paths[0]), public(joined(folder, ""))
     if not shown.startswith(inside):
         rows = [row for row in range(len(found)) if found.key(row).startswith(inside)]
         found = Selected(found, np.array(rows, np.int64))
-    if args.split is None and len(found) * len(found.schema.layers) < images:
-        raise DataError(
-            f"{shown} has {len(found):,} rows for the {images:,} images of {public(folder)}. To "
-            f"take only those that it names, open that file. To take them all, {_WITHOUT}"
-        )
     return described(found, layout=f"a folder of images with {basename(shown)}")
 
 
-def _of_table(error: DataError) -> DataError:
-    return DataError(f"{error} To do without this table, {_WITHOUT}")
+def _needs_table(args: OpenArgs) -> bool:
+    """Whether the table is read for more than labels, so that `label=` cannot turn it off."""
+    return bool(args.fields or args.target)
+
+
+def _of_table(error: DataError, args: OpenArgs) -> DataError:
+    without = "" if _needs_table(args) else f" To do without this table, {_WITHOUT}"
+    return DataError(f"{error}{without}")

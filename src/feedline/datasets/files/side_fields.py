@@ -12,7 +12,9 @@ from feedline.datasets.samples import Samples, WrappedSamples
 from feedline.datasets.source import Source
 from feedline.datasets.views.base import View
 from feedline.errors import BadSample, DataError
+from feedline.formats.json_lines import is_absent
 from feedline.formats.members import holds_text, member_value
+from feedline.formats.names import is_caption
 from feedline.formats.text import whole_text
 from feedline.storage import urls
 from feedline.storage.fetch import Unreadable
@@ -80,7 +82,10 @@ class SideFields(View):
         try:
             if isinstance(data, Unreadable):
                 raise OSError(data.cause)
-            return self._text(data) if holds_text(name) else member_value(name, data)
+            value = self._text(data) if holds_text(name) else member_value(name, data)
+            if is_absent(value) and is_caption(key := name.partition(":")[2]):
+                raise ValueError(f"its {key!r} has no value")
+            return value
         except Exception as error:  # NumPy's parser raises many kinds
             return BadSample(f"its side file {path} cannot be read ({str(error).rstrip('.')})")
 

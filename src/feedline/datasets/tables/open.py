@@ -4,7 +4,6 @@ import hashlib
 import io
 import logging
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
@@ -34,6 +33,7 @@ from feedline.datasets.tables.gather import gather, label_cells, refuse_undecode
 from feedline.datasets.tables.resolve_paths import Locator
 from feedline.errors import ConfigError, DataError, abbreviate
 from feedline.formats import json_lines, names
+from feedline.formats.json_lines import is_absent
 from feedline.formats.lists import Hints, read_table
 from feedline.formats.table import Table
 from feedline.formats.text import as_text
@@ -51,7 +51,6 @@ _ARGUMENTS = (
     "check",
     "signed_keys",
 )
-_CAPTION = re.compile(r"te?xt|captions?|prompts?", re.IGNORECASE)
 _EXAMPLE_ROWS = 200
 _LONG_LIST = 200 * 10**6  # bytes, which take some ten seconds
 _NOT_TABLES = (
@@ -245,8 +244,12 @@ def _open_json_lines(path: str, args: OpenArgs) -> Source:
     with as_text(data, args.options.get("encoding")) as text:
         columns, lines = json_lines.read_json_lines(text, name)
     for field in args.fields or ():
-        refuse_undecoded(columns.get(field, ()), lines, lambda line: f"{name}, line {line}")
-        _refuse_missing_captions(field, columns, lines, name)
+        # A field finds its column whatever their case and separators are.
+        alike = [column for column in columns if names.plain(column) == names.plain(field)]
+        for column in [field] if field in columns else alike:
+            refuse_undecoded(columns[column], lines, lambda line: f"{name}, line {line}")
+            if names.is_caption(column):
+                _refuse_missing_captions(column, columns, lines, name)
     found = open_columns(name, list(columns), list(columns.values()), args, lines)
     return described(found, layout="JSON Lines")
 
@@ -255,14 +258,13 @@ def _refuse_missing_captions(
     field: str, columns: Mapping[str, list[object]], lines: list[int], name: str
 ) -> None:
     """An empty caption is meant, but one that is absent would become empty unnoticed."""
-    cells = columns.get(field, [])
-    if _CAPTION.fullmatch(field) and None in cells:
-        row = cells.index(None)
+    if missing := [row for row, cell in enumerate(columns[field]) if is_absent(cell)]:
+        row = missing[0]
         files = [column[row] for column in columns.values() if is_picture(column[row])]
         raise DataError(
             f"{name}, line {lines[row]}: {files[0] if files else 'the image'} has no {field!r} "
-            f'({cells.count(None):,} of {len(cells):,} rows have none). Add it, or write "" for '
-            "an empty one."
+            f'({len(missing):,} of {len(lines):,} rows have none). Add it, or write "" for an '
+            "empty one."
         )
 
 
