@@ -1,5 +1,6 @@
 """The backend that decodes and transforms on the processor."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -29,9 +30,16 @@ class CpuBackend:
     def __init__(self, runtime: Runtime, new_pool: Callable[[], Pool] = BufferPool) -> None:
         self.runtime, self.allocator = runtime, Allocator(runtime, new_pool)
         self._blocks: defaultdict[int, BufferPool] = defaultdict(BufferPool)  # by their size
+        # Other pools may pin memory for the GPU that the consumer's thread has chosen.
+        self._is_pageable = new_pool is BufferPool
 
     def start(self, rows: Rows, keep: int) -> "CpuJob":
-        return CpuJob(rows, Batches(rows, self.allocator, keep), self._blocks)
+        job = CpuJob(rows, Batches(rows, self.allocator, keep), self._blocks)
+        # A large batch gets its memory when its work begins. The consumer has often let go of an
+        # earlier one by then, so fewer are needed. Many small ones would hold a thread up.
+        if len(rows.requests) > 1 or not self._is_pageable:
+            job.allocate()
+        return job
 
     def most_rows(self) -> int | None:
         return _JOB_BYTES // self.allocator.row_bytes if self.allocator.row_bytes else None
@@ -51,16 +59,25 @@ class CpuJob:
         self, rows: Rows, batches: Batches, block_pools: defaultdict[int, BufferPool]
     ) -> None:
         self.rows, self.batches, self._block_pools = rows, batches, block_pools
-        self._is_allocated = batches.allocate_expected()
+        self._is_allocated: bool | None = None  # whether every output is, once that has been tried
+        self._allocating = threading.Lock()
         self._blocks: list[np.ndarray] = []
 
     @property
     def stays_in_kernel(self) -> bool:
         """Whether one call of the row kernel is likely to do all of a thread's work."""
         has_functions = self.rows.runtime.pipeline.first_python_step is not None
-        return self._is_allocated and not (has_functions or self.rows.samples.needs_preparing)
+        calls_python = has_functions or self.rows.samples.needs_preparing
+        return not calls_python and self.batches.are_expected()
+
+    def allocate(self) -> None:
+        """Allocates the batches whose shapes are expected. Later calls do nothing."""
+        with self._allocating:
+            if self._is_allocated is None:
+                self._is_allocated = self.batches.allocate_expected()
 
     def work(self, workspace: Workspace) -> None:
+        self.allocate()
         self.rows.run(workspace, partial(self._run_rows, np.zeros(1, BLOCK)))
 
     def finish(self, workspace: Workspace) -> None:

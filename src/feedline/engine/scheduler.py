@@ -28,6 +28,7 @@ from feedline.runtime.workspace import Runtime, Workspace
 from feedline.transforms import arguments
 
 _TURN_SECONDS = 0.05
+_QUIET_TURN_SECONDS = 0.02  # While the GIL comes at once, this has fewer large batches under way.
 _MOST_REQUESTS_IN_A_JOB = 256
 _MOST_STAGED_JOBS = 16  # Each holds pinned memory, so more threads than this share them.
 _FIRST_CHUNK, _LARGEST_CHUNK = 8, 64  # in rows whose bytes one thread has fetched at once
@@ -177,9 +178,9 @@ class Pass(Generic[SomeJob, Outcome]):
         is_short_of_work = busy_threads < scheduler.threads + scheduler.uploaders
         return is_short_of_work or batches_ahead < scheduler.prefetch
 
-    def _rows_in_a_turn(self) -> int:
+    def _rows_in_a_turn(self, turn_seconds: float = _TURN_SECONDS) -> int:
         seconds = self._scheduler.row_seconds
-        return max(int(_TURN_SECONDS / seconds), 1) if seconds else 1
+        return max(int(turn_seconds / seconds), 1) if seconds else 1
 
     def _with_followers(self, first: BatchRequest) -> list[BatchRequest]:
         """The requests of one job: as many as fill a turn, are ready, and share their sources."""
@@ -208,7 +209,11 @@ class Pass(Generic[SomeJob, Outcome]):
         with kernels_in(scheduler.stores.cache):
             rows = Rows(backend.runtime, requests, self._dataset, chunk)
             job = backend.start(rows, batches_alive)
-        return ScheduledJob(job, threads, scheduler.stays_in_kernel(job))
+        uses_permits = scheduler.stays_in_kernel(job)
+        if uses_permits and len(requests) == 1 and not scheduler.gil_is_busy:
+            shared = round(count / self._rows_in_a_turn(_QUIET_TURN_SECONDS))
+            threads = min(max(shared, 1), scheduler.threads)
+        return ScheduledJob(job, threads, uses_permits)
 
 
 class _Running(Generic[SomeJob, Outcome]):

@@ -217,6 +217,11 @@ class Batches:
             bits = [int(fill.view(f"u{fill.itemsize}")) for fill in fills]
             job["image_fills"], job["value_fill"] = bits[:2], bits[2]
 
+    def are_expected(self) -> bool:
+        """Whether `allocate_expected` would allocate every output now."""
+        sizes = {request.size for request in self._rows.requests}
+        return all(None not in self._allocator.expected(size) for size in sizes)
+
     def allocate_expected(self) -> bool:
         """Is called before any row is planned. Returns whether every output was allocated."""
         for number, request in enumerate(self._rows.requests):
