@@ -6,7 +6,7 @@ from feedline.codecs import reasons
 from feedline.codecs.jpeg.frame import byte, word
 from feedline.codecs.jpeg.header import RST0, next_marker
 from feedline.codecs.jpeg.vector_ops import rarely
-from feedline.jit.bits import shift_right, trailing_zeros
+from feedline.jit.bits import bit_count, shift_right, trailing_zeros
 from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import load, store
 from feedline.jit.vector import Vec, lanes_equal
@@ -75,6 +75,16 @@ def unstuff_intervals(at: int, end: int, count: int, out: int, ends: int) -> tup
 @inlined
 def skip_data(at: int, end: int, count: int) -> int:
     """The address of the data byte that follows `count` others, passing over markers."""
+    carried = 0  # whether the last chunk ended in FF
+    while count > _CHUNK and at + _CHUNK < end:  # No load here waits for the one before it.
+        chunk = load(at, _Chunk)
+        found = lanes_equal(chunk, 255)
+        stuffed = found << 1 | carried
+        if rarely(stuffed & ~lanes_equal(chunk, 0) != 0):
+            break
+        at, count = at + _CHUNK, count - _CHUNK + bit_count(stuffed)
+        carried = shift_right(found, 63)
+    at, count = at - carried, count + carried
     while at + 1 < end:
         if byte(at) != 255:
             if count == 0:
