@@ -209,6 +209,8 @@ def run_rows(job_at: int, workspace_at: int, cursor_at: int, block_at: int, perm
         workspace.row = -1
     if record(cursor_at, CURSOR, 0).stop:  # An empty cursor is for one row, and more may follow.
         release(record(permit_at, PERMIT, 0))
+    # The thread that got the permit may have had this core since. That is no wait for the GIL.
+    workspace.clock = nanoseconds()
     return status.OK
 
 

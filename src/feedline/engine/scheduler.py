@@ -35,7 +35,8 @@ _FIRST_CHUNK, _LARGEST_CHUNK = 8, 64  # in rows whose bytes one thread has fetch
 _BLOCKED_SHARE = 0.25  # From this share of the threads' time, more of them hide storage's delay.
 _SPARES_A_THREAD, _MOST_SPARES = 3, 24
 _WAKE_SECONDS = 0.2  # A wait without a limit does not hear Ctrl-C on every system.
-_BUSY_GIL_SECONDS = 0.0005  # From this mean wait for the GIL, another thread is busy in Python.
+_BUSY_GIL_SECONDS = 0.001  # From this usual wait for the GIL, another thread is busy in Python.
+_GIL_WAITS = 5  # Their median counts, since the system too may hold a thread up now and then.
 _POLL_SECONDS = 0.0005
 
 
@@ -64,12 +65,12 @@ class Scheduler(Generic[SomeJob, Outcome]):
         self.may_add_threads = threads is None
         self.prefetch, self.uploaders = arguments.count("prefetch", prefetch), uploaders
         self.row_seconds = 0.0  # what one thread takes for a row, or 0 until it is measured
-        self.gil_seconds = 0.0  # how long the latest threads to leave a job waited for the GIL
+        self.gil_waits = deque([0.0] * _GIL_WAITS, _GIL_WAITS)  # of the latest jobs, in seconds
         self._passes: weakref.WeakSet[Pass[SomeJob, Outcome]] = weakref.WeakSet()
 
     @property
     def gil_is_busy(self) -> bool:
-        return self.gil_seconds > _BUSY_GIL_SECONDS
+        return sorted(self.gil_waits)[_GIL_WAITS // 2] > _BUSY_GIL_SECONDS
 
     def begin(
         self, requests: Iterable[BatchRequest | None], dataset: Sources | None
@@ -151,7 +152,7 @@ class Pass(Generic[SomeJob, Outcome]):
         seconds = sum(sum(turn.seconds.values()) for turn in scheduled.turns)
         measured = seconds / len(scheduled.job.rows)
         scheduler.row_seconds = (measured + (scheduler.row_seconds or measured)) / 2
-        scheduler.gil_seconds = (scheduled.gil_seconds + 3 * scheduler.gil_seconds) / 4
+        scheduler.gil_waits.append(scheduled.gil_seconds)
         if scheduler.may_add_threads and sum(scheduled.blocked_seconds) > _BLOCKED_SHARE * seconds:
             spares = min(_SPARES_A_THREAD * scheduler.threads, _MOST_SPARES)
             running.pool.grow_to(scheduler.threads + spares)
