@@ -47,18 +47,22 @@ def mosaics(size, count):
 camera = mosaics((4032, 3024), 32)
 
 
-def tenfold(setup):
-    """Ten copies of each photo, with a comment apiece so that none shares another's seek index."""
+def copies(setup, count):
+    """Copies of each photo, with a comment apiece so that none shares another's seek index."""
 
     def make(folder):
         for path in setup.files():
             data = path.read_bytes()
-            for copy in range(10):
+            for copy in range(count):
                 comment = b"\xff\xfe\x00\x03" + bytes([copy])
                 (folder / f"{copy}-{path.name}").write_bytes(data[:2] + comment + data[2:])
         os.sync()
 
-    return setup.made("tenfold", make)
+    return setup.made(f"copies-{count}", make)
+
+
+def tenfold(setup):
+    return copies(setup, 10)
 
 
 def evict(paths):

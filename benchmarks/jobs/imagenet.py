@@ -23,19 +23,9 @@ def later_epochs(train, interpolation="bilinear", **options):
     return lambda setup: epochs_of(loader(setup, train, interpolation, **options))
 
 
-def first_epoch(train, cache):
-    """Every epoch is a new loader's first: with an empty cache, or with none."""
-
-    def start(setup):
-        epochs_of(loader(setup, train))()  # loads the kernels, which are not what is timed
-
-        def epoch():
-            with tempfile.TemporaryDirectory() as empty:
-                return epochs_of(loader(setup, train, cache=cache and empty))()
-
-        return epoch
-
-    return start
+def without_a_cache(setup):
+    """Every epoch is a new loader's first."""
+    return lambda: epochs_of(loader(setup, train=False, cache=False))()
 
 
 def beside_a_busy_thread(setup):
@@ -98,8 +88,7 @@ def index_size(setup):
 JOBS = [
     Race("imagenet-train", later_epochs(True), imagenet_peers(True)),
     Race("imagenet-eval", later_epochs(False), imagenet_peers(False)),
-    Race("imagenet-first-epoch", first_epoch(True, cache=True), imagenet_peers(True)),
-    Race("imagenet-no-cache", first_epoch(False, cache=False), imagenet_peers(False)),
+    Race("imagenet-no-cache", without_a_cache, imagenet_peers(False)),
     Race("bicubic", later_epochs(True, "bicubic"), {"feedline, bilinear": later_epochs(True)}),
     Measure("busy-thread", beside_a_busy_thread),
     Measure("start-up", start_up),
