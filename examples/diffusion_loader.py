@@ -1,7 +1,7 @@
 """Feeds an SDXL training loop from a folder of images, each with a caption in a .txt beside it.
 
-It prints the buckets, and then what each step's model would be given. Stop it and run it again: it
-goes on from the step where it was.
+It prints the buckets, and then what each step's model would be given. It saves the loader's
+position at the end, so the next run resumes from there.
 
 python examples/diffusion_loader.py DATA --size 1024
 torchrun --nproc-per-node 8 examples/diffusion_loader.py DATA
@@ -34,7 +34,9 @@ def main(arguments=None):
 
     data = fl.open(args.data, fields=["txt"])
     steps = fl.recipes.diffusion(train=True, size=args.size)
-    loader = fl.Loader(data, steps, args.batch_size, True, epochs=None, device=device, shard="auto")
+    loader = fl.Loader(
+        data, steps, args.batch_size, shuffle=True, epochs=None, device=device, shard="auto"
+    )
     for (height, width), count in loader.buckets.items():
         print(f"bucket {width}x{height}: {count} images")
     if args.state.exists():
@@ -42,7 +44,7 @@ def main(arguments=None):
 
     for _, batch in zip(range(args.steps), loader, strict=False):
         time_ids = torch.cat([batch["original_size"], batch["crop_top_left"], batch["size"]], dim=1)
-        # With several ranks, a bucket's last batch may repeat a row. batch["valid"] marks the rest.
+        # With several ranks, a bucket's last batch may have padding, where "valid" is False.
         train_on(batch["image"], batch["txt"], time_ids)
     if loader.shard.rank == 0:
         args.state.write_text(json.dumps(loader.state_dict()))

@@ -35,7 +35,7 @@ class Batches:
                 "bboxes": objects["boxes"],
                 "cls": objects["labels"][:, None].float(),
                 "batch_idx": objects["image_index"].float(),
-                "im_file": [self.dataset.key(index) for index in batch["index"].tolist()],
+                "im_file": self.dataset.key(batch["index"]),
             }
 
     def reset(self):

@@ -145,10 +145,8 @@ def readers_own(page):
         import torch
 
         model = torch.nn.Conv2d(3, 5, 1, stride=64)
-        if page.name in ("distributed.md", "many-nodes.md"):
+        if page.name == "many-nodes.md":
             model = torch.nn.Sequential(model, torch.nn.Flatten())
-            batch = next(iter(fl.Loader(loader.dataset, loader.steps, 4, device="cpu", pad=True)))
-            names |= {"batch": batch, "totals": torch.zeros(2)}
         names |= {"torch": torch, "F": torch.nn.functional, "model": model}
     if page.name == "tensorflow.md":
         from scipy.io import savemat
