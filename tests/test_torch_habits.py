@@ -43,6 +43,14 @@ def test_a_wrong_argument_gives_ours(code, ours, tmp_path):
         eval(code, {"fl": fl, "T": T, "data": tiny_dataset(2), "folder": tmp_path})
 
 
+def test_importing_a_missing_name_gives_ours():
+    with pytest.raises(ImportError, match=r"T\.ToDtype"):
+        from feedline.transforms import Resize, ToTensor  # noqa: F401
+    with pytest.raises(ImportError, match=r"feedline\.torch\.DataLoader"):
+        from feedline import DataLoader  # noqa: F401
+    assert not hasattr(T, "ToTensor")
+
+
 def test_other_mistakes_get_pythons_errors():
     with pytest.raises(AttributeError, match=r"has no attribute 'Rezise'$"):
         _ = T.Rezise

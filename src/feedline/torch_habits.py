@@ -1,5 +1,6 @@
 """What PyTorch's users write out of habit, and how Feedline spells each."""
 
+import sys
 from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import ParamSpec
@@ -81,10 +82,15 @@ _LOADER_ARGUMENTS = {
 }
 
 
-def no_attribute(owner: str, name: str, advice: Mapping[str, str]) -> AttributeError:
-    """Python's usual error, followed by our spelling if there is one."""
+def no_attribute(owner: str, name: str, advice: Mapping[str, str]) -> Exception:
+    """Python's usual error for a `__getattr__`, followed by our spelling if there is one."""
     message = f"{owner} has no attribute {name!r}"
-    return AttributeError(f"{message}. {advice[name]}" if name in advice else message)
+    if name not in advice:
+        return AttributeError(message)
+    # `from package import name` would put its own message in place of an AttributeError's.
+    asker = sys._getframe(1).f_back
+    is_import = asker is not None and asker.f_code.co_name == "_handle_fromlist"
+    return (ImportError if is_import else AttributeError)(f"{message}. {advice[name]}")
 
 
 def explaining_habits(init: Callable[_Arguments, None]) -> Callable[_Arguments, None]:
