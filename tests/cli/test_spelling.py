@@ -57,3 +57,9 @@ def test_the_advice_works_as_typed(tmp_path):
         write_photos(tmp_path / split, 4)
     (advice,) = re.findall(r"as in (.*?)\. ", refusal("stats", tmp_path))
     assert run("stats", tmp_path, *shlex.split(advice), "--json").json["samples"] == 4
+
+
+def test_pack_names_its_options(tmp_path):
+    write_photos(tmp_path / "data", 2)
+    for option, value in [("--format", "zip"), ("--shard-mb", "0"), ("--seed", "-1")]:
+        assert option in refusal("pack", tmp_path / "data", tmp_path / "out", option, value)

@@ -52,7 +52,9 @@ def run(arguments: list[str]) -> int:
     try:
         return app(arguments or ["--help"], prog_name="feedline", standalone_mode=False) or 0
     except typer.TyperException as error:
-        output.warn(f"feedline: {error.format_message()} See --help.")
+        message = error.format_message()
+        stop = "" if message.endswith((".", "?")) else "."
+        output.warn(f"feedline: {message}{stop} See --help.")
     except FeedlineError as error:
         own = [name for c in COMMANDS if c.__name__ == arguments[0] for name in c.__annotations__]
         output.warn(f"feedline: {in_options(error, own)}")

@@ -92,9 +92,9 @@ def pack(
     `advance` is told of each sample.
     """
     if format not in FORMATS:
-        raise ConfigError(f"The format is one of {', '.join(FORMATS)}, not {format!r}.")
+        raise ConfigError(f"format must be {' or '.join(FORMATS)}, not {format!r}.")
     if not shard_mb > 0 or seed < 0:
-        raise ConfigError("The size of a shard must be above 0, and the seed 0 or more.")
+        raise ConfigError("shard_mb must be above 0, and seed must be 0 or more.")
     packed, order = Packed(), np.random.default_rng(seed).permutation(len(dataset))
 
     def usable() -> Generator[Original, None, None]:
