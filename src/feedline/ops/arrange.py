@@ -1,6 +1,6 @@
 """Slices of an image, and copies that make its rows contiguous."""
 
-from numba import int32, int64, uint8
+from numba import int16, int32, uint8
 
 from feedline.codecs.pixels import PIXELS
 from feedline.jit import status
@@ -8,7 +8,8 @@ from feedline.jit.kernel import entry, inlined, kernel
 from feedline.jit.memory import Record, load, record, store
 from feedline.jit.scratch import take
 from feedline.jit.table import dispatch
-from feedline.jit.vector import Vec, interleave8, join, shuffle, view
+from feedline.jit.target import WIDTH
+from feedline.jit.vector import Vec, Vectors, interleave8, join, shuffle, view, zip_high, zip_low
 from feedline.ops.common import (
     CONTEXT,
     TRANSPOSE,
@@ -21,9 +22,9 @@ from feedline.ops.common import (
 )
 from feedline.plan.operations import MOST_CHANNELS, WINDOWED
 
-TILE = 16  # lines and bytes that are transposed at once
-_Line, _Quarters = Vec(uint8, TILE), Vec(int64, 4)
-_even, _odd = shuffle(lambda *_: (0, 2)), shuffle(lambda *_: (1, 3))
+TILE = 16  # This many bytes of WIDTH lines are transposed at once.
+_Line, _Pairs = Vec(uint8, TILE), Vec(int16, WIDTH // 2)
+_fitted = shuffle(lambda *_: range(WIDTH))  # LLVM drops the loads of lines that do not fit.
 
 
 @entry
@@ -35,23 +36,31 @@ def slice_pixels(operation_at: int, pixels_at: int, context_at: int) -> int:
 
 
 @inlined
-def _two_lines(at: int, step: int, i: int, last: int) -> Vec:
-    return join(load(at + min(i, last) * step, _Line), load(at + min(i + 8, last) * step, _Line))
+def _lines(at: int, step: int, i: int, last: int) -> Vec:
+    """A vector of lines i, i + TILE, i + 2 * TILE and so on of a tile."""
+    a, b = at + min(i, last) * step, at + min(i + TILE, last) * step
+    c, d = at + min(i + 2 * TILE, last) * step, at + min(i + 3 * TILE, last) * step
+    return _fitted(join(load(a, _Line), load(b, _Line)), join(load(c, _Line), load(d, _Line)))
+
+
+@inlined
+def _zipped(at: int, step: int, i: int, last: int) -> Vectors:
+    """Pairs the bytes of lines i and i + 1: first their front halves, and then their back ones."""
+    a, b = _lines(at, step, i, last), _lines(at, step, i + 1, last)
+    return view(zip_low(a, b), _Pairs), view(zip_high(a, b), _Pairs)
 
 
 @inlined
 def _transpose_tile(at: int, step: int, last: int, out: int, pitch: int) -> None:
-    """Transposes TILE lines of TILE bytes. Line `last` stands in for any line after it."""
-    r = interleave8(interleave8(interleave8((
-        _two_lines(at, step, 0, last), _two_lines(at, step, 1, last),
-        _two_lines(at, step, 2, last), _two_lines(at, step, 3, last),
-        _two_lines(at, step, 4, last), _two_lines(at, step, 5, last),
-        _two_lines(at, step, 6, last), _two_lines(at, step, 7, last),
-    ))))  # fmt: skip
-    for i in range(8):
-        quarters = view(r[i], _Quarters)
-        store(out + 2 * i * pitch, _even(quarters, quarters))
-        store(out + (2 * i + 1) * pitch, _odd(quarters, quarters))
+    """Transposes WIDTH lines of TILE bytes. Line `last` stands in for any line after it."""
+    a, b, c = _zipped(at, step, 0, last), _zipped(at, step, 2, last), _zipped(at, step, 4, last)
+    d, e, f = _zipped(at, step, 6, last), _zipped(at, step, 8, last), _zipped(at, step, 10, last)
+    g, h = _zipped(at, step, 12, last), _zipped(at, step, 14, last)
+    for half in range(2):
+        pairs = a[half], b[half], c[half], d[half], e[half], f[half], g[half], h[half]
+        columns = interleave8(interleave8(interleave8(pairs)))
+        for i in range(8):
+            store(out + (8 * half + i) * pitch, columns[i])
 
 
 @entry
@@ -61,13 +70,10 @@ def transpose(source: int, step: int, lines: int, length: int, out: int, pitch: 
     Bounds: reads no other line, but up to TILE bytes past each; writes whole tiles.
     """
     for band in range(0, length, 16 * TILE):
-        for i in range(0, lines, TILE):
+        for i in range(0, lines, WIDTH):
             for j in range(band, min(band + 16 * TILE, length), TILE):
                 at, target = source + i * step + j, out + j * pitch + i
-                if i + TILE <= lines:
-                    _transpose_tile(at, step, TILE, target, pitch)
-                else:
-                    _transpose_tile(at, step, lines - 1 - i, target, pitch)
+                _transpose_tile(at, step, lines - 1 - i, target, pitch)
     return status.OK
 
 

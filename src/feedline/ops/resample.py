@@ -138,12 +138,12 @@ def _across(operation: Record, pixels: Record, context: Record, left: int) -> in
     lines = height + TILE - 1 & -TILE
     length, pitch = lines * channels, pitch_for(width, 1)
     step = pitch_for(length + WIDTH, 1)
-    columns, rows = take(context.scratch, TILE * step), take(context.scratch, length * pitch)
+    columns, rows = take(context.scratch, WIDTH * step), take(context.scratch, length * pitch)
     if rows == 0:
         return status.NO_ROOM
     source, planes = pixels.address - left * pixels.x_stride, (channels, pixels.c_stride, lines)
-    for first in range(0, width, TILE):
-        count = min(TILE, width - first)
+    for first in range(0, width, WIDTH):
+        count = min(WIDTH, width - first)
         for x in range(count):
             row = taps + (first + x) * tap_stride
             _mix_lines(source, pixels.x_stride, row, columns + x * step, height, planes)

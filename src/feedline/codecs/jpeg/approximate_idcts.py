@@ -4,9 +4,10 @@ import numpy as np
 from numba import int16, uint8, uint16, uint32
 
 from feedline.codecs.jpeg import idct
+from feedline.codecs.jpeg.block_groups import GROUP, group_reader, put_tiles, set_factors
 from feedline.codecs.jpeg.canvas import PLANE, RING_ROWS
 from feedline.codecs.jpeg.frame import ZIGZAG
-from feedline.codecs.jpeg.idct import GROUP, descaled, dot
+from feedline.codecs.jpeg.idct import descaled, dot
 from feedline.codecs.jpeg.vector_ops import high_product
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined
@@ -16,7 +17,7 @@ from feedline.jit.vector import Vec, Vectors, interleave8, pack_bytes, pack_shor
 # The fast IDCT of Arai, Agui and Nakajima leaves these factors to dequantising.
 _SCALE = np.append(1, np.sqrt(2) * np.cos(np.arange(1, 8) * np.pi / 16))
 FAST_SCALES = np.rint(16384 * np.outer(_SCALE, _SCALE)).astype(np.int64).ravel()[ZIGZAG]
-_rows = idct.from_zigzag([list(range(8 * row, 8 * row + 8)) for row in range(8)])
+_take_rows = group_reader([list(range(8 * row, 8 * row + 8)) for row in range(8)])
 
 # The first two outputs of libjpeg's IDCT to four samples, then both of that to two.
 # The weight of input 0 is halved there, to fit 16 bits.
@@ -68,15 +69,15 @@ def fast_idct(plane_at: int, at: int, stride: int, count: int, x: int, y: int) -
                 scaled + 2 * k,
                 int16(load(plane.quant + 2 * k, int16) * FAST_SCALES[k] + 2048 >> 12),
             )
-        idct.set_factors(plane, scaled)
+        set_factors(plane, scaled)
     for last in range(count - 1, -1, -GROUP):
-        rows = _fast_pass(_rows(idct.take_group(plane, at, stride, last)))
+        rows = _fast_pass(_take_rows(plane, at, stride, last))
         c = _fast_pass(interleave8(interleave8(interleave8(rows))))
         columns = (
             _level(c[0]), _level(c[1]), _level(c[2]), _level(c[3]),
             _level(c[4]), _level(c[5]), _level(c[6]), _level(c[7]),
         )  # fmt: skip
-        idct.put_tiles(plane, x, y, last, columns)
+        put_tiles(plane, x, y, last, columns)
         at, x = at + GROUP * stride, x + GROUP * plane.h
     return status.OK
 
@@ -105,7 +106,7 @@ def reduced_idct(plane_at: int, at: int, stride: int, count: int, x: int, y: int
     plane = record(plane_at, PLANE, 0)
     samples = stack_bytes(64)
     if count == 0:
-        idct.set_factors(plane, plane.quant)
+        set_factors(plane, plane.quant)
     if plane.size == 1:
         for i in range(count):
             mean = load(at + i * stride, int16) * load(plane.quant, int16) + 4 >> 3
@@ -114,7 +115,7 @@ def reduced_idct(plane_at: int, at: int, stride: int, count: int, x: int, y: int
         return status.OK
     half = int(plane.size == 2)
     for last in range(count - 1, -1, -GROUP):
-        p = idct.paired_rows(idct.take_group(plane, at, stride, last))
+        p = idct.take_paired_rows(plane, at, stride, last)
         a = _reduced_pass((p[0], p[1], p[2], p[3]), half, 12, 0)
         b = _reduced_pass((p[4], p[5], p[6], p[7]), half, 12, 0)
         rows = idct.transposed_pairs(

@@ -24,7 +24,7 @@ RING_COLUMNS = 16  # gathered columns that a component keeps while it is painted
 # One component of the MCUs that the window needs.
 PLANE = np.dtype(
     [
-        ("factors", "i2", 64 * WIDTH // 16),  # quantisers, as its IDCT wants them
+        ("factors", "i2", 64),  # quantisers, as its IDCT wants them
         ("quant", "i8"),  # the address of the component's quantisers
         ("size", "i8"),  # a block becomes this many samples across and down
         ("h", "i8"),
@@ -91,7 +91,7 @@ def _set_plane(frame: Record, c: int, canvas: Record, scratch: int) -> None:
     plane.quant = address(part.quant)
     # Odd numbers of cache lines, so that rows and columns do not compete for a cache set.
     plane.pitch = 64 * (size * part.h * (area.right - area.left) + 7 >> 3 | 1)
-    rows = min(part.v * (area.bottom - area.top) + 3, RING_ROWS)
+    rows = min(part.v * (area.bottom - area.top) + 7, RING_ROWS)  # `_gather` reads eights
     plane.ring_pitch = 64 * ((rows >> 3) + 3 | 1)
     plane.tiles = take(scratch, plane.pitch * rows)
     plane.ring = take(scratch, plane.ring_pitch * (RING_COLUMNS + 4))

@@ -10,7 +10,7 @@ from numba import int16, int32, int64, uint8
 from feedline.codecs.decoding import DECODING
 from feedline.codecs.jpeg.canvas import CANVAS, RING_COLUMNS, RING_ROWS, plane_of
 from feedline.codecs.jpeg.frame import FRAME, byte
-from feedline.codecs.jpeg.vector_ops import rearrangement, rounded_product
+from feedline.codecs.jpeg.vector_ops import rounded_product, transposed_quarters
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined, kernel
 from feedline.jit.memory import Record, copy, load, prefetch, record, store
@@ -29,9 +29,8 @@ from feedline.jit.vector import (
 )
 
 _Bytes, _HalfBytes = Vec(uint8, WIDTH), Vec(uint8, WIDTH // 2)
-_Shorts, _Ints, _Columns = Vec(int16, WIDTH // 2), Vec(int32, WIDTH // 4), Vec(int64, 4)
-
-_transposed = rearrangement(lambda count: [[(i, j) for i in range(4)] for j in range(4)])
+_Shorts, _Ints = Vec(int16, WIDTH // 2), Vec(int32, WIDTH // 4)
+_Tile = Vec(int64, 8)  # a column in each lane
 
 
 @inlined
@@ -42,31 +41,32 @@ def _column(plane: Record, x: int) -> int:
 
 
 @inlined
-def _tile_row(plane: Record, source: int, row: int) -> Vec:
-    at = source + (row & RING_ROWS - 1) * plane.pitch
-    prefetch(at + 32)
-    return load(at, _Columns)
+def _two_tiles(source: int, pitch: int, row: int) -> Vectors:
+    """The even columns of a tile and of the one below it, in turn, and then their odd columns."""
+    upper = source + (row & RING_ROWS - 1) * pitch
+    lower = source + (row + 1 & RING_ROWS - 1) * pitch
+    prefetch(upper + 64)
+    prefetch(lower + 64)
+    a, b = load(upper, _Tile), load(lower, _Tile)
+    return zip_low(a, b), zip_high(a, b)
 
 
 @kernel
 def _gather(plane: Record) -> None:
     """Gathers the next eight columns, and repeats the samples at the image's top and bottom."""
     x = plane.gathered
-    stride = plane.ring_pitch
+    source, pitch, stride = plane.tiles + 8 * (x - plane.left), plane.pitch, plane.ring_pitch
     start = plane.top + 8 * plane.first_row
     first = target = _column(plane, x) + start
-    for row in range(plane.first_row, plane.end_row, 4):
-        for half in range(2):
-            at, out = plane.tiles + 8 * (x - plane.left) + 32 * half, target + 4 * half * stride
-            columns = _transposed((
-                _tile_row(plane, at, row), _tile_row(plane, at, row + 1),
-                _tile_row(plane, at, row + 2), _tile_row(plane, at, row + 3),
-            ))  # fmt: skip
-            store(out, columns[0])
-            store(out + stride, columns[1])
-            store(out + 2 * stride, columns[2])
-            store(out + 3 * stride, columns[3])
-        target += 32
+    for row in range(plane.first_row, plane.end_row, 8):
+        a, b = _two_tiles(source, pitch, row), _two_tiles(source, pitch, row + 2)
+        c, d = _two_tiles(source, pitch, row + 4), _two_tiles(source, pitch, row + 6)
+        even = transposed_quarters(a[0], b[0], c[0], d[0])
+        odd = transposed_quarters(a[1], b[1], c[1], d[1])
+        for i in range(4):
+            store(target + 2 * i * stride, even[i])
+            store(target + (2 * i + 1) * stride, odd[i])
+        target += 64
     if plane.down:
         height = min(8 * plane.end_row + plane.top, plane.height) - start
         for column in range(first, first + 8 * stride, stride):

@@ -1,31 +1,32 @@
 """Turns coefficients into samples, in libjpeg's integer arithmetic.
 
-A *group* of blocks is transformed at once, one block in each 16 bytes of a vector. `is_in_range`
-checks beforehand that a block could come from a real image, so that no IDCT overflows.
+A group of blocks is transformed at once, as `block_groups` describes. `is_in_range` checks
+beforehand that a block could come from a real image, so that no IDCT overflows.
 """
 
-from collections.abc import Callable
-
 import numpy as np
-from numba import float32, int16, int32, uint16
+from numba import float32, int32, uint16
 
-from feedline.codecs.jpeg.canvas import PLANE, RING_ROWS
-from feedline.codecs.jpeg.frame import ZIGZAG, component
-from feedline.codecs.jpeg.vector_ops import lane_sum, magnitude, rearrangement
+from feedline.codecs.jpeg.block_groups import (
+    GROUP,
+    Block,
+    Shorts,
+    group_reader,
+    put_tiles,
+    set_factors,
+)
+from feedline.codecs.jpeg.canvas import PLANE
+from feedline.codecs.jpeg.frame import component
+from feedline.codecs.jpeg.vector_ops import lane_sum, magnitude
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined
 from feedline.jit.memory import Record, address, load, record, store
-from feedline.jit.target import WIDTH
 from feedline.jit.vector import (
     Vec,
     Vectors,
     clamp,
     convert,
-    high_half,
-    join,
-    low_half,
     minimum,
-    pack_bytes,
     pair_products,
     shuffle,
     splat,
@@ -34,9 +35,7 @@ from feedline.jit.vector import (
     zip_low,
 )
 
-GROUP = WIDTH // 16
-Shorts, _Ints, _Row = Vec(int16, 8 * GROUP), Vec(int32, 4 * GROUP), Vec(int16, 8)
-Block, _Magnitudes, _Floats = Vec(int16, 64), Vec(uint16, 64), Vec(float32, 64)
+_Ints, _Magnitudes, _Floats = Vec(int32, 4 * GROUP), Vec(uint16, 64), Vec(float32, 64)
 
 # The largest norm of a block that we accept. A block of samples has at most 1,024, and quantising
 # adds some. Within this limit, no value after the IDCT's first pass exceeds 16,383. Beyond that,
@@ -54,7 +53,6 @@ _WEIGHTS = np.array(
     ]
 )
 _PAIRS = ((0, 4), (2, 6), (1, 3), (5, 7))  # inputs that are multiplied and added at once
-_NUMBER = np.argsort(ZIGZAG).tolist()
 
 
 def in_pairs(weights: np.ndarray) -> np.ndarray:
@@ -65,19 +63,9 @@ def in_pairs(weights: np.ndarray) -> np.ndarray:
 _PAIR_WEIGHTS = in_pairs(_WEIGHTS)
 
 
-def from_zigzag(places: list[list[int]]) -> Callable[[Vectors], Vectors]:
-    """An operation that takes coefficients in zigzag order, and gives a vector for each list."""
-    return rearrangement(
-        lambda count: [
-            [(_NUMBER[p] // 8, start + _NUMBER[p] % 8) for start in range(0, count, 8) for p in row]
-            for row in places
-        ]
-    )
-
-
 # Four vectors hold the first column of each of `_PAIRS`, and four the second, so that `descaled`
 # pairs them for the second pass.
-paired_rows = from_zigzag(
+take_paired_rows = group_reader(
     [
         [8 * row + column for column in columns for row in pair]
         for columns in zip(*_PAIRS, strict=True)
@@ -85,45 +73,7 @@ paired_rows = from_zigzag(
     ]
 )
 _alternate = shuffle(lambda count, size: [i + i % 2 * count for i in range(count)])
-
-# Block g of a group is `min(g, last)` strides after the first, so a short group repeats its last.
-if GROUP == 1:
-
-    @inlined
-    def _gather(at: int, stride: int, last: int) -> Vec:
-        return load(at, _Row)
-
-    @inlined
-    def _scatter(at: int, stride: int, last: int, value: Vec) -> None:
-        store(at, value)
-
-else:
-
-    @inlined
-    def _gather_two(at: int, stride: int, last: int) -> Vec:
-        return join(load(at, _Row), load(at + stride * min(last, 1), _Row))
-
-    @inlined
-    def _scatter_two(at: int, stride: int, last: int, value: Vec) -> None:
-        store(at, low_half(value, value))
-        store(at + stride * min(last, 1), high_half(value, value))
-
-    @inlined
-    def _gather_four(at: int, stride: int, last: int) -> Vec:
-        later = _gather_two(at + stride * min(last, 2), stride, max(last - 2, 0))
-        return join(_gather_two(at, stride, last), later)
-
-    @inlined
-    def _scatter_four(at: int, stride: int, last: int, value: Vec) -> None:
-        _scatter_two(at, stride, last, low_half(value, value))
-        _scatter_two(at + stride * min(last, 2), stride, max(last - 2, 0), high_half(value, value))
-
-    _gather, _scatter = (_gather_two, _scatter_two) if GROUP == 2 else (_gather_four, _scatter_four)
-
-
-@inlined
-def _dequantised(at: int, stride: int, last: int, factors: int, i: int) -> Vec:
-    return _gather(at + 16 * i, stride, last) * load(factors + WIDTH * i, Shorts)
+_high_halves = shuffle(lambda count, size: [(i | 1) + i % 2 * count for i in range(count)])
 
 
 @inlined
@@ -151,7 +101,7 @@ def _butterflies(p04: Vec, p26: Vec, p13: Vec, p57: Vec, added: int) -> Vectors:
 def descaled(a: Vec, b: Vec, shift: int) -> Vec:
     """Shifts two int32 vectors right, and makes them the even and odd lanes of an int16 one."""
     if shift > 16:
-        return _alternate(view(a >> 16, Shorts), view(b, Shorts)) >> shift - 16
+        return _high_halves(view(a, Shorts), view(b, Shorts)) >> shift - 16
     return _alternate(view(a >> shift, Shorts), view(b << 16 - shift, Shorts))
 
 
@@ -180,42 +130,10 @@ def transposed_pairs(r0: Vec, r1: Vec, r2: Vec, r3: Vec) -> Vectors:
 
 
 @inlined
-def _accurate(zigzag: Vectors) -> Vectors:
-    r = _accurate_pass(paired_rows(zigzag), 11, 1 << 10)
+def _accurate(paired_rows: Vectors) -> Vectors:
+    r = _accurate_pass(paired_rows, 11, 1 << 10)
     pairs = transposed_pairs(r[0], r[2], r[4], r[6]) + transposed_pairs(r[1], r[3], r[5], r[7])
     return _accurate_pass(pairs, 18, (1 << 17) + (128 << 18))
-
-
-@inlined
-def set_factors(plane: Record, quant: int) -> None:
-    """Repeats each eight factors for every block of a group."""
-    for i in range(8):
-        store(address(plane.factors) + WIDTH * i, _gather(quant + 16 * i, 0, 0))
-
-
-@inlined
-def take_group(plane: Record, at: int, stride: int, last: int) -> Vectors:
-    """A group's dequantised coefficients in zigzag order. Leaves zeros in their place."""
-    factors = address(plane.factors)
-    group = (
-        _dequantised(at, stride, last, factors, 0), _dequantised(at, stride, last, factors, 1),
-        _dequantised(at, stride, last, factors, 2), _dequantised(at, stride, last, factors, 3),
-        _dequantised(at, stride, last, factors, 4), _dequantised(at, stride, last, factors, 5),
-        _dequantised(at, stride, last, factors, 6), _dequantised(at, stride, last, factors, 7),
-    )  # fmt: skip
-    for g in range(GROUP):
-        store(at + stride * min(g, last), splat(0, Block))
-    return group
-
-
-@inlined
-def put_tiles(plane: Record, x: int, y: int, last: int, c: Vectors) -> None:
-    """Stores a group's eight columns of samples."""
-    tile, stride = plane.tiles + (y & RING_ROWS - 1) * plane.pitch + 64 * x, 64 * plane.h
-    _scatter(tile, stride, last, pack_bytes(c[0], c[1]))
-    _scatter(tile + 16, stride, last, pack_bytes(c[2], c[3]))
-    _scatter(tile + 32, stride, last, pack_bytes(c[4], c[5]))
-    _scatter(tile + 48, stride, last, pack_bytes(c[6], c[7]))
 
 
 @entry
@@ -229,7 +147,7 @@ def accurate_idct(plane_at: int, at: int, stride: int, count: int, x: int, y: in
     if count == 0:
         set_factors(plane, plane.quant)
     for last in range(count - 1, -1, -GROUP):
-        put_tiles(plane, x, y, last, _accurate(take_group(plane, at, stride, last)))
+        put_tiles(plane, x, y, last, _accurate(take_paired_rows(plane, at, stride, last)))
         at, x = at + GROUP * stride, x + GROUP * plane.h
     return status.OK
 

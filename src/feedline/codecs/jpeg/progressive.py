@@ -14,6 +14,7 @@ from numba import int64, uint32
 from feedline.codecs import reasons
 from feedline.codecs.decoding import DECODING
 from feedline.codecs.jpeg import idct
+from feedline.codecs.jpeg.block_groups import Block
 from feedline.codecs.jpeg.canvas import CANVAS, CANVAS_BYTES, draw, paint_to, prepare
 from feedline.codecs.jpeg.frame import FRAME, component, divide
 from feedline.codecs.jpeg.scans import (
@@ -100,7 +101,7 @@ def _decode_line(frame: Record, scan: Record, number: int, row_at: int, columns:
 def _row_is_in_range(frame: Record, at: int, limits: int) -> bool:
     for _ in range(frame.columns):
         for block in range(frame.blocks):
-            if not idct.is_in_range(load(at, idct.Block), limits, frame.owner[block]):
+            if not idct.is_in_range(load(at, Block), limits, frame.owner[block]):
                 return False
             at += 128
     return True

@@ -14,9 +14,9 @@ from numba import int8, int16, int64, uint16
 
 from feedline.codecs import reasons
 from feedline.codecs.jpeg import huffman
+from feedline.codecs.jpeg.block_groups import Block
 from feedline.codecs.jpeg.frame import byte, component, divide, word
 from feedline.codecs.jpeg.header import APP0, COM, DHT, DRI, EOI, SOS, define_huffman, next_marker
-from feedline.codecs.jpeg.idct import Block
 from feedline.codecs.jpeg.stuffing import unstuff_intervals
 from feedline.codecs.jpeg.vector_ops import deposit, rarely, reversed_bits, where_bit
 from feedline.jit.bits import bit_count, byte_swap, shift_right, trailing_zeros

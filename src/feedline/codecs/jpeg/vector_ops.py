@@ -19,7 +19,7 @@ from feedline.jit.lowering import (
     call_llvm,
 )
 from feedline.jit.target import X86, has_feature
-from feedline.jit.vector import Vec, VectorFunction, Vectors, pick, spread, x86_lanewise
+from feedline.jit.vector import Vec, VectorFunction, Vectors, pick, shuffle, spread, x86_lanewise
 
 
 @intrinsic
@@ -84,18 +84,15 @@ def lane_sum(typing: Typing, value: Vec) -> Lowering:
     return value.item(value), emit
 
 
-def rearrangement(
-    sources_for: Callable[[int], Sequence[Sequence[tuple[int, int]]]],
-) -> Callable[[Vectors], Vectors]:
+def rearrangement(plan: Sequence[Sequence[tuple[int, int]]]) -> Callable[[Vectors], Vectors]:
     """An operation that makes a tuple of vectors from the lanes of another.
 
-    `sources_for(lanes)` lists, for each resulting vector, the (vector, lane) of each of its lanes.
+    `plan` lists, for each resulting vector, the (vector, lane) of each of its lanes.
     """
 
     @intrinsic
     def operation(typing: Typing, vectors: types.UniTuple) -> Lowering:
         count = vectors.dtype.count
-        plan = sources_for(count)
         result = types.UniTuple(vectors.dtype, len(plan))
 
         def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
@@ -113,6 +110,23 @@ def rearrangement(
         return result(vectors), emit
 
     return operation
+
+
+def _quarters(*chosen: int) -> VectorFunction:
+    """An operation that picks four of the eight quarters of two vectors."""
+    return shuffle(lambda count, _: [q * count // 4 + i for q in chosen for i in range(count // 4)])
+
+
+_even_quarters, _odd_quarters = _quarters(0, 4, 2, 6), _quarters(1, 5, 3, 7)
+_front_halves, _back_halves = _quarters(0, 1, 4, 5), _quarters(2, 3, 6, 7)
+
+
+@inlined
+def transposed_quarters(a: Vec, b: Vec, c: Vec, d: Vec) -> Vectors:
+    """Vector i of the result holds quarter i of each of the four."""
+    even = _even_quarters(a, b), _even_quarters(c, d)
+    odd = _odd_quarters(a, b), _odd_quarters(c, d)
+    return _front_halves(*even), _front_halves(*odd), _back_halves(*even), _back_halves(*odd)
 
 
 @intrinsic

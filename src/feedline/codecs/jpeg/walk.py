@@ -13,6 +13,7 @@ from numba import int16, int64
 
 from feedline.codecs import reasons
 from feedline.codecs.jpeg import entropy, idct
+from feedline.codecs.jpeg.block_groups import Block
 from feedline.codecs.jpeg.canvas import draw, paint_to
 from feedline.codecs.jpeg.entropy import CELL, CELL_SHIFT, PERIOD, READERS, reader_of
 from feedline.codecs.jpeg.frame import divide, word
@@ -102,7 +103,7 @@ def _check(frame: Record, canvas: Record, walk: Record, at: int) -> None:
     for i in range(frame.blocks):
         c = frame.owner[i]
         start = at + canvas.offset[i]
-        block = load(start, idct.Block)
+        block = load(start, Block)
         difference = load(start, int16) - DC_MARK
         value = walk.dc[c] = walk.dc[c] + difference
         store(start, int16(value))
