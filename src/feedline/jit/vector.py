@@ -219,16 +219,21 @@ def view(typing: Typing, value: Vec, kind: Type) -> Lowering:
     return vec(value, kind), lambda c, b, s, args: b.bitcast(args[0], c.get_value_type(vec))
 
 
-@intrinsic
-def lanes_equal(typing: Typing, value: Vec, wanted: Type) -> Lowering:
-    """An int64 with a bit set for each lane that equals `wanted`."""
+def _lanes(test: str) -> Callable[[Vec, Vec | int], int]:
+    @intrinsic
+    def lanes(typing: Typing, a: Vec, b: Type) -> Lowering:
+        def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
+            other = spread(context, builder, args[1], signature.args[1], a)
+            holds = _compare(builder, a, test, args[0], other)
+            return builder.zext(builder.bitcast(holds, ir.IntType(a.count)), ir.IntType(64))
 
-    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
-        other = spread(context, builder, args[1], signature.args[1], value)
-        equal = _compare(builder, value, "==", args[0], other)
-        return builder.zext(builder.bitcast(equal, ir.IntType(value.count)), ir.IntType(64))
+        return types.int64(a, b), emit
 
-    return types.int64(value, wanted), emit
+    return lanes
+
+
+# These give an int64 with a bit set for each lane in which the comparison holds.
+lanes_equal, lanes_at_least = _lanes("=="), _lanes(">=")
 
 
 def shuffle(indices_for: Callable[[int, int], Iterable[int]]) -> VectorFunction:

@@ -16,13 +16,13 @@ All of this relies on the checks of `header.define_huffman`.
 """
 
 import numpy as np
-from numba import int64, uint8, uint16
+from numba import int64, uint16
 
 from feedline.codecs.jpeg.frame import byte
 from feedline.jit.bits import bit_count, shift_right
 from feedline.jit.kernel import inlined, kernel
 from feedline.jit.memory import Record, address, fill, load, record, stack_bytes, store
-from feedline.jit.vector import Vec, lanes_equal, shuffle, splat, view, where_equal, where_less
+from feedline.jit.vector import Vec, lanes_at_least, shuffle, splat, where_equal, where_less
 
 DC_WIDTH = 9
 MOST_BITS = 15  # that an entry drops, so three entries and the next index fit a 56-bit refill
@@ -43,7 +43,6 @@ CODE_BOOK = np.dtype(
     align=True,
 )
 
-_Bytes = Vec(uint8, 32)
 _Limits, _Entries = Vec(uint16, 16), Vec(int64, 4)
 _evens = shuffle(lambda count, size: range(0, 2 * count, 2))
 _odds = shuffle(lambda count, size: range(1, 2 * count, 2))
@@ -65,12 +64,7 @@ def read_code_book(spec: int, dc_advance: int, book: Record) -> None:
 def next_code(book: Record, bits: int) -> tuple[int, int]:
     """The length and symbol of the code in the top of `bits`; 17 and 0 if there is none."""
     top = splat(shift_right(bits, 48), _Limits)
-    i = (
-        bit_count(
-            lanes_equal(view(where_less(top, load(address(book), _Limits), 0, 65535), _Bytes), 255)
-        )
-        >> 1
-    )
+    i = bit_count(lanes_at_least(top, load(address(book), _Limits)))
     if i == 16:
         return 17, 0
     return i + 1, byte(book.spec + 16 + book.offset[i] + shift_right(bits, 63 - i))
