@@ -4,7 +4,10 @@ Training is a random resized crop to 224 and a flip; evaluation is the short sid
 centre 224. Both end in normalised float32 batches.
 """
 
+import tarfile
+import tempfile
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -51,9 +54,8 @@ def torchvision_pil(files, train, threads, batch=BATCH, reduced=False):
     return torch_loader(files, load, threads, batch)
 
 
-def torchvision_v2(files, train, threads, batch=BATCH):
+def torchvision_v2(files, train, threads, batch=BATCH, decoders="torchvision.io"):
     import torch
-    from torchvision.io import decode_image
     from torchvision.transforms import v2 as T
 
     head = (
@@ -62,6 +64,7 @@ def torchvision_v2(files, train, threads, batch=BATCH):
         else [T.Resize(256), T.CenterCrop(224)]
     )
     steps = T.Compose([*head, T.ToDtype(torch.float32, scale=True), T.Normalize(MEAN, STD)])
+    decode_image = import_module(decoders).decode_image
     return torch_loader(files, lambda f: steps(decode_image(f, mode="RGB")), threads, batch)
 
 
@@ -180,15 +183,32 @@ def spdl(files, train, threads, batch=BATCH, reduced=False):
     return epoch
 
 
+def turboloader(files, train, threads, batch=BATCH):
+    """It reads only tars. It has no fast centre crop, so in evaluation it only resizes."""
+    import turboloader
+
+    with tempfile.NamedTemporaryFile(suffix=".tar") as packed:
+        with tarfile.open(packed.name, "w", format=tarfile.USTAR_FORMAT, dereference=True) as tar:
+            for number, file in enumerate(files):
+                tar.add(file, f"{number}.jpg")
+        loader = turboloader.DataLoader(
+            packed.name, batch, threads, shuffle=train, transform=turboloader.ImageNetNormalize(),
+            image_size=224, output_format="pytorch", train_aug=train,
+        )  # fmt: skip
+    return lambda: sum(len(images) for images, _ in loader)
+
+
 PEERS = {
     "tf.data": tf_data,
+    "TurboLoader": turboloader,
     "SPDL": spdl,
     "DALI (CPU)": dali,
     "torchvision v2": torchvision_v2,
+    "torchcodec": partial(torchvision_v2, decoders="torchcodec.decoders"),
     "Albumentations": albumentations,
     "torchvision with Pillow": torchvision_pil,
 }
-ANY_FORMAT = {name: peer for name, peer in PEERS.items() if peer is not spdl}
+ANY_FORMAT = {name: peer for name, peer in PEERS.items() if peer not in (spdl, turboloader)}
 ANY_FORMAT["tf.data"] = partial(tf_data, jpeg=False)
 REDUCING = {
     "SPDL": partial(spdl, reduced=True),
