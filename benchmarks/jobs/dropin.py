@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections import deque
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -205,9 +206,10 @@ def race(name, make, may_need_no_workers=False):
 
 
 def first_epoch(setup):
-    """The median of three first passes over new copies of the photos, with starting the workers.
+    """The median of five first passes over new copies of the photos.
 
-    Each copy gets a comment of its own, so that nothing cached for the original can serve it.
+    Each starts its workers, which load the kernels, and stops them. Imports are timed apart. Each
+    copy gets a comment of its own, so that nothing cached for the original can serve it.
     """
 
     def rate(ours, workers):
@@ -221,12 +223,15 @@ def first_epoch(setup):
             return count / (time.perf_counter() - start)
 
     setup.work.mkdir(parents=True, exist_ok=True)
-    cores = setup.threads
-    runs = [[rate(True, cores), rate(False, cores), rate(False, cores + 1)] for _ in range(3)]
+    import_module("torchvision")
+    start = time.perf_counter()
+    import_module("feedline.torch")
+    importing, cores = time.perf_counter() - start, setup.threads
+    runs = [[rate(True, cores), rate(False, cores), rate(False, cores + 1)] for _ in range(5)]
     ours, *theirs = np.median(runs, axis=0)
     return (
         f"{ours:,.0f} images/s against {max(theirs):,.0f}, {ours / max(theirs):.2f}x; "
-        f"{runs[0][0]:,.0f} in the process's very first pass, which also loads the kernels"
+        f"importing feedline.torch takes {importing:.2f} s"
     )
 
 
