@@ -8,8 +8,9 @@ import gc
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property, update_wrapper
 from types import BuiltinFunctionType, CodeType, SimpleNamespace
-from typing import NoReturn
+from typing import Generic, NoReturn, ParamSpec, TypeVar
 
 from llvmlite import binding, ir
 from numba import types
@@ -21,6 +22,8 @@ from feedline.jit.lowering import Context, Signature, Type, Typing
 from feedline.jit.numba_internals import suspecting_the_version
 
 SYMBOL = "feedline_entry"
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result", covariant=True)
 _WORD = ir.IntType(64)
 _NUMBERS = types.Number, types.Boolean
 _signatures: dict[tuple[object, ...], Signature] = {}
@@ -76,8 +79,8 @@ class _Pipeline(compiler.Compiler):
         return [manager]
 
 
-class Kernel(registry.CPUDispatcher):
-    """A function that only other kernels call."""
+class _Dispatcher(registry.CPUDispatcher):
+    """Numba's side of a kernel, which compiles it for each signature."""
 
     def __init__(self, function: Callable[..., object], inline: bool) -> None:
         options = {
@@ -92,12 +95,31 @@ class Kernel(registry.CPUDispatcher):
         with suspecting_the_version():
             super().__init__(function, targetoptions=options, pipeline_class=_Pipeline)
 
-    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
-        raise TypeError(f"{self.py_func.__name__} is a kernel: Python can only call an @entry")
-
     def get_call_template(self, args: list[Type], kws: dict[str, Type]) -> tuple[object, ...]:
         # Numba would compile once for every constant argument; LLVM folds them anyway.
         return super().get_call_template([types.unliteral(arg) for arg in args], kws)
+
+
+class Kernel(Generic[_Arguments, _Result]):
+    """A function that only other kernels call.
+
+    Its dispatcher is made on demand, since a process that finds its code in the cache needs none.
+    """
+
+    def __init__(self, function: Callable[_Arguments, _Result], inline: bool) -> None:
+        update_wrapper(self, function)
+        self.py_func, self._inline = function, inline
+
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise TypeError(f"{self.py_func.__name__} is a kernel: Python can only call an @entry")
+
+    @cached_property
+    def dispatcher(self) -> _Dispatcher:
+        return _Dispatcher(self.py_func, self._inline)
+
+    @property
+    def _numba_type_(self) -> Type:
+        return types.Dispatcher(self.dispatcher)
 
 
 def python_function(value: object) -> Callable[..., object] | None:
@@ -174,8 +196,8 @@ def _jit_enabled() -> Iterator[None]:
         config.DISABLE_JIT = was_disabled
 
 
-def _compile(kernel: Kernel, signature: Signature) -> None:
-    kernel.compile(signature)
+def _compile(kernel: Kernel[..., object], signature: Signature) -> None:
+    kernel.dispatcher.compile(signature)
 
 
 # Python maps a new block for its stack whenever a call crosses the end of the last, and unmaps it
@@ -184,13 +206,13 @@ def _compile(kernel: Kernel, signature: Signature) -> None:
 _compile.__code__ = _compile.__code__.replace(co_stacksize=1 << 16)
 
 
-def optimised_module(kernel: Kernel) -> binding.ModuleRef:
+def optimised_module(kernel: Kernel[..., object]) -> binding.ModuleRef:
     """The kernel and all that it calls, as one C function of int64s named `SYMBOL`."""
     arity = kernel.py_func.__code__.co_argcount
     signature = types.int64(*[types.int64] * arity)
     with global_compiler_lock, _jit_enabled(), _remembered_typing(), _without_collection():
         _compile(kernel, signature)
-        result = kernel.overloads[signature.args]
+        result = kernel.dispatcher.overloads[signature.args]
         module = binding.parse_assembly(str(_wrapper(result, signature)))
         for library in _with_callees(result.library, {}):
             module.link_in(library._get_module_for_linking(), preserve=True)
@@ -205,7 +227,7 @@ def optimised_module(kernel: Kernel) -> binding.ModuleRef:
     return module
 
 
-def object_code(kernel: Kernel) -> bytes:
+def object_code(kernel: Kernel[..., object]) -> bytes:
     with global_compiler_lock, suspecting_the_version():
         return machine().emit_object(optimised_module(kernel))
 
@@ -213,7 +235,10 @@ def object_code(kernel: Kernel) -> bytes:
 def load(code: bytes) -> int:
     """Maps object code into this process; returns the address of its function."""
     with global_compiler_lock, suspecting_the_version():
-        engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine())
+        # An engine must start with a module, and would take most of its time compiling that.
+        empty = binding.parse_assembly("")
+        engine = binding.create_mcjit_compiler(empty, machine())
+        engine.remove_module(empty)
         engine.add_object_file(binding.ObjectFileRef.from_data(code))
         engine.finalize_object()
         _engines.append(engine)
@@ -246,7 +271,7 @@ def _with_callees(
     return found
 
 
-def _refuse_python_runtime(module: binding.ModuleRef, kernel: Kernel) -> None:
+def _refuse_python_runtime(module: binding.ModuleRef, kernel: Kernel[..., object]) -> None:
     """Raises if the code needs Numba's runtime or Python's.
 
     A process that loads cached code has not set up Numba's runtime, and would abort.
