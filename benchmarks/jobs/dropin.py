@@ -1,7 +1,6 @@
 """A script with its own DataLoader or create_loader, and the same script with ours."""
 
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -236,7 +235,11 @@ def first_epoch(setup):
 
 
 def memory(make, ours):
-    """Batches on their way from a worker are in no process's map, so /dev/shm is counted whole."""
+    """Batches on their way from a worker are in no process's map, so all shared memory counts."""
+
+    def shared():
+        lines = Path("/proc/meminfo").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith("Shmem:")) / 1e3
 
     def megabytes():
         import psutil
@@ -246,10 +249,10 @@ def memory(make, ours):
             lines = Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines()
             sizes = dict(line.split()[:2] for line in lines)
             kilobytes += int(sizes["Pss:"]) - int(sizes["Pss_Shmem:"])
-        return kilobytes / 1e3 + shutil.disk_usage("/dev/shm").used / 1e6
+        return kilobytes / 1e3 + shared()
 
     def measure(setup):
-        others = shutil.disk_usage("/dev/shm").used / 1e6
+        others = shared()
         loader = make(setup, ours, setup.threads)
 
         def peak(lets_batches_queue):

@@ -4,7 +4,9 @@
 import gc
 import multiprocessing
 import os
+import sys
 from multiprocessing.reduction import ForkingPickler
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,6 +20,7 @@ from torchvision import tv_tensors
 
 from feedline.torch import DataLoader
 from feedline.torch.deferred import memory
+from feedline.torch.deferred.pages import shared_block
 from tests.support.pytorch import assert_same, compare, loading
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
@@ -107,6 +110,47 @@ def test_segments_are_used_again(dataset, monkeypatch):
     monkeypatch.setattr(torch.UntypedStorage, "_new_shared", counted)
     assert sum(1 for _ in DataLoader(dataset, 2, num_workers=1)) == 30
     assert 0 < made.value < 8
+
+
+@pytest.mark.parametrize("strategy", sorted(torch.multiprocessing.get_all_sharing_strategies()))
+def test_batches_of_several_huge_pages_arrive_whole(paths, strategy):
+    dataset = loading(paths * 2, v1.CenterCrop(400), v1.ToTensor())
+    options = {"worker_init_fn": lambda _: torch.multiprocessing.set_sharing_strategy(strategy)}
+    ours = DataLoader(dataset, 3, num_workers=1, **options)
+    # Each is dropped in turn, so that its memory is used again.
+    for mine, theirs in zip(ours, data.DataLoader(dataset, 3), strict=True):
+        assert_same(mine, theirs)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_shared_block_leaves_no_file_or_mapping_behind():
+    def held():
+        files = [os.path.realpath(file) for file in Path("/proc/self/fd").iterdir()]
+        return f"{files} {Path('/proc/self/maps').read_text()}".count("memfd:feedline")
+
+    gc.collect()
+    before = held()
+    block, sendable = shared_block(9 << 20, 5 << 20)
+    block[:] = np.arange(len(block)) % 251
+    assert np.array_equal(sendable.numpy(), block) and held() > before
+    del block, sendable
+    assert held() == before
+
+
+def test_small_tensors_keep_their_views_and_need_no_shared_memory(dataset):
+    def with_boxes(samples):
+        boxes = torch.arange(24.0).view(6, 4)
+        marked = tv_tensors.BoundingBoxes(boxes.clone(), format="XYXY", canvas_size=(9, 9))
+        return torch.stack(samples), boxes, boxes[2:].t(), marked, boxes[:0].clone(), boxes > 3
+
+    loaders = DataLoader, data.DataLoader
+    ours, theirs = (
+        next(iter(kind(dataset, 2, num_workers=1, collate_fn=with_boxes))) for kind in loaders
+    )
+    for batch in ours, theirs:
+        batch[2].neg_()
+    assert_same(ours, theirs)
+    assert ours[2].stride() == theirs[2].stride() and not ours[1].is_shared()
 
 
 def test_a_batch_that_the_script_allocates_keeps_its_values_and_its_views(dataset):

@@ -92,7 +92,8 @@ class Rule:
 def _probe_file(mode: str, format: str) -> bytes:
     noise = np.random.default_rng(0).integers(20, 230, (_HEIGHT, _WIDTH, 3), np.uint8)
     file = io.BytesIO()
-    Image.fromarray(noise).convert(mode).save(file, format)
+    file.name = f"probe.{format}"  # Given the format instead, Pillow would import other plugins.
+    Image.fromarray(noise).convert(mode).save(file)
     return file.getvalue()
 
 

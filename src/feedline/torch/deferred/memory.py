@@ -17,13 +17,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from feedline.jit.kernel import address_of
 from feedline.runtime.buffers import POOLED_BYTES
+from feedline.torch.deferred.pages import ALIGNMENT, private_block, shared_block
 
 # A segment starts with two counts, of the tensors in it that the worker has sent and of those that
 # the loop has finished with. Each process writes only one of them. Then comes a flag, by which the
 # loop says that it will never give the segment back.
 _SENT, _RETURNED, _ABANDONED = 0, 1, 2
-_ALIGNMENT = 64
 _MOST_SEGMENTS = 64  # Each shared one keeps a file open.
 # A segment that is free for longer than this is given back. One is often needed only now and then,
 # when the loop is late, and making it again takes as long as making a batch.
@@ -36,17 +37,17 @@ _shared: "weakref.WeakValueDictionary[int, _Segment]" = weakref.WeakValueDiction
 class _Segment:
     """The memory of one tensor at a time."""
 
-    def __init__(self, size: int, is_shared: bool) -> None:
-        self.size, self.idle_fetches, self.is_leased = size, 0, False
-        whole = size + _ALIGNMENT
-        if is_shared:  # `share_memory_` would first make and copy a private block.
-            self.memory = torch.empty(0, dtype=torch.uint8, device="cpu")
-            self.memory.set_(torch.UntypedStorage._new_shared(whole))
+    def __init__(self, wanted: int, is_shared: bool) -> None:
+        # Sizes are rounded up so that they recur.
+        self.size = wanted + -wanted % (1 << wanted.bit_length() - 4)
+        self.idle_fetches, self.is_leased = 0, False
+        if is_shared:
+            block, self.sendable = shared_block(ALIGNMENT + self.size, ALIGNMENT + wanted)
         else:
-            self.memory = torch.empty(whole, dtype=torch.uint8, device="cpu")
-        self.counts = _counts_of(self.memory)
+            block = private_block(ALIGNMENT + self.size)
+        self.counts = _counts_of(block)  # As a view, this keeps the block alive.
         self.counts[:] = 0
-        self.start = self.memory.data_ptr() + _ALIGNMENT
+        self.start = address_of(block) + ALIGNMENT
         if is_shared:
             _shared[self.start] = self
 
@@ -111,9 +112,7 @@ class TensorPool:
             if all(segment.is_leased for segment in self._segments):
                 return None
             self._segments.remove(next(s for s in self._segments if not s.is_leased))
-        # Sizes are rounded up so that they recur. Pages that are never touched cost nothing.
-        step = 1 << size.bit_length() - 4
-        self._segments.append(_Segment(size + -size % step, self._is_shared))
+        self._segments.append(_Segment(size, self._is_shared))
         return self._segments[-1]
 
 
@@ -134,7 +133,11 @@ class Parcel:
 
 
 class _LendingPickler(ForkingPickler):
-    """Sends a tensor that lies in a shared segment as a place in that segment."""
+    """Sends a tensor that lies in a shared segment as a place in that segment.
+
+    A small one, such as the labels, goes as its bytes. PyTorch would make a file of shared memory
+    for it, and pass that over a new connection.
+    """
 
     def __init__(self, file: io.BytesIO, pool: TensorPool) -> None:
         super().__init__(file)
@@ -142,6 +145,8 @@ class _LendingPickler(ForkingPickler):
         self._copies: dict[int, torch.Tensor] = {}  # by the identity of the original's storage
 
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is torch.UntypedStorage and _is_small_and_private(value):
+            return _storage_of, (ctypes.string_at(value.data_ptr(), value.nbytes()),)
         if type(value) is not torch.Tensor or value.layout != torch.strided or value.is_nested:
             return NotImplemented
         if not value.is_cpu or value.requires_grad or value.is_quantized:
@@ -154,7 +159,7 @@ class _LendingPickler(ForkingPickler):
             return NotImplemented
         segment.counts[_SENT] += 1
         place = value.shape, value.stride(), value.storage_offset()
-        return _received, (segment.memory, storage.nbytes(), value.dtype, place)
+        return _received, (segment.sendable, storage.nbytes(), value.dtype, place)
 
     def _segment_with_copy(self, value: torch.Tensor) -> _Segment | None:
         """A part of a storage is left to PyTorch, which shares a dataset's own array only once."""
@@ -168,6 +173,17 @@ class _LendingPickler(ForkingPickler):
         return _shared.get(self._copies[key].data_ptr())
 
 
+def _is_small_and_private(storage: torch.UntypedStorage) -> bool:
+    is_small = storage.device.type == "cpu" and 0 < storage.nbytes() < POOLED_BYTES
+    return is_small and not storage.is_shared()
+
+
+def _storage_of(data: bytes) -> torch.UntypedStorage:
+    storage = torch.UntypedStorage(len(data))
+    ctypes.memmove(storage.data_ptr(), data, len(data))
+    return storage
+
+
 def _received(
     memory: torch.Tensor, size: int, dtype: torch.dtype, place: tuple[Any, ...]
 ) -> torch.Tensor:
@@ -175,14 +191,14 @@ def _received(
 
     def give_back() -> None:
         # After a fork, another process may still be using the segment.
-        _counts_of(memory)[_RETURNED if forks == _forks else _ABANDONED] += 1
+        _counts_of(memory.numpy())[_RETURNED if forks == _forks else _ABANDONED] += 1
 
-    lease = _Lease(memory.data_ptr() + _ALIGNMENT, size, give_back)
+    lease = _Lease(memory.data_ptr() + ALIGNMENT, size, give_back)
     return lease.as_tensor(dtype).as_strided(*place).detach()
 
 
-def _counts_of(memory: torch.Tensor) -> np.ndarray:
-    return memory.numpy()[:_ALIGNMENT].view(np.int64)
+def _counts_of(block: np.ndarray) -> np.ndarray:
+    return block[:ALIGNMENT].view(np.int64)
 
 
 def _count_fork() -> None:
