@@ -194,7 +194,7 @@ def memory(steps, batch_size):
             fl.open(setup.files()), steps(fl), batch_size, True, threads=setup.threads
         )
         shapes, sizes = set(), []
-        for _ in range(8):
+        for _ in range(24):
             shapes |= {batch["image"].shape for batch in loader}
             sizes.append(f"{resident_megabytes():,.0f}")
         return f"{len(shapes)} shapes; megabytes after each epoch: {' '.join(sizes)}"
