@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -161,22 +162,31 @@ def generated(setup, format):
 
 
 def ten_million(format, setup):
-    program = f"""if True:
-        import resource, sys, feedline as fl
+    program = """if True:
+        import resource, sys, time, feedline as fl
         from benchmarks.harness import resident_megabytes
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
-        data = fl.open({str(generated(setup, format))!r})
-        next(iter(fl.Loader(data, fl.recipes.imagenet(train=True), 256, shuffle=True)))
-        print(f"{{len(data):,}} samples, {{resident_megabytes(peak=True):.0f}} MB at most", end="")
-    """
-    environment, found = os.environ | {"FEEDLINE_CACHE": str(setup.work / "generated-cache")}, []
-    for _ in range(2):
         start = time.perf_counter()
-        words = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
-        found.append(f"{time.perf_counter() - start:.1f} s")
+        data = fl.open(sys.argv[1])
+        each = (time.perf_counter() - start) / len(data) * 1e6
+        next(iter(fl.Loader(data, fl.recipes.imagenet(train=True), 256, shuffle=True)))
+        peak = resident_megabytes(peak=True)
+        print(f"{len(data):,} samples opened at {each:.2f} us each, {peak:.0f} MB at most", end="")
+    """
+    folder, cache = generated(setup, format), setup.work / "generated-cache"
+
+    def first_batch(source):
+        start, environment = time.perf_counter(), os.environ | {"FEEDLINE_CACHE": str(cache)}
+        command = [sys.executable, "-c", program, source]
+        words = subprocess.check_output(command, env=environment, text=True)
+        return f"{time.perf_counter() - start:.1f} s ({words})"
+
+    shutil.rmtree(cache / "listings", ignore_errors=True)
+    first_batch(folder / "000*")  # for the kernels
+    shutil.rmtree(cache / "listings")
     return (
-        f"{MANY_SHARDS:,} shards with 256 open files allowed, {words}; from starting Python to "
-        f"the first batch {found[1]} when reopened, and {found[0]} the time before"
+        f"{MANY_SHARDS:,} shards with 256 open files allowed; from starting Python to the first "
+        f"batch {first_batch(folder)}, and when reopened {first_batch(folder)}"
     )
 
 

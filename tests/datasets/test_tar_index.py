@@ -17,6 +17,7 @@ from feedline.datasets.records.tar_members import Members
 from feedline.datasets.records.tar_samples import Wanted, grouped
 from feedline.errors import DataError
 from feedline.formats.streams import StreamCursor
+from feedline.formats.tar import VALUE
 from feedline.formats.tar_runs import runs_in_file, runs_in_stream
 from tests.support.guarded import guarded_copy
 from tests.support.random_tars import FORMATS, damaged, random_tar
@@ -57,14 +58,14 @@ def test_members_and_labels_are_those_that_tarfile_finds(tmp_path):
         with tarfile.open(fileobj=io.BytesIO(data), encoding="utf-8") as archive:
             files = [m for m in archive if (m.isfile() and m.name[-1:] != "/") or m.islnk()]
             labels = {
-                m.offset_data - 512: archive.extractfile(m).read()
-                for m in files
+                number: archive.extractfile(m).read().strip()
+                for number, m in enumerate(files)
                 if m.isfile() and m.name.endswith(".cls")
             }
         expected = [(m.name.removeprefix("./"), m.offset_data - 512, m.size) for m in files]
         for members in read_in_every_way(data, tmp_path / "a.tar"):
             assert [members[i][:3] for i in range(len(members))] == expected, seed
-            assert labels.items() <= members.contents.items()
+            assert {number: members.content(number).strip() for number in labels} == labels
             assert not members.faults
 
 
@@ -73,7 +74,7 @@ def test_the_kernel_leaves_damage_to_be_reported(tmp_path):
     for seed in range(120):
         random = Random(seed)
         found = read_in_every_way(damaged(random, random_tar(random)), tmp_path / "a.tar")
-        plain, *others = [(m.keys, m.endings, m.table.tolist(), m.faults) for m in found]
+        plain, *others = [(m.keys, m.endings, m.table[:, :VALUE].tolist(), m.faults) for m in found]
         assert others == [plain] * 3, seed
         with_faults += bool(found[0].faults)
     assert with_faults > 30

@@ -17,7 +17,18 @@ ENDINGS = [
     (".cls",),
     (".txt", ""),
 ]
-LABELS = [b"3", b"007\n", b"-1", b"cat", b"", b"9" * 19, b" " * 70 + b"5", b'{"a": 1}']
+LABELS = [
+    b"3",
+    b"007\n",
+    b"10\n",
+    b"9" * 18,
+    b"-1",
+    b"cat",
+    b"",
+    b"9" * 19,
+    b" " * 70 + b"5",
+    b'{"a": 1}',
+]
 
 
 def random_tar(random, samples=40):
@@ -33,7 +44,9 @@ def random_tar(random, samples=40):
     with tarfile.open(fileobj=stream, mode="w", format=format, encoding="utf-8") as archive:
         for number in range(random.randrange(samples)):
             folder = random.choice(FOLDERS) if is_odd() else usual[0]
-            stem = random.choice(["", "._a", "0", "n" * 110]) if is_odd() else str(number)
+            stem = (
+                random.choice(["", "._a", "0", "n" * 110, "n" * 250]) if is_odd() else str(number)
+            )
             for ending in random.choice(ENDINGS) if is_odd() else usual[1]:
                 header = tarfile.TarInfo(folder + stem + ending)
                 data = random.randbytes(random.choice([0, 64, 65, 512, 700, 5000]))

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numba import uint8
+from numba import int32, uint8
 
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined
@@ -20,6 +20,10 @@ from feedline.storage.spans import CHANGED, SPAN
 
 HEADER = 512
 SHORT_DATA = 64  # bytes; a `Run` holds the data of members up to this size
+
+# A row starts with the offset, size and check of a `Member`. Then come the numbers of its key and
+# its ending, and the whole number that its data spells, or -1.
+OFFSET, SIZE, CHECK, KEY, ENDING, VALUE = COLUMNS = range(6)
 
 _ZEROS = bytes(HEADER)
 _ADLER = 65521
@@ -53,10 +57,10 @@ class Fault(NamedTuple):
 class Run(NamedTuple):
     """Files that follow each other in a tar, as columns. `tar_runs` reads them."""
 
-    keys: list[str]  # each name, up to the first dot after its folders
-    endings: list[str]  # the rest of each name
-    table: np.ndarray  # a row for each, with the offset, size and check of a `Member`
-    data: np.ndarray  # `SHORT_DATA` bytes for each, which start with its data if that fits
+    keys: list[str]  # the names, up to the first dot after their folders
+    endings: list[str]  # the rest of the names
+    table: np.ndarray  # a row for each member, with the `COLUMNS`
+    data: np.ndarray  # `SHORT_DATA` bytes for each member, which start with its data if that fits
 
 
 RunAt = Callable[[int], Run | None]
@@ -85,11 +89,11 @@ def members(read: ReadAt, run_at: RunAt | None = None) -> Iterator[Member | Run 
         if run_at is not None and not extended and waited > pause:
             run = run_at(offset)
             # Asking costs as much as several headers, and some tars have no plain members.
-            is_short = run is None or len(run.keys) < _SHORT_RUN
+            is_short = run is None or len(run.table) < _SHORT_RUN
             pause, waited = min(2 * pause + 1, _LONGEST_PAUSE) if is_short else 0, 0
             if run is not None:
                 yield run
-                last, size, _ = run.table[-1].tolist()
+                last, size = run.table[-1, [OFFSET, SIZE]].tolist()
                 offset = last + HEADER + size + -size % HEADER
                 lost = ended = False
         if len(block := bytes(read(offset, HEADER))) != HEADER:
@@ -146,7 +150,7 @@ def _member(
 
 
 def _path(name: bytes) -> str:
-    return name.decode("utf-8", "surrogateescape").removeprefix("./")
+    return _text(name).decode("utf-8", "surrogateescape").removeprefix("./")
 
 
 def _text(field: bytes) -> bytes:
@@ -177,10 +181,10 @@ def _pax(content: bytes) -> dict[bytes, bytes]:
 @inlined
 def header_sums(header: int) -> tuple[int, int]:
     """The sum of a header's bytes, and their Adler-32."""
-    total, high = 0, HEADER
+    total, high = int32(0), int32(HEADER)  # Narrow sums fit twice as many into a vector.
     for i in range(HEADER):
-        total += load(header + i, uint8)
-        high += (HEADER - i) * load(header + i, uint8)
+        total = int32(total + load(header + i, uint8))
+        high = int32(high + (HEADER - i) * load(header + i, uint8))
     return total, high % _ADLER << 16 | (total + 1) % _ADLER
 
 

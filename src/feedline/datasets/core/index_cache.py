@@ -12,7 +12,7 @@ from feedline.datasets.core.columns import Texts
 
 Stored = dict[str, Any]  # of arrays, `Texts` and JSON values
 
-_VERSION = 4  # raise it whenever the same files would be listed or parsed differently
+_VERSION = 5  # raise it whenever the same files would be listed or parsed differently
 
 
 def cached(

@@ -1,9 +1,8 @@
 """The index of one tar: which members are each sample's parts, its label, and its faults."""
 
-import json
-import re
 import zlib
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -23,19 +22,21 @@ from feedline.formats.lists import INTEGER
 from feedline.formats.members import extension_of, json_value
 from feedline.formats.streams import StreamCursor
 from feedline.formats.tar_runs import runs_in_file, runs_in_stream
+from feedline.per_process import process_lock
 from feedline.storage import spans, urls
-from feedline.storage.blobs import Blob
+from feedline.storage.blobs import Blob, BrokenStream
 from feedline.storage.stat import Stat
 
 MASK_BESIDE = "mask"  # stands for the extension of `x_mask.png`, once it is part of `x.jpg`
 
-_PLAIN_INTEGER = re.compile(rb"\d{1,18}\s*")
 _NOTHING = tar.Member("", 0, 0, 0)
+# Threads that group at once trade the GIL at each call of NumPy, and take half as long again.
+_grouping = process_lock()
 
 
 def image_names(packed: bytes) -> Texts:
     """Unpacks the "names" of an index."""
-    return Texts.of(json.loads(zlib.decompress(packed)))
+    return Texts.of(decode(zlib.decompress(packed)).split("\0")[:-1])
 
 
 def scan(wanted: Wanted, file: Stat, blob: Blob, cursor: StreamCursor | None) -> Stored:
@@ -51,7 +52,13 @@ def scan(wanted: Wanted, file: Stat, blob: Blob, cursor: StreamCursor | None) ->
             members = Members(read, runs, wanted.is_label)
     else:
         members = Members(cursor.at, once_worthwhile(runs_in_stream(cursor)), wanted.is_label)
-    broken = None if cursor is None else cursor.broken
+    with _grouping.get():
+        return _grouped_index(members, wanted, file, None if cursor is None else cursor.broken)
+
+
+def _grouped_index(
+    members: Members, wanted: Wanted, file: Stat, broken: BrokenStream | None
+) -> Stored:
     samples, hidden = tar_samples.grouped(members, wanted, share=broken is None)
     if broken is not None:
         if not (samples and samples[-1].fault):
@@ -141,7 +148,7 @@ def _index(samples: list[Sample], members: Members, wanted: Wanted, path: str) -
     faults = {row: causes[rows.owners[row]] for row in faulty.tolist()}
     labels = _labels(table[:, -2, 0], members, wanted.label or "", faults) if labelled else None
     table[list(faults)] = table[list(faults), -1:] * (1, 0, 0)
-    beside = _names_in(left_out, members)
+    beside, texts = _names_in(left_out, members), Texts.of(names)
     return {
         "offsets": table[:, :-2, 0].copy(),
         "sizes": (table[:, :-2, 1] + tar.HEADER).astype(np.int32),
@@ -149,7 +156,7 @@ def _index(samples: list[Sample], members: Members, wanted: Wanted, path: str) -
         "labels": labels,
         "faults": sorted(faults.items()),
         # Only messages and splits need these, and they would outweigh all the rest.
-        "names": np.frombuffer(zlib.compress(json.dumps(names).encode(), 1), np.uint8),
+        "names": np.frombuffer(zlib.compress(texts.data.data, 1), np.uint8),
         **_folders(names),
         "side_files": side_files.notable(beside),
         "other_kinds": dict(side_files.kinds(beside)),
@@ -158,7 +165,7 @@ def _index(samples: list[Sample], members: Members, wanted: Wanted, path: str) -
             for name in seen.keys() - {*images, *needed}
             if seen[name] * 2 > len(rows) and "/" not in name
         )[:8],
-        "extra_formats": side_files.extra_formats(Texts.of(names)),
+        "extra_formats": side_files.extra_formats(texts),
         "masks_beside": bool(masked),
         "dotted": (labelled and not had_labels) or (are_files and wanted.label_optional),
     }
@@ -177,11 +184,15 @@ def _names_in(samples: list[Sample], members: Members) -> list[str]:
 def _folders(names: list[str]) -> Stored:
     """The distinct folders, and each sample's number among them; -1 if its name was lost."""
     numbers: dict[str, int] = {}
-    owners = [numbers.setdefault(n.rpartition("/")[0], len(numbers)) if n else -1 for n in names]
+    if names and all(names) and "/" not in "".join(names):  # This only saves time.
+        numbers[""], owners = 0, np.zeros(len(names), int)
+    else:
+        found = (numbers.setdefault(n.rpartition("/")[0], len(numbers)) if n else -1 for n in names)
+        owners = np.fromiter(found, int, len(names))
     paths = [[name for name in path.split("/") if name.strip(".")] for path in numbers]
     return {
         "folders": Texts.of(map("/".join, paths)),
-        "owners": np.array(owners, np.int8 if len(numbers) < 128 else np.int32),
+        "owners": owners.astype(np.int8 if len(numbers) < 128 else np.int32),
         "names_splits": any(map(splits.is_split, {name for path in paths for name in path[:4]})),
     }
 
@@ -222,25 +233,24 @@ def _labels(
 ) -> np.ndarray | list[object]:
     """The labels in the members at these offsets. Rows that give none are added to `faults`."""
     extension = extension_of(name)
-    contents = list(map(members.contents.get, offsets.tolist()))
+    numbers = members.numbers_at(offsets)
     is_json = extension.endswith("json")
-    if not (faults or is_json) and _are_plain_integers(contents):
-        return narrowed(np.fromiter(map(int, filter(None, contents)), np.int64, len(contents)))
-    labels: list[object] = [UNLABELLED] * len(contents)
-    for row, data in enumerate(contents):
+    if (
+        not (faults or is_json)
+        and (values := members.table[numbers, tar.VALUE]).min(initial=0) == 0
+    ):
+        return narrowed(values)
+    read = cache(lambda data: _label(data, name, is_json))  # Most labels recur.
+    labels: list[object] = [UNLABELLED] * len(numbers)
+    for row, number in enumerate(numbers.tolist()):
         if row in faults:
             continue
         try:
-            labels[row] = _label(data, name, is_json)
+            labels[row] = read(members.content(number))
         except ValueError as error:
             faults[row] = f"its .{extension} member gives no label: {error}"
     whole = all(type(value) is int and abs(value) < 1 << 63 for value in labels)
     return narrowed(np.array(labels, np.int64)) if whole else labels
-
-
-def _are_plain_integers(contents: list[bytes | None]) -> bool:
-    """Whether `_label` would read each as `int` does, which is several times quicker."""
-    return all(data and _PLAIN_INTEGER.fullmatch(data) for data in set(contents))
 
 
 def _label(data: bytes | None, name: str, is_json: bool) -> object:

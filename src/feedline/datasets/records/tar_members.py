@@ -1,9 +1,8 @@
 """All the members of one tar, as columns: an object for each would cost more than reading it."""
 
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache, cached_property
-from itertools import compress
 
 import numpy as np
 
@@ -14,6 +13,7 @@ MOST_LABEL_BYTES = 1 << 24
 
 # Python reads this many members sooner than the kernel for them would compile.
 _FEW_MEMBERS = 20_000
+_WIDTH = len(tar.COLUMNS)
 
 
 def once_worthwhile(run_at: tar.RunAt) -> tar.RunAt:
@@ -22,8 +22,10 @@ def once_worthwhile(run_at: tar.RunAt) -> tar.RunAt:
 
 
 class Members:
-    """Member `i` is named `keys[i] + endings[i]`, and its ending starts at its own first dot.
+    """`table` has the `tar.COLUMNS`, in which a name is the numbers of a key and an ending.
 
+    An ending starts at the name's own first dot, and stands once in `endings`. A key stands once
+    in `keys` for each stretch of members that have it.
     `is_label` says, of an ending, whether such a member's content is to be kept.
     """
 
@@ -33,10 +35,10 @@ class Members:
         self, read: tar.ReadAt, run_at: tar.RunAt | None, is_label: Callable[[str], bool]
     ) -> None:
         self.keys: list[str] = []
-        self.endings: list[str] = []
         self.links: dict[int, str] = {}
         self.faults: dict[int, list[tar.Fault]] = {}  # by the number of the member that follows
-        self.contents: dict[int, bytes] = {}  # of the labels, by their offsets
+        self._contents: dict[int, bytes] = {}  # of the labels that have no value
+        self._endings: dict[str, int] = {}
         self._numbers = array("q")
         self._read, self._is_label = read, cache(is_label)
         for found in until_abandoned(tar.members(read, run_at)):
@@ -46,20 +48,31 @@ class Members:
                 self._add_run(found)
             else:
                 self.faults.setdefault(len(self), []).append(found)
-        # Each member's offset, size and check.
-        self.table = np.frombuffer(self._numbers, np.int64).reshape(-1, 3)
+        self.endings = list(self._endings)
+        self.table = np.frombuffer(self._numbers, np.int64).reshape(-1, _WIDTH)
 
     def __len__(self) -> int:
-        return len(self.keys)
+        return len(self._numbers) // _WIDTH
 
     def __getitem__(self, number: int) -> tar.Member:
-        name = self.keys[number] + self.endings[number]
-        offset, size, check = self._numbers[3 * number : 3 * number + 3]
+        offset, size, check, key, ending, _ = self._numbers[_WIDTH * number : _WIDTH * (number + 1)]
+        name = self.keys[key] + self.endings[ending]
         return tar.Member(name, offset, size, check, self.links.get(number))
+
+    def key(self, number: int) -> str:
+        return self.keys[self._numbers[_WIDTH * number + tar.KEY]]
+
+    def ending(self, number: int) -> str:
+        return self.endings[self._numbers[_WIDTH * number + tar.ENDING]]
+
+    def content(self, number: int) -> bytes | None:
+        """A label's data, though perhaps without a last newline; None if it is too large."""
+        value = self._numbers[_WIDTH * number + tar.VALUE]
+        return self._contents.get(number) if value < 0 else b"%d" % value
 
     def numbers_at(self, offsets: np.ndarray) -> np.ndarray:
         """The numbers of the members at these offsets."""
-        return self.table[:, 0].searchsorted(offsets)
+        return self.table[:, tar.OFFSET].searchsorted(offsets)
 
     def followed(self, member: tar.Member) -> tar.Member:
         """The member that a link stands for; the link itself, if that is not in the tar."""
@@ -68,8 +81,7 @@ class Members:
 
     @cached_property
     def _by_name(self) -> dict[str, int]:
-        names: Iterator[str] = map(str.__add__, self.keys, self.endings)
-        return {name: number for number, name in enumerate(names)}
+        return {self.key(number) + self.ending(number): number for number in range(len(self))}
 
     def _add(self, member: tar.Member) -> None:
         Members.read_singly += 1
@@ -77,25 +89,36 @@ class Members:
         stem, dot, extension = base.partition(".")
         if member.link is not None:
             self.links[len(self)] = member.link
-        self.keys.append(folder + slash + stem)
-        self.endings.append(dot + extension)
-        self._numbers.extend(member[1:4])
         if self._is_label(dot + extension):
-            self._keep_content(member.offset, member.size)
+            self._keep_content(len(self), member.offset, member.size)
+        key, ending = self._key_number(folder + slash + stem), self._ending_number(dot + extension)
+        self._numbers.extend((*member[1:4], key, ending, -1))
 
     def _add_run(self, run: tar.Run) -> None:
-        self.keys += run.keys
-        self.endings += run.endings
-        self._numbers.frombytes(run.table.tobytes())
-        wanted = set(filter(self._is_label, set(run.endings)))
-        labels = list(compress(range(len(run.keys)), map(wanted.__contains__, run.endings)))
-        offsets, sizes, _ = run.table[labels].T.tolist()
-        for offset, size, data in zip(offsets, sizes, run.data[labels].tolist(), strict=True):
+        table, first = run.table, len(self)
+        is_label = np.array(list(map(self._is_label, run.endings)))[table[:, tar.ENDING]]
+        rows = np.flatnonzero(is_label & (table[:, tar.VALUE] < 0))
+        offsets, sizes = table[rows, tar.OFFSET].tolist(), table[rows, tar.SIZE].tolist()
+        labels = zip((first + rows).tolist(), offsets, sizes, run.data[rows].tolist(), strict=True)
+        for number, offset, size, data in labels:
             if size <= tar.SHORT_DATA:
-                self.contents[offset] = data[:size]
+                self._contents[number] = data[:size]
             else:
-                self._keep_content(offset, size)
+                self._keep_content(number, offset, size)
+        table[:, tar.KEY] += self._key_number(run.keys[0])
+        self.keys += run.keys[1:]
+        endings = np.array(list(map(self._ending_number, run.endings)))
+        table[:, tar.ENDING] = endings[table[:, tar.ENDING]]
+        self._numbers.frombytes(table.tobytes())
 
-    def _keep_content(self, offset: int, size: int) -> None:
+    def _key_number(self, key: str) -> int:
+        if self.keys[-1:] != [key]:
+            self.keys.append(key)
+        return len(self.keys) - 1
+
+    def _ending_number(self, ending: str) -> int:
+        return self._endings.setdefault(ending, len(self._endings))
+
+    def _keep_content(self, number: int, offset: int, size: int) -> None:
         if size <= MOST_LABEL_BYTES:
-            self.contents[offset] = bytes(self._read(offset + tar.HEADER, size))
+            self._contents[number] = bytes(self._read(offset + tar.HEADER, size))

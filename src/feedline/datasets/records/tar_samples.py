@@ -8,8 +8,7 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import chain, compress
-from operator import ne
+from itertools import chain
 
 import numpy as np
 
@@ -28,6 +27,7 @@ MOST_BYTES = spans.MAX_BYTES - tar.HEADER  # in a member
 # Between two dots, as in "cat.12.jpg" or in Roboflow's hashes, these belong to the name.
 _NUMBERING = re.compile(r"(^|\.)\d|[0-9a-f]{16}")
 _DOTTED_ENDING = re.compile(r"\.[^/]*")
+_ODD, _WITHOUT_FOLDER, _IN_FOLDER = range(3)  # the forms of keys; no odd one is like another
 
 
 @dataclass(frozen=True)
@@ -88,24 +88,26 @@ class Rows:
         self._samples, self._members = samples, members
         counts = np.array([len(sample.places) for sample in samples], np.int64)
         places = np.fromiter(chain.from_iterable(sample.places for sample in samples), np.int64)
-        self._order = places.argsort(kind="stable")
-        self.owners = np.repeat(np.arange(len(samples)), counts)[self._order]  # each row's sample
+        order = places.argsort(kind="stable")
+        self._places = places[order]
+        self.owners = np.repeat(np.arange(len(samples)), counts)[order]  # each row's sample
         # How many members lie between a row's own and those that its sample holds.
-        self._shifts = places[self._order] - places[counts.cumsum() - counts][self.owners]
+        self._shifts = self._places - places[counts.cumsum() - counts][self.owners]
 
     def __len__(self) -> int:
         return len(self.owners)
 
     def names(self, names: list[str]) -> list[str]:
         """Given a name for each sample, which starts with its key, the same for each row."""
-        keys, found = self._members.keys, []
-        for name, sample in zip(names, self._samples, strict=True):
-            if len(sample.places) == 1:
-                found.append(name)
-            else:
-                ending = name[len(keys[sample.places[0]]) :]
-                found += [keys[place] + ending for place in sample.places]
-        return list(map(found.__getitem__, self._order.tolist()))
+        members, found = self._members, np.array(names, object)[self.owners]
+        if len(shifted := np.flatnonzero(self._shifts)):
+            endings = [
+                name[len(members.key(sample.places[0])) :] if len(sample.places) > 1 else ""
+                for name, sample in zip(names, self._samples, strict=True)
+            ]
+            keys = np.array(members.keys, object)[members.table[self._places[shifted], tar.KEY]]
+            found[shifted] = keys + np.array(endings, object)[self.owners[shifted]]
+        return found.tolist()
 
     def table(self, parts: list[list[tar.Member]], width: int) -> np.ndarray:
         """Given `width` members of each sample, the offset, size and check of each row's own."""
@@ -114,7 +116,7 @@ class Rows:
         if len(self) == len(parts):
             return first[self.owners]
         own = self._members.numbers_at(first[:, :, 0])[self.owners] + self._shifts[:, None]
-        table = self._members.table.take(own, axis=0, mode="clip")
+        table = self._members.table[:, : tar.KEY].take(own, axis=0, mode="clip")
         table[self._shifts == 0] = first[self.owners[self._shifts == 0]]
         return table
 
@@ -150,7 +152,7 @@ def grouped(members: Members, wanted: Wanted, share: bool) -> tuple[list[Sample]
                 samples.append(Sample("", [number], fault=fault))
         if number == len(members):
             break
-        key, ending = members.keys[number], members.endings[number]
+        key, ending = members.key(number), members.ending(number)
         folder, _, stem = key.rpartition("/")
         if not (stem and ending and is_shown(folder)):
             hidden += not is_shown(folder) and not _is_hidden(folder, only_top=True)
@@ -171,26 +173,42 @@ def _alike(members: Members, wanted: Wanted) -> tuple[list[int], dict[int, list[
     Returns the numbers of the members that must be looked at, and for the first sample of each
     kind, the `places` of all of that kind.
     """
-    keys, endings = members.keys, tuple(members.endings)
-    firsts = list(compress(range(len(keys)), map(ne, keys, chain([None], keys))))
-    own_keys = list(map(keys.__getitem__, firsts))
-    too_large = np.flatnonzero(members.table[:, 1] > MOST_BYTES).tolist()
-    odd = {"", *(keys[number] for number in chain(members.links, too_large))}
-    if len(set(own_keys)) < len(own_keys):  # some key's members are not together
-        odd.update(key for key, count in Counter(own_keys).items() if count > 1)
-    if "/" in "".join(own_keys):
+    keys, (_, sizes, _, key_numbers, endings, _) = members.keys, members.table.T
+    if not keys:
+        return [], {}
+    too_large = np.flatnonzero(sizes > MOST_BYTES).tolist()
+    distinct, odd = set(keys), {"", *map(members.key, chain(members.links, too_large))}
+    if len(distinct) < len(keys):  # some key's members are not together
+        odd.update(key for key, count in Counter(keys).items() if count > 1)
+    forms = np.full(len(keys), _WITHOUT_FOLDER)
+    if "/" in "".join(keys):
         is_shown = cache(lambda folder: not _is_hidden(folder, wanted.hidden))
-        odd.update(k for k in own_keys if k[-1:] == "/" or not is_shown(k.rpartition("/")[0]))
+        parts = [key.rpartition("/") for key in keys]
+        forms[:] = [
+            _ODD if not (stem and is_shown(folder)) else _IN_FOLDER if slash else _WITHOUT_FOLDER
+            for folder, slash, stem in parts
+        ]
+    if not odd.isdisjoint(distinct):
+        forms[[key in odd for key in keys]] = _ODD
 
-    numbers: list[int] = []
-    kinds: dict[tuple[bool, tuple[str, ...]], list[int]] = defaultdict(list)
-    for key, first, stop in zip(own_keys, firsts, [*firsts[1:], len(keys)], strict=False):
-        if key in odd:
-            numbers += range(first, stop)
-        else:
-            kinds["/" in key, endings[first:stop]].append(first)
+    counts = np.bincount(key_numbers)
+    firsts = counts.cumsum() - counts
+    is_odd = forms == _ODD
+    numbers = np.flatnonzero(is_odd[key_numbers]).tolist()
+    # Only a key that differs from the one before it has to be looked up among the kinds.
+    earlier = endings[np.arange(len(endings)) - counts[key_numbers]]
+    differs = np.logical_or.reduceat(endings != earlier, firsts)
+    differs |= (np.diff(counts, prepend=0) != 0) | (np.diff(forms, prepend=_ODD) != 0)
+    starts = np.flatnonzero(differs | is_odd)
+    stretches = np.stack([starts, np.append(starts[1:], len(keys)), forms[starts], counts[starts]])
+    kinds: dict[tuple[int, bytes], list[int]] = defaultdict(list)
+    first_members = firsts.tolist()
+    for start, stop, form, count in stretches[:, ~is_odd[starts]].T.tolist():
+        first = first_members[start]
+        kinds[form, endings[first : first + count].tobytes()] += first_members[start:stop]
     places = {}
-    for (_, own), alike in kinds.items():
+    for (_, packed), alike in kinds.items():
+        own = [members.endings[n] for n in np.frombuffer(packed, np.int64).tolist()]
         is_one_sample = all(own) and len(set(map(wanted.extension, own))) == len(own)
         if is_one_sample:
             places[alike[0]] = alike
