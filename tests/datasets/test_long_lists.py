@@ -3,6 +3,7 @@
 import io
 from random import Random
 
+import numpy as np
 import pytest
 
 import feedline as fl
@@ -21,11 +22,15 @@ FORMS = [
     ("id;file;label\n", "{0};a b {0}.jpg;{1},5"),
     ("path\ttext\n", "{0}.jpg\tit's {1}"),
     ("path\n", "{0}.jpg"),
+    ('"path","label","note"\n', '"{0}.jpg",{1},""'),
+    ("path\ttext\n", '"{0}.jpg"\t" a, {1}"'),
 ]
 ODD_LINES = [
     "",
     " ",
     ",,",
+    '"",""',
+    '"# note"',
     "# note",
     "#1.jpg 2",
     "1.jpg",
@@ -89,6 +94,21 @@ def test_a_long_list_keeps_its_labels_and_finds_names_without_extensions(open_lo
     dataset = open_long("é.jpg 9", "folder.jpg/b 8")
     assert dataset.labels.tolist() == [n % 5 for n in range(LONG)] + [9, 8]
     assert read_names(dataset[LONG - 1 :]) == ["a.jpg", "é.jpg", "folder.jpg/b.jpg"]
+
+
+@pytest.mark.parametrize("check", [True, False])
+@pytest.mark.parametrize("start", ["./", "{}/lists/", "{}/lists/./", "{}/images/", "../images/"])
+def test_a_long_list_gives_the_keys_of_one_whose_names_need_tidying(tmp_path, start, check):
+    make_files(tmp_path, [f"{top}/{n}/a.jpg" for top in ("lists", "images") for n in "xyz"])
+    path, found = tmp_path / "lists/list.csv", []
+    for mark, count in (("\\", 3), ("/", 3), ("/", LONG)):
+        rows = [f"{start.format(tmp_path)}{n}{mark}a.jpg,1\n" for n in "xyz"] * (count // 3)
+        path.write_text("image,label\n" + "".join(rows))
+        last = fl.open(path, cache=False, check=check)[-3:]
+        found.append((read_names(last), last.source.relative_keys(np.arange(3))))
+    top = "images" if "images" in start else "lists"
+    assert found[0][0] == [f"{top}/{n}/a.jpg" for n in "xyz"]
+    assert found[0] == found[1] == found[2]
 
 
 @pytest.mark.parametrize("name", ["absent.jpg", "folder.jpg"])

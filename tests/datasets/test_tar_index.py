@@ -90,6 +90,16 @@ def test_the_kernel_reads_whole_members_up_to_a_guard_page(format):
         assert (run.keys if run else []) == [str(n + 1) for n in range(size // 1024)]
 
 
+@pytest.mark.parametrize("format", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_the_kernel_reads_long_names_up_to_its_limit(format):
+    keys = ["é" * 50 + "n" * count for count in range(140, 160)]
+    data = tar_bytes({f"{key}.jpg": b"data" for key in keys}, format)
+    cursor = cursor_over(data, len(data))
+    cursor.at(0, 1)
+    # The limit is 256 bytes, among which GNU counts a NUL.
+    assert runs_in_stream(cursor)(0).keys == keys[: 12 if format == tarfile.GNU_FORMAT else 13]
+
+
 def index_or_error(make):
     try:
         index = make()

@@ -66,3 +66,47 @@ def test_without_a_cache_nothing_is_compiled_ahead():
         print(has_children())
     """
     assert run(program, "off") == (["False"], [])
+
+
+def test_only_one_of_those_that_start_together_gets_help(tmp_path):
+    program = """
+    with compiling_side_by_side([fetch, keep], cores=1):
+        if (child := os.fork()) == 0:
+            with compiling_side_by_side([fetch, keep], cores=2):
+                print(has_children(), flush=True)
+                os._exit(0)
+        os.waitpid(child, 0)
+    """
+    assert run(program, tmp_path) == (["False"], ["fetch", "keep"])
+
+
+def test_a_frozen_program_does_not_start_itself_again(tmp_path):
+    program = """
+    sys.frozen = True
+    with compiling_side_by_side([fetch, keep], cores=2):
+        print(has_children())
+    """
+    assert run(program, tmp_path) == (["False"], ["fetch", "keep"])
+
+
+def test_on_a_full_disk_each_kernel_is_compiled_once(tmp_path):
+    program = """
+    import resource
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+    for _ in range(2):
+        with compiling_side_by_side([fetch, keep], cores=1):
+            pass
+    print(bool(fetch.address and keep.address), fetch.stored().path.exists())
+    """
+    assert run(program, tmp_path) == (["True", "False"], ["fetch", "keep"])
+
+
+def test_with_a_read_only_cache_nothing_is_compiled_ahead(tmp_path):
+    (tmp_path / "kernels").mkdir(mode=0o500)
+    program = """
+    if os.getuid() == 0:  # Root may write anywhere, but `os.access` asks about the real user.
+        os.setreuid(65534, 0)
+    with compiling_side_by_side([fetch, keep], cores=2):
+        print(has_children())
+    """
+    assert run(program, tmp_path) == (["False"], [])

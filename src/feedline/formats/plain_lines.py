@@ -32,15 +32,20 @@ def of_list(used: Sequence[int]) -> Divide:
 
 
 def of_table(separator: str, width: int) -> Divide:
-    """For full rows without quotes, which start with neither a space nor a comment's #."""
+    """For full rows that start with neither a space nor a comment's #.
+
+    A whole cell may be in quotes that it has no need of, as R writes all text.
+    """
     mark = re.escape(separator)
-    cell = f'[^{mark}"\n]*+'
-    lines = re.compile(rf"(?:(?![{mark}#\s]){cell}(?:{mark}{cell}){{{width - 1}}}\n)++")
+    bare = f'[^{mark}"\n]*+'
+    cell = f'(?:"{bare}"|{bare})'
+    lines = re.compile(rf'(?:(?!"?+[{mark}#\s"]){cell}(?:{mark}{cell}){{{width - 1}}}\n)++')
 
     def divide(text: str) -> list[list[str]] | None:
         if not lines.fullmatch(text):
             return None
-        cells = list(map(str.strip, text[:-1].replace("\n", separator).split(separator)))
+        text = text[:-1].replace('"', "").replace("\n", separator)
+        cells = list(map(str.strip, text.split(separator)))
         return [cells[i::width] for i in range(width)]
 
     return divide

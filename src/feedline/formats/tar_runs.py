@@ -1,7 +1,7 @@
 """A kernel that reads a tar's plain members, many at a time and without the GIL.
 
-A plain member is a whole file with an undamaged header and a name of at most 256 bytes. The kernel
-stops before anything else, which `tar.members` then reads or reports.
+A plain member is a whole file with an undamaged header and a name that is not very long. The
+kernel stops before anything else, which `tar.members` then reads or reports.
 """
 
 from collections.abc import Callable
@@ -74,10 +74,11 @@ class _RunReader:
         if count == 0:
             return None
         keys, endings = (
-            str(data[: starts[number] - 1], "utf-8", "surrogateescape").split("\0")
-            for number, starts, data in self._texts
+            str(texts["data"][: texts["starts"][texts["count"]] - 1], "utf-8", "surrogateescape")
+            for texts in self._texts
         )
-        return Run(keys, endings, self._table[:count].copy(), self._data[:count].copy())
+        table, data = self._table[:count].copy(), self._data[:count].copy()
+        return Run(keys.split("\0"), endings.split("\0"), table, data)
 
 
 @kernel

@@ -60,13 +60,14 @@ class EntryPoint:
         self.function = function
         self._prototype = ctypes.PYFUNCTYPE if keeps_gil else ctypes.CFUNCTYPE
         self._address = 0
+        self._code = b""  # what was compiled ahead, since the cache may fail to keep it
         self._call: Callable[..., int]  # set together with the address
         self.__doc__ = function.__doc__
 
     @property
     def address(self) -> int:
         if not self._address:
-            address = compiler.load(self._object_code())
+            address = compiler.load(self._code or self._object_code())
             words = [ctypes.c_int64] * self.function.__code__.co_argcount
             self._call = self._prototype(ctypes.c_int64, *words)(address)
             self._address = address
@@ -84,15 +85,15 @@ class EntryPoint:
 
     def is_missing(self) -> bool:
         """Whether it has yet to be compiled, and there is a cache to compile it into."""
-        path = None if self._address else self.stored().path
-        return path is not None and not os.path.exists(path)
+        path = None if self._address or self._code else self.stored().path
+        return path is not None and not os.path.exists(path) and os.access(path.parent, os.W_OK)
 
     def compile_unless_claimed(self) -> None:
         """Compiles it into the cache if it is missing, and nobody else is compiling it."""
         stored = self.stored()
         with stored.building(patience=0) as is_free:
             if is_free and self.is_missing():
-                self._compile_into(stored)
+                self._code = self._compile_into(stored)
 
     def _compile_into(self, stored: CacheEntry) -> bytes:
         _log.debug("feedline: compiling %s", self.function.__qualname__)

@@ -20,7 +20,7 @@ def say_compiling(kernel: CacheEntry) -> None:
     """
     if not _said.acquire(blocking=False):
         return
-    if kernel.path is None:
+    if kernel.path is None or not os.access(kernel.path.parent, os.W_OK):
         _log.warning(
             "feedline: compiling kernels. Every start will do so, because the cache is off or is "
             "not a private, writable folder. To keep them, set FEEDLINE_CACHE to one that is."

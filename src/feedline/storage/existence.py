@@ -23,9 +23,10 @@ _FOLDER_FLAGS = getattr(os, "O_PATH", 0) | getattr(os, "O_CLOEXEC", 0)
 
 
 def are_files(folder: str, names: str) -> bool:
-    """Whether `os.path.isfile` holds for all these relative names, each of which ends in a NUL.
+    """Whether `os.path.isfile` holds for all these names, each of which ends in a NUL.
 
-    It needs `AVAILABLE`. The answer is also False where the system refuses to say.
+    Relative ones start from `folder`. It needs `AVAILABLE`.
+    The answer is also False where the system refuses to say.
     """
     try:
         encoded = os.fsencode(f"{folder}\0{names}")

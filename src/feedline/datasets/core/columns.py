@@ -69,12 +69,20 @@ class TextsBuilder:
     def extend(self, strings: Iterable[str]) -> None:
         remaining = iter(strings)
         while block := list(islice(remaining, _BLOCK)):
-            data = encode("\0".join(block) + "\0")
-            ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 0) + 1
-            if len(ends) != len(block):  # some string holds a NUL of its own
-                ends = np.cumsum([len(encode(text)) + 1 for text in block])
-            self._starts += (ends.astype(np.int64) + len(self._data)).tobytes()
-            self._data += data
+            text = "\0".join(block) + "\0"
+            if text.count("\0") == len(block):
+                self.extend_joined(text)
+            else:  # Some string holds a NUL of its own.
+                self._add(encode(text), np.cumsum([len(encode(each)) + 1 for each in block]))
+
+    def extend_joined(self, text: str) -> None:
+        """Adds the strings in a text, each of which ends in a NUL."""
+        data = encode(text)
+        self._add(data, np.flatnonzero(np.frombuffer(data, np.uint8) == 0) + 1)
+
+    def _add(self, data: bytes, ends: np.ndarray) -> None:
+        self._starts += (ends.astype(np.int64) + len(self._data)).tobytes()
+        self._data += data
 
     def finish(self) -> Texts:
         return Texts(np.frombuffer(self._data, np.uint8), np.frombuffer(self._starts, np.int64))

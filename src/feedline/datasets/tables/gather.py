@@ -3,8 +3,9 @@
 from array import array
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import compress
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import chain, compress
 from typing import TypeVar
 
 import numpy as np
@@ -14,7 +15,7 @@ from feedline.datasets.core.index_cache import Stored
 from feedline.datasets.core.open_args import OpenArgs
 from feedline.datasets.labels.parse import LabelsBuilder
 from feedline.datasets.tables.column_roles import Roles
-from feedline.datasets.tables.resolve_paths import Locator
+from feedline.datasets.tables.resolve_paths import Guess, Locator
 from feedline.errors import DataError, abbreviate
 from feedline.formats.table import Block, Table
 from feedline.formats.text import is_undecoded, not_utf8
@@ -38,46 +39,46 @@ def gather(
     images: Locator,
     text: bool = False,
 ) -> Stored:
-    """Reads the rows into arrays, a block at a time; for a text table, their fields too."""
+    """Reads the rows into arrays, a block at a time.
+
+    It keeps the fields of a text table, and of any other the numbers of the "rows" that it read.
+    """
     locators = {"images": (roles.image, images)}
     for layer, column in roles.others.items():
         locators[f"{layer.name}s"] = column, images.another()
     fields = {name: TextsBuilder() for name in roles.fields if text}
     labels = LabelsBuilder()
-    rows = array("q")
+    kept: list[Sequence[int]] = []  # the numbers of each block's rows
+    rows = cache(lambda: np.fromiter(chain.from_iterable(kept), np.int64))
     splits: set[str] = set()
 
-    def started(whole: Block) -> tuple[Block, Block, list[Future[bool] | None]]:
+    def started(whole: Block) -> tuple[Block, Block, list[Guess | None]]:
         block = whole if roles.split is None else _of_split(whole, roles.split, args.split)
-        return (
-            whole,
-            block,
-            [each.look_ahead(block.columns[i], pool) for i, each in locators.values()],
-        )
+        return whole, block, [each.guess(block.columns[i], pool) for i, each in locators.values()]
 
     with ThreadPoolExecutor(_BLOCKS_AHEAD, "feedline-open") as pool:
-        for whole, (numbers, columns), checks in _ahead(map(started, table.blocks(_BLOCK_ROWS))):
+        for whole, (numbers, columns), guesses in _ahead(map(started, table.blocks(_BLOCK_ROWS))):
             if roles.split is not None:
                 if roles.labels:
                     labels.note(label_cells(whole.columns, roles))
                 splits.update(map(str, whole.columns[roles.split]))
             if not numbers:
                 continue
-            rows.fromlist(list(numbers))
-            for (column, locator), exist in zip(locators.values(), checks, strict=True):
-                locator.extend(columns[column], lambda i, numbers=numbers: place(numbers[i]), exist)  # type: ignore[misc]
+            kept.append(numbers if isinstance(numbers, range) else array("q", numbers))
+            for (column, locator), guess in zip(locators.values(), guesses, strict=True):
+                locator.extend(columns[column], lambda i, numbers=numbers: place(numbers[i]), guess)  # type: ignore[misc]
             if roles.labels:
                 labels.extend(label_cells(columns, roles))
             for name, builder in fields.items():
                 refuse_undecoded(columns[roles.fields[name]], numbers, place)
                 builder.extend(columns[roles.fields[name]])
-    if not rows:
+    if not kept:
         raise DataError(
             f"No row has split={args.split!r}. Choose among {abbreviate(sorted(splits))}."
         )
 
     stored: Stored = {f"field {name}": typed(cells.finish()) for name, cells in fields.items()}
-    stored |= {"rows": np.frombuffer(rows, np.int64), "stamps": {}, "volatile": False}
+    stored |= {"stamps": {}, "volatile": False} | ({} if text else {"rows": rows()})
     for role, (_, locator) in locators.items():
         paths = locator.finish()
         stored |= {f"{role} {part}": value for part, value in vars(paths).items()}
@@ -85,7 +86,7 @@ def gather(
         stored["volatile"] |= paths.sizes is not None  # a bucket may change unnoticed
     if roles.labels:
         kind = args.options.get("label_kind")
-        read = labels.finish(lambda row: place(rows[row]), kind, args.classes)
+        read = labels.finish(lambda row: place(int(rows()[row])), kind, args.classes)
         stored |= {f"labels {part}": value for part, value in vars(read).items()}
     return stored
 

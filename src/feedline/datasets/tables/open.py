@@ -205,7 +205,6 @@ def _open_file(path: str, args: OpenArgs) -> Source:
         with open(path, "rb") as file:
             stored = read(file)
         volatile = stored["volatile"] or _checksum(path) != before
-        del stored["rows"]
         return {**stored, "checksum": before, "volatile": volatile}
 
     def refreshed(stored: Stored) -> Stored | None:

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from feedline.datasets.core.columns import Texts, TextsBuilder
 from feedline.datasets.core.open_args import joined
@@ -23,6 +23,13 @@ _UNKNOWN = Stat("", -1, "")
 # Python checks fewer names than this sooner than the kernel for them would compile.
 _KERNEL_NAMES = 100_000
 _ABSOLUTE_NAME = re.compile(rb"\A/|\0/|:[/:]")  # among NUL-terminated names
+
+
+class Guess(NamedTuple):
+    """The names that some cells most likely stand for."""
+
+    names: str  # each with a NUL after it
+    exist: Future[bool] | None  # in a long list, a kernel's answer
 
 
 class Locator:
@@ -45,26 +52,23 @@ class Locator:
         """A locator for another column, whose names start from the same place."""
         return Locator(self._root, self._prefix is not None, self._storage, self._check)
 
-    def look_ahead(self, cells: Sequence[Any], pool: Executor) -> Future[bool] | None:
-        """In a long list, starts to find out whether these cells all name files as they stand."""
+    def guess(self, cells: Sequence[Any], pool: Executor) -> Guess | None:
+        """Guesses for plain local names. In a long list, it starts to look for their files."""
         self._asked += len(cells)
-        folder = urls.join(self._root, "")
-        is_worthwhile = self._check and existence.AVAILABLE and self._asked > _KERNEL_NAMES
-        if not (is_worthwhile and folder.endswith("/") and self._are_plain(cells)):
+        if (names := self._plain_names(cells)) is None:
             return None
+        if not (self._check and existence.AVAILABLE and self._asked > _KERNEL_NAMES):
+            return Guess(names, None)
         _ = existence.all_are_files.address  # compiled once, before the threads need it
-        return pool.submit(existence.are_files, folder, "\0".join(cells) + "\0")
+        return Guess(names, pool.submit(existence.are_files, self._root, names))
 
     def extend(
-        self, cells: Sequence[Any], place: Callable[[int], str], exist: Future[bool] | None = None
+        self, cells: Sequence[Any], place: Callable[[int], str], guess: Guess | None
     ) -> None:
-        """Adds these cells. `place(i)` says where `cells[i]` stands, for errors.
-
-        `exist` is what `look_ahead` gave for them.
-        """
-        if (exist is not None and exist.result()) or self._are_exact(cells):
-            self._all_absolute = False
-            return self._names.extend(cells)
+        """Adds these cells. `place(i)` says where `cells[i]` stands, for errors."""
+        if guess is not None and self._is_right(guess, cells):
+            self._all_absolute &= f"\0{guess.names}".count("\0/") == len(cells)
+            return self._names.extend_joined(guess.names)
         names = []
         first = len(self._names)
         for i, cell in enumerate(cells):
@@ -102,20 +106,26 @@ class Locator:
         endings = ("", *IMAGE_SUFFIXES, *map(str.upper, IMAGE_SUFFIXES))
         return any(os.path.isfile(path + ending) for ending in endings)
 
-    def _are_plain(self, cells: Sequence[Any]) -> bool:
-        """Whether these are all relative names in a local folder, with nothing to rewrite."""
+    def _plain_names(self, cells: Sequence[Any]) -> str | None:
+        """The names that `_find` tries first, joined; None unless all are plain local ones."""
         if urls.is_url(self._root) or set(map(type, cells)) != {str}:
-            return False
-        text = "\n".join(["", *cells, ""])
-        return not any(mark in text for mark in ("\\", "\0", ":", "\n/", "\n./"))
+            return None
+        text = "\0".join(["", *cells, ""])
+        if "\\" in text or ":" in text or text.count("\0") != len(cells) + 1:
+            return None
+        for start in filter(None, (self._prefix, "./")):
+            if start in text:
+                text = text.replace(f"\0{start}", "\0")
+        return text[1:]
 
-    def _are_exact(self, cells: Sequence[Any]) -> bool:
-        """Whether `_find` would leave all these names alone, as it mostly does."""
-        if not self._are_plain(cells):
-            return False
+    def _is_right(self, guess: Guess, cells: Sequence[str]) -> bool:
+        """Whether `_find` would give just these names, as it mostly does."""
+        if guess.exist is not None and guess.exist.result():
+            return True
+        names = guess.names.split("\0")[:-1]
         if not self._check:
-            return all(map(is_image, cells)) and list(map(str.strip, cells)) == list(cells)
-        return all(map(os.path.isfile, map(urls.join(self._root, "").__add__, cells)))
+            return all(map(is_image, names)) and list(map(str.strip, cells)) == list(cells)
+        return all(os.path.isfile(os.path.join(self._root, name)) for name in names)
 
     def _find(self, cell: str) -> tuple[str, Stat | None]:
         """The file's name, and if it is remote its `Stat`."""
