@@ -154,3 +154,23 @@ def test_x86_instructions_compile_for_avx512():
     )
     for instruction in ("vpmaddubsw", "vpmaddwd", "vpackssdw", "vpackuswb"):
         assert re.search(rf"{instruction}\s.*zmm", assembly)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_beside_a_thread_that_loads_a_kernel_can_load_one_too():
+    program = """if True:
+        import os, signal, threading
+        from feedline.jit import compiler
+        from feedline.storage.keyed_table import fetch
+        code = fetch._object_code()
+        compiler.load(code)
+        for _ in range(20):
+            (thread := threading.Thread(target=compiler.load, args=(code,))).start()
+            if (child := os.fork()) == 0:
+                signal.alarm(20)
+                compiler.load(code)
+                os._exit(0)
+            assert os.waitpid(child, 0)[1] == 0
+            thread.join()
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -239,6 +239,8 @@ def load(code: bytes) -> int:
         empty = binding.parse_assembly("")
         engine = binding.create_mcjit_compiler(empty, machine())
         engine.remove_module(empty)
+        empty.close()  # Freeing it takes llvmlite's own lock, which a fork must not inherit.
+        del empty
         engine.add_object_file(binding.ObjectFileRef.from_data(code))
         engine.finalize_object()
         _engines.append(engine)
