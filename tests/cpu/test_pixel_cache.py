@@ -1,6 +1,7 @@
 import mmap
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -136,6 +137,30 @@ def test_a_link_that_is_turned_to_another_file_is_seen(tmp_path):
         link.unlink()
         link.symlink_to(f"{level}.bmp")
         assert [batch["image"].max() for batch in loader] == [level]
+
+
+def test_a_link_that_is_turned_away_and_back_during_a_read_leaves_no_wrong_pixels(tmp_path):
+    link, draft = tmp_path / "link.jpg", tmp_path / "draft"
+    for level in (0, 255):  # The padding makes a read last longer.
+        file = encoded(np.full((8, 8, 3), level, np.uint8)) + bytes(1 << 20)
+        (tmp_path / str(level)).write_bytes(file)
+
+    def turn(level):
+        draft.symlink_to(str(level))
+        draft.replace(link)
+
+    turn(0)
+    loader = fl.Loader(fl.open([link] * 32), [T.CachePixels(0.1)], 32, threads=1)
+    with ThreadPoolExecutor(1) as pool:
+        for _ in range(20):
+            reading = pool.submit(list, loader)
+            while not reading.done():
+                turn(255)
+                turn(0)
+            reading.result()
+            assert [batch["image"].max() for batch in loader] == [0]
+            turn(255)  # This outdates every note.
+            assert [batch["image"].min() for batch in loader] == [255]
 
 
 def test_only_settled_files_go_unread(tmp_path, age):

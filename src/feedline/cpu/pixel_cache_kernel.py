@@ -45,7 +45,7 @@ from feedline.runtime.records import (
 )
 from feedline.storage.checksum import checksum
 from feedline.storage.keyed_table import STORE, reserve
-from feedline.storage.stamps import TRUST, stamp_of, watch_for_writes
+from feedline.storage.stamps import TRUST, hold, release, stamp_of
 
 PIECE_BYTES = 1 << 18  # A piece is then checked while it is still in the processor's cache.
 
@@ -98,7 +98,7 @@ def _stamp_of_row(job: Record, workspace: Record, cache: Record) -> int:
     stamp = load(job.indices + 8 * workspace.row, int64)
     for layer in range(job.layers):
         span, table = span_of(job, workspace, layer), mask_table(job, workspace, layer)
-        of_file = stamp_of(record(cache.trust, TRUST, 0), span.path)
+        of_file = stamp_of(record(cache.trust, TRUST, 0), span)
         if of_file == 0:
             return 0
         stamp = fold(fold(fold(stamp, of_file), span.offset), span.size)
@@ -109,11 +109,13 @@ def _stamp_of_row(job: Record, workspace: Record, cache: Record) -> int:
 @inlined
 def _read_and_note(job: Record, workspace: Record, cache: Record, note: Record, stamp: int) -> int:
     """Reads the row and sets `workspace.cache_key`. With a `stamp`, it also writes the note."""
-    can_note = stamp != 0
-    for layer in range(job.layers if can_note else 0):
-        path = span_of(job, workspace, layer).path
-        can_note &= watch_for_writes(record(cache.trust, TRUST, 0), path)
+    can_note, held = stamp != 0, job.layers if stamp else 0
+    for layer in range(held):
+        can_note &= hold(record(cache.trust, TRUST, 0), span_of(job, workspace, layer))
     result = read_row(job, workspace, True)
+    can_note = can_note and _stamp_of_row(job, workspace, cache) == stamp
+    for layer in range(held):
+        release(span_of(job, workspace, layer))
     if result:
         return result
     key, span = _key_of_row(job, workspace), span_of(job, workspace, 0)
@@ -122,7 +124,7 @@ def _read_and_note(job: Record, workspace: Record, cache: Record, note: Record, 
         for layer in range(job.layers):
             source_of(workspace, layer).given.address = 0
     can_note &= not (span.unwrap and span.box_count)  # A record's boxes come only by reading it.
-    if can_note and _stamp_of_row(job, workspace, cache) == stamp:
+    if can_note:
         note.seal, note.key = fold(stamp, key), key
     return status.OK
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 
 import numpy as np
+from numba import int32
 
 from feedline.jit import libc, status
 from feedline.jit.kernel import entry, inlined
@@ -27,6 +28,7 @@ SPAN = np.dtype(
         ("item", "i8"),  # if not 0, those pixels are taken as they are, and have values this large
         ("unwrap", "i8"),  # 0, or an entry point that is given this record, once read, and scratch
         ("context", "i8"),  # for `unwrap`
+        ("opened", "i8"),  # 0, or 1 more than a descriptor of the file, which its opener closes
         # Set by `read_span`, then narrowed to the image by `unwrap`, which returns a status.
         ("data", "i8"),
         ("length", "i8"),
@@ -71,12 +73,13 @@ def read_span(span_at: int, scratch: int) -> int:
     if not READS_FILES or span.path == 0:
         span.data, span.length = span.offset, span.size
     else:
-        file = libc.open_file(span.path, OPEN_FLAGS)
+        file = int32(span.opened - 1) if span.opened else libc.open_file(span.path, OPEN_FLAGS)
         if file < 0:
             span.problem = libc.errno()
             return status.UNREADABLE
         result = _read_file(span, file, scratch)
-        libc.close_file(file)
+        if not span.opened:
+            libc.close_file(file)
         if result != status.OK:
             return result
     return call(span.unwrap, (span_at, scratch)) if span.unwrap else status.OK

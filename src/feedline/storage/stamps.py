@@ -13,7 +13,7 @@ from numba import int32, int64
 
 from feedline.jit import libc
 from feedline.jit.kernel import address_of, inlined, kernel
-from feedline.jit.memory import Record, call, load, record, stack_bytes
+from feedline.jit.memory import Record, call, fill, load, record, stack_bytes
 from feedline.order.random import fold
 from feedline.storage.spans import OPEN_FLAGS
 from feedline.storage.stat import mounted_file_systems
@@ -48,7 +48,7 @@ _STATX = np.dtype(
 _STATX_BYTES = _STATX.itemsize
 _WANTED = 0x3C0  # the two times, the inode and the size
 _FROM_WORKING_FOLDER = -100
-_ASK_THE_SERVER = 0x2000
+_NO_NAME, _ASK_THE_SERVER = 0x1000, 0x2000
 _WRITE_AND_WAIT = 7
 
 
@@ -85,11 +85,13 @@ def _is_trusted(trust: Record, device: int) -> bool:
 
 
 @kernel
-def stamp_of(trust: Record, path: int) -> int:
-    """The stamp of the file whose NUL-terminated name is at `path`, or 0."""
-    at = stack_bytes(_STATX_BYTES)
-    arguments = _FROM_WORKING_FOLDER, path, _ASK_THE_SERVER, _WANTED, at
-    if trust.device_count == 0 or path == 0 or int32(call(trust.statx, arguments)):
+def stamp_of(trust: Record, span: Record) -> int:
+    """The stamp of the file that a span would be read from, or 0."""
+    at, no_name = stack_bytes(_STATX_BYTES), stack_bytes(8)
+    fill(no_name, 0, 8)
+    start, name = (span.opened - 1, no_name) if span.opened else (_FROM_WORKING_FOLDER, span.path)
+    arguments = start, name, _ASK_THE_SERVER | (_NO_NAME if span.opened else 0), _WANTED, at
+    if trust.device_count == 0 or span.path == 0 or int32(call(trust.statx, arguments)):
         return 0
     file = record(at, _STATX, 0)
     device = int64(file.major) << 32 | file.minor
@@ -102,16 +104,23 @@ def stamp_of(trust: Record, path: int) -> int:
 
 
 @kernel
-def watch_for_writes(trust: Record, path: int) -> bool:
-    """Makes sure that the next write to a file moves its stamp. Call it before reading the file.
+def hold(trust: Record, span: Record) -> bool:
+    """Opens a span's file until `release`. Returns whether any write will now move its stamp.
 
+    Its bytes and its stamp then come from one file, even if its name is given to another meanwhile.
     A write through a memory map moves the times only if its page has been saved since the last.
     """
     if not libc.AVAILABLE:
         return False
-    file = libc.open_file(path, OPEN_FLAGS)
-    if file < 0:
-        return False
-    failed = int32(call(trust.sync_file_range, (int64(file), 0, 0, _WRITE_AND_WAIT)))
-    libc.close_file(file)
-    return not failed
+    file = int64(libc.open_file(span.path, OPEN_FLAGS))
+    span.opened = file + 1
+    return file >= 0 and not int32(call(trust.sync_file_range, (file, 0, 0, _WRITE_AND_WAIT)))
+
+
+@kernel
+def release(span: Record) -> None:
+    if not libc.AVAILABLE:
+        return
+    if span.opened:
+        libc.close_file(int32(span.opened - 1))
+        span.opened = 0
