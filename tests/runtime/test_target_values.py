@@ -59,7 +59,8 @@ def test_each_value_is_the_one_that_a_mask_would_pick(name, fill):
 
 def test_several_channels_and_larger_targets():
     normals = np.random.default_rng(0).normal(size=(60, 82, 3)).astype(np.float32)
-    made = targets([npy(normals), tiff(normals)], T.CenterCrop((10, 11)))
+    steps = [T.Decode(target_values=True), T.CenterCrop((10, 11))]
+    made = targets([npy(normals), tiff(normals)], steps)
     assert_array_equal(made, [normals[20:40, 30:52]] * 2)
 
 
@@ -70,6 +71,13 @@ def test_a_deep_target_beside_a_like_image_is_a_picture():
     for cache in ([], T.CachePixels(0.01)):
         made = targets([png16(colour)], [cache, T.ColorJitter(0.5), HALF])
         assert_allclose(made[0], colour / 32767.5 - 1, atol=1e-6)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_mixture_of_measurements_and_pictures_is_refused(order):
+    files = [encoded(noise(30, 41, 1)[..., 0], "PNG"), png16(MILLIMETRES)][::order]
+    with pytest.raises(fl.DataError, match=r"looks like a picture.*target_values=True"):
+        targets(files, [HALF])
 
 
 def test_decode_overrides_what_the_files_suggest():
