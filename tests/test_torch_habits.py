@@ -35,6 +35,7 @@ def test_a_missing_name_gives_ours(code, ours):
         ("fl.Loader(data, 2, shuffle=True)", "steps before batch_size"),
         ("fl.Loader([(0, 0)], [], 2)", "feedline.torch.DataLoader"),
         ("fl.open(folder, transform=T.Resize(8))", "Give transforms to the loader"),
+        ("T.Compose([T.Resize(8)])(bytes(9))", "cannot be called on an image. Give transforms"),
     ],
 )
 def test_a_wrong_argument_gives_ours(code, ours, tmp_path):

@@ -10,7 +10,7 @@ from feedline.errors import ConfigError
 _Arguments = ParamSpec("_Arguments")
 
 DROP_IN = "feedline.torch.DataLoader takes PyTorch's own arguments, datasets and transforms."
-_STEPS = "Give transforms to the loader, as in Loader(dataset, [T.Resize(256), ...], batch_size)."
+STEPS = "Give transforms to the loader, as in Loader(dataset, [T.Resize(256), ...], batch_size)."
 _FLOATS = "T.ToDtype('float32', scale=True)"
 _TENSORS = "Leave it out, and pass device='cpu' or 'cuda' to the loader to get tensors."
 _THREADS = "Leave it out: the loader has threads, and no worker processes."
@@ -37,7 +37,7 @@ TRANSFORMS = {
     "PILToTensor": _TENSORS,
     "ToImage": _TENSORS,
     "ToPureTensor": _TENSORS,
-    "ToPILImage": "Leave it out: the steps give Pillow's pixels as it is.",
+    "ToPILImage": "Leave it out: the steps already give Pillow's pixels.",
     "RGB": "Leave it out: images are decoded as RGB, unless T.Decode(channels=) says otherwise.",
     "Identity": "Leave it out, or use T.Compose([]).",
     "ClampBoundingBoxes": "Leave it out: every step cuts the boxes to its frame.",
@@ -48,17 +48,17 @@ TRANSFORMS = {
         "AugMix", "ElasticTransform", "GaussianNoise", "JPEG", "LinearTransformation",
         "RandomOrder", "RandomPerspective", "RandomResize",
     ],
-    f"Put a function of an [H, W, C] array in the list of steps. Or else {DROP_IN}",
+    f"Put a function of an [H, W, C] array in the list of steps. {DROP_IN}",
 )  # fmt: skip
 DATASET = {
     "class_to_idx": "Use dataset.classes, which lists the names in label order.",
     "targets": "Use dataset.labels.",
     "imgs": "Use dataset.key(index) for a path, and dataset.labels.",
-    "transform": _STEPS,
+    "transform": STEPS,
 }
 OPEN_ARGUMENTS = {
-    "transform": _STEPS,
-    "transforms": _STEPS,
+    "transform": STEPS,
+    "transforms": STEPS,
     "target_transform": "Use dataset.map_labels(function).",
     "is_valid_file": "Use exclude= for endings of names, or dataset.filter(function).",
     "train": "Use split='train' or split='test'.",
@@ -77,8 +77,8 @@ _LOADER_ARGUMENTS = {
     "multiprocessing_context": _THREADS,
     "timeout": _THREADS,
     "in_order": "Leave it out: batches always come in order.",
-    "transform": _STEPS,
-    "transforms": _STEPS,
+    "transform": STEPS,
+    "transforms": STEPS,
 }
 
 
@@ -100,10 +100,10 @@ def explaining_habits(init: Callable[_Arguments, None]) -> Callable[_Arguments, 
     def checked(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> None:
         found = [f"{n}=. {_LOADER_ARGUMENTS[n]}" for n in kwargs if n in _LOADER_ARGUMENTS]
         if found:
-            raise ConfigError(f"Loader takes no {' It takes no '.join(found)} Or else {DROP_IN}")
+            raise ConfigError(f"Loader takes no {' It takes no '.join(found)} {DROP_IN}")
         steps = args[2] if len(args) > 2 else kwargs.get("steps", 0)  # after self and the dataset
         if isinstance(steps, int):
-            raise ConfigError(f"Loader needs steps before batch_size, or [] for none. {_STEPS}")
+            raise ConfigError(f"Loader needs steps before batch_size, or [] for none. {STEPS}")
         init(*args, **kwargs)
 
     return checked

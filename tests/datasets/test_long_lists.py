@@ -115,3 +115,11 @@ def test_a_long_list_gives_the_keys_of_one_whose_names_need_tidying(tmp_path, st
 def test_a_long_list_reports_its_first_fault(open_long, name):
     with pytest.raises(DataError, match=f"line {LONG + 1}: .*{name}' does not exist"):
         open_long(f"{name} 1", *["a.jpg 1"] * 5000, "a.jpg, two, cells")
+
+
+@pytest.mark.parametrize("count", [1, LONG])
+def test_a_name_loses_its_outer_spaces_in_a_table_of_any_length(tmp_path, count):
+    pandas = pytest.importorskip("pandas")
+    make_files(tmp_path, ["a.jpg", " a.jpg"])
+    dataset = fl.open(pandas.DataFrame({"image": [" a.jpg"] * count}), root=tmp_path)
+    assert read_names(dataset[-1:]) == ["a.jpg"]

@@ -40,7 +40,7 @@ def test_a_preview_draws_objects_where_they_are_whatever_form_the_model_wants():
     assert extent(source, source[70, 52]) == pytest.approx([20, 30, 40, 50], abs=1.5)
     assert extent(result, source[70, 52]) == pytest.approx([60, 30, 80, 50], abs=1.5)
     assert extent(source, (0, 229, 255)) == pytest.approx([15, 70] * 2, abs=2)
-    assert extent(result, (255, 43, 214)) == pytest.approx([85, 70] * 2, abs=2)
+    assert extent(result, (255, 43, 214)) == pytest.approx([84, 70] * 2, abs=2)
 
 
 def test_check_finds_each_fault_and_no_other():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from feedline.formats import protobuf, tfrecord, tfrecord_unwrap
-from feedline.formats.protobuf import bytes_field, integer_field
+from feedline.formats.protobuf import bytes_field, varint
 from feedline.formats.streams import StreamCursor, inflated
 from feedline.formats.tfrecord_features import NOT_EXAMPLE, Names, feature_names, read_features
 from feedline.formats.tfrecord_scan import BAD_LENGTH, CUT, Scanner
@@ -22,6 +22,10 @@ from tests.support.shards import mutations, record, write
 SIDES = ["ymin", "xmin", "ymax", "xmax"]
 RICH = {"image": b"picture", "label": -3, "many": [1, 300, 1 << 40], "height": 1, "width": 7}
 RICH |= {side: [0.25, 0.5] for side in SIDES}
+
+
+def integer_field(number, value):
+    return varint(number << 3) + varint(value)
 
 
 def entry(name, feature):

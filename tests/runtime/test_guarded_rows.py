@@ -173,5 +173,5 @@ def test_every_form_of_png_is_resized_in_little_memory(monkeypatch, colour, dept
         exif[0x0112] = orientation
         data = assemble([first, (b"eXIf", exif.tobytes()[6:]), *rest])
         assert_array_equal(through(data, [T.Resize((40, 50))]), resized(upright, (50, 40)))
-        legacy = [T.LegacyResize((40, 50))]
+        legacy = [T.Decode(deep=False), T.LegacyResize((40, 50))]
         assert_array_equal(through(data, legacy), through(np.asarray(upright), legacy))

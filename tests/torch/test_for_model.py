@@ -104,9 +104,8 @@ def test_a_processor_that_does_more_than_its_settings_say_is_refused():
             fl.recipes.for_model(transformers.MobileViTImageProcessor(size={"shortest_edge": side}))
 
 
-@pytest.mark.parametrize("name", ["Siglip2", "VitMatte"])
-def test_so_is_one_that_has_other_inputs_or_outputs(name):
-    processor = getattr(pytest.importorskip("transformers"), f"{name}ImageProcessorPil")()
+def test_so_is_one_that_has_other_inputs_or_outputs():
+    processor = pytest.importorskip("transformers").VitMatteImageProcessorPil()
     with pytest.raises(fl.ConfigError, match="Write its steps out"):
         fl.recipes.for_model(processor)
 

@@ -32,7 +32,9 @@ def bench(
     train: Train = True,
     batch_size: Annotated[
         int | None,
-        Option(help="Left out: 256, or 16 with masks, targets or objects.", min=1, max=8192),
+        Option(
+            help="Left out: 256, or 16 with masks, targets, objects or buckets.", min=1, max=8192
+        ),
     ] = None,
     seconds: Annotated[
         float, Option(help="About how long each timing takes.", min=0, max=3600)
@@ -50,12 +52,15 @@ def bench(
         return _verify(shared, device or "cuda")
     from feedline.diagnostics.bench import bench, write_sample
     from feedline.diagnostics.torchvision_loader import TorchvisionDataset
+    from feedline.transforms import ResizeToBucket
+    from feedline.transforms.base import as_steps
 
     with tempfile.TemporaryDirectory() as scratch:
         dataset = shared.open(str(write_sample(Path(scratch))) if data is None else data)
         steps = steps_for(recipe, train, dataset)
         is_dense = len(dataset.schema.layers) > 1 or dataset.schema.objects
-        batch_size = batch_size or (16 if is_dense else 256)
+        has_buckets = any(isinstance(step, ResizeToBucket) for step in as_steps(steps))
+        batch_size = batch_size or (16 if is_dense or has_buckets else 256)
         peer = TorchvisionDataset(steps) if against else None
         rates = bench(dataset, steps, batch_size, seconds, progress, threads=threads, device=device)
         values: dict[str, Any] = {

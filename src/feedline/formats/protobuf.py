@@ -12,10 +12,6 @@ def varint(value: int) -> bytes:
     return bytes([*(group | 128 for group in groups[:-1]), groups[-1]])
 
 
-def integer_field(number: int, value: int) -> bytes:
-    return varint(number << 3) + varint(value)
-
-
 def bytes_field(number: int, value: bytes) -> bytes:
     """Bytes, text or a message."""
     return varint(number << 3 | 2) + varint(len(value)) + value

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import MISSING, dataclass, fields
-from typing import TypeAlias, TypeGuard
+from typing import NoReturn, TypeAlias, TypeGuard
 
 import numpy as np
 
+from feedline import torch_habits
 from feedline.errors import ConfigError
 from feedline.plan.pipeline import Builder, Options
 from feedline.transforms.functions import pixel_function
@@ -36,6 +37,9 @@ class Transform:
         False  # whether it turns uint8 into float32, for which deep files keep their bits
     )
     mirrors = False  # whether it may swap left and right
+
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise ConfigError(f"{self!r} cannot be called on an image. {torch_habits.STEPS}")
 
     def build(self, builder: Builder) -> None:
         """Adds this step's planners to the pipeline, or sets its options."""
@@ -99,7 +103,8 @@ class Lambda(Transform):
     lambd: Callable[..., object]
 
     def __post_init__(self) -> None:
-        self._require(callable(self.lambd), "it needs a function")
+        is_function = callable(self.lambd) and not isinstance(self.lambd, Transform)
+        self._require(is_function, "it needs a function")
         pixel_function(self.lambd, Options())
 
     def build(self, builder: Builder) -> None:

@@ -277,7 +277,7 @@ class Jumpy(v1.CenterCrop):
     """Draws from all three global generators, and shows where it ran."""
 
     def forward(self, image):
-        assert type(image) is Image.Image and image.mode == "RGB"
+        assert isinstance(image, Image.Image) and image.mode == "RGB"
         worker = data.get_worker_info()
         noted = random.random() + np.random.rand() if worker else 0
         angle = 90 * torch.rand(1).item() + 9 * noted + (worker.id if worker else 0)

@@ -33,9 +33,9 @@ def with_side_fields(found: Source, names: Sequence[str], root: str, args: OpenA
         values = source.read(name, tried)
         if all(isinstance(value, BadSample) for value in values):
             raise DataError(
-                f"{found.key(0)}: {values[0]}, and no other image that was tried has one that can. "
-                "For a folder, fields= names the extensions of files beside the images, such as "
-                "'txt', or the columns of its metadata table."
+                f"{found.key(0)}: {values[0]}. The other images that were tried have no readable "
+                "one either. For a folder, fields= names the extensions of files beside the "
+                "images, such as 'txt', or the columns of its metadata table."
             )
     return source
 

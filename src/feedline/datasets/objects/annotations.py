@@ -154,7 +154,7 @@ def annotated(
         first = f"{images.key(index)}: {cause}"
         if len(found.faults) == len(images) or not len(objects.boxes):
             raise DataError(f"{first}. No object can be loaded: check the files and arguments.")
-        _log.warning("feedline: %d samples will fail; the first is %r", len(found.faults), first)
+        _log.warning("feedline: %d sample(s) will fail, first %r", len(found.faults), first)
     count = objects.keypoints.shape[1]
     if wanted.keypoints and not count:
         raise DataError(f"There are no keypoints in {origin}. Leave out keypoints=True.")

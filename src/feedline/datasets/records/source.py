@@ -191,7 +191,7 @@ class Shards(Listed, Sharded):
                 raise DataError(f"{first}. No sample can be loaded: check the files and arguments.")
             if not opening_a_part.get():
                 count = len(self.faults)
-                _log.warning("feedline: %d samples will fail; the first is %r", count, first)
+                _log.warning("feedline: %d sample(s) will fail, first %r", count, first)
 
 
 class _ShardSamples(FetchedSamples):

@@ -66,7 +66,7 @@ class Locator:
         self, cells: Sequence[Any], place: Callable[[int], str], guess: Guess | None
     ) -> None:
         """Adds these cells. `place(i)` says where `cells[i]` stands, for errors."""
-        if guess is not None and self._is_right(guess, cells):
+        if guess is not None and self._is_right(guess):
             self._all_absolute &= f"\0{guess.names}".count("\0/") == len(cells)
             return self._names.extend_joined(guess.names)
         names = []
@@ -113,18 +113,20 @@ class Locator:
         text = "\0".join(["", *cells, ""])
         if "\\" in text or ":" in text or text.count("\0") != len(cells) + 1:
             return None
+        if list(map(str.strip, cells)) != list(cells):
+            return None
         for start in filter(None, (self._prefix, "./")):
             if start in text:
                 text = text.replace(f"\0{start}", "\0")
         return text[1:]
 
-    def _is_right(self, guess: Guess, cells: Sequence[str]) -> bool:
+    def _is_right(self, guess: Guess) -> bool:
         """Whether `_find` would give just these names, as it mostly does."""
         if guess.exist is not None and guess.exist.result():
             return True
         names = guess.names.split("\0")[:-1]
         if not self._check:
-            return all(map(is_image, names)) and list(map(str.strip, cells)) == list(cells)
+            return all(map(is_image, names))
         return all(os.path.isfile(os.path.join(self._root, name)) for name in names)
 
     def _find(self, cell: str) -> tuple[str, Stat | None]:

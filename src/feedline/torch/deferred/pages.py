@@ -29,13 +29,14 @@ def shared_block(size: int, used: int) -> tuple[np.ndarray, torch.Tensor]:
     The first `used` of them are about to be written.
     """
     sends_files = torch.multiprocessing.get_sharing_strategy() == "file_descriptor"
-    if used < _HUGE_PAGE or not sends_files or not hasattr(os, "memfd_create"):
-        tensor = _as_tensor(torch.UntypedStorage._new_shared(size))
-        return tensor.numpy(), tensor
-    with open(os.memfd_create("feedline"), "r+b", buffering=0) as file:
-        file.truncate(size)
-        tensor = _as_tensor(torch.UntypedStorage._new_shared_fd_cpu(file.fileno(), size))
-        return _in_huge_pages(file.fileno(), size, used), tensor
+    if used >= _HUGE_PAGE and sends_files and hasattr(os, "memfd_create"):
+        # A sandbox may forbid these calls.
+        with suppress(OSError), open(os.memfd_create("feedline"), "r+b", buffering=0) as file:
+            file.truncate(size)
+            tensor = _as_tensor(torch.UntypedStorage._new_shared_fd_cpu(file.fileno(), size))
+            return _in_huge_pages(file.fileno(), size, used), tensor
+    tensor = _as_tensor(torch.UntypedStorage._new_shared(size))
+    return tensor.numpy(), tensor
 
 
 def _in_huge_pages(file: int, size: int, used: int) -> np.ndarray:
