@@ -3,7 +3,7 @@
 import logging
 import sys
 import traceback
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -45,13 +45,17 @@ def _options(
     """Typer takes the options that come before a command from this signature."""
 
 
+# Typer's class for every mistake in a command line has no public name in all its versions.
+_UsageError = cast(type[typer.BadParameter], typer.BadParameter.__base__)
+
+
 def run(arguments: list[str]) -> int:
     """Returns the exit code."""
     log, notices = logging.getLogger("feedline"), output.Notices()
     log.addHandler(notices)
     try:
         return app(arguments or ["--help"], prog_name="feedline", standalone_mode=False) or 0
-    except typer.TyperException as error:
+    except _UsageError as error:
         message = error.format_message()
         stop = "" if message.endswith((".", "?")) else "."
         output.warn(f"feedline: {message}{stop} See --help.")

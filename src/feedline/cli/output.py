@@ -56,6 +56,7 @@ def progress(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
     from rich.progress import Progress
 
     console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bars:
+    console.quiet = not console.is_terminal  # Rich 13 prints an empty line for a disabled bar.
+    with Progress(console=console, transient=True, disable=console.quiet) as bars:
         task = bars.add_task(title, total=total)
         yield lambda amount: bars.advance(task, amount)

@@ -13,6 +13,7 @@ from feedline.distributed.ranks import jax_distributed, torch_distributed
 from feedline.order.sharding import Shard
 
 _inherited: WeakSet[object] = WeakSet()  # groups whose connection belongs to a parent process
+_TIMEOUT_MS = 60_000  # for a key that is known to be set
 
 
 class TorchStore:
@@ -53,7 +54,7 @@ class JaxStore:
     def first_value(self, key: str, value: str) -> str | bytes:
         with suppress(RuntimeError):  # another rank has set it
             self._client.key_value_set(key, value)
-        return self._client.key_value_try_get(key)
+        return self._client.blocking_key_value_get(key, _TIMEOUT_MS)
 
 
 Store = TorchStore | JaxStore

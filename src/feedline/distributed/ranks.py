@@ -104,10 +104,12 @@ def torch_distributed() -> ModuleType | None:
 
 def jax_distributed() -> ModuleType | None:
     """The module `jax` if this process is one of a JAX job's, and else None."""
-    jax = sys.modules.get("jax")
-    # TensorFlow imports any JAX that is installed, even one too old to have this function.
-    is_initialized = jax and getattr(jax.distributed, "is_initialized", None)
-    return jax if is_initialized and is_initialized() else None
+    if (jax := sys.modules.get("jax")) is None:
+        return None
+    if hasattr(jax.distributed, "is_initialized"):
+        return jax if jax.distributed.is_initialized() else None
+    # JAX 0.4 lacks that function, which only looks at this.
+    return jax if sys.modules["jax._src.distributed"].global_state.client is not None else None
 
 
 def _job() -> tuple[int | None, int, str]:

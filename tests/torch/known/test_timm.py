@@ -20,10 +20,12 @@ from tests.support.pytorch import ROUNDING, assert_same, epochs
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")
 
+CPU, SIZE = torch.device("cpu"), (3, 24, 24)
 
-def made(create, root, mode="RGB", input_size=(3, 24, 24), **options):
+
+def made(create, root, mode="RGB", input_size=SIZE, **options):
     dataset = ImageDataset(str(root), input_img_mode=mode)
-    return create(dataset, input_size, 4, **{"device": "cpu", **options})
+    return create(dataset, input_size, 4, **{"device": CPU, **options})
 
 
 @pytest.mark.parametrize(
@@ -31,7 +33,7 @@ def made(create, root, mode="RGB", input_size=(3, 24, 24), **options):
     [
         {"interpolation": "bicubic", "crop_pct": 0.95},
         {"use_prefetcher": False, "crop_mode": "squash"},
-        {"crop_mode": "border", "num_workers": 0},
+        {"crop_mode": "border", "num_workers": 0, "persistent_workers": False},
         {"input_size": (3, 16, 24), "use_multi_epochs_loader": True},
         {"input_size": (1, 24, 24), "mode": "L", "mean": (0.5,), "std": (0.2,)},
         {"is_training": True, "no_aug": True},
@@ -61,13 +63,13 @@ def test_mixed_images_match_their_labels_until_mixup_is_turned_off(photos, mode,
     mixup = FastCollateMixup(mixup_alpha=4.0, mode=mode, label_smoothing=0.1, num_classes=12)
     dataset = ImageDataset(str(photos))
     dataset.reader.samples = [(path, i) for i, (path, _) in enumerate(dataset.reader.samples)]
-    plain = torch.cat([x for x, _ in create_loader(dataset, 24, 4, no_aug=True, device="cpu")])
-    loader = create_loader(dataset, 24, 4, collate_fn=mixup, device="cpu")
+    plain = torch.cat([x for x, _ in create_loader(dataset, SIZE, 4, no_aug=True, device=CPU)])
+    loader = create_loader(dataset, SIZE, 4, collate_fn=mixup, device=CPU)
     loader.loader._feedline.known._prefetcher.is_cuda = as_on_a_gpu
     for enabled in True, False:
         loader.mixup_enabled = enabled
         images, labels = map(torch.cat, zip(*loader, strict=True))
-        shares = (labels - 0.1 / 12) / 0.9
+        shares = (labels.float() - 0.1 / 12) / 0.9
         assert (shares.max(1).values < 0.99).any() == enabled
         blends = (shares @ plain.flatten(1)).view_as(images)
         torch.testing.assert_close(images, blends, atol=0.6 / 255 / 0.224, rtol=0)
@@ -89,6 +91,7 @@ def test_a_whole_recipe_runs_in_threads_and_repeats(photos, opened):
     assert torch.equal(images, run(0)) and not torch.equal(images, run(1))
 
 
+@pytest.mark.skipif(timm.__version__.startswith("1.0."), reason="needs a timm that schedules sizes")
 def test_scheduled_sizes_stay_with_timm(photos):
     options = {"is_training": True, "input_size_choices": [16, 24], "re_split": True}
     ours, theirs = (made(f, photos, **options) for f in (create_loader, timm.data.create_loader))
@@ -98,7 +101,7 @@ def test_scheduled_sizes_stay_with_timm(photos):
 def test_augmentation_splits_stay_with_timm(photos):
     def batches(create):
         dataset = AugMixDataset(ImageDataset(str(photos)), 2)
-        return epochs(create(dataset, 24, 4, True, num_aug_splits=2, device="cpu"))
+        return epochs(create(dataset, SIZE, 4, True, num_aug_splits=2, device=CPU))
 
     assert_same(batches(create_loader), batches(timm.data.create_loader))
 
@@ -109,7 +112,7 @@ def test_augmentation_splits_stay_with_timm(photos):
 )
 def test_a_policy_object_becomes_the_table_of_its_string(config):
     random = config.startswith("rand")
-    theirs = (rand_augment_transform if random else auto_augment_transform)(config)
+    theirs = (rand_augment_transform if random else auto_augment_transform)(config, {})
     tables = []
     for step in (
         *Translation(Compose([theirs, PILToTensor()]), 3).fused.steps,
