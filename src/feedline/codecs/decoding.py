@@ -17,6 +17,7 @@ JPEG_PAINT, JPEG_PAINT_ANY = 6, 7
 PNG_OPEN, PNG_DECODE = 8, 9
 WEBP_OPEN, WEBP_DECODE = 10, 11
 PNG_ON_BACKGROUND, PNG_DEEP = 12, 13
+TIFF_OPEN, TIFF_DECODE = 14, 15
 SLOTS = 16
 
 # How a deep file, which has more than 8 bits, is decoded. 0 gives uint8, and the others float32.

@@ -23,7 +23,7 @@ from feedline.formats.deep_values import (
     has_deep_colour,
     has_deep_planes,
     npy_values,
-    plain_tiff,
+    plain_float_tiff,
 )
 from feedline.formats.mask_ids import stored_ids
 
@@ -152,7 +152,7 @@ def _deep_values(
     if not (is_grey or has_deep_colour(image)):
         return None
     make_room(_DEEP_ROOM * image.width * image.height)
-    if (plain := plain_tiff(image, data)) is not None:
+    if (plain := plain_float_tiff(image, data)) is not None:
         return Stored(plain)
     if not is_grey:
         return Stored(deep_colour(image, load_whole), None, image.info.get("transparency"))

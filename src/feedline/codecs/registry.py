@@ -42,4 +42,8 @@ def entry_for(slot: int) -> EntryPoint:
 
         opener = webp.open_webp if webp.AVAILABLE else webp.decline_webp
         return opener if slot == decoding.WEBP_OPEN else webp.decode_webp
+    if slot in (decoding.TIFF_OPEN, decoding.TIFF_DECODE):
+        from feedline.codecs import plain_tiff
+
+        return plain_tiff.open_tiff if slot == decoding.TIFF_OPEN else plain_tiff.decode_tiff
     raise LookupError(f"no decoder has slot {slot}")

@@ -31,6 +31,7 @@ _FORMAT_OF_DECODER = {
     decoding.PNG_DECODE: "PNG",
     decoding.PNG_DEEP: "PNG",
     decoding.PNG_ON_BACKGROUND: "PNG",
+    decoding.TIFF_DECODE: "TIFF",
     decoding.WEBP_DECODE: "WEBP",
 }
 

@@ -17,14 +17,6 @@ NPY_SIGNATURE = np.lib.format.MAGIC_PREFIX
 TIFF_SIGNATURES = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
 
 _DEEP_COLOUR = re.compile(r"(RGB[AX]?|LA);16([BLN])")
-# By Pillow's name for a layout: the type of its values, and how many a pixel has.
-_PLAIN = {
-    "I;16": ("<u2", 1),
-    "I;16B": (">u2", 1),
-    "F;32F": ("<f4", 1),
-    "RGB;16L": ("<u2", 3),
-    "RGB;16B": (">u2", 3),
-}
 _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
@@ -69,13 +61,13 @@ def deep_colour(image: Any, load: Load) -> np.ndarray:
     return np.asarray(image).astype(np.uint16) << 8 | np.asarray(again)
 
 
-def plain_tiff(image: ImageFile.ImageFile, data: bytes) -> np.ndarray | None:
-    """A view of `data`, if this is an unturned deep TIFF whose raw rows lie one after another."""
-    layout = _PLAIN.get(decoder_arguments(image)[0]) if image.format == "TIFF" else None
-    if layout is None or image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+def plain_float_tiff(image: ImageFile.ImageFile, data: bytes) -> np.ndarray | None:
+    """A view of `data`, if this is an unturned float TIFF whose raw rows lie one after another."""
+    is_float_tiff = image.format == "TIFF" and decoder_arguments(image)[0] == "F;32F"
+    if not is_float_tiff or image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
         return None
-    (width, height), dtype, channels = image.size, np.dtype(layout[0]), layout[1]
-    start, row_bytes, top = first_tile(image).offset, width * channels * dtype.itemsize, 0
+    width, height = image.size
+    start, row_bytes, top = first_tile(image).offset, 4 * width, 0
     for codec, extents, offset, arguments in image.tile:
         is_next = extents and extents[:3] == (0, top, width) and offset == start + top * row_bytes
         if not (extents and is_next and codec == "raw" and arguments and arguments[1] == 0):
@@ -83,7 +75,7 @@ def plain_tiff(image: ImageFile.ImageFile, data: bytes) -> np.ndarray | None:
         top = extents[3]
     if top != height or start + height * row_bytes > len(data):
         return None
-    return np.ndarray((height, width, channels), dtype, data, start)
+    return np.ndarray((height, width, 1), "<f4", data, start)
 
 
 def deep_netpbm(image: ImageFile.ImageFile, data: bytes) -> tuple[np.ndarray, int] | None:

@@ -27,6 +27,7 @@ SOURCE = np.dtype(
 )
 
 _JPEG_START, _PNG_START, _WEBP_FORM = 0xD8FF, 0x474E5089, 0x50424557
+_TIFF_STARTS = 0x002A4949, 0x2A004D4D
 
 
 @inlined
@@ -56,10 +57,13 @@ def open_source(source: Record, span: Record) -> int:
         decoding.data, decoding.size = span.data, span.length
         decoding.orientation, decoding.reason, decoding.depth = 1, 0, 0
         is_png = span.length >= 4 and load(span.data, uint32) == _PNG_START
+        is_tiff = span.length >= 4 and load(span.data, uint32) in _TIFF_STARTS
         if span.shape[2]:
             result = _give_plain(source, span)
         elif is_png:
             return dispatch(decoding.decoder_table, slots.PNG_OPEN, (address(decoding),))
+        elif is_tiff and decoding.deep and not decoding.as_pillow:
+            return dispatch(decoding.decoder_table, slots.TIFF_OPEN, (address(decoding),))
         elif decoding.deep == VALUES:
             return status.NEEDS_PILLOW
         elif span.length >= 4 and load(span.data, uint16) == _JPEG_START:

@@ -1,103 +1,26 @@
-"""Decodes a window of a 16-bit PNG to planes of float32, in which white is 255."""
-
-from numba import float32, int32, uint16
+"""Decodes a window of a 16-bit PNG to planes of float32."""
 
 from feedline.codecs.decoding import DECODING
+from feedline.codecs.deep_rows import convert_row, take_planes
 from feedline.codecs.png.decode import unfiltered_window
-from feedline.codecs.png.header import GREY_ALPHA, HEADER, RGB, RGBA
+from feedline.codecs.png.header import HEADER
 from feedline.jit import status
-from feedline.jit.kernel import entry, inlined
-from feedline.jit.memory import Record, load, record, store
-from feedline.jit.scratch import take
-from feedline.jit.vector import Vec, convert, shuffle, splat
-
-_LANES = 16
-_Stored, _Ints, _Floats = Vec(uint16, 2 * _LANES), Vec(int32, _LANES), Vec(float32, _LANES)
-_every_one = shuffle(lambda *_: range(_LANES))
-_every_second = shuffle(lambda *_: range(0, 2 * _LANES, 2))
-_every_third = shuffle(lambda *_: range(0, 3 * _LANES, 3))
-_every_fourth = shuffle(lambda *_: range(0, 4 * _LANES, 4))
-_LARGEST = 65535.0
-
-
-@inlined
-def _channel(at: int, samples: int) -> Vec:
-    """One channel of `_LANES` pixels that have this many samples each.
-
-    Bounds: it reads 128 bytes, which the margin after an unfiltered row allows.
-    """
-    first, second = load(at, _Stored), load(at + 4 * _LANES, _Stored)
-    if samples == 1:
-        stored = _every_one(first, second)
-    elif samples == 2:
-        stored = _every_second(first, second)
-    elif samples == 3:
-        stored = _every_third(first, second)
-    else:
-        stored = _every_fourth(first, second)
-    return convert(convert(stored << 8 | stored >> 8, _Ints), _Floats)  # PNG is big-endian.
-
-
-@inlined
-def _luma(red: Vec, green: Vec, blue: Vec) -> Vec:
-    return red * 0.299 + green * 0.587 + blue * 0.114
-
-
-@inlined
-def _laid(values: Vec, opacity: Vec, background: int) -> Vec:
-    return values * opacity + (splat(1, _Floats) - opacity) * (background & 255)
-
-
-@inlined
-def _convert_row(decoding: Record, header: Record, row: int, out: int, planes: int) -> None:
-    samples, width, c_stride = header.samples, decoding.pixels.width, decoding.pixels.c_stride
-    is_coloured, has_alpha = header.colour & RGB != 0, header.colour in (GREY_ALPHA, RGBA)
-    background = decoding.background if has_alpha else 0
-    per_level = (decoding.white or _LARGEST) / 255
-    for x in range(0, width, _LANES):
-        at, target = row + 2 * samples * x, out + 4 * x
-        red = green = blue = _channel(at, samples) / per_level
-        if is_coloured:
-            green = _channel(at + 2, samples) / per_level
-            blue = _channel(at + 4, samples) / per_level
-        opacity = splat(1, _Floats)
-        if has_alpha:
-            opacity = _channel(at + 2 * (samples - 1), samples) / _LARGEST
-        if background:
-            red = _laid(red, opacity, background)
-            green = _laid(green, opacity, background >> 8)
-            blue = _laid(blue, opacity, background >> 16)
-            opacity = splat(1, _Floats)
-        if planes == 1:
-            store(target, _luma(red, green, blue) if is_coloured or background else red)
-            continue
-        store(target, red)
-        store(target + c_stride, green)
-        store(target + 2 * c_stride, blue)
-        if planes == 4:
-            store(target + 3 * c_stride, opacity * 255)
+from feedline.jit.kernel import entry
+from feedline.jit.memory import record
 
 
 @entry
 def decode_deep(decoding_at: int) -> int:
+    """Bounds: an unfiltered row has the margin that `convert_row` needs."""
     decoding = record(decoding_at, DECODING, 0)
-    header, pixels = record(decoding.header, HEADER, 0), decoding.pixels
+    samples = record(decoding.header, HEADER, 0).samples
     result, rows, stride = unfiltered_window(decoding)
     if result:
         return result
-    is_laid = decoding.background != 0 and header.colour == GREY_ALPHA
-    is_repeated = decoding.channels == 3 and not (header.colour & RGB or is_laid)
-    planes = 1 if is_repeated else decoding.channels
-    pixels.width, pixels.height = decoding.window[2], decoding.window[3]
-    pixels.channels, pixels.item, pixels.x_stride = decoding.channels, 4, 4
-    pixels.y_stride = 4 * pixels.width + 63 & -64 | 64  # an odd count of cache lines
-    plane = pixels.y_stride * pixels.height
-    pixels.address = take(decoding.scratch, planes * plane)
-    pixels.c_stride = 0 if is_repeated else plane
-    if pixels.address == 0:
+    planes = take_planes(decoding, samples)
+    if planes == 0:
         return status.NO_ROOM
-    first = rows + 2 * header.samples * decoding.window[0]
-    for y in range(pixels.height):
-        out = pixels.address + y * pixels.y_stride
-        _convert_row(decoding, header, first + y * stride, out, planes)
+    first = rows + 2 * samples * decoding.window[0]
+    for y in range(decoding.pixels.height):
+        convert_row(decoding, first + y * stride, samples, True, y, planes)
     return status.OK
