@@ -64,7 +64,9 @@ def test_mixed_images_match_their_labels_until_mixup_is_turned_off(photos, mode,
     dataset = ImageDataset(str(photos))
     dataset.reader.samples = [(path, i) for i, (path, _) in enumerate(dataset.reader.samples)]
     plain = torch.cat([x for x, _ in create_loader(dataset, SIZE, 4, no_aug=True, device=CPU)])
-    loader = create_loader(dataset, SIZE, 4, collate_fn=mixup, device=CPU)
+    # timm mixes halves in its workers, and before 1.1 a persistent one misses the switch.
+    options = {"collate_fn": mixup, "persistent_workers": mode != "half"}
+    loader = create_loader(dataset, SIZE, 4, device=CPU, **options)
     loader.loader._feedline.known._prefetcher.is_cuda = as_on_a_gpu
     for enabled in True, False:
         loader.mixup_enabled = enabled
