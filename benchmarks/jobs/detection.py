@@ -154,14 +154,21 @@ def torchvision_steps(name):
         crop = v2.RandomZoomOut(0), v2.RandomApply([v2.RandomIoUCrop()], 0.8)
         steps = v2.RandomPhotometricDistort(), *crop, v2.SanitizeBoundingBoxes(), flip
         return v2.Compose([*steps, v2.Resize((SIZE, SIZE)), *floats])
+    if name == "ssd":
+        crop = v2.RandomZoomOut((123, 117, 104)), v2.RandomIoUCrop()
+        return v2.Compose([v2.RandomPhotometricDistort(), *crop, flip, *floats])
     resize = v2.RandomShortestSize(SHORT_SIDES, LONGEST)
     return v2.Compose([flip, resize, *floats, v2.Normalize(MEAN, STD)])
 
 
-def torchvision(inputs, name):
+def listed(samples):
+    return {"img": [image for image, _ in samples], "objects": [found for _, found in samples]}
+
+
+def torchvision(inputs, name, collate=padded):
     def start(setup):
         samples = TorchvisionSamples(setup, inputs, torchvision_steps(name))
-        return endless_loader(setup, samples, padded, 10)
+        return endless_loader(setup, samples, collate, 10)
 
     return start
 
@@ -189,6 +196,11 @@ JOBS = [
         "detection-multiscale",
         ours(boxes, multiscale_steps),
         {"torchvision v2": torchvision(boxes, "multiscale")},
+    ),
+    Race(
+        "detection-ssd",
+        ours(boxes, lambda fl: fl.recipes.detection(True, "ssd")),
+        {"torchvision v2": torchvision(boxes, "ssd", listed)},
     ),
     Race(
         "detection-yolo-masks",
