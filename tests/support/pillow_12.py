@@ -11,7 +11,7 @@ ROUNDS_OTHERWISE = tuple(map(int, PIL.__version__.split(".")[:2])) >= (13, 1)
 
 @pytest.fixture
 def pillow_12(monkeypatch):
-    """CI also runs the tests that use this on Pillow 12 itself, where it changes nothing."""
+    """CI also runs the pixel tests on an older Pillow, where it changes nothing."""
     if ROUNDS_OTHERWISE:
         monkeypatch.setattr(Image, "blend", oracle.blend)
         monkeypatch.setattr(ImageOps, "autocontrast", oracle.autocontrast)
