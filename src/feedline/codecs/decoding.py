@@ -9,6 +9,9 @@ window.
 import numpy as np
 
 from feedline.codecs.pixels import PIXELS
+from feedline.jit.kernel import inlined
+from feedline.jit.memory import Record, fill
+from feedline.jit.scratch import take
 
 # Slots in the table of decoders; `feedline.codecs.registry` fills them.
 JPEG_OPEN, JPEG_BASELINE, JPEG_PROGRESSIVE = 0, 1, 2
@@ -55,3 +58,12 @@ DECODING = np.dtype(
     ],
     align=True,
 )
+
+
+@inlined
+def take_header(decoding: Record, size: int) -> bool:
+    """Points `decoding.header` at `size` zeros for the format's own record, if there is room."""
+    decoding.header = take(decoding.scratch, size)
+    if decoding.header:
+        fill(decoding.header, 0, size)
+    return decoding.header != 0

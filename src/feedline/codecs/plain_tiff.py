@@ -7,12 +7,13 @@ is left to Pillow.
 import numpy as np
 from numba import int64, uint8
 
-from feedline.codecs.decoding import DECODING, TIFF_DECODE, VALUES
+from feedline.codecs.decoding import DECODING, TIFF_DECODE, VALUES, take_header
 from feedline.codecs.deep_rows import MARGIN, convert_row, take_planes
+from feedline.codecs.jpeg.metadata import tiff_long, tiff_short
 from feedline.codecs.pixels import MAX_PIXELS
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined, kernel
-from feedline.jit.memory import Record, copy, fill, load, record
+from feedline.jit.memory import Record, copy, load, record
 from feedline.jit.scratch import take
 
 _HEADER = np.dtype(
@@ -43,14 +44,11 @@ _STACK = int.from_bytes(b"\nimages=", "little")  # in ImageJ's description of a 
 
 @kernel
 def _number(decoding: Record, offset: int, size: int) -> int:
-    """The number of `size` bytes at this offset in the file, or -1 if that lies outside it."""
+    """The number of 2 or 4 bytes at this offset in the file, or -1 if that lies outside it."""
     if offset < 0 or offset + size > decoding.size:
         return -1
-    value, is_big_endian = 0, record(decoding.header, _HEADER, 0).is_big_endian
-    for i in range(size):
-        byte = load(decoding.data + offset + (i if is_big_endian else size - 1 - i), uint8)
-        value = value << 8 | byte
-    return value
+    at, big = decoding.data + offset, record(decoding.header, _HEADER, 0).is_big_endian != 0
+    return tiff_short(at, big) if size == 2 else tiff_long(at, big)
 
 
 @inlined
@@ -130,10 +128,8 @@ def _has_all_rows_in_order(decoding: Record, header: Record) -> bool:
 def open_tiff(decoding_at: int) -> int:
     """Needs data that starts with a TIFF's signature, and a caller who wants deep pixels."""
     decoding = record(decoding_at, DECODING, 0)
-    decoding.header = take(decoding.scratch, _HEADER_BYTES)
-    if decoding.header == 0:
+    if not take_header(decoding, _HEADER_BYTES):
         return status.NO_ROOM
-    fill(decoding.header, 0, _HEADER_BYTES)
     header = record(decoding.header, _HEADER, 0)
     header.is_big_endian = load(decoding.data, uint8) == _BIG_ENDIAN
     header.samples, header.rows_per_strip, decoding.width, decoding.height = 1, MAX_PIXELS, 0, 0

@@ -8,7 +8,7 @@ import numpy as np
 from numba import int16
 
 from feedline.codecs import reasons
-from feedline.codecs.decoding import DECODING, JPEG_BASELINE, JPEG_PROGRESSIVE
+from feedline.codecs.decoding import DECODING, JPEG_BASELINE, JPEG_PROGRESSIVE, take_header
 from feedline.codecs.jpeg import metadata
 from feedline.codecs.jpeg.frame import (
     CMYK,
@@ -29,7 +29,6 @@ from feedline.jit import status
 from feedline.jit.bits import leading_zeros
 from feedline.jit.kernel import entry, inlined, kernel
 from feedline.jit.memory import Record, address, fill, record, store
-from feedline.jit.scratch import take
 
 # Markers, by their names in the standard.
 SOF0, SOF2, DHT, RST0 = 0xC0, 0xC2, 0xC4, 0xD0
@@ -277,10 +276,8 @@ def _check_use(decoding: Record, frame: Record) -> int:
 def open_jpeg(decoding_at: int) -> int:
     """Fills a `FRAME` at `header`, which points into the file and lasts as long as the scratch."""
     decoding = record(decoding_at, DECODING, 0)
-    decoding.header = take(decoding.scratch, _FRAME_BYTES)
-    if decoding.header == 0:
+    if not take_header(decoding, _FRAME_BYTES):
         return status.NO_ROOM
-    fill(decoding.header, 0, _FRAME_BYTES)
     frame = record(decoding.header, FRAME, 0)
     frame.end = decoding.data + decoding.size
     fault = read_segments(decoding, frame) or _check_use(decoding, frame)

@@ -40,13 +40,13 @@ def begins(at: int, size: int, known: int) -> bool:
 
 
 @inlined
-def _short(at: int, big: bool) -> int:
+def tiff_short(at: int, big: bool) -> int:
     return word(at) if big else byte(at + 1) << 8 | byte(at)
 
 
 @inlined
-def _long(at: int, big: bool) -> int:
-    return _short(at + 2 * (1 - big), big) << 16 | _short(at + 2 * big, big)
+def tiff_long(at: int, big: bool) -> int:
+    return tiff_short(at + 2 * (1 - big), big) << 16 | tiff_short(at + 2 * big, big)
 
 
 @kernel
@@ -55,27 +55,27 @@ def exif_orientation(at: int, size: int) -> int:
     if size < 8:
         return MALFORMED if size else ABSENT
     big = word(at) == 0x4D4D
-    if (not big and word(at) != 0x4949) or _short(at + 2, big) != 42:
+    if (not big and word(at) != 0x4949) or tiff_short(at + 2, big) != 42:
         return MALFORMED
-    first = _long(at + 4, big) + 2
-    if first > size or first + 12 * _short(at + first - 2, big) > size:
+    first = tiff_long(at + 4, big) + 2
+    if first > size or first + 12 * tiff_short(at + first - 2, big) > size:
         return MALFORMED
     found, in_bounds = ABSENT, True
-    for i in range(_short(at + first - 2, big)):
+    for i in range(tiff_short(at + first - 2, big)):
         field = at + first + 12 * i
-        kind = _short(field + 2, big)
-        count = _long(field + 4, big)
-        if _short(field, big) == _ORIENTATION:
+        kind = tiff_short(field + 2, big)
+        count = tiff_long(field + 4, big)
+        if tiff_short(field, big) == _ORIENTATION:
             # Pillow stops at a field that points outside, and its versions differ on conflicts.
             if not in_bounds or count != 1 or (kind != _SHORT and kind != _LONG):
                 return MALFORMED
-            value = _short(field + 8, big) if kind == _SHORT else _long(field + 8, big)
+            value = tiff_short(field + 8, big) if kind == _SHORT else tiff_long(field + 8, big)
             if found != ABSENT and found != value:
                 return MALFORMED
             found = value
         elif kind <= 16 and count * byte(address(_TYPE_BYTES) + kind) > 4:
             total = count * byte(address(_TYPE_BYTES) + kind)
-            in_bounds = in_bounds and _long(field + 8, big) + total <= size
+            in_bounds = in_bounds and tiff_long(field + 8, big) + total <= size
     return found
 
 
@@ -108,5 +108,5 @@ def resources_are_whole(at: int, size: int) -> bool:
         offset = offset + 8 + byte(at + offset + 6) & -2
         if offset + 4 > size:
             break
-        offset = offset + 5 + _long(at + offset, True) & -2
+        offset = offset + 5 + tiff_long(at + offset, True) & -2
     return True

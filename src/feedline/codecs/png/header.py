@@ -4,7 +4,14 @@ import numpy as np
 from numba import int64, uint8, uint32
 
 from feedline.codecs import reasons
-from feedline.codecs.decoding import DECODING, PNG_DECODE, PNG_DEEP, PNG_ON_BACKGROUND, VALUES
+from feedline.codecs.decoding import (
+    DECODING,
+    PNG_DECODE,
+    PNG_DEEP,
+    PNG_ON_BACKGROUND,
+    VALUES,
+    take_header,
+)
 from feedline.codecs.jpeg.metadata import MALFORMED, begins, exif_orientation, text, xmp_orientation
 from feedline.codecs.pixels import MAX_PIXELS
 from feedline.codecs.png import libdeflate
@@ -12,8 +19,7 @@ from feedline.codecs.reasons import leave_to_pillow
 from feedline.jit import status
 from feedline.jit.bits import byte_swap, shift_right
 from feedline.jit.kernel import entry, inlined
-from feedline.jit.memory import Record, address, fill, load, record
-from feedline.jit.scratch import take
+from feedline.jit.memory import Record, address, load, record
 
 GREY, RGB, PALETTE, GREY_ALPHA, RGBA = 0, 2, 3, 4, 6
 CHUNK_FRAME = 12  # a chunk's length and name before its content, and its CRC after
@@ -156,10 +162,8 @@ def open_png(decoding_at: int) -> int:
     decoding = record(decoding_at, DECODING, 0)
     if decoding.size < 8 or load(decoding.data, int64) != _START:
         return leave_to_pillow(decoding, reasons.PNG_DAMAGED)
-    decoding.header = take(decoding.scratch, _HEADER_BYTES)
-    if decoding.header == 0:
+    if not take_header(decoding, _HEADER_BYTES):
         return status.NO_ROOM
-    fill(decoding.header, 0, _HEADER_BYTES)
     decoding.orientation, decoding.decoder = 1, PNG_DECODE
     header = record(decoding.header, HEADER, 0)
     reason = _read_chunks(decoding, header)
