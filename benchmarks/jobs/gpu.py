@@ -227,6 +227,20 @@ def staging(setup):
     return "; ".join(found)
 
 
+def _indexed_by_the_cpu(setup):
+    """The simulation cannot find seek indexes, so it leaves out files too small to have one."""
+    import feedline as fl
+    from feedline.codecs.jpeg.baseline import SHORTEST_INDEXED_SCAN
+
+    def scan_bytes(path):
+        from_header = path.read_bytes().rpartition(b"\xff\xda")[2]
+        return len(from_header) - int.from_bytes(from_header[:2])
+
+    data = fl.open([str(f) for f in setup.files() if scan_bytes(f) >= SHORTEST_INDEXED_SCAN])
+    epochs_of(fl.Loader(data, fl.recipes.imagenet(train=True), BATCH))()
+    return data
+
+
 def simulated(setup):
     """The real loader and launcher, with the GPU replaced by its time."""
     import torch
@@ -234,8 +248,7 @@ def simulated(setup):
     import feedline as fl
     from benchmarks import simulated_gpu
 
-    data, steps = fl.open(setup.photos), fl.recipes.imagenet(train=True)
-    epochs_of(fl.Loader(data, steps, BATCH))()  # The simulation cannot find seek indexes.
+    data, steps = _indexed_by_the_cpu(setup), fl.recipes.imagenet(train=True)
     simulated_gpu.install()
     options = {"epochs": max(_PASS_IMAGES // len(data), 1), "threads": setup.threads}
     epoch = _epochs_on_gpu(fl.Loader(data, steps, BATCH, True, device="interpreter", **options))

@@ -21,7 +21,7 @@ from feedline.jit.scratch import SCRATCH, take
 
 _LONGEST_RUN = 64  # MCUs
 _SHORT_ROWS, _SHORT_RUN = 2, 8
-_SHORTEST_SCAN = 2048  # bytes; below this, finding an index costs what it saves
+SHORTEST_INDEXED_SCAN = 2048  # bytes; below this, finding an index costs what it saves
 _POINT_BYTES, _RUN_BYTES = seek_index.POINT.itemsize, seek_index.RUN.itemsize
 _OVERRUN = 3 * entropy.MOST_ADVANCE
 
@@ -134,10 +134,9 @@ def decode_baseline(decoding_at: int) -> int:
     result = prepare(decoding, frame, canvas)
     if result != status.OK:
         return result
+    is_long = frame.end - frame.scan >= SHORTEST_INDEXED_SCAN
     # An index has no room for a fourth DC predictor.
-    is_indexed = (
-        decoding.seek_store and frame.components < 4 and frame.end - frame.scan >= _SHORTEST_SCAN
-    )
+    is_indexed = decoding.seek_store and frame.components < 4 and is_long
     most = seek_index.most_points(frame) if is_indexed else 0
     points, index = take(scratch, most * _POINT_BYTES), take(scratch, 8 * most)
     decoder = entropy.make_decoder(frame, canvas, scratch)
