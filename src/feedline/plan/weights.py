@@ -5,10 +5,22 @@ Pillow's filters are here, TensorFlow's in `tf1_weights`, and OpenCV's in `openc
 
 import math
 
+import numpy as np
 from numba import float64, int32
 
 from feedline.jit.kernel import entry, inlined, kernel
-from feedline.jit.memory import Pointer, Record, pointer, record
+from feedline.jit.memory import Pointer, Record, address, load, pointer, record, stack_bytes, store
+from feedline.jit.vector import (
+    Vec,
+    convert,
+    lane,
+    lanes_at_least,
+    maximum,
+    minimum,
+    splat,
+    where_equal,
+    where_less,
+)
 from feedline.plan import opencv_weights as opencv
 from feedline.plan import tf1_weights as legacy
 from feedline.plan.opencv_weights import OPENCV_LINEAR
@@ -18,6 +30,11 @@ NEAREST, LANCZOS, BILINEAR, BICUBIC, BOX, HAMMING = range(6)  # Pillow's numbers
 PRECISION = 22  # bits after the point in a weight
 
 _HAMMING = 0.5400000214576721, 0.46000000834465027  # Pillow writes 0.54 and 0.46 as float32
+
+_GROUP = 8  # outputs whose weights are worked out side by side
+_GROUP_BYTES = 8 * _GROUP
+_Floats, _Ints = Vec(float64, _GROUP), Vec(int32, _GROUP)
+_LANE_NUMBERS = np.arange(_GROUP, dtype=np.float64)
 
 
 @inlined
@@ -32,20 +49,30 @@ def _sinc(x: float) -> float:
 
 
 @inlined
-def _response(filter: int, offset: float) -> float:
-    """The filter's weight at `offset` from its centre, before weights are scaled to sum to 1."""
-    x = abs(offset)
-    if filter == BILINEAR:
-        return max(1.0 - x, 0.0)
-    if filter == BICUBIC:
-        near, far = (1.5 * x - 2.5) * x * x + 1, (((x - 5) * x + 8) * x - 4) * -0.5
-        return near if x < 1.0 else far if x < 2.0 else 0.0
+def _windowed_sinc(filter: int, offset: float) -> float:
+    """The response of Lanczos or Hamming. Pillow's sines come from the C library, one by one."""
     if filter == LANCZOS:
         return _sinc(offset) * _sinc(offset / 3) if -3.0 <= offset < 3.0 else 0.0
-    if filter == BOX:
-        return 1.0 if -0.5 < offset <= 0.5 else 0.0
+    x = abs(offset)
     window = _HAMMING[0] + _HAMMING[1] * math.cos(x * math.pi)
     return 1.0 if x == 0.0 else _sinc(x) * window if x < 1.0 else 0.0
+
+
+@inlined
+def _response(filter: int, offsets: Vec) -> Vec:
+    """The filter's weights at these offsets from its centre, before they are scaled to sum to 1."""
+    x, one = maximum(offsets, offsets * -1.0), splat(1.0, _Floats)
+    if filter == BILINEAR:
+        return maximum(one - x, 0.0)
+    if filter == BICUBIC:
+        near, far = (x * 1.5 - 2.5) * x * x + 1, (((x - 5) * x + 8) * x - 4) * -0.5
+        return where_less(x, 1.0, near, where_less(x, 2.0, far, 0.0))
+    if filter == BOX:
+        return where_less(x, 0.5, one, where_equal(offsets, 0.5, one, 0.0))
+    weights = pointer(stack_bytes(_GROUP_BYTES), float64)
+    for i in range(_GROUP):
+        weights[i] = _windowed_sinc(filter, lane(offsets, i))
+    return load(address(weights), _Floats)
 
 
 @inlined
@@ -54,10 +81,13 @@ def _radius(axis: Record, filter: int) -> float:
 
 
 @inlined
-def _inputs(axis: Record, output: int, radius: float) -> tuple[float, int, int]:
-    """An output's centre in the input, its first input, and the one after its last."""
-    centre = (output + 0.5) * (axis.length / axis.scaled)
-    return centre, max(int(centre - radius + 0.5), 0), min(int(centre + radius + 0.5), axis.length)
+def _inputs(axis: Record, outputs: Vec, radius: float) -> tuple[Vec, Vec, Vec]:
+    """Each output's centre in the input, its first input, and the one after its last.
+
+    The last two have yet to be rounded down.
+    """
+    centres = (outputs + 0.5) * (axis.length / axis.scaled)
+    return centres, maximum(centres - radius + 0.5, 0), minimum(centres + radius + 0.5, axis.length)
 
 
 @inlined
@@ -77,7 +107,8 @@ def reach(axis: Record, filter: int) -> tuple[int, int]:
         low, high = opencv.inputs(axis, low)[0], opencv.inputs(axis, high - 1)[1]
     elif axis.length != axis.scaled:
         radius = _radius(axis, filter)
-        low, high = _inputs(axis, low, radius)[1], _inputs(axis, high - 1, radius)[2]
+        low = int(lane(_inputs(axis, splat(low, _Floats), radius)[1], 0))
+        high = int(lane(_inputs(axis, splat(high - 1, _Floats), radius)[2], 0))
     return placed(axis, low, high), high - low
 
 
@@ -94,7 +125,7 @@ def tap_pitch(axis: Record, filter: int) -> int:
 @inlined
 def tap_bytes(axis: Record, filter: int) -> int:
     """The room that `fill_taps` needs: a row for each output, and some to work in."""
-    return 4 * tap_pitch(axis, filter) * (axis.count + 3)
+    return tap_pitch(axis, filter) * (4 * axis.count + _GROUP_BYTES)
 
 
 @inlined
@@ -115,20 +146,46 @@ def _fill_nearest(axis: Record, taps: int, pitch: int) -> None:
 
 
 @inlined
+def _weigh(axis: Record, filter: int, centres: Vec, lows: Vec, counts: Vec, room: int) -> int:
+    """Writes a vector with the first weight of each output, one with the second, and so on.
+
+    They are `_GROUP_BYTES` apart in `room`. Returns how many vectors there are.
+    """
+    slope, starts = 1.0 / max(axis.length / axis.scaled, 1.0), convert(lows, _Floats)
+    totals, most = splat(0.0, _Floats), 0
+    while lanes_at_least(counts, most + 1):
+        responses = _response(filter, (starts + most - centres + 0.5) * slope)
+        exact = where_less(splat(most, _Ints), counts, responses, 0.0)
+        store(room + most * _GROUP_BYTES, exact)
+        totals, most = totals + exact, most + 1
+    totals = where_equal(totals, 0.0, 1.0, totals)
+    for at in range(room, room + most * _GROUP_BYTES, _GROUP_BYTES):
+        weights = load(at, _Floats) / totals * (1 << PRECISION)
+        store(at, convert(weights + where_less(weights, 0.0, -0.5, 0.5), _Ints))
+    return most
+
+
+@inlined
 def _fill_filtered(axis: Record, filter: int, taps: int, pitch: int) -> None:
-    exact = pointer(taps + 4 * pitch * axis.count + 7 & -8, float64)
-    radius, slope = _radius(axis, filter), 1.0 / max(axis.length / axis.scaled, 1.0)
-    for i in range(axis.count):
-        centre, low, high = _inputs(axis, axis.first + i, radius)
-        row, count, total = _row(axis, taps, pitch, i), high - low, 0.0
-        for j in range(count):
-            exact[j] = _response(filter, (j + low - centre + 0.5) * slope)
-            total += exact[j]
-        row[0], row[1] = placed(axis, low, high), count
-        place, step = (1 + count, -1) if axis.mirrored else (2, 1)
-        for j in range(count):
-            weight = (exact[j] / total if total != 0.0 else exact[j]) * (1 << PRECISION)
-            row[place + j * step] = int(weight + math.copysign(0.5, weight))
+    room, radius = taps + 4 * pitch * axis.count, _radius(axis, filter)
+    edges = pointer(stack_bytes(_GROUP_BYTES), int32)
+    for first in range(0, axis.count, _GROUP):
+        # The last output fills any lanes that are left over.
+        numbers = minimum(load(address(_LANE_NUMBERS), _Floats) + first, axis.count - 1)
+        centres, starts, stops = _inputs(axis, numbers + axis.first, radius)
+        lows, highs = convert(starts, _Ints), convert(stops, _Ints)
+        most = _weigh(axis, filter, centres, lows, highs - lows, room)
+        store(address(edges), lows)
+        store(address(edges) + 4 * _GROUP, highs)
+        for i in range(min(_GROUP, axis.count - first)):
+            row, low, high = _row(axis, taps, pitch, first + i), edges[i], edges[_GROUP + i]
+            row[0], row[1], weights = placed(axis, low, high), high - low, room + 4 * i
+            if axis.mirrored:
+                for j in range(high - low):
+                    row[1 + high - low - j] = load(weights + j * _GROUP_BYTES, int32)
+            else:  # A few zeros are cheaper than a loop whose length keeps changing.
+                for j in range(most):
+                    row[2 + j] = load(weights + j * _GROUP_BYTES, int32)
 
 
 @inlined
