@@ -1,7 +1,8 @@
 """A device that computes nothing, and takes as long as a GPU would.
 
 The loader, its staging and its launcher are the real ones. A copy or a launch is a tiny call,
-which gives up the GIL as they do. Batches hold no pixels, and files need their seek indexes.
+which gives up the GIL as they do. Batches hold no pixels. No seek index is found either, so a file
+that lacks one is staged as in a first pass every time.
 """
 
 import ctypes
@@ -10,7 +11,7 @@ import time
 
 import torch
 
-from feedline.cuda import device
+from feedline.cuda import blocks, device
 
 IMAGE_SECONDS = 4.6e-6  # An H200's kernels took this long for an image, one wave at a time.
 _release_the_gil = ctypes.CDLL(None).abs
@@ -28,6 +29,11 @@ class _Memory:
 
     def copy_(self, *source, **options):
         self._small.zero_()
+
+    @classmethod
+    def __torch_function__(cls, function, types, args, options=None):
+        """A copy from this memory to the host."""
+        args[1].copy_()
 
 
 class _Function:
@@ -66,4 +72,5 @@ def install():
     """From now on, `device="interpreter"` is the simulation."""
     simulated = _Simulated()
     device._Stream.wait = lambda stream: simulated.sleep_until_done()
+    blocks.keep_seek_results = lambda *results: None
     device.open_device = lambda name: simulated
