@@ -15,7 +15,7 @@ from torchvision import transforms as v1
 
 from feedline.torch import DataLoader
 from tests.support.gpu import DEVICE
-from tests.support.images import write_photos
+from tests.support.images import encoded, photo
 from tests.support.pytorch import MEAN, STD, Calling, assert_same, epochs
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")
@@ -46,7 +46,10 @@ def sample(filter, path):
 # Only the CPU's bilinear warp equals Pillow's at every level, so those files are decoded there.
 @pytest.mark.parametrize(("filter", "on_gpu"), [(Image.NEAREST, 2), (Image.BILINEAR, 0)])
 def test_unmade_views_come_from_one_decode(tmp_path, filter, on_gpu):
-    dataset = Calling(partial(sample, filter), [*write_photos(tmp_path, 1, size=(100, 112))] * 2)
+    # The interpreter's time goes by the longest run of blocks, which restart markers keep short.
+    path = tmp_path / "photo.jpg"
+    path.write_bytes(encoded(photo(100, 112), quality=30, restart_marker_blocks=1))
+    dataset = Calling(partial(sample, filter), [path] * 2)
     loader = DataLoader(dataset, 2, num_workers=1, device=DEVICE)
     ours = tree_map_only(torch.Tensor, torch.Tensor.cpu, epochs(loader)[0])
     assert_same(ours, epochs(data.DataLoader(dataset, 2, num_workers=1))[0])

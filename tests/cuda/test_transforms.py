@@ -256,7 +256,8 @@ def test_the_gpu_gives_what_the_cpu_gives(name, tmp_path):
     elif case.objects:
         triangle, boxes = [[2, 1, 12, 1, 2, 9]], [[2, 1, 12, 9], [9, 9, 11, 12]]
         objects = {"boxes": boxes, "iscrowd": [0, 1], "segmentation": [triangle, []]}
-        files = [encoded(photo(13, 17)), encoded(noise(15, 14), "PNG")]
+        # A mosaic decodes this JPEG many times, and the interpreter's time grows with its size.
+        files = [encoded(photo(13, 17), quality=10), encoded(noise(15, 14), "PNG")]
         dataset = with_objects(files, [objects] * 2)
         case = case._replace(before=[T.CenterCrop((13, 14))])
     else:
