@@ -168,17 +168,14 @@ def _weigh(axis: Record, filter: int, centres: Vec, lows: Vec, counts: Vec, room
 @inlined
 def _fill_filtered(axis: Record, filter: int, taps: int, pitch: int) -> None:
     room, radius = taps + 4 * pitch * axis.count, _radius(axis, filter)
-    edges = pointer(stack_bytes(_GROUP_BYTES), int32)
     for first in range(0, axis.count, _GROUP):
         # The last output fills any lanes that are left over.
         numbers = minimum(load(address(_LANE_NUMBERS), _Floats) + first, axis.count - 1)
         centres, starts, stops = _inputs(axis, numbers + axis.first, radius)
         lows, highs = convert(starts, _Ints), convert(stops, _Ints)
         most = _weigh(axis, filter, centres, lows, highs - lows, room)
-        store(address(edges), lows)
-        store(address(edges) + 4 * _GROUP, highs)
         for i in range(min(_GROUP, axis.count - first)):
-            row, low, high = _row(axis, taps, pitch, first + i), edges[i], edges[_GROUP + i]
+            row, low, high = _row(axis, taps, pitch, first + i), lane(lows, i), lane(highs, i)
             row[0], row[1], weights = placed(axis, low, high), high - low, room + 4 * i
             if axis.mirrored:
                 for j in range(high - low):
