@@ -9,7 +9,7 @@ from numba import int64, uint8
 
 from feedline.codecs.decoding import DECODING, TIFF_DECODE, VALUES, take_header
 from feedline.codecs.deep_rows import MARGIN, convert_row, take_planes
-from feedline.codecs.jpeg.metadata import tiff_long, tiff_short
+from feedline.codecs.jpeg.metadata import FIELD_BYTES, LONG, SHORT, tiff_long, tiff_short
 from feedline.codecs.pixels import MAX_PIXELS
 from feedline.jit import status
 from feedline.jit.kernel import entry, inlined, kernel
@@ -29,8 +29,7 @@ _HEADER = np.dtype(
 )
 _HEADER_BYTES = _HEADER.itemsize
 
-# A page is a list of fields. Each has a tag, a type, a count, and its values or their offset.
-_FIELD_BYTES, _SHORT, _LONG = 12, 3, 4
+# The tags of a page's fields.
 _WIDTH, _HEIGHT, _BITS, _PHOTOMETRIC, _DESCRIPTION = 256, 257, 258, 262, 270
 _STRIP_OFFSETS, _SAMPLES, _ROWS_PER_STRIP = 273, 277, 278
 # Compression, FillOrder, Orientation, PlanarConfiguration, Predictor and SampleFormat.
@@ -60,9 +59,9 @@ def _count(decoding: Record, field: int) -> int:
 def _value(decoding: Record, field: int, i: int) -> int:
     """Value `i` of a field of whole numbers, or -1."""
     kind, count = _number(decoding, field + 2, 2), _count(decoding, field)
-    if kind not in (_SHORT, _LONG) or i >= count:
+    if kind not in (SHORT, LONG) or i >= count:
         return -1
-    size = 2 if kind == _SHORT else 4
+    size = 2 if kind == SHORT else 4
     first = field + 8 if size * count <= 4 else _number(decoding, field + 8, 4)
     return _number(decoding, first + size * i, size)
 
@@ -134,10 +133,10 @@ def open_tiff(decoding_at: int) -> int:
     header.is_big_endian = load(decoding.data, uint8) == _BIG_ENDIAN
     header.samples, header.rows_per_strip, decoding.width, decoding.height = 1, MAX_PIXELS, 0, 0
     page = _number(decoding, 4, 4)
-    end = page + 2 + _FIELD_BYTES * _number(decoding, page, 2)
+    end = page + 2 + FIELD_BYTES * _number(decoding, page, 2)
     if end <= page or _number(decoding, end, 4) != 0:  # the offset of the next page
         return status.NEEDS_PILLOW
-    for field in range(page + 2, end, _FIELD_BYTES):
+    for field in range(page + 2, end, FIELD_BYTES):
         if not _read_field(decoding, header, field):
             return status.NEEDS_PILLOW
     is_grey = header.photometric == _GREY and header.samples == 1

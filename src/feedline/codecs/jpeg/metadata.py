@@ -24,7 +24,9 @@ JFIF, ADOBE, ICC = text(b"JFIF"), text(b"Adobe"), text(b"ICC_PROFILE\0")
 EXIF, XMP = text(b"Exif\0\0"), text(b"http://ns.adobe.com/xap/1.0/\0")
 PHOTOSHOP = text(b"Photoshop 3.0\0")
 _RESOURCE, _XMP_TAG = text(b"8BIM"), text(b"tiff:Orientation")
-_ORIENTATION, _SHORT, _LONG = 0x0112, 3, 4
+_ORIENTATION = 0x0112
+# A TIFF's page is a list of fields. Each has a tag, a type, a count, and values or their offset.
+FIELD_BYTES, SHORT, LONG = 12, 3, 4
 _TYPE_BYTES = np.array([0, 1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4, 0, 0, 8], np.uint8)
 _CAPITAL_O, _ZERO, _TAG_END = b"O0>"
 _Chunk = Vec(uint8, 32)
@@ -58,18 +60,18 @@ def exif_orientation(at: int, size: int) -> int:
     if (not big and word(at) != 0x4949) or tiff_short(at + 2, big) != 42:
         return MALFORMED
     first = tiff_long(at + 4, big) + 2
-    if first > size or first + 12 * tiff_short(at + first - 2, big) > size:
+    if first > size or first + FIELD_BYTES * tiff_short(at + first - 2, big) > size:
         return MALFORMED
     found, in_bounds = ABSENT, True
     for i in range(tiff_short(at + first - 2, big)):
-        field = at + first + 12 * i
+        field = at + first + FIELD_BYTES * i
         kind = tiff_short(field + 2, big)
         count = tiff_long(field + 4, big)
         if tiff_short(field, big) == _ORIENTATION:
             # Pillow stops at a field that points outside, and its versions differ on conflicts.
-            if not in_bounds or count != 1 or (kind != _SHORT and kind != _LONG):
+            if not in_bounds or count != 1 or (kind != SHORT and kind != LONG):
                 return MALFORMED
-            value = tiff_short(field + 8, big) if kind == _SHORT else tiff_long(field + 8, big)
+            value = tiff_short(field + 8, big) if kind == SHORT else tiff_long(field + 8, big)
             if found != ABSENT and found != value:
                 return MALFORMED
             found = value
