@@ -19,6 +19,7 @@ from feedline.errors import BadSample, DataError
 from feedline.jit.kernel import address_of, kernels_in
 from feedline.plan.operations import PAD, PADDING
 from feedline.plan.pipeline import Builder, Pipeline, Step, View
+from feedline.runtime.spread import spread_over
 from feedline.transforms.base import Transform
 from feedline.transforms.geometry import IGNORE
 from feedline.transforms.options import Decode
@@ -85,10 +86,9 @@ def audit_masks(
 
 def _pairs(dataset: Dataset) -> Generator[_Pair, None, None]:
     """Random pairs that can be read, up to a number and a size in all."""
-    count = min(len(dataset), _PAIRS_IF_BLANK)
     size = 0
-    chosen = np.random.default_rng(0).choice(len(dataset), count, replace=False)
-    for start in range(0, count, _PAIRS_AT_ONCE):
+    chosen = spread_over(dataset, _PAIRS_IF_BLANK, 0)
+    for start in range(0, len(chosen), _PAIRS_AT_ONCE):
         indices = np.sort(chosen[start : start + _PAIRS_AT_ONCE])
         with closing(read_raw(dataset.samples(indices))) as rows:
             for index, raw in zip(indices.tolist(), rows, strict=True):

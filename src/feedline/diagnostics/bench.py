@@ -16,13 +16,14 @@ import numpy as np
 from PIL import Image, ImageChops, ImageDraw
 
 from feedline.datasets.dataset import Dataset
-from feedline.diagnostics.viewing import EngineOptions, random_keys, spread_over
+from feedline.diagnostics.viewing import EngineOptions, random_keys
 from feedline.engine.engine import Engine
 from feedline.engine.stats import Stats
 from feedline.errors import DataError
 from feedline.ops import registry
 from feedline.runtime.buffers import BufferPool
 from feedline.runtime.request import BatchRequest
+from feedline.runtime.spread import spread_over
 from feedline.transforms import arguments
 from feedline.transforms.base import StepsLike, as_steps
 from feedline.transforms.buckets import for_any_order

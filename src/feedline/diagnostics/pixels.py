@@ -15,7 +15,6 @@ from feedline.diagnostics.viewing import (
     EngineOptions,
     built,
     random_keys,
-    spread_over,
     viewing_engine,
 )
 from feedline.errors import BadSample, SampleError
@@ -24,6 +23,7 @@ from feedline.plan.operations import AFFINE, FLOAT_CLIP, SCALING, TO_BYTES
 from feedline.plan.pipeline import Builder, Pipeline, Step, View
 from feedline.plan.plan import NEVER
 from feedline.runtime.request import BatchRequest
+from feedline.runtime.spread import spread_over
 from feedline.transforms.base import StepsLike, Transform, as_steps
 from feedline.type_hints import Batch
 

@@ -26,7 +26,6 @@ from feedline.diagnostics.viewing import (
     mask_colour,
     random_keys,
     shaded,
-    spread_over,
     thumbnails,
     viewing_engine,
     with_objects,
@@ -37,6 +36,7 @@ from feedline.plan.pipeline import Step
 from feedline.plan.placement import kept_fractions
 from feedline.plan.plan import turns
 from feedline.runtime.request import BatchRequest
+from feedline.runtime.spread import spread_over
 from feedline.transforms import arguments
 from feedline.transforms.base import StepsLike, as_steps
 from feedline.transforms.geometry import IGNORE

@@ -17,7 +17,8 @@ from feedline.diagnostics.objects import ObjectShare
 from feedline.diagnostics.statistics import mask_value_name
 from feedline.diagnostics.survey import Survey, class_name
 from feedline.diagnostics.text import counted, more, visible
-from feedline.diagnostics.viewing import Thumbnail, mask_colour, spread_over, thumbnails
+from feedline.diagnostics.viewing import Thumbnail, mask_colour, thumbnails
+from feedline.runtime.spread import spread_over
 
 _TEXT_ITEMS, _TEXT_KEYS, _MASK_VALUES = 5, 3, 40
 _PAGE_ITEMS, _PICTURED_ITEMS, _PAGE_KEYS, _EXAMPLES, _BARS, _BINS, _SIDE = (

@@ -16,7 +16,6 @@ from feedline.engine.engine import Engine
 from feedline.errors import SampleError
 from feedline.plan.pipeline import Builder, keeps_depth
 from feedline.runtime.request import BatchRequest
-from feedline.transforms import arguments
 from feedline.transforms.base import StepsLike, as_steps
 from feedline.transforms.geometry import IGNORE
 from feedline.type_hints import DeviceLike, DtypeLike
@@ -53,13 +52,6 @@ def viewing_engine(
     ):
         steps = steps or [], T.Decode(deep=False)
     return Engine(dataset, steps, dtype=dtype, layout="HWC", index_cache=False, **options)
-
-
-def spread_over(dataset: Dataset, count: int, seed: int) -> np.ndarray:
-    """Up to `count` different indices, in a time that does not depend on the dataset's size."""
-    generator = np.random.default_rng(arguments.count("seed", seed, 0))
-    count = min(arguments.count("the number of samples", count), len(dataset))
-    return generator.choice(len(dataset), count, replace=False)
 
 
 def random_keys(shape: int | tuple[int, ...], seed: int) -> np.ndarray:

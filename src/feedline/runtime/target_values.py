@@ -9,6 +9,7 @@ from feedline.datasets.core.read_raw import RawLayer, RawSample, read_raw
 from feedline.datasets.dataset import Dataset
 from feedline.errors import BadSample, DataError
 from feedline.formats.deep_values import NPY_SIGNATURE
+from feedline.runtime.spread import spread_over
 
 _SAMPLES_TRIED = 16
 
@@ -17,8 +18,7 @@ def has_target_values(dataset: Dataset) -> bool:
     """Whether its targets are measurements. Every rank tries the same ones, so all ranks agree."""
     if not dataset.schema.target_layer:
         return False
-    count = min(len(dataset), _SAMPLES_TRIED)
-    indices = np.sort(np.random.default_rng(0).choice(len(dataset), count, replace=False))
+    indices = np.sort(spread_over(dataset, _SAMPLES_TRIED, 0))
     examples: dict[bool, int] = {}  # a sample for each answer
     with closing(read_raw(dataset.samples(indices))) as samples:
         for index, raw in zip(indices.tolist(), samples, strict=True):
